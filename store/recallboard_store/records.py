@@ -1,0 +1,128 @@
+"""The rows of a run's tables. `schemas` derives the Parquet schemas from these classes.
+
+A field may be added with a default; none may be renamed, retyped or removed.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+CaseStatus = Literal["pending", "ok", "error", "unsupported"]
+Phase = Literal["preflight", "ingest", "answer", "judge"]
+
+
+@dataclass(kw_only=True)
+class CaseRecord:
+    """One planned case in one repeat. Null means unknown or not measured, never zero."""
+
+    case_id: str
+    history_id: str
+    category: str
+    repeat: int = 0
+    status: CaseStatus = "pending"
+    # Auxiliary cases feed a benchmark's own metrics but not n or accuracy.
+    auxiliary: bool = False
+    question: str | None = None
+    gold: str | None = None
+    unanswerable: bool | None = None
+
+    answer: str | None = None
+    abstained: bool | None = None
+    correct: bool | None = None
+    score: float | None = None
+    judge_reply: str | None = None
+    verdicts: list[bool] | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+
+    error: str | None = None
+    error_stage: str | None = None
+    retryable: bool = False
+
+    gold_turns: int | None = None
+    gold_sessions: int | None = None
+    recalled: int | None = None
+    turns_returned: int | None = None
+    # 1-based places of the gold turns (sessions) among the distinct ones returned.
+    turn_ranks: list[int] | None = None
+    session_ranks: list[int] | None = None
+    gold_turns_recalled: int | None = None
+    gold_turns_in_prompt: int | None = None
+    context_tokens: int | None = None
+    prompt_cut: bool | None = None
+
+    reader_model: str | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    cached: bool | None = None
+    recall_ms: float | None = None
+    read_ms: float | None = None
+    latency_ms: float | None = None
+    answer_usd: float | None = None
+    judge_usd: float | None = None
+    # This case's equal share of its history's ingest, so that any slice can be summed.
+    ingest_usd: float | None = None
+    ingest_ms: float | None = None
+    index_wait_ms: float | None = None
+
+
+@dataclass(kw_only=True)
+class EvidenceItem:
+    """A recalled text, or a gold turn. Ids are the dataset's own."""
+
+    text: str
+    turn_ids: list[str] = field(default_factory=list)
+    date: str | None = None
+    score: float | None = None
+    gold: bool = False
+
+
+@dataclass(kw_only=True)
+class EvidenceRecord:
+    case_id: str
+    repeat: int = 0
+    question_date: str | None = None
+    recalled: list[EvidenceItem] = field(default_factory=list)
+    gold_evidence: list[EvidenceItem] = field(default_factory=list)
+    prompt: str | None = None
+
+
+@dataclass(kw_only=True)
+class CallRecord:
+    """One entry of the ledger: a model call, or a timed in-process stage."""
+
+    call_id: str
+    phase: Phase
+    stage: str
+    history_id: str | None = None
+    case_id: str | None = None
+    repeat: int = 0
+    model: str | None = None
+    served_model: str | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    tokens_cached: int | None = None
+    tokens_reasoning: int | None = None
+    search_units: float | None = None
+    usd: float | None = None
+    paid_usd: float | None = None
+    # What the call took from the budget: its cost, or its worst case when the cost is unknown.
+    budget_usd: float = 0.0
+    # Whether the call is part of list cost. Preflights, failed tries and repeated ingest are not.
+    listed: bool = False
+    cached: bool = False
+    ms: float | None = None
+    backoff_ms: float = 0.0
+    finish_reason: str | None = None
+    error: str | None = None
+
+
+@dataclass(kw_only=True)
+class IngestRecord:
+    """The first finished ingest of a history. Journal only: it is shared out over the cases."""
+
+    history_id: str
+    repeat: int = 0
+    usd: float | None = None
+    ms: float = 0.0
+    index_wait_ms: float = 0.0
+    call_ids: list[str] = field(default_factory=list)

@@ -1,0 +1,52 @@
+"""Retrieval metrics of one case, from the 1-based ranks of the gold items that came back."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from math import log2
+
+RankMetric = Callable[[Sequence[int], int, int], float]
+
+STANDARD_CUTOFFS = (1, 3, 5, 10, 20, 50)
+HEADLINE_CUTOFF = 10
+
+
+def gold_ranks(returned: Iterable[str], gold: Collection[str]) -> list[int]:
+    """Ranks count distinct items, so repeats and bigger chunks gain nothing."""
+    return [rank for rank, item in enumerate(dict.fromkeys(returned), 1) if item in gold]
+
+
+def cutoffs(top_k: int) -> list[int]:
+    """Never past top-k: a deeper figure would measure the limit, not the memory."""
+    return sorted({k for k in STANDARD_CUTOFFS if k <= top_k} | {top_k})
+
+
+def headline_cutoff(top_k: int | None) -> int:
+    return min(top_k or HEADLINE_CUTOFF, HEADLINE_CUTOFF)
+
+
+def recall(ranks: Sequence[int], gold: int, k: int) -> float:
+    """Share of the gold items in the first k (trec_eval's `recall`)."""
+    return sum(rank <= k for rank in ranks) / gold
+
+
+def recall_all(ranks: Sequence[int], gold: int, k: int) -> float:
+    """1 when every gold item is in the first k (LongMemEval's `recall_all`)."""
+    return float(sum(rank <= k for rank in ranks) == gold)
+
+
+def reciprocal_rank(ranks: Sequence[int], gold: int, k: int) -> float:
+    """1 ÷ the first gold rank within k (trec_eval's `recip_rank`)."""
+    return max((1 / rank for rank in ranks if rank <= k), default=0.0)
+
+
+def ndcg(ranks: Sequence[int], gold: int, k: int) -> float:
+    """Binary gains, discounted by log2(rank + 1) (trec_eval's `ndcg_cut`)."""
+    ideal = sum(1 / log2(rank + 1) for rank in range(1, min(gold, k) + 1))
+    return sum(1 / log2(rank + 1) for rank in ranks if rank <= k) / ideal
+
+
+RANK_METRICS: dict[str, RankMetric] = {
+    "recall": recall,
+    "recall_all": recall_all,
+    "mrr": reciprocal_rank,
+    "ndcg": ndcg,
+}

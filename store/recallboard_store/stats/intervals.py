@@ -1,0 +1,145 @@
+"""95% intervals for means, ratios and quantiles."""
+
+from functools import lru_cache
+from math import floor, sqrt
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Interval = list[float]
+
+RESAMPLES = 10_000
+SEED = 42
+Z = 1.959963984540054
+_BLOCK_CELLS = 2_000_000
+_SHARED_WEIGHT_CELLS = 40_000_000
+
+
+def t_critical(degrees: float, probability: float = 0.975) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, probability))
+
+
+def wilson(successes: float, n: float) -> Interval:
+    """Wilson (1927) score interval. It keeps a width when all or none succeed."""
+    rate = successes / n
+    centre = (rate + Z * Z / (2 * n)) / (1 + Z * Z / n)
+    half = Z * sqrt(max(rate * (1 - rate), 0) / n + Z * Z / (4 * n * n)) / (1 + Z * Z / n)
+    return [0.0 if rate <= 0 else centre - half, 1.0 if rate >= 1 else centre + half]
+
+
+def _percentiles(statistics: Floats) -> Interval:
+    return [float(bound) for bound in np.quantile(statistics, [0.025, 0.975])]
+
+
+def _weight_blocks(n: int, resamples: int) -> list[tuple[int, int]]:
+    rows = max(1, _BLOCK_CELLS // n)
+    return [(start, min(rows, resamples - start)) for start in range(0, resamples, rows)]
+
+
+def _draw_weights(n: int, start: int, rows: int) -> NDArray[np.uint8]:
+    """How often each of n cases is drawn, in each of `rows` resamples."""
+    draws = np.random.default_rng([SEED, start]).integers(n, size=(rows, n), dtype=np.int32)
+    draws += np.arange(rows, dtype=np.int32)[:, None] * n
+    return np.bincount(draws.ravel(), minlength=rows * n).astype(np.uint8).reshape(rows, n)
+
+
+_shared_weights = lru_cache(maxsize=64)(_draw_weights)
+
+
+def resampled_sums(columns: Floats, resamples: int) -> Floats:
+    """Column sums of each resample of the rows. Runs of one size share their weights."""
+    n = len(columns)
+    weights = _shared_weights if n * resamples <= _SHARED_WEIGHT_CELLS else _draw_weights
+    blocks = _weight_blocks(n, resamples)
+    return np.concatenate([weights(n, *block).astype(np.float64) @ columns for block in blocks])
+
+
+def bootstrap_mean(values: ArrayLike, resamples: int = RESAMPLES) -> Interval:
+    """Percentile bootstrap of a mean (Efron 1979)."""
+    sample = np.asarray(values, dtype=np.float64)
+    n = len(sample)
+    distinct, counts = np.unique(sample, return_counts=True)
+    if len(distinct) * 8 > n:
+        return _percentiles(resampled_sums(np.sort(sample)[:, None], resamples)[:, 0] / n)
+    # With few distinct values, drawing their counts is the same resampling, done far faster.
+    drawn = np.random.default_rng(SEED).multinomial(n, counts / n, size=resamples)
+    return _percentiles(drawn @ distinct / n)
+
+
+def rate_interval(values: Floats, resamples: int = RESAMPLES) -> Interval:
+    """`ci` for per-case values from 0 to 1: bootstrap, or Wilson where all are alike."""
+    if values.min() == values.max():
+        return wilson(float(values.sum()), len(values))
+    return bootstrap_mean(values, resamples)
+
+
+def bootstrap_ratio(
+    numerators: Floats, denominators: Floats, resamples: int = RESAMPLES
+) -> Interval | None:
+    """Percentile bootstrap of sum ÷ sum. None when the upper bound is unlimited."""
+    if not numerators.any():
+        return [0.0, 0.0]
+    sums = resampled_sums(np.column_stack([numerators, denominators]), resamples)
+    ratios = np.full(resamples, np.inf)
+    np.divide(sums[:, 0], sums[:, 1], out=ratios, where=sums[:, 1] > 0)
+    low, high = np.quantile(ratios, [0.025, 0.975], method="inverted_cdf")
+    return [float(low), float(high)] if np.isfinite(high) else None
+
+
+def bootstrap_quantile(values: Floats, quantile: float, resamples: int = RESAMPLES) -> Interval:
+    """Percentile bootstrap of a linearly interpolated quantile.
+
+    The r-th smallest of n uniform draws is Beta(r, n − r + 1), so the two order statistics that
+    each resample needs are drawn directly.
+    """
+    ordered, n = np.sort(values), len(values)
+    place = quantile * (n - 1)
+    rank = floor(place) + 1
+    generator = np.random.default_rng(SEED)
+    lower = generator.beta(rank, n - rank + 1, resamples)
+    upper = lower + (1 - lower) * generator.beta(1, n - rank, resamples) if rank < n else lower
+    low, high = (ordered[np.minimum((u * n).astype(np.int64), n - 1)] for u in (lower, upper))
+    return _percentiles(low + (high - low) * (place - floor(place)))
+
+
+def cluster_totals(values: Floats, clusters: ArrayLike) -> tuple[Floats, Floats]:
+    """Each cluster's sum and size, in the order of the clusters' names."""
+    _, codes = np.unique(np.asarray(clusters), return_inverse=True)
+    sums = np.bincount(codes, weights=values).astype(np.float64)
+    return sums, np.bincount(codes).astype(np.float64)
+
+
+def cluster_standard_error(sums: Floats, sizes: Floats) -> float:
+    """Cluster-robust standard error of a mean, with the G ÷ (G − 1) correction (CR1)."""
+    groups, n = len(sums), sizes.sum()
+    residuals = sums - sizes * sums.sum() / n
+    return float(sqrt(groups / (groups - 1) * (residuals @ residuals)) / n)
+
+
+def cluster_interval(sums: Floats, sizes: Floats) -> Interval | None:
+    """`cluster_ci` for a rate: t with G − 1 degrees of freedom. None under two clusters."""
+    if len(sums) < 2:
+        return None
+    total, n = float(sums.sum()), float(sizes.sum())
+    error = cluster_standard_error(sums, sizes)
+    if error < 1e-12:
+        return wilson(total, n)
+    half = t_critical(len(sums) - 1) * error
+    return [max(0.0, total / n - half), min(1.0, total / n + half)]
+
+
+def effective_wilson(sums: Floats, sizes: Floats) -> Interval | None:
+    """Wilson on the effective sample size (Korn and Graubard 1998), for slices of a run."""
+    if len(sums) < 2:
+        return None
+    n = float(sizes.sum())
+    rate = float(sums.sum()) / n
+    variance = cluster_standard_error(sums, sizes) ** 2
+    effective = n
+    if variance > 1e-24:
+        few_clusters = (t_critical(n - 1) / t_critical(len(sums) - 1)) ** 2
+        effective = min(n, rate * (1 - rate) / variance * few_clusters)
+    return wilson(rate * effective, effective)

@@ -1,0 +1,133 @@
+"""A run's summary: what `show`, the leaderboard, the dashboard and the exports display."""
+
+from typing import Any
+
+import pandas as pd
+
+from recallboard_store.benchmark_metrics import own_metrics, tag_counts
+from recallboard_store.case_values import primary_name
+from recallboard_store.figures import Figures, figures
+from recallboard_store.manifest import Manifest, content_hash
+from recallboard_store.stored_run import StoredRun
+
+Summary = dict[str, Any]
+
+_FROM_MANIFEST = {
+    *("run_id", "name", "origin", "stop_reason", "created_at", "finished_at", "parent_run"),
+    *("benchmark", "synthetic", "subset", "dataset_checksum", "dataset_release", "case_set"),
+    *("memory", "reader", "judge_id", "top_k", "seed", "repeats", "spec_hash"),
+}
+# Settings that change how a run is carried out or named, but not what it measures.
+OPERATIONAL_SETTINGS = frozenset(
+    {"name", "data", "concurrency", "max_usd", "cache", "workers", "scheduler", "timeout"}
+    | {"retries", "bootstrap_resamples", "baseline_ms"}
+)
+
+
+def summarise(run: StoredRun, cases: pd.DataFrame) -> Summary:
+    """Everything that follows from the run's own tables."""
+    manifest, checks, calls = run.manifest, run.checks(), run.calls()
+    overall = slice_figures(cases, checks, manifest, sliced=False)
+    return {
+        **manifest.model_dump(include=_FROM_MANIFEST),
+        "status": run.status,
+        "group": _ranking_group(manifest, overall["unsupported"]),
+        "config": configuration(manifest),
+        **overall,
+        "paid_usd": _paid(calls, manifest),
+        "stages": _stages(calls, manifest),
+        "judge_fpr": None,
+        "by_category": {
+            category: slice_figures(part, checks[checks["category"] == category], manifest)
+            for category, part in cases.groupby("category")
+        },
+        "warnings": manifest.warnings + _warnings(cases, checks, overall),
+    }
+
+
+def slice_figures(
+    cases: pd.DataFrame, checks: pd.DataFrame, manifest: Manifest, *, sliced: bool = True
+) -> Figures:
+    return {
+        **figures(cases, manifest, sliced=sliced),
+        "metrics": own_metrics(cases, checks),
+        "tags": tag_counts(cases),
+    }
+
+
+def configuration(manifest: Manifest) -> dict[str, Any]:
+    """The settings that shape results, flattened to dotted names."""
+
+    def flatten(prefix: str, value: Any) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            return {prefix: value}
+        return {
+            name: leaf
+            for key, child in value.items()
+            for name, leaf in flatten(f"{prefix}.{key}", child).items()
+        }
+
+    settings: dict[str, Any] = {}
+    for key, value in manifest.spec.items():
+        if key not in OPERATIONAL_SETTINGS:
+            settings |= flatten(key.removesuffix("_options"), value)
+    return settings
+
+
+def _ranking_group(manifest: Manifest, unsupported: int) -> str:
+    """Runs rank together only on the same data, cases, metric and judge."""
+    judge = None if manifest.primary == "recall" else manifest.judge_id or manifest.run_id
+    data = manifest.benchmark, manifest.dataset_checksum, manifest.case_set, unsupported
+    return content_hash([data, primary_name(manifest), judge])
+
+
+def _total(usd: pd.Series) -> float | None:
+    return None if usd.isna().any() else float(usd.sum())
+
+
+def _paid(calls: pd.DataFrame, manifest: Manifest) -> float | None:
+    visible = manifest.origin == "measured" and manifest.spend_visible
+    return _total(calls["paid_usd"]) if visible else None
+
+
+def _stages(calls: pd.DataFrame, manifest: Manifest) -> list[dict[str, Any]]:
+    """The ledger by stage and model. `usd` is per repeat; the other figures are totals."""
+    stages = []
+    for (phase, stage, model), part in calls.groupby(["phase", "stage", "model"], dropna=False):
+        listed = _total(part["usd"][part["listed"]])
+        stages.append(
+            {
+                "phase": phase,
+                "stage": stage,
+                "model": None if pd.isna(model) else model,
+                "calls": len(part),
+                "cached": int(part["cached"].sum()),
+                "failed": int(part["error"].notna().sum()),
+                "tokens_in": int(part["tokens_in"].sum()),
+                "tokens_out": int(part["tokens_out"].sum()),
+                "ms": float(part["ms"].sum()),
+                "usd": None if listed is None else listed / manifest.repeats,
+                "paid_usd": _total(part["paid_usd"]),
+            }
+        )
+    return stages
+
+
+def _warnings(cases: pd.DataFrame, checks: pd.DataFrame, overall: Figures) -> list[str]:
+    warnings = []
+    if overall["prompts_cut"]:
+        warnings.append(
+            f"The server appears to have cut {overall['prompts_cut']} prompts, so the model did "
+            "not see all of them. Raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH) or "
+            "lower --top-k."
+        )
+    for noun, frame in (("case", cases), ("auxiliary check", checks)):
+        failed = frame[frame["status"] == "error"]
+        if len(failed):
+            causes = failed["error"].fillna("no cause recorded").value_counts()
+            count = failed["case_id"].nunique()
+            warnings.append(
+                f"{count} {noun}{'s' * (count > 1)} failed, counted as not correct. "
+                f"Most common cause: {causes.index[0]}"
+            )
+    return warnings
