@@ -1,0 +1,45 @@
+"""Settings files."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from recallboard_runner.files import limits
+from recallboard_runner.files.text import read_text
+from recallboard_store.errors import InputError
+
+
+def load_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, limits.SETTINGS_BYTES)
+    try:
+        settings = tomllib.loads(text)
+        if not _too_deep(settings):
+            return settings
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.{_hint(text)}") from error
+    except RecursionError:
+        pass
+    raise InputError(
+        f"{path} is nested more than {limits.NESTING_LEVELS} levels deep. "
+        "Check that it is the right file."
+    )
+
+
+def _too_deep(settings: dict[str, Any]) -> bool:
+    level: list[Any] = [settings]
+    for _ in range(limits.NESTING_LEVELS):
+        level = [
+            child
+            for each in level
+            for child in (each.values() if isinstance(each, dict) else each)
+            if isinstance(child, list | dict)
+        ]
+    return bool(level)
+
+
+def _hint(text: str) -> str:
+    if "“" in text or "”" in text:
+        return ' The file has curly quotes; TOML needs straight ones (").'
+    if ":\\" in text:
+        return " Put Windows paths in single quotes."
+    return " Text values need quotes."
