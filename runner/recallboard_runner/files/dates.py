@@ -1,0 +1,106 @@
+"""Dates in their common spellings. Results are naive: the time of day stays as it was written."""
+
+import re
+from collections.abc import Iterable
+from datetime import date, datetime, timedelta
+
+from recallboard_store.errors import InputError
+
+_YEAR_LAST = re.compile(r"(?<![\d:/.-])(\d{1,2}) ?([/.-]) ?(\d{1,2}) ?\2 ?(\d{4}|\d{2})(?!\d)")
+_YEAR_FIRST = re.compile(r"(?<!\d)(\d{4}) ?[/.年-] ?(\d{1,2}) ?[/.月-] ?(\d{1,2})(?!\d)日?")
+_NUMBER = re.compile(r"\d+([.,]\d+)?")
+_WEEKDAY_IN_BRACKETS = re.compile(r"\([A-Za-z]+\.?\)")
+_LONGEST = 100
+_SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30)
+_UNIX_DAY_ZERO = datetime(1970, 1, 1)
+
+
+def day_comes_first(values: Iterable[object]) -> bool | None:
+    """The order that a file's dates show, as 25/03/2024 does. None if they show none, or both."""
+    shown = set()
+    for value in values:
+        if isinstance(value, str) and (match := _YEAR_LAST.search(value)):
+            shown.add(_evident_order(match))
+    shown.discard(None)
+    return shown.pop() if len(shown) == 1 else None
+
+
+def parse_date(value: object, place: str, day_first: bool | None = None) -> datetime:
+    """`place` names the file and row. `day_first` settles dates such as 03/04/2024."""
+    try:
+        if isinstance(value, datetime):
+            return value.replace(tzinfo=None)
+        if isinstance(value, date):
+            return datetime(value.year, value.month, value.day)
+        text = " ".join(str(value).split()).removeprefix("'")
+        if len(text) > _LONGEST:
+            raise ValueError(text)
+        if _NUMBER.fullmatch(text):
+            return _from_number(float(text.replace(",", ".")))
+        return _from_text(text, place, day_first)
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"{place}: '{str(value)[:_LONGEST]}' is not a date with a day, month and year. "
+            "Write it as 2024-03-25 or 2024-03-25 14:30."
+        ) from None
+
+
+def _evident_order(match: re.Match[str]) -> bool | None:
+    first, second = int(match[1]), int(match[3])
+    if first > 12 or second > 12:
+        return first > 12
+    # Nobody writes the month first with dots.
+    return True if match[2] == "." else None
+
+
+def _from_number(number: float) -> datetime:
+    if 10_000 <= number < 100_000:
+        return _SPREADSHEET_DAY_ZERO + timedelta(seconds=round(number * 86_400))
+    if 1900_01_01 <= number <= 2200_01_01:
+        return datetime.strptime(str(int(number)), "%Y%m%d")
+    for per_second in (1, 1e3, 1e6, 1e9):
+        if 1e8 <= number / per_second < 1e10:
+            return _UNIX_DAY_ZERO + timedelta(seconds=number / per_second)
+    raise ValueError(number)
+
+
+def _from_text(text: str, place: str, day_first: bool | None) -> datetime:
+    try:
+        return datetime.fromisoformat(text).replace(tzinfo=None)
+    except ValueError:
+        pass
+    text = _WEEKDAY_IN_BRACKETS.sub("", text)
+    if match := _YEAR_FIRST.search(text):
+        day = date(*map(int, match.groups()))
+    elif match := _YEAR_LAST.search(text):
+        day = _year_last(match, place, day_first)
+    else:
+        return _spelled_out(text)
+    # The library sees only ISO order, so it never has to guess.
+    return _spelled_out(text.replace(match[0], day.isoformat()))
+
+
+def _year_last(match: re.Match[str], place: str, day_first: bool | None) -> date:
+    first, second = int(match[1]), int(match[3])
+    year = datetime.strptime(match[4], "%y" if len(match[4]) == 2 else "%Y").year
+    if (evident := _evident_order(match)) is not None:
+        day_first = evident
+    if day_first is None and first != second:
+        raise InputError(
+            f"{place}: '{match[0]}' could have the day or the month first, and the file's other "
+            "dates do not settle it. Write the dates year first, as in 2024-03-25."
+        )
+    return date(year, second, first) if day_first else date(year, first, second)
+
+
+def _spelled_out(text: str) -> datetime:
+    from dateutil import parser
+
+    # A part that the text lacks comes from the default, so two defaults expose it.
+    one, other = (
+        parser.parse(text, default=default, ignoretz=True)
+        for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+    )
+    if one != other:
+        raise ValueError(text)
+    return one

@@ -1,0 +1,207 @@
+"""Rows from CSV, TSV, xlsx, JSON, JSONL or Parquet, told apart by content."""
+
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from recallboard_runner.files import binary, cells, dates, grids, limits
+from recallboard_runner.files.headers import Wanted, folded
+from recallboard_runner.files.json_records import numbered_records
+from recallboard_runner.files.text import text_chunks
+from recallboard_store.errors import InputError
+
+FileKind = Literal["xlsx", "parquet", "json", "delimited"]
+
+_JSON_START = re.compile(r'[\s\ufeff]*(\{|\[\s*([\[\]{"]|$))')
+
+
+@dataclass
+class Table:
+    """`columns` maps each wanted column that is present to the file's own heading for it."""
+
+    columns: dict[str, str]
+    rows: list["Row"] = field(default_factory=list)
+    _day_first: dict[str, bool | None] = field(default_factory=dict)
+    _decimal_marks: dict[str, str | None] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator["Row"]:
+        return iter(self.rows)
+
+    def day_first(self, name: str) -> bool | None:
+        if name not in self._day_first:
+            self._day_first[name] = dates.day_comes_first(row.get(name) for row in self)
+        return self._day_first[name]
+
+    def decimal_mark(self, name: str) -> str | None:
+        if name not in self._decimal_marks:
+            self._decimal_marks[name] = cells.decimal_mark(row.get(name) for row in self)
+        return self._decimal_marks[name]
+
+
+@dataclass(slots=True)
+class Row:
+    """A blank cell and a column that the file lacks both read as None."""
+
+    place: str
+    values: dict[str, Any]
+    table: Table = field(repr=False, compare=False)
+
+    def get(self, name: str) -> Any:
+        return self.values.get(name)
+
+    def text(self, name: str) -> str | None:
+        return cells.as_text(self.get(name))
+
+    def required_text(self, name: str) -> str:
+        if (text := self.text(name)) is None:
+            raise InputError(f"{self.cell(name)} is empty. Fill it in, or remove the row.")
+        return text
+
+    def texts(self, name: str) -> list[str]:
+        return cells.as_texts(self.get(name))
+
+    def flag(self, name: str) -> bool | None:
+        return cells.as_flag(self.get(name), self.cell(name))
+
+    def number(self, name: str) -> float | None:
+        return cells.as_number(self.get(name), self.cell(name), self.table.decimal_mark(name))
+
+    def date(self, name: str) -> datetime | None:
+        if self.get(name) is None:
+            return None
+        return dates.parse_date(self.get(name), self.cell(name), self.table.day_first(name))
+
+    def cell(self, name: str) -> str:
+        return f"{self.place}, column '{self.table.columns.get(name, name)}'"
+
+
+def file_kind(path: Path) -> FileKind:
+    start = binary.first_bytes(path)
+    if start.startswith(b"PK\x03\x04"):
+        return "xlsx"
+    if start.startswith(b"PAR1"):
+        return "parquet"
+    named_json = {".json", ".jsonl", ".ndjson"} & {each.lower() for each in path.suffixes[-2:]}
+    looks_like_json = _JSON_START.match(next(text_chunks(path), ""))
+    return "json" if looks_like_json or named_json else "delimited"
+
+
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], required: Collection[str] = ()
+) -> Table:
+    """`columns` maps each name to its accepted headings, best first; `()` means the name itself.
+
+    Other columns are ignored. `outer.inner` names a field inside a JSON object.
+    """
+    wanted = Wanted(columns, required)
+    kind = file_kind(path)
+    if kind == "json":
+        return _from_objects(path, _json_objects(path), "line", wanted)
+    if kind == "parquet":
+        return _from_objects(path, _parquet_objects(path), "row", wanted)
+    grid = (grids.workbook_grid if kind == "xlsx" else grids.delimited_grid)(path, wanted)
+    return _from_grid(grid, wanted, ragged=kind == "xlsx")
+
+
+def _from_grid(grid: grids.Grid, wanted: Wanted, *, ragged: bool) -> Table:
+    if len(grid.header) > limits.TABLE_COLUMNS:
+        raise InputError(
+            f"{grid.source} has more than {limits.TABLE_COLUMNS:,} columns, which is the limit. "
+            "Check that it is the right file."
+        )
+    positions = wanted.checked_positions(grid.header, grid.source)
+    table = Table({name: str(grid.header[at]).strip() for name, at in positions.items()})
+    headings = {name: folded(heading) for name, heading in table.columns.items()}
+    for number, row in grid.rows:
+        place = f"{grid.source}, row {number}"
+        if not ragged and not all(map(cells.is_blank, row[len(grid.header) :])):
+            raise InputError(
+                f"{place} has {len(row)} cells, and the header has {len(grid.header)}. "
+                "Put quotation marks around text that contains the separator."
+            )
+        values = {name: row[at] for name, at in positions.items() if at < len(row)}
+        repeats_header = len(headings) > 1 and all(
+            folded(values.get(name)) == heading for name, heading in headings.items()
+        )
+        if not repeats_header:
+            _add(table, place, values)
+    return _with_rows(table, grid.source)
+
+
+def _from_objects(
+    path: Path, objects: Iterable[tuple[str, Any]], unit: str, wanted: Wanted
+) -> Table:
+    accepted = {folded(each) for name, names in wanted.columns.items() for each in names or [name]}
+    headings: dict[str, str] = {}
+    kept: list[tuple[str, dict[str, Any]]] = []
+    for number, record in objects:
+        place = f"{path}, {unit} {number}"
+        if not isinstance(record, dict):
+            raise InputError(f"{place}: each record must be an object with named fields.")
+        fields = {}
+        for key, value in _flattened(record):
+            headings.setdefault(heading := folded(key), key)
+            if heading in accepted:
+                fields[heading] = value
+        kept.append((place, fields))
+        _check_length(len(kept), place)
+    if not kept:
+        return _with_rows(Table({}), str(path))
+    header = list(headings.values())
+    positions = wanted.checked_positions(header, str(path))
+    table = Table({name: header[at] for name, at in positions.items()})
+    keys = {name: folded(heading) for name, heading in table.columns.items()}
+    for place, fields in kept:
+        _add(table, place, {name: fields.get(key) for name, key in keys.items()})
+    return _with_rows(table, str(path))
+
+
+def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        yield f"{prefix}{key}", value
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+
+
+def _add(table: Table, place: str, values: Mapping[str, Any]) -> None:
+    if filled := {name: value for name, value in values.items() if not cells.is_blank(value)}:
+        table.rows.append(Row(place, filled, table))
+        _check_length(len(table.rows), place)
+
+
+def _check_length(rows: int, place: str) -> None:
+    if rows > limits.TABLE_ROWS:
+        raise InputError(f"{place}: a table can have at most {limits.TABLE_ROWS:,} rows. Split it.")
+
+
+def _with_rows(table: Table, source: str) -> Table:
+    if not table.rows:
+        raise InputError(f"{source} has no rows. Check that it is the right file.")
+    return table
+
+
+def _json_objects(path: Path) -> Iterator[tuple[str, Any]]:
+    previous = 0
+    for count, (line, record) in enumerate(numbered_records(path), 1):
+        yield (f"{line}, record {count}" if line == previous else str(line)), record
+        previous = line
+
+
+def _parquet_objects(path: Path) -> Iterator[tuple[str, Any]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(io.BytesIO(binary.read_bytes(path))) as file:
+            _check_length(file.metadata.num_rows, str(path))
+            batches = (each.to_pylist(maps_as_pydicts="lossy") for each in file.iter_batches(4096))
+            for number, row in enumerate((row for batch in batches for row in batch), 1):
+                yield str(number), row
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(
+            f"{path} is a truncated or damaged Parquet file ({error}). Download or copy it again."
+        ) from error
