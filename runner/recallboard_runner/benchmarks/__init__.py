@@ -1,0 +1,1 @@
+"""Benchmarks: each streams histories and says how their answers are graded."""

@@ -1,0 +1,1 @@
+"""One module per command, each with `register(app)`. Heavy imports stay inside functions."""

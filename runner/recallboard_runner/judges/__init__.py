@@ -1,0 +1,1 @@
+"""Judges grade an answer against the gold."""

@@ -1,0 +1,1 @@
+"""Memories. They never see gold labels."""

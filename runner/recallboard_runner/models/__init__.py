@@ -1,0 +1,1 @@
+"""The one client that all model calls pass through."""

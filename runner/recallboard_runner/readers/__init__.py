@@ -1,0 +1,1 @@
+"""Readers turn recalled texts into an answer. They never see gold labels."""
