@@ -1,0 +1,1 @@
+"""Tables, runs and whole stores as files for other tools."""
