@@ -103,4 +103,4 @@ def _spelled_out(text: str) -> datetime:
     )
     if one != other:
         raise ValueError(text)
-    return one
+    return datetime.combine(one.date(), one.time())
