@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +17,8 @@ from recallboard_store.errors import InputError
 
 FileKind = Literal["xlsx", "parquet", "json", "delimited"]
 
+# A JSON file may wrap its rows in one object, under one of these names.
+_ROW_LISTS = {"rows", "cases", "results", "data", "items", "records", "questions"}
 _JSON_START = re.compile(r'[\s\ufeff]*(\{|\[\s*([\[\]{"]|$))')
 
 
@@ -24,6 +27,7 @@ class Table:
     """`columns` maps each wanted column that is present to the file's own heading for it."""
 
     columns: dict[str, str]
+    headings: list[str]
     rows: list["Row"] = field(default_factory=list)
     _day_first: dict[str, bool | None] = field(default_factory=dict)
     _decimal_marks: dict[str, str | None] = field(default_factory=dict)
@@ -97,12 +101,11 @@ def read_table(
 
     Other columns are ignored. `outer.inner` names a field inside a JSON object.
     """
-    wanted = Wanted(columns, required)
     kind = file_kind(path)
-    if kind == "json":
-        return _from_objects(path, _json_objects(path), "line", wanted)
-    if kind == "parquet":
-        return _from_objects(path, _parquet_objects(path), "row", wanted)
+    if kind in ("json", "parquet"):
+        objects = _json_objects(path) if kind == "json" else _parquet_objects(path)
+        return table_of_objects(path, objects, columns, required)
+    wanted = Wanted(columns, required)
     grid = (grids.workbook_grid if kind == "xlsx" else grids.delimited_grid)(path, wanted)
     return _from_grid(grid, wanted, ragged=kind == "xlsx")
 
@@ -114,7 +117,8 @@ def _from_grid(grid: grids.Grid, wanted: Wanted, *, ragged: bool) -> Table:
             "Check that it is the right file."
         )
     positions = wanted.checked_positions(grid.header, grid.source)
-    table = Table({name: str(grid.header[at]).strip() for name, at in positions.items()})
+    header = [cells.as_text(heading) or "" for heading in grid.header]
+    table = Table({name: header[at] for name, at in positions.items()}, header)
     headings = {name: folded(heading) for name, heading in table.columns.items()}
     for number, row in grid.rows:
         place = f"{grid.source}, row {number}"
@@ -132,14 +136,19 @@ def _from_grid(grid: grids.Grid, wanted: Wanted, *, ragged: bool) -> Table:
     return _with_rows(table, grid.source)
 
 
-def _from_objects(
-    path: Path, objects: Iterable[tuple[str, Any]], unit: str, wanted: Wanted
+def table_of_objects(
+    path: Path,
+    objects: Iterable[tuple[str, Any]],
+    columns: Mapping[str, Sequence[str]],
+    required: Collection[str] = (),
 ) -> Table:
+    """As `read_table`, for objects from within a file, each with its place such as `case 3`."""
+    wanted = Wanted(columns, required)
     accepted = {folded(each) for name, names in wanted.columns.items() for each in names or [name]}
     headings: dict[str, str] = {}
     kept: list[tuple[str, dict[str, Any]]] = []
-    for number, record in objects:
-        place = f"{path}, {unit} {number}"
+    for within, record in objects:
+        place = f"{path}, {within}"
         if not isinstance(record, dict):
             raise InputError(f"{place}: each record must be an object with named fields.")
         fields = {}
@@ -150,10 +159,10 @@ def _from_objects(
         kept.append((place, fields))
         _check_length(len(kept), place)
     if not kept:
-        return _with_rows(Table({}), str(path))
+        return _with_rows(Table({}, []), str(path))
     header = list(headings.values())
     positions = wanted.checked_positions(header, str(path))
-    table = Table({name: header[at] for name, at in positions.items()})
+    table = Table({name: header[at] for name, at in positions.items()}, header)
     keys = {name: folded(heading) for name, heading in table.columns.items()}
     for place, fields in kept:
         _add(table, place, {name: fields.get(key) for name, key in keys.items()})
@@ -179,15 +188,24 @@ def _check_length(rows: int, place: str) -> None:
 
 
 def _with_rows(table: Table, source: str) -> Table:
-    if not table.rows:
+    # With none of the wanted columns there are no rows either; the caller knows what to suggest.
+    if not table.rows and (table.columns or not table.headings):
         raise InputError(f"{source} has no rows. Check that it is the right file.")
     return table
 
 
 def _json_objects(path: Path) -> Iterator[tuple[str, Any]]:
+    records = numbered_records(path)
+    start = list(islice(records, 2))
+    if len(start) == 1 and isinstance(wrapper := start[0][1], dict):
+        for key, rows in wrapper.items():
+            holds_objects = isinstance(rows, list) and all(isinstance(row, dict) for row in rows)
+            if folded(key) in _ROW_LISTS and holds_objects:
+                yield from ((f"entry {at} of '{key}'", row) for at, row in enumerate(rows, 1))
+                return
     previous = 0
-    for count, (line, record) in enumerate(numbered_records(path), 1):
-        yield (f"{line}, record {count}" if line == previous else str(line)), record
+    for count, (line, record) in enumerate(chain(start, records), 1):
+        yield (f"record {count}" if line == previous else f"line {line}"), record
         previous = line
 
 
@@ -200,7 +218,7 @@ def _parquet_objects(path: Path) -> Iterator[tuple[str, Any]]:
             _check_length(file.metadata.num_rows, str(path))
             batches = (each.to_pylist(maps_as_pydicts="lossy") for each in file.iter_batches(4096))
             for number, row in enumerate((row for batch in batches for row in batch), 1):
-                yield str(number), row
+                yield f"row {number}", row
     except (OSError, pa.ArrowException) as error:
         raise InputError(
             f"{path} is a truncated or damaged Parquet file ({error}). Download or copy it again."

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
+from itertools import chain, pairwise
 from pathlib import Path
 
 from recallboard_runner.files import binary, limits
@@ -49,12 +50,12 @@ def text_chunks(path: Path) -> Iterator[str]:
     encoding: str | None = None
     position = 0
     try:
-        for chunk in binary.byte_chunks(path):
+        for chunk, following in pairwise(chain(binary.byte_chunks(path), [b""])):
             if position == 0:
                 encoding = _evident_encoding(path, chunk)
             # ASCII fits both remaining encodings, so the choice waits for the first other byte.
             if encoding is None and not chunk.isascii():
-                encoding = _utf8_or_windows(chunk)
+                encoding = _utf8_or_windows(chunk + following)
             if encoding and decoder is None:
                 decoder = codecs.getincrementaldecoder(encoding)()
             yield decoder.decode(chunk) if decoder else chunk.decode("ascii")
@@ -87,12 +88,9 @@ def _evident_encoding(path: Path, start: bytes) -> str | None:
     raise InputError(f"{path} is not a text file. Check that it is the right file.")
 
 
-def _utf8_or_windows(chunk: bytes) -> str:
+def _utf8_or_windows(sample: bytes) -> str:
     """UTF-8 with a damaged byte is still UTF-8: as Windows-1252 it would be garbled silently."""
-    decoder = codecs.getincrementaldecoder("utf-8")("ignore")
-    valid = decoder.decode(chunk)
+    valid = sample.decode("utf-8", "ignore")
     characters = len(valid) - len(valid.encode("ascii", "ignore"))
-    stray_bytes = len(chunk) - len(valid.encode()) - len(decoder.getstate()[0])
-    if characters == 0 and len(chunk) < binary.CHUNK_BYTES:
-        return "windows-1252"
+    stray_bytes = len(sample) - len(valid.encode())
     return "utf-8" if characters >= stray_bytes else "windows-1252"
