@@ -1,0 +1,73 @@
+"""Probes in which several true facts fit a vague question equally well.
+
+Only use, age or importance sets them apart. The facts of a case share one wording.
+"""
+
+from recallboard_runner.benchmarks.probes.script import Script, by_date, question
+from recallboard_runner.benchmarks.probes.world import World
+
+AGES = (1, 7, 30, 90, 365)
+REHEARSALS = 8
+_TRIVIA = 5
+_IMPORTANT = ("This is critical, never lose it: ", "Very important, keep it safe: ")
+_TRIVIAL = ("This is trivial, just small talk: ", "Hardly matters, said in passing: ")
+
+
+def salience(script: Script, world: World, cases: int, size: int, *, swapped: bool) -> None:
+    """Twin histories swap the two old facts, so that luck in wording cancels out exactly."""
+    groups = []
+    for _ in range(cases):
+        person, attribute, wording = world.person(), world.attribute(), world.wording()
+        dates = (world.days_ago(30), world.days_ago(30), world.days_ago(20))
+        one, other, rival = (
+            world.fact(person, sibling, date, wording)
+            for sibling, date in zip(world.siblings(attribute, 3), dates, strict=True)
+        )
+        rehearsed, unused = (other, one) if swapped else (one, other)
+        groups.append((question(person, attribute), rehearsed, unused, rival))
+
+    script.write(by_date(world.distractors(size, 60, 30)))
+    script.write(rehearsed for _, rehearsed, _, _ in groups)
+    for day in range(REHEARSALS):
+        for _, rehearsed, _, _ in groups:
+            script.read(rehearsed, world.days_ago(29 - day))
+    # Written after the rehearsals, which therefore cannot have returned them.
+    script.write(unused for _, _, unused, _ in groups)
+    script.write(rival for _, _, _, rival in groups)
+    for text, rehearsed, unused, rival in groups:
+        script.ask(text, [rehearsed], within=1, unused=unused.code, rival=rival.code)
+
+
+def forgetting(script: Script, world: World, cases: int, size: int) -> None:
+    groups = []
+    for _ in range(cases):
+        person, attribute, wording = world.person(), world.attribute(), world.wording()
+        facts = [
+            world.fact(person, sibling, world.days_ago(age), wording)
+            for sibling, age in zip(world.siblings(attribute, len(AGES)), AGES, strict=True)
+        ]
+        groups.append((question(person, attribute), facts))
+    written = [fact for _, facts in groups for fact in facts]
+    script.write(world.shuffled(written + world.distractors(size, 365)))
+    for text, facts in groups:
+        curve = {f"retained_{age}d": fact.code for age, fact in zip(AGES, facts, strict=True)}
+        script.ask(text, facts[:3], curve=curve)
+
+
+def importance(script: Script, world: World, cases: int, size: int) -> None:
+    written, asked = [], []
+    for _ in range(cases):
+        person, attribute, wording = world.person(), world.attribute(), world.wording()
+        vital, *minor = world.siblings(attribute, 1 + _TRIVIA)
+        stressed = world.random.choice(_IMPORTANT) + wording
+        fact = world.fact(person, vital, world.days_ago(330, 365), stressed, importance=0.9)
+        written.append(fact)
+        for sibling in minor:
+            offhand = world.random.choice(_TRIVIAL) + wording
+            date = world.days_ago(1, 180)
+            written.append(world.fact(person, sibling, date, offhand, importance=0.1))
+        asked.append((question(person, attribute), fact))
+    # Shuffled, so that neither "first written" nor "last written" finds the important fact.
+    script.write(world.shuffled(written + world.distractors(size, 365)))
+    for text, fact in asked:
+        script.ask(text, [fact], metric="important_survival")
