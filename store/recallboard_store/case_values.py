@@ -5,10 +5,11 @@ repeats. An error or a pending case is 0; a case that the metric does not apply 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from recallboard_store import retrieval
 from recallboard_store.manifest import Manifest
@@ -20,6 +21,18 @@ Level = Literal["turn", "session"]
 def floats(column: pd.Series) -> Floats:
     values: Floats = column.to_numpy(dtype=np.float64, na_value=np.nan)
     return values
+
+
+def plain_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """Rows as JSON values: no NaN, NA or arrays."""
+    maps = [name for name in ("metrics", "tags") if name in frame]
+    rows: list[dict[str, Any]] = pa.Table.from_pandas(
+        frame.drop(columns=maps), preserve_index=False
+    ).to_pylist()
+    for name in maps:
+        for row, value in zip(rows, frame[name], strict=True):
+            row[name] = dict(value or {})
+    return rows
 
 
 def scored(cases: pd.DataFrame) -> pd.DataFrame:
@@ -63,14 +76,18 @@ def ranks_and_gold(cases: pd.DataFrame, level: Level) -> Iterator[tuple[Sequence
         yield (tuple(ranks.tolist()) if isinstance(ranks, np.ndarray) else ()), gold
 
 
-def recalls(cases: pd.DataFrame, k: int, level: Level = "turn") -> pd.Series:
-    cases = scored(cases)
+def recall_by_row(cases: pd.DataFrame, k: int) -> Floats:
     ranked = has_ranks(cases)
     values = [
         retrieval.recall(ranks, gold, k) if gold and ranked else np.nan
-        for ranks, gold in ranks_and_gold(cases, level)
+        for ranks, gold in ranks_and_gold(cases, "turn")
     ]
-    return per_case(cases, np.array(values, dtype=np.float64))
+    return np.array(values, dtype=np.float64)
+
+
+def recalls(cases: pd.DataFrame, k: int) -> pd.Series:
+    cases = scored(cases)
+    return per_case(cases, recall_by_row(cases, k))
 
 
 def primary_name(manifest: Manifest) -> str:

@@ -1,6 +1,6 @@
 """How numbers are written for people, the same in the terminal and on the pages."""
 
-from recallboard_store.summary import Summary
+from typing import Any
 
 MISSING = "–"
 
@@ -11,6 +11,26 @@ def percent(rate: float | None) -> str:
 
 def percent_range(interval: list[float] | None) -> str:
     return MISSING if interval is None else f"{interval[0] * 100:.1f}–{interval[1]:.1%}"
+
+
+def points(difference: float | None) -> str:
+    """A difference between rates, in signed percentage points."""
+    if difference is None:
+        return MISSING
+    return f"{difference * 100:+z.1f}".replace("-", "−")
+
+
+def points_range(interval: list[float] | None) -> str:
+    return MISSING if interval is None else f"{points(interval[0])} to {points(interval[1])}"
+
+
+def p_value(p: float) -> str:
+    """With its relation, as in "p = 0.141" and "p < 0.001"."""
+    return "< 0.001" if p < 0.001 else f"= {p:.3f}"
+
+
+def count(number: float, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def dollars(usd: float | None, missing: str = "unknown") -> str:
@@ -31,7 +51,7 @@ def duration(ms: float | None) -> str:
     return f"{ms:,.0f} ms" if ms >= 100 else f"{ms:.2g} ms" if ms < 1 else f"{ms:.1f} ms"
 
 
-def group_title(summary: Summary) -> str:
+def group_title(summary: dict[str, Any]) -> str:
     """What the runs of one ranking group have in common."""
     parts = [summary["benchmark"] + (" (synthetic)" if summary["synthetic"] else "")]
     parts.append(

@@ -21,16 +21,15 @@ def figures(cases: pd.DataFrame, manifest: Manifest, *, sliced: bool = False) ->
     counted = case_values.scored(cases)
     judged = manifest.primary != "recall"
     correctness = case_values.correctness(counted)
-    accuracy = _estimate(correctness if judged else correctness[:0], manifest, sliced)
+    accuracy = estimate(correctness if judged else correctness[:0], manifest, sliced)
     primary = accuracy
     if manifest.primary != "accuracy":
-        primary = _estimate(case_values.primary_values(counted, manifest), manifest, sliced)
-    correct = round(float(correctness.sum()), 9)
+        primary = estimate(case_values.primary_values(counted, manifest), manifest, sliced)
     graded = manifest.primary == "score" or counted["score"].notna().any()
     return {
         "n": len(correctness),
         "histories": int(counted["history_id"].nunique()),
-        "correct": (int(correct) if correct.is_integer() else correct) if judged else None,
+        "correct": whole(float(correctness.sum())) if judged else None,
         "errors": _cases_with(cases, "error"),
         "pending": _cases_with(cases, "pending"),
         "unsupported": _cases_with(cases, "unsupported"),
@@ -47,6 +46,12 @@ def figures(cases: pd.DataFrame, manifest: Manifest, *, sliced: bool = False) ->
     }
 
 
+def whole(count: float) -> float:
+    """A count averaged over repeats, as an integer where it is one."""
+    rounded = round(count, 9)
+    return int(rounded) if rounded.is_integer() else rounded
+
+
 def _cases_with(cases: pd.DataFrame, status: str) -> int:
     return int(cases["case_id"][cases["status"] == status].nunique())
 
@@ -55,7 +60,7 @@ def _mean(column: pd.Series) -> float | None:
     return float(column.mean()) if column.notna().any() else None
 
 
-def _estimate(values: pd.Series, manifest: Manifest, sliced: bool) -> Figures:
+def estimate(values: pd.Series, manifest: Manifest, sliced: bool = False) -> Figures:
     """A rate with both intervals. `interval` is the one to show."""
     if values.empty:
         return {"value": None, "n": 0, "ci": None, "cluster_ci": None, "interval": None}

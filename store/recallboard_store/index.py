@@ -3,33 +3,37 @@
 import hashlib
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import orjson
 
-from recallboard_store import case_values
 from recallboard_store.atomic import write_cache
+from recallboard_store.audit import errata, files
+from recallboard_store.history_totals import Totals, pack_totals
 from recallboard_store.journal import encode
 from recallboard_store.location import CACHE_FOLDER
-from recallboard_store.manifest import MANIFEST_FILE
+from recallboard_store.manifest import MANIFEST_FILE, content_hash
 from recallboard_store.stored_run import StoredRun
-from recallboard_store.summary import Summary, summarise
+from recallboard_store.summary import Summary, summarise, summarise_slice, with_findings
+
+Categories = tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RunEntry:
-    """Shared between callers: copy `summary` before changing it."""
+    """A run, or some of its categories. Shared between callers: copy `summary` to change it."""
 
     summary: Summary
-    # The primary metric by history, in id order: enough to pair runs on the same cases.
-    history_sums: list[float]
-    history_sizes: list[float]
+    totals: Totals
+    category_totals: dict[str, Totals]
     revision: list[int]
+    # Of the errata and labels that `summary` reflects.
+    findings_revision: str
 
 
-_remembered: dict[str, RunEntry] = {}
+_remembered: dict[tuple[str, Categories], RunEntry] = {}
 
 
 @cache
@@ -42,29 +46,101 @@ def _code_version() -> str:
 def _revision(folder: str) -> list[int]:
     revision = []
     for name in (MANIFEST_FILE, "cases.parquet", "calls.parquet"):
-        with suppress(OSError):
+        try:
             status = os.stat(f"{folder}/{name}")  # noqa: PTH116 - thousands of calls a page
-            revision += [status.st_mtime_ns, status.st_size]
+        except OSError:
+            continue
+        revision += [status.st_mtime_ns, status.st_size]
     return revision
 
 
-def run_entry(store: Path, run_id: str) -> RunEntry:
-    folder = f"{store}/{run_id}"
-    revision = _revision(folder)
-    entry = _remembered.get(folder)
-    if entry and entry.revision == revision:
+class Index:
+    """One look at a store. Make a new one to see errata, labels and probes added since."""
+
+    def __init__(self, store: Path) -> None:
+        self._store, self._root = store, str(store)
+        self._errata = errata.errata_listing(store)
+        self._audits: dict[str, files.Listing] = {}
+
+    def audit_listing(self, run_id: str) -> files.Listing:
+        if run_id not in self._audits:
+            self._audits[run_id] = files.listing(f"{self._root}/{run_id}/{files.AUDIT_FOLDER}")
+        return self._audits[run_id]
+
+    def entry(self, run_id: str, categories: Categories = ()) -> RunEntry:
+        folder = f"{self._root}/{run_id}"
+        revision = _revision(folder)
+        entry = _remembered.get((folder, categories))
+        if entry is None or entry.revision != revision:
+            entry = self._read_cache(run_id, categories)
+        if entry and entry.revision != revision:
+            entry = None
+        if entry is None or entry.findings_revision != self._findings_revision(entry.summary):
+            run = StoredRun(Path(folder))
+            still_written = run.manifest.status == "running"
+            entry = self._compute(run, categories, revision, entry)
+            if still_written:
+                return entry
+            write_cache(self._cache_file(run_id, categories), encode(entry))
+        _remembered[folder, categories] = entry
         return entry
-    path = store / CACHE_FOLDER / "summaries" / _code_version() / f"{run_id}.json"
-    with suppress(OSError, ValueError, TypeError):
-        entry = RunEntry(**orjson.loads(path.read_bytes()))
-    if not entry or entry.revision != revision:
-        run = StoredRun(Path(folder))
-        still_written = run.manifest.status == "running"
+
+    def slice(self, whole: RunEntry, categories: Categories) -> RunEntry | None:
+        """Some categories of a run. None when it has none of them."""
+        summary = whole.summary
+        present = tuple(name for name in summary["by_category"] if name in categories)
+        if len(present) in (0, len(summary["by_category"])):
+            return whole if present else None
+        if len(present) > 1:
+            return self.entry(summary["run_id"], present)
+        figures = summary["by_category"][present[0]]
+        return replace(
+            whole,
+            summary={**summary, **figures, **_slice_heading(summary, present)},
+            totals=whole.category_totals[present[0]],
+        )
+
+    def _compute(
+        self, run: StoredRun, categories: Categories, revision: list[int], known: RunEntry | None
+    ) -> RunEntry:
+        """With `known`, only the errata or labels have changed."""
         cases = run.cases()
-        sums, sizes = case_values.history_totals(case_values.primary_values(cases, run.manifest))
-        entry = RunEntry(summarise(run, cases), sums.tolist(), sizes.tolist(), revision)
-        if still_written:
-            return entry
-        write_cache(path, encode(entry))
-    _remembered[folder] = entry
-    return entry
+        part = cases[cases["category"].isin(categories)] if categories else cases
+        if known is None:
+            if categories:
+                whole = self.entry(run.run_id).summary
+                summary = whole | summarise_slice(run, part) | _slice_heading(whole, categories)
+            else:
+                summary = summarise(run, cases)
+            known = RunEntry(summary, *pack_totals(part, run.manifest), revision, "")
+        findings_revision = self._findings_revision(known.summary)
+        summary = with_findings(known.summary, run, part, sliced=bool(categories))
+        return replace(known, summary=summary, findings_revision=findings_revision)
+
+    def _findings_revision(self, summary: Summary) -> str:
+        listing = self.audit_listing(summary["run_id"])
+        if self._errata:
+            dataset = summary["benchmark"], summary["dataset_checksum"]
+            listing += errata.applying(self._errata, *dataset)
+        return str(listing) if listing else ""
+
+    def _cache_file(self, run_id: str, categories: Categories) -> Path:
+        name = f"{run_id}.{content_hash(categories)}" if categories else run_id
+        return Path(f"{self._root}/{CACHE_FOLDER}/summaries/{_code_version()}/{name}.json")
+
+    def _read_cache(self, run_id: str, categories: Categories) -> RunEntry | None:
+        with suppress(OSError, ValueError, TypeError):
+            return RunEntry(**orjson.loads(self._cache_file(run_id, categories).read_bytes()))
+        return None
+
+
+def _slice_heading(summary: Summary, categories: Categories) -> Summary:
+    """What a slice says of itself. Figures that describe only the whole run are dropped."""
+    return {
+        "subset": "; ".join(filter(None, [summary["subset"], ", ".join(categories)])),
+        "slice": list(categories),
+        "by_category": {name: summary["by_category"][name] for name in categories},
+        "paid_usd": None,
+        "stages": [],
+        "variation": None,
+    }

@@ -1,19 +1,43 @@
 """Orders runs within the groups that may be ranked together."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
+import numpy as np
+
+from recallboard_store.history_totals import unpack
 from recallboard_store.index import RunEntry
+from recallboard_store.stats import ranking
 from recallboard_store.summary import Summary
 
+# What each front weighs against the primary metric.
+_FRONTS = {"pareto": ("usd", "p50_ms"), "pareto_cost": ("usd",), "pareto_latency": ("p50_ms",)}
+_UNRANKED = dict.fromkeys(("rank", "band", *_FRONTS))
 
-def rank(entries: Iterable[RunEntry]) -> list[Summary]:
-    """Summaries group by group, best first, each with its `rank` (null when unranked)."""
+
+def ranking_groups(entries: Iterable[RunEntry]) -> list[list[RunEntry]]:
+    """Group by group, best first, with the runs that cannot be ranked last."""
     groups: dict[str, list[RunEntry]] = defaultdict(list)
     for entry in entries:
         groups[entry.summary["group"]].append(entry)
-    ordered = sorted(groups.values(), key=_group_order)
-    return [row for group in ordered for row in _rank_group(group)]
+    return [sorted(group, key=_run_order) for group in sorted(groups.values(), key=_group_order)]
+
+
+def rank(entries: Iterable[RunEntry]) -> list[Summary]:
+    """Summaries with their `rank`, `band` and Pareto marks, which are null when unranked."""
+    return [row for group in ranking_groups(entries) for row in _rank_group(group)]
+
+
+def ranked_value(entry: RunEntry) -> float | None:
+    value: float | None = entry.summary["primary"]["value"]
+    return round(value, 12) if value is not None and entry.summary["status"] == "complete" else None
+
+
+def pairable(entries: Sequence[RunEntry]) -> list[RunEntry]:
+    """The largest set of runs that agree on which cases share a history; nearly always all."""
+    [(usual, _)] = Counter(entry.totals["pairing"] for entry in entries).most_common(1)
+    return [entry for entry in entries if entry.totals["pairing"] == usual]
 
 
 def _group_order(group: list[RunEntry]) -> tuple[str, int, int, str]:
@@ -21,16 +45,40 @@ def _group_order(group: list[RunEntry]) -> tuple[str, int, int, str]:
     return first["benchmark"], -len(group), -first["n"], first["group"]
 
 
-def _ranked_value(entry: RunEntry) -> float | None:
-    value: float | None = entry.summary["primary"]["value"]
-    return round(value, 12) if value is not None and entry.summary["status"] == "complete" else None
+def _run_order(entry: RunEntry) -> tuple[bool, float, str]:
+    value = ranked_value(entry)
+    return value is None, -(value or 0), entry.summary["run_id"]
 
 
 def _rank_group(group: list[RunEntry]) -> list[Summary]:
-    valued = [(_ranked_value(entry), entry) for entry in group]
-    valued.sort(key=lambda pair: (pair[0] is None, -(pair[0] or 0), pair[1].summary["run_id"]))
-    first_place: dict[float | None, int | None] = {None: None}
-    return [
-        {**entry.summary, "rank": first_place.setdefault(value, place)}
-        for place, (value, entry) in enumerate(valued, 1)
-    ]
+    values = [value for value in map(ranked_value, group) if value is not None]
+    ranked = group[: len(values)]
+    rows = [entry.summary | _UNRANKED for entry in group]
+    if not ranked:
+        return rows
+    paired = pairable(ranked)
+    found = _bands(tuple(entry.totals["sums"] for entry in paired), paired[0].totals["sizes"])
+    bands = dict(zip(paired, found, strict=True))
+    first_place: dict[float, int] = {}
+    for place, (row, entry, value) in enumerate(zip(rows, ranked, values, strict=False), 1):
+        row["rank"], row["band"] = first_place.setdefault(value, place), bands.get(entry)
+    _mark_fronts(rows[: len(values)], values)
+    return rows
+
+
+@lru_cache(maxsize=64)
+def _bands(sums: tuple[str, ...], sizes: str) -> list[int]:
+    return ranking.bands(np.stack([unpack(each) for each in sums]), unpack(sizes))
+
+
+def _mark_fronts(rows: list[Summary], values: list[float]) -> None:
+    """A run with an unknown figure is neither on nor off a front that weighs that figure."""
+    columns = {key: np.array([row[key] for row in rows], dtype=float) for key in _FRONTS["pareto"]}
+    for name, keys in _FRONTS.items():
+        weighed = [columns[key].round(12) for key in keys if not np.isnan(columns[key]).all()]
+        if weighed:
+            costs = np.column_stack([np.negative(values), *weighed])
+            known = np.flatnonzero(~np.isnan(costs).any(axis=1))
+            front = ranking.pareto_front(costs[known])
+            for place, on_front in zip(known.tolist(), front.tolist(), strict=True):
+                rows[place][name] = on_front

@@ -4,11 +4,13 @@ from typing import Any
 
 import pandas as pd
 
+from recallboard_store.audit.findings import Findings
 from recallboard_store.benchmark_metrics import own_metrics, tag_counts
 from recallboard_store.case_values import primary_name
 from recallboard_store.figures import Figures, figures
 from recallboard_store.manifest import Manifest, content_hash
 from recallboard_store.stored_run import StoredRun
+from recallboard_store.variation import latency_standing, variation
 
 Summary = dict[str, Any]
 
@@ -28,6 +30,7 @@ def summarise(run: StoredRun, cases: pd.DataFrame) -> Summary:
     """Everything that follows from the run's own tables."""
     manifest, checks, calls = run.manifest, run.checks(), run.calls()
     overall = slice_figures(cases, checks, manifest, sliced=False)
+    spread = variation(cases, manifest)
     return {
         **manifest.model_dump(include=_FROM_MANIFEST),
         "status": run.status,
@@ -36,7 +39,9 @@ def summarise(run: StoredRun, cases: pd.DataFrame) -> Summary:
         **overall,
         "paid_usd": _paid(calls, manifest),
         "stages": _stages(calls, manifest),
-        "judge_fpr": None,
+        "variation": spread,
+        "latency_baseline": latency_standing(manifest, spread),
+        "slice": None,
         "by_category": {
             category: slice_figures(part, checks[checks["category"] == category], manifest)
             for category, part in cases.groupby("category")
@@ -45,11 +50,55 @@ def summarise(run: StoredRun, cases: pd.DataFrame) -> Summary:
     }
 
 
+def summarise_slice(run: StoredRun, part: pd.DataFrame) -> Figures:
+    checks = run.checks()
+    return slice_figures(part, checks[checks["category"].isin(part["category"])], run.manifest)
+
+
+def with_findings(
+    summary: Summary, run: StoredRun, cases: pd.DataFrame, *, sliced: bool
+) -> Summary:
+    """The summary with the figures that rest on errata and labels, computed afresh."""
+    findings = Findings.of(run)
+    return {
+        **summary,
+        **findings.figures(cases, run.manifest, sliced=sliced),
+        "by_category": {
+            name: summary["by_category"][name] | findings.figures(part, run.manifest, sliced=True)
+            for name, part in cases.groupby("category")
+        },
+        "audit_problems": findings.problems,
+    }
+
+
+def with_judge_audit(summary: Summary, audit: dict[str, Any] | None) -> Summary:
+    """Adds what the probes of the run's judge show, in place. A slice gets its categories'."""
+
+    def rates(figures: dict[str, Any] | None) -> Figures:
+        return {f"judge_{key}": figures and figures[key]["rate"] for key in ("fpr", "fnr")}
+
+    summary |= rates(audit)
+    summary["judge_audit"] = audit
+    if audit:
+        summary["by_category"] = {
+            name: figures | rates(audit["by_category"].get(name))
+            for name, figures in summary["by_category"].items()
+        }
+    return summary
+
+
 def slice_figures(
     cases: pd.DataFrame, checks: pd.DataFrame, manifest: Manifest, *, sliced: bool = True
 ) -> Figures:
+    result = figures(cases, manifest, sliced=sliced)
+    baseline_ms, mean_ms = manifest.spec.get("baseline_ms"), result["mean_ms"]
     return {
-        **figures(cases, manifest, sliced=sliced),
+        **result,
+        "baseline_ms": baseline_ms,
+        "baseline_ratio": mean_ms / baseline_ms if baseline_ms and mean_ms is not None else None,
+        # Probes are shared between runs, so the store fills these in as it lists them.
+        "judge_fpr": None,
+        "judge_fnr": None,
         "metrics": own_metrics(cases, checks),
         "tags": tag_counts(cases),
     }

@@ -8,14 +8,27 @@ import pandas as pd
 from recallboard_store.summary import Summary
 
 _IDENTITY = (
-    *("rank", "name", "run_id", "origin", "status", "benchmark", "synthetic", "subset"),
+    *(
+        "rank",
+        "band",
+        "pareto",
+        "name",
+        "run_id",
+        "origin",
+        "status",
+        "benchmark",
+        "synthetic",
+        "subset",
+    ),
     *("memory", "reader", "judge_id"),
 )
 _FIGURES = (
     *("n", "correct", "errors", "accuracy", "score", "usd", "usd_per_correct", "judge_usd"),
-    *("paid_usd", "p50_ms", "p95_ms", "judge_fpr"),
+    *("paid_usd", "p50_ms", "p95_ms", "judge_fpr", "audited_accuracy", "corrected_accuracy"),
 )
-_TEXT = set(_IDENTITY) - {"rank", "synthetic"}
+_PAIRED = ("p_value", "p_adjusted", "wins", "losses", "detectable", "verdict")
+_TEXT = set(_IDENTITY) - {"rank", "band", "pareto", "synthetic"}
+_RANKING_TYPES = {"rank": "Int64", "band": "Int64", "pareto": "boolean"}
 
 
 def _bounds(name: str, interval: list[float] | None) -> dict[str, float | None]:
@@ -33,6 +46,7 @@ def summary_row(summary: Summary) -> dict[str, Any]:
         **{key: summary.get(key) for key in _FIGURES},
         **_bounds("ci", summary["ci"]),
         **_bounds("cluster_ci", summary["cluster_ci"]),
+        **({"baseline_ratio": summary["baseline_ratio"]} if summary.get("baseline_ms") else {}),
         **{f"recall@{k}": value for k, value in (summary["recall"] or {}).items()},
         **summary["metrics"],
         "group": summary["group"],
@@ -47,4 +61,21 @@ def summary_table(summaries: Iterable[Summary]) -> pd.DataFrame:
     types = {
         name: "str" if name in _TEXT else "float64" for name in table if table[name].isna().all()
     }
-    return table.astype(types | ({"rank": "Int64"} if "rank" in table else {}))
+    return table.astype(types | (_RANKING_TYPES if "rank" in table else {}))
+
+
+def comparison_table(comparison: dict[str, Any]) -> pd.DataFrame:
+    """The paired difference overall, then by category."""
+    parts = [("overall", comparison), *comparison["by_category"].items()]
+    return pd.DataFrame(
+        {
+            "a": comparison["a"]["name"],
+            "b": comparison["b"]["name"],
+            "metric": comparison["metric"],
+            "category": category,
+            **{key: part[key] for key in ("n", "histories", "value_a", "value_b", "difference")},
+            **_bounds("ci", part["ci"]),
+            **{key: part.get(key) for key in _PAIRED},
+        }
+        for category, part in parts
+    )

@@ -34,7 +34,8 @@ def _percentiles(statistics: Floats) -> Interval:
     return [float(bound) for bound in np.quantile(statistics, [0.025, 0.975])]
 
 
-def _weight_blocks(n: int, resamples: int) -> list[tuple[int, int]]:
+def blocks(n: int, resamples: int) -> list[tuple[int, int]]:
+    """The start and length of each batch of resamples, sized to keep memory small."""
     rows = max(1, _BLOCK_CELLS // n)
     return [(start, min(rows, resamples - start)) for start in range(0, resamples, rows)]
 
@@ -53,8 +54,9 @@ def resampled_sums(columns: Floats, resamples: int) -> Floats:
     """Column sums of each resample of the rows. Runs of one size share their weights."""
     n = len(columns)
     weights = _shared_weights if n * resamples <= _SHARED_WEIGHT_CELLS else _draw_weights
-    blocks = _weight_blocks(n, resamples)
-    return np.concatenate([weights(n, *block).astype(np.float64) @ columns for block in blocks])
+    return np.concatenate(
+        [weights(n, *block).astype(np.float64) @ columns for block in blocks(n, resamples)]
+    )
 
 
 def bootstrap_mean(values: ArrayLike, resamples: int = RESAMPLES) -> Interval:
@@ -131,15 +133,19 @@ def cluster_interval(sums: Floats, sizes: Floats) -> Interval | None:
     return [max(0.0, total / n - half), min(1.0, total / n + half)]
 
 
+def effective_size(sums: Floats, sizes: Floats) -> float:
+    """How many independent cases the clusters are worth (Korn and Graubard 1998)."""
+    n = float(sizes.sum())
+    if len(sums) < 2 or (variance := cluster_standard_error(sums, sizes) ** 2) < 1e-24:
+        return n
+    rate = float(sums.sum()) / n
+    few_clusters = (t_critical(n - 1) / t_critical(len(sums) - 1)) ** 2
+    return min(n, rate * (1 - rate) / variance * few_clusters)
+
+
 def effective_wilson(sums: Floats, sizes: Floats) -> Interval | None:
-    """Wilson on the effective sample size (Korn and Graubard 1998), for slices of a run."""
+    """Wilson on the effective sample size, for slices of a run."""
     if len(sums) < 2:
         return None
-    n = float(sizes.sum())
-    rate = float(sums.sum()) / n
-    variance = cluster_standard_error(sums, sizes) ** 2
-    effective = n
-    if variance > 1e-24:
-        few_clusters = (t_critical(n - 1) / t_critical(len(sums) - 1)) ** 2
-        effective = min(n, rate * (1 - rate) / variance * few_clusters)
-    return wilson(rate * effective, effective)
+    effective = effective_size(sums, sizes)
+    return wilson(float(sums.sum() / sizes.sum()) * effective, effective)

@@ -1,0 +1,61 @@
+"""The part of a summary that changes when errata or labels are added."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pandas as pd
+
+from recallboard_store import attribution, case_values
+from recallboard_store.audit.errata import bad_keys, read_errata
+from recallboard_store.audit.labels import Labels, label_figures, read_labels
+from recallboard_store.errors import StoreError
+from recallboard_store.figures import estimate, whole
+from recallboard_store.manifest import Manifest
+from recallboard_store.stored_run import StoredRun
+
+
+@dataclass
+class Findings:
+    errata: dict[str, dict[str, Any]] = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
+    # A damaged side file is reported, and the run is shown without it.
+    problems: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, run: StoredRun) -> Self:
+        findings = cls()
+        for name, read in (("errata", read_errata), ("labels", read_labels)):
+            try:
+                setattr(findings, name, read(run))
+            except StoreError as error:
+                findings.problems.append(str(error))
+        return findings
+
+    def causes(self, cases: pd.DataFrame, manifest: Manifest) -> pd.Series:
+        labelled = {case for case, row in self.labels.items() if row["label"] == "bad_key"}
+        return attribution.causes(cases, manifest, bad_keys(self.errata) | labelled)
+
+    def figures(self, cases: pd.DataFrame, manifest: Manifest, *, sliced: bool) -> dict[str, Any]:
+        judged = manifest.primary != "recall"
+        audited = self._audited(cases, manifest, sliced) if judged and self.errata else None
+        corrected = label_figures(cases, self.labels) if judged and self.labels else None
+        return {
+            "causes": attribution.cause_counts(self.causes(cases, manifest), manifest.repeats),
+            "audited_accuracy": audited and audited["accuracy"],
+            "audited": audited,
+            "corrected_accuracy": corrected and corrected["accuracy"],
+            "corrected": corrected,
+        }
+
+    def _audited(self, cases: pd.DataFrame, manifest: Manifest, sliced: bool) -> dict[str, Any]:
+        # Labels play no part: people look mostly at misses, so their bad keys would flatter a run.
+        flawed = cases["case_id"].isin(list(bad_keys(self.errata)))
+        values = case_values.correctness(cases[~flawed])
+        rate = estimate(values, manifest, sliced)
+        return {
+            "accuracy": rate.pop("value"),
+            **rate,
+            "correct": whole(float(values.sum())),
+            "excluded": int(cases["case_id"][flawed].nunique()),
+            "sources": sorted({erratum["source"] for erratum in self.errata.values()}),
+        }

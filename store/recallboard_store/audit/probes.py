@@ -1,0 +1,162 @@
+"""Answers whose truth is known, graded by a run's judge, and the error rates that they show."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from recallboard_store.audit import files
+from recallboard_store.errors import InputError, StoreError
+from recallboard_store.manifest import content_hash, now
+from recallboard_store.stats.intervals import wilson
+from recallboard_store.stored_run import StoredRun
+
+_PREFIX = "probes-"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe:
+    case_id: str
+    category: str
+    # "specific", "vague", "swapped", "paraphrase", or an imported file's own name for its kind.
+    kind: str
+    answer: str | None
+    # The judge's verdict; null when the judge failed.
+    accepted: bool | None
+    known_right: bool = False
+    question: str | None = None
+    gold: str | None = None
+    judge_reply: str | None = None
+    verdicts: list[bool] | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class ProbeSet:
+    run_id: str
+    benchmark: str
+    judge_id: str | None
+    # Who wrote the answers: a model, "rules", or an imported file.
+    source: str
+    created_at: str
+    probes: list[Probe]
+
+
+def judge_key(benchmark: str, judge_id: str | None, run_id: str) -> tuple[str, str]:
+    """Probes speak for every run of one benchmark and judge. An unknown judge stands alone."""
+    return benchmark, judge_id or run_id
+
+
+def save_probes(
+    run: StoredRun, probes: Sequence[Probe], source: str, details: dict[str, Any] | None = None
+) -> None:
+    """Keep judged probes beside a run. Saving the same probes again changes nothing."""
+    if run.manifest.primary == "recall":
+        raise InputError(f"Run {run.run_id} is retrieval only, so it has no judge to probe.")
+    rows = [asdict(probe) for probe in probes]
+    path = run.folder / files.AUDIT_FOLDER / f"{_PREFIX}{content_hash(rows)}.json"
+    if not path.exists():
+        about = {"benchmark": run.manifest.benchmark, "judge_id": run.manifest.judge_id}
+        made = {"source": source, "created_at": now(), "details": details or {}}
+        files.save(path, {**about, **made, "probes": rows})
+
+
+@lru_cache(maxsize=256)
+def _load(path: Path, _revision: tuple[int, ...]) -> ProbeSet:
+    content = files.load(path)
+    known = {field.name for field in fields(Probe)}
+    try:
+        return ProbeSet(
+            run_id=path.parent.parent.name,
+            **{key: content[key] for key in ("benchmark", "judge_id", "source", "created_at")},
+            probes=[
+                Probe(**{key: row[key] for key in known & row.keys()}) for row in content["probes"]
+            ],
+        )
+    except (KeyError, TypeError, AttributeError) as error:
+        raise files.damaged(path, error) from error
+
+
+class JudgeAudits:
+    """The probes of a store, by benchmark and judge."""
+
+    def __init__(self, store: Path, listings: Iterable[tuple[str, files.Listing]]) -> None:
+        self.problems: dict[str, str] = {}
+        self._sets: dict[tuple[str, str], list[ProbeSet]] = defaultdict(list)
+        self._figures: dict[tuple[tuple[str, str], tuple[str, ...]], dict[str, Any]] = {}
+        for run_id, listing in listings:
+            for name, *revision in listing:
+                if not name.startswith(_PREFIX):
+                    continue
+                try:
+                    found = _load(store / run_id / files.AUDIT_FOLDER / name, tuple(revision))
+                except StoreError as error:
+                    self.problems[run_id] = str(error)
+                else:
+                    self._sets[judge_key(found.benchmark, found.judge_id, run_id)].append(found)
+
+    def probes(self, key: tuple[str, str]) -> list[Probe]:
+        """Each distinct probe once, with its first verdict: asking again cannot improve a rate."""
+        distinct: dict[tuple[str, str, str | None], Probe] = {}
+        for found in sorted(self._sets.get(key, ()), key=lambda each: each.created_at):
+            for probe in found.probes:
+                same = probe.case_id, probe.kind, probe.answer
+                if same not in distinct or distinct[same].accepted is None:
+                    distinct[same] = probe
+        return list(distinct.values())
+
+    def figures(
+        self, key: tuple[str, str], categories: tuple[str, ...] = ()
+    ) -> dict[str, Any] | None:
+        if key in self._sets and (key, categories) not in self._figures:
+            probes = self.probes(key)
+            self._figures[key, categories] = {
+                **probe_figures([p for p in probes if not categories or p.category in categories]),
+                "sources": sorted({each.source for each in self._sets[key]}),
+                "probed_runs": sorted({each.run_id for each in self._sets[key]}),
+            }
+        return self._figures.get((key, categories))
+
+
+def probe_figures(probes: Sequence[Probe]) -> dict[str, Any]:
+    """False-positive and false-negative rates: overall, by kind, and by category."""
+
+    def by_kind(part: Sequence[Probe]) -> dict[str, Any]:
+        return {
+            kind: {"known_right": each[0].known_right, **_error_rate(each)}
+            for kind, each in _split(part, lambda probe: probe.kind).items()
+        }
+
+    def both_rates(part: Sequence[Probe]) -> dict[str, Any]:
+        return {
+            "fpr": _error_rate([probe for probe in part if not probe.known_right]),
+            "fnr": _error_rate([probe for probe in part if probe.known_right]),
+            "by_kind": by_kind(part),
+        }
+
+    categories = _split(probes, lambda probe: probe.category)
+    return {
+        **both_rates(probes),
+        "by_category": {name: both_rates(part) for name, part in categories.items()},
+    }
+
+
+def _split(probes: Sequence[Probe], key: Callable[[Probe], str]) -> dict[str, list[Probe]]:
+    parts = defaultdict(list)
+    for probe in probes:
+        parts[key(probe)].append(probe)
+    return dict(sorted(parts.items()))
+
+
+def _error_rate(probes: Sequence[Probe]) -> dict[str, Any]:
+    judged = [probe for probe in probes if probe.accepted is not None]
+    misjudged = sum(probe.accepted != probe.known_right for probe in judged)
+    return {
+        "rate": misjudged / len(judged) if judged else None,
+        "ci": wilson(misjudged, len(judged)) if judged else None,
+        "misjudged": misjudged,
+        "n": len(judged),
+        "errors": len(probes) - len(judged),
+    }

@@ -1,0 +1,148 @@
+"""Finding and opening cases. The cost of each function follows the runs named, not the store."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recallboard_store import attribution
+from recallboard_store.audit.findings import Findings
+from recallboard_store.case_values import plain_rows
+from recallboard_store.errors import InputError, StoreError
+from recallboard_store.schemas import to_frame
+from recallboard_store.store import Store, open_run
+from recallboard_store.stored_run import StoredRun
+
+_SEARCHED = ("case_id", "question", "gold", "answer")
+_LISTED = (
+    *("run_id", "name", "case_id", "repeat", "category", "outcome", "cause", "label"),
+    *("question", "gold", "answer", "score", "latency_ms", "error"),
+)
+
+
+def explained_cases(run: StoredRun, case_id: str | None = None) -> pd.DataFrame:
+    """A run's rows, or one case's, with `outcome`, `cause` and the user's `label`."""
+    findings = Findings.of(run)
+    # Whether a memory ranks its results is judged over the whole run.
+    cases = to_frame(run.table("cases", None if run.manifest.primary == "recall" else case_id))
+    labels = {case: row["label"] for case, row in findings.labels.items()}
+    cases = cases.assign(
+        run_id=run.run_id,
+        name=run.manifest.name,
+        outcome=attribution.outcomes(cases, run.manifest),
+        cause=findings.causes(cases, run.manifest),
+        label=cases["case_id"].map(labels).astype("str").where(cases["repeat"] == 0),
+    )
+    return cases if case_id is None else cases[cases["case_id"] == case_id]
+
+
+def find_cases(
+    store: Store,
+    runs: Sequence[str],
+    *,
+    search: str = "",
+    outcomes: Collection[str] = (),
+    causes: Collection[str] = (),
+    categories: Collection[str] = (),
+    offset: int = 0,
+    limit: int | None = 50,
+) -> tuple[pd.DataFrame, int]:
+    """One page of matching rows, and how many match. Every word of `search` must occur."""
+    parts = []
+    for run in runs:
+        cases = explained_cases(open_run(store, run))
+        keep = np.ones(len(cases), dtype=bool)
+        for column, wanted in (("outcome", outcomes), ("cause", causes), ("category", categories)):
+            if wanted:
+                keep &= cases[column].isin(list(wanted)).to_numpy(bool)
+        for word in search.split():
+            found = [cases[name].str.contains(word, case=False, regex=False) for name in _SEARCHED]
+            keep &= np.any([each.to_numpy(bool, na_value=False) for each in found], axis=0)
+        parts.append(cases.loc[keep, list(_LISTED)])
+    matches = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_LISTED)
+    return matches.iloc[offset : None if limit is None else offset + limit], len(matches)
+
+
+def case_detail(store: Store, run: str, case_id: str, repeat: int = 0) -> dict[str, Any]:
+    """Everything known about one case, as plain values."""
+    stored = open_run(store, run)
+    rows = explained_cases(stored, case_id)
+    found = plain_rows(rows[rows["repeat"] == repeat])
+    if not found:
+        raise InputError(f"Run {stored.run_id} has no case '{case_id}' in repeat {repeat}.")
+    findings, evidence = Findings.of(stored), stored.evidence(case_id, repeat)
+    recalled = evidence["recalled"] or [] if evidence else []
+    returned = {turn for item in recalled for turn in item["turn_ids"] or ()}
+    # A memory that names no sources may well have returned the evidence.
+    traceable = evidence is not None and (returned or not recalled)
+    gold = evidence["gold_evidence"] or [] if evidence else []
+    return {
+        **found[0],
+        "note": findings.labels.get(case_id, {}).get("note") if repeat == 0 else None,
+        "erratum": findings.errata.get(case_id),
+        "evidence": evidence,
+        "missed_evidence": (
+            [item for item in gold if returned.isdisjoint(item["turn_ids"])] if traceable else None
+        ),
+    }
+
+
+def case_across_runs(
+    store: Store, run: str, case_id: str, *, offset: int = 0, limit: int = 20
+) -> tuple[pd.DataFrame, bool]:
+    """One page of the other runs' rows for a case, newest first, and whether more follow."""
+    own = open_run(store, run)
+    found: list[pd.DataFrame] = []
+    for run_id in reversed(store.run_ids()):
+        if len(found) > offset + limit:
+            break
+        try:
+            other = open_run(store, run_id)
+            if run_id != own.run_id and _same_dataset(own, other):
+                rows = explained_cases(other, case_id)
+                found += [rows[list(_LISTED)].head(1)] if len(rows) else []
+        except StoreError as error:
+            store.problems[run_id] = str(error)
+    page = found[offset : offset + limit]
+    table = pd.concat(page, ignore_index=True) if page else pd.DataFrame(columns=_LISTED)
+    return table, len(found) > offset + limit
+
+
+def _same_dataset(a: StoredRun, b: StoredRun) -> bool:
+    checksums = {a.manifest.dataset_checksum, b.manifest.dataset_checksum} - {None}
+    return a.manifest.benchmark == b.manifest.benchmark and len(checksums) < 2
+
+
+def runs_like(store: Store, run: str) -> list[str]:
+    """The complete runs of the same dataset that, like this one, answer or only retrieve."""
+    own = open_run(store, run)
+    alike = []
+    for run_id in store.run_ids():
+        try:
+            other = open_run(store, run_id)
+        except StoreError as error:
+            store.problems[run_id] = str(error)
+            continue
+        same_task = (own.manifest.primary == "recall") == (other.manifest.primary == "recall")
+        if same_task and other.manifest.status == "complete" and _same_dataset(own, other):
+            alike.append(run_id)
+    return alike if own.run_id in alike else [own.run_id, *alike]
+
+
+def missed_by_all(store: Store, runs: Sequence[str]) -> pd.DataFrame:
+    """The cases that were graded and never right, most often tried first. Suspect their keys."""
+    columns = ["case_id", "category", "question", "gold"]
+    missed: dict[str, dict[str, Any]] = {}
+    solved: set[str] = set()
+    for run_id in dict.fromkeys(map(store.resolve, runs)):
+        cases = explained_cases(open_run(store, run_id))
+        solved.update(cases["case_id"][cases["outcome"] == "correct"])
+        wrong = cases[(cases["outcome"] == "wrong") & ~cases["case_id"].isin(solved)]
+        for row in plain_rows(wrong.drop_duplicates("case_id")[[*columns, "cause"]]):
+            case = missed.setdefault(row["case_id"], {**row, "runs": 0, "bad_key": False})
+            case["runs"] += 1
+            case["bad_key"] |= row["cause"] == "bad_key"
+    rows = [row for case_id, row in missed.items() if case_id not in solved]
+    table = pd.DataFrame(rows, columns=[*columns, "runs", "bad_key"])
+    return table.sort_values("runs", ascending=False, kind="stable", ignore_index=True)

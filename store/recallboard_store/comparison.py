@@ -1,0 +1,203 @@
+"""Two runs, paired case by case."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recallboard_store import case_values, display, retrieval
+from recallboard_store.errors import InputError
+from recallboard_store.manifest import Manifest
+from recallboard_store.stats import intervals, paired
+from recallboard_store.stored_run import StoredRun
+from recallboard_store.summary import configuration
+
+Comparison = dict[str, Any]
+
+
+def compare(
+    a: StoredRun, b: StoredRun, metric: str | None = None, categories: Collection[str] = ()
+) -> Comparison:
+    """B against A on the cases that both have attempted."""
+    metric = metric or _shared_metric(a.manifest, b.manifest)
+    pairs, notes = _pair(a, b, metric, categories)
+    overall = pair_figures(pairs)
+    flipped = pairs[(pairs["b"] - pairs["a"]).abs() > paired.TIE]
+    return {
+        "a": _identity(a),
+        "b": _identity(b),
+        "metric": metric,
+        **overall,
+        "sentence": _sentence(*_names(a, b), metric, overall),
+        "by_category": _by_category(pairs),
+        "settings": _settings(a.manifest, b.manifest),
+        "notes": notes + _caveats(a, b, metric),
+        "flipped": case_values.plain_rows(flipped[["case_id", "category", "a", "b"]]),
+    }
+
+
+def compare_with_base(
+    base: StoredRun, variants: Sequence[StoredRun], metric: str | None = None
+) -> list[Comparison]:
+    """Each variant against one base. Verdicts use `p_adjusted`: paired cluster t with Holm."""
+    results, p_values = [], []
+    for variant in variants:
+        results.append(compare(base, variant, metric))
+        pairs, _ = _pair(base, variant, results[-1]["metric"], ())
+        changes = (pairs["b"] - pairs["a"]).to_numpy()
+        differences, sizes = intervals.cluster_totals(changes, pairs["history_id"])
+        p_values.append(paired.cluster_t_p(differences[None, :], sizes)[0])
+    _adjust(results, p_values)
+    for variant, result in zip(variants, results, strict=True):
+        result["sentence"] = _sentence(*_names(base, variant), result["metric"], result)
+    return results
+
+
+def case_table(run: StoredRun, metric: str) -> pd.DataFrame:
+    """Each attempted case's history, category, question and `value`."""
+    cases = run.cases()
+    # A case that has not been tried says nothing about the configuration; an error does.
+    cases = cases[cases["status"] != "pending"]
+    values = _values(cases, run.manifest, metric).droplevel(0).rename("value")
+    about = cases.drop_duplicates("case_id")[["case_id", "history_id", "category", "question"]]
+    return about.join(values, on="case_id", how="inner")
+
+
+def pair_figures(pairs: pd.DataFrame) -> dict[str, Any]:
+    return paired.paired_figures(pairs["a"].to_numpy(), pairs["b"].to_numpy(), pairs["history_id"])
+
+
+def _shared_metric(a: Manifest, b: Manifest) -> str:
+    if "recall" in (a.primary, b.primary):
+        return f"recall@{min(retrieval.headline_cutoff(each.top_k) for each in (a, b))}"
+    return a.primary if a.primary == b.primary else "accuracy"
+
+
+def _values(cases: pd.DataFrame, manifest: Manifest, metric: str) -> pd.Series:
+    run = f"Run {manifest.run_id}"
+    if cutoff := re.fullmatch(r"recall@([1-9]\d*)", metric):
+        if manifest.top_k is None or not case_values.has_ranks(cases):
+            raise InputError(f"{run} has no ranked retrieval, so it has no {metric} to compare.")
+        if int(cutoff[1]) > manifest.top_k:
+            raise InputError(f"{run} recalled {manifest.top_k} items. Use a cutoff up to that.")
+        return case_values.recalls(cases, int(cutoff[1]))
+    if metric not in ("accuracy", "score"):
+        raise InputError(f"Unknown metric '{metric}'. Use accuracy, score or recall@K.")
+    if manifest.primary == "recall":
+        raise InputError(f"{run} is retrieval only, so it has no {metric}. Use recall@K.")
+    if metric == "accuracy":
+        return case_values.correctness(cases)
+    if manifest.primary != "score" and cases["score"].isna().all():
+        raise InputError(f"{run} has no scores. Compare by accuracy.")
+    return case_values.scores(cases)
+
+
+def _pair(
+    a: StoredRun, b: StoredRun, metric: str, categories: Collection[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    left, right = case_table(a, metric), case_table(b, metric)
+    if categories:
+        left, right = (each[each["category"].isin(list(categories))] for each in (left, right))
+    pairs = left.rename(columns={"value": "a"}).merge(
+        right.rename(columns={"value": "b"}), on="case_id", suffixes=("", "_b")
+    )
+    notes = []
+    checksums = {a.manifest.dataset_checksum, b.manifest.dataset_checksum}
+    if len(checksums) > 1 and None not in checksums:
+        asked, asked_b = pairs["question"].str.strip(), pairs["question_b"].str.strip()
+        other = asked.notna() & asked_b.notna() & (asked != asked_b)
+        pairs = pairs[~other]
+        notes.append("The runs used different dataset files.")
+        if other.any():
+            notes.append(f"{other.sum():,} cases share an id but not a question, and are left out.")
+    if pairs.empty:
+        within = f" in {', '.join(categories)}" if categories else ""
+        raise InputError(
+            f"Runs {a.run_id} and {b.run_id} have no finished case in common{within}. "
+            "Compare runs of the same dataset."
+        )
+    if len(pairs) < max(len(left), len(right)):
+        notes.append(
+            f"The case sets differ: this compares the {len(pairs):,} shared cases, of "
+            f"{len(left):,} in A and {len(right):,} in B."
+        )
+    # An import may not know which cases share a history, or their category; the other run may.
+    if pairs["history_id_b"].nunique() < pairs["history_id"].nunique():
+        pairs["history_id"] = pairs["history_id_b"]
+    if pairs["category_b"].nunique() > pairs["category"].nunique():
+        pairs["category"] = pairs["category_b"]
+    return pairs, notes
+
+
+def _by_category(pairs: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    parts = {name: pair_figures(part) for name, part in pairs.groupby("category")}
+    _adjust(list(parts.values()), [each["p_value"] for each in parts.values()])
+    return parts
+
+
+def _adjust(results: Sequence[dict[str, Any]], p_values: Sequence[float]) -> None:
+    for result, adjusted in zip(results, paired.holm(np.array(p_values)).tolist(), strict=True):
+        result["p_adjusted"] = adjusted
+        result["verdict"] = paired.verdict(result["difference"], adjusted, result["histories"])
+
+
+def _identity(run: StoredRun) -> dict[str, Any]:
+    return run.manifest.model_dump(include={"run_id", "name", "origin", "benchmark", "judge_id"})
+
+
+def _names(a: StoredRun, b: StoredRun) -> tuple[str, str]:
+    names = a.manifest.name, b.manifest.name
+    return (a.run_id, b.run_id) if names[0] == names[1] else names
+
+
+def _settings(a: Manifest, b: Manifest) -> dict[str, dict[str, Any]]:
+    left, right = configuration(a), configuration(b)
+    return {
+        key: {"a": left.get(key), "b": right.get(key)}
+        for key in sorted(left | right)
+        if left.get(key) != right.get(key)
+    }
+
+
+def _caveats(a: StoredRun, b: StoredRun, metric: str) -> list[str]:
+    notes = []
+    if a.manifest.benchmark != b.manifest.benchmark:
+        notes.append(f"The benchmarks differ: {a.manifest.benchmark} and {b.manifest.benchmark}.")
+    judges = a.manifest.judge_id, b.manifest.judge_id
+    if not metric.startswith("recall") and a.run_id != b.run_id:
+        if None in judges:
+            notes.append("A judge is unknown, so part of the difference may be the judges'.")
+        elif judges[0] != judges[1]:
+            notes.append(
+                f"The judges differ ({judges[0]} and {judges[1]}), so part of the difference may "
+                "be theirs. `recallboard rejudge` grades both runs alike."
+            )
+    for side, run in (("A", a), ("B", b)):
+        if run.status != "complete":
+            notes.append(f"{side} is {run.status}; its pending cases are left out.")
+        statuses = run.table("cases").select(["case_id", "status"]).to_pandas()
+        if errors := statuses["case_id"][statuses["status"] == "error"].nunique():
+            notes.append(f"{side} has {display.count(errors, 'failed case')}, scored as 0.")
+    return notes
+
+
+def _sentence(a: str, b: str, metric: str, figures: dict[str, Any]) -> str:
+    verdict, difference = figures["verdict"], figures["difference"]
+    change = f"{metric} {display.points(difference)} points"
+    if figures["histories"] < paired.MIN_HISTORIES:
+        return (
+            f"Too few histories to tell {b} from {a}: {change} on "
+            f"{display.count(figures['histories'], 'history', 'histories')}, and the test needs "
+            f"{paired.MIN_HISTORIES}."
+        )
+    p_value = display.p_value(figures.get("p_adjusted", figures["p_value"]))
+    p_name = "adjusted p" if "p_adjusted" in figures else "p"
+    evidence = f"{change} (95% interval {display.points_range(figures['ci'])}, {p_name} {p_value})"
+    if verdict == "undecided":
+        return (
+            f"{b} and {a} cannot be told apart: {evidence}; this sample could detect about "
+            f"{figures['detectable'] * 100:.1f} points."
+        )
+    return f"{b} is {verdict} than {a}: {evidence}."

@@ -1,0 +1,156 @@
+"""Tests of a paired difference. Their input is each history's summed difference and size."""
+
+from typing import Any
+
+import numpy as np
+
+from recallboard_store.stats import intervals
+from recallboard_store.stats.intervals import Floats, Interval
+
+ALPHA = 0.05
+POWER = 0.8
+# With five histories the smallest possible sign-flip p is 2/32, which is above ALPHA.
+MIN_HISTORIES = 6
+TIE = 1e-9
+
+_ENUMERATED_HISTORIES = 20
+_CONVOLUTION_CELLS = 200_000_000
+_RANDOM_FLIPS = 19_999
+# Averages over a few repeats, and shares of a few gold turns, are whole multiples of these.
+_DENOMINATORS = (1, 2, 3, 4, 5, 6, 10, 12, 60)
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """Two-sided exact binomial test. On paired binary cases this is McNemar's exact test."""
+    from scipy.special import bdtr
+
+    return (
+        1.0 if wins == losses else min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
+    )
+
+
+def sign_flip_p(differences: Floats) -> float:
+    """Two-sided p: the share of sign assignments whose sum is as far from 0 as the observed one.
+
+    Exact, unless many histories differ by irregular amounts; then it is sampled with a fixed seed.
+    """
+    moved = differences[np.abs(differences) > TIE]
+    amounts, observed = np.sort(np.abs(moved)), abs(float(moved.sum()))
+    if observed <= TIE:
+        return 1.0
+    if amounts[-1] - amounts[0] <= TIE:
+        return sign_test(int((moved > 0).sum()), int((moved < 0).sum()))
+    for denominator in _DENOMINATORS:
+        steps = np.rint(amounts * denominator)
+        whole = np.abs(steps - amounts * denominator).max() <= TIE
+        if whole and steps.sum() * len(steps) <= _CONVOLUTION_CELLS:
+            return _convolved_p(steps.astype(np.int64).tolist(), round(observed * denominator))
+    if len(amounts) <= _ENUMERATED_HISTORIES:
+        sums = np.zeros(1)
+        for amount in amounts:
+            sums = np.concatenate([sums + amount, sums - amount])
+        return float((np.abs(sums) >= observed - TIE).mean())
+    return _sampled_p(amounts, observed)
+
+
+def _convolved_p(steps: list[int], observed: int) -> float:
+    # The observed sum is reached when the negative steps add up to `tail` or less.
+    tail = (sum(steps) - observed) // 2
+    chances = np.zeros(tail + 1)
+    chances[0] = 1.0
+    for step in steps:
+        chances[step:] += chances[: max(0, tail + 1 - step)].copy()
+        chances /= 2
+    return min(1.0, 2 * float(chances.sum()))
+
+
+def _sampled_p(amounts: Floats, observed: float) -> float:
+    generator = np.random.default_rng(intervals.SEED)
+    as_far = 0
+    for _, rows in intervals.blocks(len(amounts), _RANDOM_FLIPS):
+        positive = generator.integers(2, size=(rows, len(amounts)), dtype=np.bool_)
+        as_far += int((np.abs(2 * (positive @ amounts) - amounts.sum()) >= observed - TIE).sum())
+    return (as_far + 1) / (_RANDOM_FLIPS + 1)
+
+
+def difference_interval(differences: Floats, sizes: Floats) -> Interval | None:
+    """Cluster t interval of a mean difference between rates. None under two histories."""
+    if len(sizes) < 2:
+        return None
+    n = float(sizes.sum())
+    mean = float(differences.sum()) / n
+    error = intervals.cluster_standard_error(differences, sizes)
+    half = intervals.t_critical(len(sizes) - 1) * error
+    if error <= TIE:
+        # Seeing no variation in n cases bounds how often it occurs; it does not rule it out.
+        half = intervals.wilson(0, n)[1]
+    return [max(-1.0, mean - half), min(1.0, mean + half)]
+
+
+def detectable_difference(differences: Floats, sizes: Floats) -> float | None:
+    """The smallest true difference that a sample like this detects four times in five."""
+    if len(sizes) < MIN_HISTORIES:
+        return None
+    error = intervals.cluster_standard_error(differences, sizes)
+    degrees = len(sizes) - 1
+    by_spread = (intervals.t_critical(degrees) + intervals.t_critical(degrees, POWER)) * error
+    # However alike the runs are, MIN_HISTORIES cases must flip before the test can fire.
+    return max(by_spread, MIN_HISTORIES / float(sizes.sum()))
+
+
+def cluster_t_p(differences: Floats, sizes: Floats) -> Floats:
+    """Two-sided paired cluster t-test of each row of `differences` (runs × histories).
+
+    A row in which fewer than MIN_HISTORIES histories differ gets 1, as no exact test could fire.
+    """
+    from scipy.special import stdtr
+
+    groups = len(sizes)
+    enough = np.count_nonzero(np.abs(differences) > TIE, axis=1) >= MIN_HISTORIES
+    if not enough.any():
+        return np.ones(len(differences))
+    totals = differences.sum(axis=1)
+    means = totals / sizes.sum()
+    squares = np.einsum("ij,ij->i", differences, differences)
+    squares += means * (means * (sizes @ sizes) - 2 * (differences @ sizes))
+    errors = np.sqrt(np.maximum(squares, TIE**2) * groups / (groups - 1))
+    return np.where(enough, 2 * stdtr(groups - 1, -np.abs(totals) / errors), 1.0)
+
+
+def holm(p_values: Floats) -> Floats:
+    """Holm's (1979) step-down adjustment for testing several differences at once."""
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1.0)
+
+
+def verdict(difference: float, p_value: float, histories: int) -> str:
+    if histories < MIN_HISTORIES:
+        return "too few histories to tell"
+    if p_value > ALPHA:
+        return "undecided"
+    return "better" if difference > 0 else "worse"
+
+
+def paired_figures(a: Floats, b: Floats, histories: Any) -> dict[str, Any]:
+    """B against A, from their values on the same cases and each case's history."""
+    changes = b - a
+    differences, sizes = intervals.cluster_totals(changes, histories)
+    wins, losses = int((changes > TIE).sum()), int((changes < -TIE).sum())
+    difference, p_value = float(changes.mean()), sign_flip_p(differences)
+    return {
+        "n": len(changes),
+        "histories": len(sizes),
+        "value_a": float(a.mean()),
+        "value_b": float(b.mean()),
+        "difference": difference,
+        "ci": difference_interval(differences, sizes),
+        "p_value": p_value,
+        "case_p_value": sign_test(wins, losses),
+        "wins": wins,
+        "losses": losses,
+        "ties": len(changes) - wins - losses,
+        "detectable": detectable_difference(differences, sizes),
+        "verdict": verdict(difference, p_value, len(sizes)),
+    }
