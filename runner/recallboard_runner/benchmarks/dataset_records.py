@@ -1,0 +1,164 @@
+"""Nested dataset records, read field by field so that each fault names its place."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from recallboard_runner.files import cells
+from recallboard_runner.files.dates import parse_date
+from recallboard_runner.files.headers import folded
+from recallboard_runner.files.json_records import numbered_records
+from recallboard_runner.files.tables import file_kind
+from recallboard_store.errors import InputError
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_CHECK_THE_FILE = "Check that the file is in this benchmark's format (docs/benchmarks.md)."
+
+
+class Record:
+    """A JSON object. Field names match whatever their case and spacing; null means absent."""
+
+    def __init__(self, value: Any, place: str) -> None:
+        if not isinstance(value, Mapping):
+            raise InputError(f"{place} must be an object with named fields. {_CHECK_THE_FILE}")
+        self.place = place
+        self.fields: Mapping[str, Any] = value
+
+    def get(self, name: str) -> Any:
+        if name in self.fields:
+            return self.fields[name]
+        wanted = folded(name)
+        return next((each for key, each in self.fields.items() if folded(key) == wanted), None)
+
+    def required(self, name: str) -> Any:
+        if cells.is_blank(value := self.get(name)):
+            raise InputError(f"{self.place} has no '{name}'. {_CHECK_THE_FILE}")
+        return value
+
+    def text(self, name: str) -> str:
+        return cells.as_text(self.get(name)) or ""
+
+    def required_text(self, name: str) -> str:
+        self.required(name)
+        return self.text(name)
+
+    def flag(self, name: str) -> bool | None:
+        return cells.as_flag(self.get(name), self.at(name))
+
+    def number(self, name: str) -> float | None:
+        return cells.as_number(self.get(name), self.at(name))
+
+    def date(self, name: str) -> datetime | None:
+        value = self.get(name)
+        return None if cells.is_blank(value) else parse_date(value, self.at(name))
+
+    def values(self, name: str) -> list[Any]:
+        return [] if (value := self.get(name)) is None else as_list(value, self.at(name))
+
+    def texts(self, name: str) -> list[str]:
+        """A list of texts. A lone text is a list of one."""
+        return flat_texts(self.get(name))
+
+    def records(self, name: str) -> list["Record"]:
+        return as_records(self.values(name), self.at(name))
+
+    def required_records(self, name: str) -> list["Record"]:
+        self.required(name)
+        return self.records(name)
+
+    def at(self, name: str) -> str:
+        return f"{self.place}, '{name}'"
+
+
+def as_list(value: Any, place: str) -> list[Any]:
+    if not isinstance(value, list):
+        raise InputError(f"{place} must be a list. {_CHECK_THE_FILE}")
+    return value
+
+
+def as_records(values: Any, place: str) -> list[Record]:
+    return [
+        Record(each, f"{place} item {number}")
+        for number, each in enumerate(as_list(values, place), 1)
+    ]
+
+
+def flat_texts(value: Any) -> list[str]:
+    """Every text and number inside any nesting of lists and objects."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list):
+        return [text for each in value for text in flat_texts(each)]
+    text = cells.as_text(value)
+    return [] if text is None else [text]
+
+
+def decoded(value: Any, place: str) -> Any:
+    """Some datasets hold a structure as a string, printed by Python or as JSON."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Stray backslashes in the text.
+            return ast.literal_eval(value.strip())
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        raise InputError(
+            f"{place} is neither JSON nor a Python literal. {_CHECK_THE_FILE}"
+        ) from None
+
+
+def file_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
+    """Streams JSON, JSONL or Parquet. Of a Parquet file only `columns` are read."""
+    if file_kind(path) == "parquet":
+        for number, row in enumerate(_parquet_rows(path, columns), 1):
+            yield Record(row, f"{path}, row {number}")
+    else:
+        for number, (_, value) in enumerate(numbered_records(path), 1):
+            yield Record(value, f"{path}, record {number}")
+
+
+def data_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+    """The folder's files with one of the suffixes, gzipped or not, in natural order."""
+    return in_natural_order(
+        [
+            path
+            for path in folder.iterdir()
+            if path.is_file()
+            # Hidden files, and the lock files of open spreadsheets.
+            and not path.name.startswith((".", "~$"))
+            and path.name.lower().removesuffix(".gz").endswith(tuple(suffixes))
+        ]
+    )
+
+
+def bare_name(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def in_natural_order(paths: Sequence[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.name))
+
+
+def _parquet_rows(path: Path, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path) as file:
+            present = [name for name in file.schema_arrow.names if name in columns]
+            # One row can hold ten million tokens.
+            for batch in file.iter_batches(batch_size=1, columns=present or None):
+                yield from batch.to_pylist()
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(
+            f"{path} is not a whole Parquet file ({error}). Fetch it again."
+        ) from error

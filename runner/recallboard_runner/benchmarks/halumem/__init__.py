@@ -1,0 +1,81 @@
+"""HaluMem: hallucination in what a memory extracts, updates and answers."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from pydantic import Field
+
+from recallboard_runner import options
+from recallboard_runner.benchmarks.base import (
+    Ask,
+    Benchmark,
+    Case,
+    Gold,
+    History,
+    RemoteFile,
+    Response,
+)
+from recallboard_runner.benchmarks.dataset_records import JSON_SUFFIXES, data_files, file_records
+from recallboard_runner.benchmarks.halumem import answers, users, writes
+from recallboard_runner.judges.verdict import Verdict
+from recallboard_store.errors import InputError
+
+# No revision of this dataset is known to us, so the checksum alone pins it.
+_FILES = "https://huggingface.co/datasets/IAAR-Shanghai/HaluMem/resolve/main"
+
+
+class HaluMem(Benchmark):
+    class Options(options.Options):
+        check_writes: bool = Field(
+            True,
+            description="Grade what each session stored: one judge call for every stored text "
+            "and every gold point",
+        )
+
+    licence = "CC BY-NC-ND 4.0 (non-commercial use only, no derivatives)"
+    default_judge = "rule"
+    prompts = answers.PROMPTS | writes.PROMPTS
+
+    def files(self, data: Path) -> list[Path]:
+        found = data_files(data, JSON_SUFFIXES) if data.is_dir() else [data]
+        if len(found) != 1:
+            raise InputError(f"{data} is a folder without {self.downloads[0].name}. Give the file.")
+        return found
+
+    def histories(self, data: Path) -> Iterator[History]:
+        for user in file_records(self.files(data)[0], ("uuid", "sessions")):
+            yield users.history(user, check_writes=self.options.check_writes)
+
+    def rule(self, gold: Gold) -> str:
+        return "answer"
+
+    def judge_calls(self, case: Case) -> int:
+        # A memory is taken to store about one text for each gold point.
+        return 2 * len(case.gold.details["points"]) if case.auxiliary else 1
+
+    async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
+        if case.auxiliary:
+            return await writes.grade(case, [item.text for item in response.recalled], ask)
+        return await answers.grade_with_model(case, response.text, ask)
+
+    def grade(self, case: Case, response: Response) -> Verdict:
+        if case.auxiliary:
+            return Verdict(False, metrics=writes.failed_metrics(case), supported=False)
+        return answers.grade_by_words(case, response.text)
+
+    def metrics_on_error(self, case: Case) -> Mapping[str, float]:
+        return writes.failed_metrics(case) if case.auxiliary else answers.FAILED_METRICS
+
+
+class HaluMemMedium(HaluMem):
+    downloads = (
+        RemoteFile(
+            "HaluMem-Medium.jsonl",
+            f"{_FILES}/HaluMem-Medium.jsonl",
+            "486fbc130a5c8781a2af27ffa508a1d7855245137aa449c193ac4d29c45634e7",
+        ),
+    )
+
+
+class HaluMemLong(HaluMem):
+    downloads = (RemoteFile("HaluMem-Long.jsonl", f"{_FILES}/HaluMem-Long.jsonl"),)
