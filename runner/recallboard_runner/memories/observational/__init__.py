@@ -1,0 +1,167 @@
+"""A log of dated notes: an observer writes them, a reflector shortens them, the reader gets all."""
+
+from collections.abc import Iterator, Sequence
+from math import ceil
+
+from pydantic import Field
+
+from recallboard_runner.contracts import MemoryContext, Query, Recalled, Session
+from recallboard_runner.memories.observational import prompts
+from recallboard_runner.memories.observational.notes import (
+    Note,
+    batches,
+    in_time_order,
+    log_text,
+    log_tokens,
+    read_notes,
+)
+from recallboard_runner.model_choice import DEFAULT_MODEL, ModelChoice
+from recallboard_runner.models.requests import (
+    ExpectedCalls,
+    Model,
+    Request,
+    Workload,
+    chat,
+    rough_tokens,
+)
+from recallboard_runner.options import Options
+from recallboard_runner.readers.prompt import format_date
+from recallboard_store.manifest import content_hash
+
+_MOST_REFLECTIONS = 4
+# Notes as a share of the conversation, for estimates only.
+_TYPICAL_COMPRESSION = 0.2
+
+
+class ObservationalOptions(Options):
+    observer: ModelChoice = Field(
+        DEFAULT_MODEL, validate_default=True, description="Writes notes on each session"
+    )
+    reflector: ModelChoice | None = Field(None, description="The observer, unless given")
+    batch_tokens: int = Field(12_000, ge=50, description="Most text in one call")
+    reply_tokens: int = Field(8_000, ge=1, description="Longest reply")
+    reflect_above_tokens: int = Field(40_000, ge=1, description="The log is shortened past this")
+
+    @property
+    def reflector_model(self) -> Model:
+        return (self.reflector or self.observer).served
+
+
+class Observational:
+    Options = ObservationalOptions
+    ranked = False
+    version = f"prompts {content_hash([prompts.OBSERVER, prompts.REFLECTOR])[:8]}"
+
+    @classmethod
+    def label(cls, options: ObservationalOptions) -> str:
+        return options.observer.model
+
+    @classmethod
+    def models(cls, options: ObservationalOptions) -> list[Model]:
+        return list(dict.fromkeys([options.observer.served, options.reflector_model]))
+
+    @classmethod
+    def expected_context_tokens(cls, options: ObservationalOptions, workload: Workload) -> int:
+        notes = workload.history_tokens / workload.histories * _TYPICAL_COMPRESSION
+        return min(ceil(notes), options.reflect_above_tokens)
+
+    @classmethod
+    def expected_calls(
+        cls, options: ObservationalOptions, workload: Workload
+    ) -> list[ExpectedCalls]:
+        calls = max(workload.sessions, ceil(workload.history_tokens / options.batch_tokens), 1)
+        read = workload.history_tokens // calls
+        tokens_in = rough_tokens(len(prompts.OBSERVER)) + read
+        written = ceil(read * _TYPICAL_COMPRESSION)
+        expected = [ExpectedCalls("observe", options.observer.served, calls, tokens_in, written)]
+        excess = calls * written - options.reflect_above_tokens * workload.histories
+        if excess > 0:
+            # Each call halves a batch.
+            batch = options.batch_tokens
+            reflections = max(ceil(2 * excess / batch), ceil(calls * written / batch))
+            expected.append(
+                ExpectedCalls("reflect", options.reflector_model, reflections, batch, batch // 2)
+            )
+        return expected
+
+    def __init__(self, options: ObservationalOptions, context: MemoryContext) -> None:
+        self._options = options
+        self._context = context
+        self._unobserved: list[Session] = []
+        self._notes: list[Note] = []
+        self._observer_was_cut = False
+
+    def add(self, session: Session) -> None:
+        self._unobserved.append(session)
+
+    def wait_until_indexed(self, timeout: float = 0) -> None:
+        """Sessions are observed side by side, since no call depends on another."""
+        if not self._unobserved:
+            return
+        work = [(each, request) for each in self._unobserved for request in self._observe(each)]
+        replies = self._context.send_all([request for _, request in work])
+        self._unobserved = []
+        for (session, _), reply in zip(work, replies, strict=True):
+            self._notes += read_notes(reply.text, session.date)
+            self._observer_was_cut |= reply.truncated
+        self._notes = in_time_order(self._notes)
+        for _ in range(_MOST_REFLECTIONS):
+            before = log_tokens(self._notes)
+            if before <= self._options.reflect_above_tokens:
+                break
+            self._reflect()
+            if log_tokens(self._notes) >= before:
+                break
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        self.wait_until_indexed()
+        if self._observer_was_cut:
+            self._context.note("observer_length", "hit the token limit")
+        return [Recalled(log_text(self._notes))] if self._notes else []
+
+    def stored(self) -> list[Recalled]:
+        self.wait_until_indexed()
+        return [Recalled(note.text, date=note.date) for note in self._notes]
+
+    def close(self) -> None:
+        self._notes = []
+
+    def _observe(self, session: Session) -> Iterator[Request]:
+        options = self._options
+        longest = options.batch_tokens * 4
+        lines = [
+            turn.line[start : start + longest]
+            for turn in session.turns
+            if turn.text.strip()
+            for start in range(0, len(turn.line), longest)
+        ]
+        date = prompts.OBSERVER_DATE.format(date=format_date(session.date)) if session.date else ""
+        for part in batches(lines, options.batch_tokens):
+            prompt = prompts.OBSERVER.format(date=date, conversation="\n".join(lines[part]))
+            yield chat(
+                options.observer.served, prompt, stage="observe", max_tokens=options.reply_tokens
+            )
+
+    def _reflect(self) -> None:
+        options = self._options
+        lines = [note.dated_line for note in self._notes]
+        parts = list(batches(lines, options.batch_tokens))
+        replies = self._context.send_all(
+            [
+                chat(
+                    options.reflector_model,
+                    prompts.REFLECTOR.format(notes="\n".join(lines[part])),
+                    stage="reflect",
+                    max_tokens=options.reply_tokens,
+                )
+                for part in parts
+            ]
+        )
+        kept: list[Note] = []
+        for part, reply in zip(parts, replies, strict=True):
+            old: Sequence[Note] = self._notes[part]
+            new = read_notes(reply.text, old[0].date)
+            # A reply that was cut short has lost the latest notes, so the old ones stand.
+            usable = new and not reply.truncated and log_tokens(new) < log_tokens(old)
+            kept += new if usable else old
+        self._notes = in_time_order(kept)

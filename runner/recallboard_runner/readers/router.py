@@ -1,0 +1,56 @@
+"""Sends each question to the reader that suits its predicted category."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import Field
+
+from recallboard_runner.contracts import Answer, Models, Query, Recalled
+from recallboard_runner.models.requests import ExpectedCalls, Model, Workload
+from recallboard_runner.routing import classifier
+from recallboard_runner.routing.options import RouterOptions
+from recallboard_runner.routing.table import Table
+from recallboard_runner.setup import load_reader
+from recallboard_store.routing.tags import route_tags
+
+
+class ReaderRouterOptions(RouterOptions):
+    role = "reader"
+
+    table: Table = Field(
+        "min-cost-best-cat-2026-04-28",
+        validate_default=True,
+        description="A shipped table, or a file from fit-router",
+    )
+
+
+class ReaderRouter:
+    Options = ReaderRouterOptions
+    template = classifier.PROMPT
+
+    def __init__(self, options: ReaderRouterOptions, seed: int = 42) -> None:
+        self._options = options
+        self._readers = {
+            name: load_reader(*options.route(name), seed) for name in options.reachable()
+        }
+
+    def check(self, options: object = None) -> None:
+        for reader in self._readers.values():
+            reader.trait("check", None)
+
+    def models(self, options: object = None) -> list[Model]:
+        routed = (model for each in self._readers.values() for model in each.trait("models", ()))
+        return list(dict.fromkeys([self._options.classifier.served, *routed]))
+
+    def expected_calls(self, options: object, workload: Workload) -> list[ExpectedCalls]:
+        return self._options.expected_calls(workload, self._readers.__getitem__)
+
+    async def read(self, query: Query, recalled: Sequence[Recalled], models: Models) -> Answer:
+        options, table = self._options, self._options.table
+        reply = await models.send(
+            classifier.classify_request(options.classifier, table, query.text)
+        )
+        predicted = classifier.read_category(reply.text, table.categories)
+        route = table.category(predicted).pick(options.policy)
+        answer: Answer = await self._readers[route].target.read(query, recalled, models)
+        return replace(answer, tags={**answer.tags, **route_tags("reader", predicted, route)})
