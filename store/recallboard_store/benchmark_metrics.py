@@ -1,122 +1,26 @@
-"""A benchmark's own metrics, from the values and labels that it stored with each case.
+"""A benchmark's own metrics, from the values and labels that it stored with each case."""
 
-A per-case metric is averaged, and its name can ask for more:
-
-    x with x:weight   a weighted mean
-    x/group           x is the mean of the groups' means
-    x|choice          x is the mean of the best choice
-    x_valid           x without failed verdicts, shown only where that differs
-"""
-
-import math
-import re
 from collections import Counter, defaultdict
 from statistics import fmean
-from typing import Any
 
-import pandas as pd
-
-from recallboard_store import case_values
-
-Metrics = dict[str, float | None]
-
-ACTIONS = ("replay", "restore", "verify", "none")
-
-_PART = re.compile(r"([^/|]+)([/|]).+")
-_LONGMEMEVAL_TYPES = {
-    *("single-session-user", "single-session-assistant", "single-session-preference"),
-    *("multi-session", "temporal-reasoning", "knowledge-update"),
-}
+from recallboard_store.case_values import Cases
 
 
-def own_metrics(cases: pd.DataFrame, checks: pd.DataFrame) -> Metrics:
-    """None means that the memory or the judge does not support the metric."""
-    metrics = _combined(_means(cases, checks))
-    metrics |= _extraction_f1(metrics) | _longmemeval_figures(cases)
-    return {
-        name: value
-        for name, value in sorted(metrics.items())
-        if not (name.endswith("_valid") and value == metrics.get(name.removesuffix("_valid"), -1))
-    }
+def own_metrics(cases: Cases, checks: Cases) -> dict[str, float | None]:
+    """The mean of each per-case metric. None means that the memory does not support it."""
+    values: dict[str, list[float]] = defaultdict(list)
+    for part in (cases, checks):
+        unsupported = part.having("unsupported")
+        for place, name, value in part.entries("metrics"):
+            measured = values[name]
+            if value is not None and not unsupported[place]:
+                measured.append(value)
+    return {name: fmean(each) if each else None for name, each in sorted(values.items())}
 
 
-def tag_counts(cases: pd.DataFrame) -> dict[str, dict[str, int]]:
+def tag_counts(cases: Cases) -> dict[str, dict[str, int]]:
     """How often each label, such as a chosen action, has each value."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for tags in cases["tags"]:
-        for name, value in (tags or {}).items():
-            counts[name][value] += 1
+    for _, name, value in cases.entries("tags"):
+        counts[name][value] += 1
     return {name: dict(sorted(each.items())) for name, each in sorted(counts.items())}
-
-
-def confusion(cases: pd.DataFrame) -> dict[str, Any] | None:
-    """Expected against chosen actions, over all repeats. None unless the cases are decisions."""
-    decided = cases[cases["category"].isin(ACTIONS) & cases["status"].isin(["ok", "error"])]
-    chosen = [(tags or {}).get("action", "failed") for tags in decided["tags"]]
-    if set(chosen) <= {"failed"}:
-        return None
-    pairs = Counter(zip(decided["category"], chosen, strict=True))
-    actions = [*ACTIONS, *sorted(set(chosen) - set(ACTIONS))]
-    counts = {row: {action: pairs[row, action] for action in actions} for row in ACTIONS}
-    best = max(ACTIONS, key=lambda row: sum(counts[row].values()))
-    return {"actions": actions, "counts": counts, "best_constant": best}
-
-
-def _means(*frames: pd.DataFrame) -> Metrics:
-    weighted: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for frame in frames:
-        for status, metrics in zip(frame["status"], frame["metrics"], strict=True):
-            for name, value in (metrics or {}).items():
-                if not name.endswith(":weight"):
-                    measured = weighted[name]
-                    if status != "unsupported" and value is not None:
-                        measured.append((value, metrics.get(f"{name}:weight", 1.0)))
-    return {name: _weighted_mean(pairs) for name, pairs in weighted.items()}
-
-
-def _weighted_mean(pairs: list[tuple[float, float]]) -> float | None:
-    total = math.fsum(weight for _, weight in pairs)
-    return math.fsum(value * weight for value, weight in pairs) / total if total else None
-
-
-def _combined(means: Metrics) -> Metrics:
-    metrics: Metrics = {}
-    parts: dict[tuple[str, str], list[float | None]] = defaultdict(list)
-    for name, mean in means.items():
-        if part := _PART.fullmatch(name):
-            parts[part[1], part[2]].append(mean)
-        else:
-            metrics[name] = mean
-    for (name, mark), values in parts.items():
-        known = [value for value in values if value is not None]
-        # An average over only some of its groups would pass for the whole.
-        complete = len(known) == len(values)
-        metrics[name] = (fmean(known) if mark == "/" else max(known)) if complete else None
-    return metrics
-
-
-def _extraction_f1(metrics: Metrics) -> Metrics:
-    """HaluMem's F1 is of the run's precision and recall, not a mean over sessions."""
-    if "extraction_recall" not in metrics:
-        return {}
-    recall, precision = metrics["extraction_recall"], metrics.get("extraction_precision")
-    if recall is None:
-        return {"extraction_f1": None}
-    return {"extraction_f1": 2 * precision * recall / (precision + recall) if precision else 0.0}
-
-
-def _longmemeval_figures(cases: pd.DataFrame) -> Metrics:
-    """Known by its question types, so that imported runs get these figures too."""
-    types = set(cases["category"].unique())
-    if len(types) < 2 or not types <= _LONGMEMEVAL_TYPES or cases["correct"].isna().all():
-        return {}
-
-    def accuracy(part: pd.DataFrame) -> float:
-        return float(case_values.correctness(part).mean())
-
-    cases = case_values.scored(cases)
-    by_type = [accuracy(part) for _, part in cases.groupby("category", observed=True)]
-    figures: Metrics = {"task_averaged_accuracy": fmean(by_type)}
-    if len(unanswerable := cases[cases["unanswerable"].fillna(False).astype(bool)]):
-        figures["abstention_accuracy"] = accuracy(unanswerable)
-    return figures

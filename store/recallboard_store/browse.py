@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from recallboard_store import attribution
 from recallboard_store.audit.findings import Findings
-from recallboard_store.case_values import plain_rows
 from recallboard_store.errors import InputError, StoreError
+from recallboard_store.explained import explained_cases
 from recallboard_store.schemas import to_frame
 from recallboard_store.store import Store, open_run
 from recallboard_store.stored_run import StoredRun
@@ -19,22 +19,6 @@ _LISTED = (
     *("run_id", "name", "case_id", "repeat", "category", "outcome", "cause", "label"),
     *("question", "gold", "answer", "score", "latency_ms", "error"),
 )
-
-
-def explained_cases(run: StoredRun, case_id: str | None = None) -> pd.DataFrame:
-    """A run's rows, or one case's, with `outcome`, `cause` and the user's `label`."""
-    findings = Findings.of(run)
-    # Whether a memory ranks its results is judged over the whole run.
-    cases = to_frame(run.table("cases", None if run.manifest.primary == "recall" else case_id))
-    labels = {case: row["label"] for case, row in findings.labels.items()}
-    cases = cases.assign(
-        run_id=run.run_id,
-        name=run.manifest.name,
-        outcome=attribution.outcomes(cases, run.manifest),
-        cause=findings.causes(cases, run.manifest),
-        label=cases["case_id"].map(labels).astype("str").where(cases["repeat"] == 0),
-    )
-    return cases if case_id is None else cases[cases["case_id"] == case_id]
 
 
 def find_cases(
@@ -51,7 +35,7 @@ def find_cases(
     """One page of matching rows, and how many match. Every word of `search` must occur."""
     parts = []
     for run in runs:
-        cases = explained_cases(open_run(store, run))
+        cases = to_frame(explained_cases(open_run(store, run)).select(_LISTED))
         keep = np.ones(len(cases), dtype=bool)
         for column, wanted in (("outcome", outcomes), ("cause", causes), ("category", categories)):
             if wanted:
@@ -59,7 +43,7 @@ def find_cases(
         for word in search.split():
             found = [cases[name].str.contains(word, case=False, regex=False) for name in _SEARCHED]
             keep &= np.any([each.to_numpy(bool, na_value=False) for each in found], axis=0)
-        parts.append(cases.loc[keep, list(_LISTED)])
+        parts.append(cases[keep])
     matches = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_LISTED)
     return matches.iloc[offset : None if limit is None else offset + limit], len(matches)
 
@@ -67,8 +51,8 @@ def find_cases(
 def case_detail(store: Store, run: str, case_id: str, repeat: int = 0) -> dict[str, Any]:
     """Everything known about one case, as plain values."""
     stored = open_run(store, run)
-    rows = explained_cases(stored, case_id)
-    found = plain_rows(rows[rows["repeat"] == repeat])
+    rows = explained_cases(stored, case_id).to_pylist(maps_as_pydicts="lossy")
+    found = [row for row in rows if row["repeat"] == repeat]
     if not found:
         raise InputError(f"Run {stored.run_id} has no case '{case_id}' in repeat {repeat}.")
     findings, evidence = Findings.of(stored), stored.evidence(case_id, repeat)
@@ -93,7 +77,7 @@ def case_across_runs(
 ) -> tuple[pd.DataFrame, bool]:
     """One page of the other runs' rows for a case, newest first, and whether more follow."""
     own = open_run(store, run)
-    found: list[pd.DataFrame] = []
+    found: list[pa.Table] = []
     for run_id in reversed(store.run_ids()):
         if len(found) > offset + limit:
             break
@@ -101,11 +85,11 @@ def case_across_runs(
             other = open_run(store, run_id)
             if run_id != own.run_id and _same_dataset(own, other):
                 rows = explained_cases(other, case_id)
-                found += [rows[list(_LISTED)].head(1)] if len(rows) else []
+                found += [rows.select(_LISTED).slice(0, 1)] if len(rows) else []
         except StoreError as error:
             store.problems[run_id] = str(error)
     page = found[offset : offset + limit]
-    table = pd.concat(page, ignore_index=True) if page else pd.DataFrame(columns=_LISTED)
+    table = to_frame(pa.concat_tables(page)) if page else pd.DataFrame(columns=_LISTED)
     return table, len(found) > offset + limit
 
 
@@ -136,10 +120,10 @@ def missed_by_all(store: Store, runs: Sequence[str]) -> pd.DataFrame:
     missed: dict[str, dict[str, Any]] = {}
     solved: set[str] = set()
     for run_id in dict.fromkeys(map(store.resolve, runs)):
-        cases = explained_cases(open_run(store, run_id))
-        solved.update(cases["case_id"][cases["outcome"] == "correct"])
-        wrong = cases[(cases["outcome"] == "wrong") & ~cases["case_id"].isin(solved)]
-        for row in plain_rows(wrong.drop_duplicates("case_id")[[*columns, "cause"]]):
+        cases = explained_cases(open_run(store, run_id)).select([*columns, "outcome", "cause"])
+        rows = cases.to_pylist()
+        solved.update(row["case_id"] for row in rows if row["outcome"] == "correct")
+        for row in {row["case_id"]: row for row in rows if row["outcome"] == "wrong"}.values():
             case = missed.setdefault(row["case_id"], {**row, "runs": 0, "bad_key": False})
             case["runs"] += 1
             case["bad_key"] |= row["cause"] == "bad_key"

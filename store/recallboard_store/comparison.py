@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recallboard_store import case_values, display, retrieval
+from recallboard_store import display, retrieval
+from recallboard_store.case_values import Cases, values_of
 from recallboard_store.errors import InputError
 from recallboard_store.manifest import Manifest
 from recallboard_store.stats import intervals, paired
@@ -34,7 +35,7 @@ def compare(
         "by_category": _by_category(pairs),
         "settings": _settings(a.manifest, b.manifest),
         "notes": notes + _caveats(a, b, metric),
-        "flipped": case_values.plain_rows(flipped[["case_id", "category", "a", "b"]]),
+        "flipped": flipped[["case_id", "category", "a", "b"]].to_dict("records"),
     }
 
 
@@ -57,12 +58,12 @@ def compare_with_base(
 
 def case_table(run: StoredRun, metric: str) -> pd.DataFrame:
     """Each attempted case's history, category, question and `value`."""
-    cases = run.cases()
+    cases = Cases.of(run)
+    _check_metric(cases, metric)
     # A case that has not been tried says nothing about the configuration; an error does.
-    cases = cases[cases["status"] != "pending"]
-    values = _values(cases, run.manifest, metric).droplevel(0).rename("value")
-    about = cases.drop_duplicates("case_id")[["case_id", "history_id", "category", "question"]]
-    return about.join(values, on="case_id", how="inner")
+    values = values_of(cases.where(~cases.having("pending")), metric)
+    about = values.cases.select("case_id", "history_id", "category", "question").to_pandas()
+    return about.assign(value=values.values).iloc[np.argsort(values.cases.rows)]
 
 
 def pair_figures(pairs: pd.DataFrame) -> dict[str, Any]:
@@ -75,23 +76,24 @@ def _shared_metric(a: Manifest, b: Manifest) -> str:
     return a.primary if a.primary == b.primary else "accuracy"
 
 
-def _values(cases: pd.DataFrame, manifest: Manifest, metric: str) -> pd.Series:
+def _check_metric(cases: Cases, metric: str) -> None:
+    manifest = cases.manifest
     run = f"Run {manifest.run_id}"
     if cutoff := re.fullmatch(r"recall@([1-9]\d*)", metric):
-        if manifest.top_k is None or not case_values.has_ranks(cases):
+        if not cases.ranked:
             raise InputError(f"{run} has no ranked retrieval, so it has no {metric} to compare.")
-        if int(cutoff[1]) > manifest.top_k:
+        if int(cutoff[1]) > (manifest.top_k or 0):
             raise InputError(f"{run} recalled {manifest.top_k} items. Use a cutoff up to that.")
-        return case_values.recalls(cases, int(cutoff[1]))
-    if metric not in ("accuracy", "score"):
+    elif metric not in ("accuracy", "score"):
         raise InputError(f"Unknown metric '{metric}'. Use accuracy, score or recall@K.")
-    if manifest.primary == "recall":
+    elif manifest.primary == "recall":
         raise InputError(f"{run} is retrieval only, so it has no {metric}. Use recall@K.")
-    if metric == "accuracy":
-        return case_values.correctness(cases)
-    if manifest.primary != "score" and cases["score"].isna().all():
+    elif metric == "accuracy" and not cases.judged:
+        raise InputError(f"{run} has no verdicts. Run `recallboard rejudge` on it first.")
+    elif (
+        metric == "score" and manifest.primary != "score" and np.isnan(cases.floats("score")).all()
+    ):
         raise InputError(f"{run} has no scores. Compare by accuracy.")
-    return case_values.scores(cases)
 
 
 def _pair(
@@ -177,8 +179,8 @@ def _caveats(a: StoredRun, b: StoredRun, metric: str) -> list[str]:
     for side, run in (("A", a), ("B", b)):
         if run.status != "complete":
             notes.append(f"{side} is {run.status}; its pending cases are left out.")
-        statuses = run.table("cases").select(["case_id", "status"]).to_pandas()
-        if errors := statuses["case_id"][statuses["status"] == "error"].nunique():
+        cases = Cases.of(run)
+        if errors := cases.where(cases.having("error")).distinct():
             notes.append(f"{side} has {display.count(errors, 'failed case')}, scored as 0.")
     return notes
 

@@ -6,37 +6,26 @@ import zlib
 from typing import TypedDict
 
 import numpy as np
-import pandas as pd
 
-from recallboard_store import case_values
-from recallboard_store.manifest import Manifest
+from recallboard_store.case_values import Cases, values_of
 from recallboard_store.stats.intervals import Floats
 
 
 class Totals(TypedDict):
-    # Equal for runs whose cases fall into the same histories, so that their sums line up.
+    # Equal for runs of one case set whose cases fall into the same histories: their sums line up.
     pairing: str
     # Compressed, so that thousands of cached runs load quickly.
     sums: str
     sizes: str
 
 
-def pack_totals(cases: pd.DataFrame, manifest: Manifest) -> tuple[Totals, dict[str, Totals]]:
-    """The totals of all the cases, and of each category."""
-    values = case_values.primary_values(cases, manifest)
-    category_of = dict(zip(cases["case_id"].tolist(), cases["category"].tolist(), strict=True))
-    categories = np.array([category_of[case] for case in values.index.get_level_values(1).tolist()])
-    by_category = {name: _pack(values[categories == name]) for name in set(category_of.values())}
-    return _pack(values), by_category
-
-
-def _pack(values: pd.Series) -> Totals:
+def pack_totals(cases: Cases) -> Totals:
+    values = values_of(cases)
     sums, sizes = (
-        base64.b64encode(zlib.compress(each.tobytes())).decode()
-        for each in case_values.history_totals(values)
+        base64.b64encode(zlib.compress(each.tobytes())).decode() for each in values.history_totals()
     )
-    pairing = hashlib.sha256(repr(sorted(values.index.tolist())).encode()).hexdigest()[:16]
-    return Totals(pairing=pairing, sums=sums, sizes=sizes)
+    layout = np.stack([values.cases.codes("case_id"), values.cases.codes("history_id")])
+    return Totals(pairing=hashlib.sha256(layout.tobytes()).hexdigest()[:16], sums=sums, sizes=sizes)
 
 
 def unpack(packed: str) -> Floats:

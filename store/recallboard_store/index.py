@@ -11,12 +11,19 @@ import orjson
 
 from recallboard_store.atomic import write_cache
 from recallboard_store.audit import errata, files
+from recallboard_store.case_values import Cases
 from recallboard_store.history_totals import Totals, pack_totals
 from recallboard_store.journal import encode
 from recallboard_store.location import CACHE_FOLDER
 from recallboard_store.manifest import MANIFEST_FILE, content_hash
 from recallboard_store.stored_run import StoredRun
-from recallboard_store.summary import Summary, summarise, summarise_slice, with_findings
+from recallboard_store.summary import (
+    Summary,
+    in_categories,
+    slice_figures,
+    summarise,
+    with_findings,
+)
 
 Categories = tuple[str, ...]
 
@@ -104,17 +111,17 @@ class Index:
         self, run: StoredRun, categories: Categories, revision: list[int], known: RunEntry | None
     ) -> RunEntry:
         """With `known`, only the errata or labels have changed."""
-        cases = run.cases()
-        part = cases[cases["category"].isin(categories)] if categories else cases
-        if known is None:
-            if categories:
-                whole = self.entry(run.run_id).summary
-                summary = whole | summarise_slice(run, part) | _slice_heading(whole, categories)
-            else:
-                summary = summarise(run, cases)
-            known = RunEntry(summary, *pack_totals(part, run.manifest), revision, "")
+        cases = in_categories(Cases.of(run), categories) if categories else Cases.of(run)
+        if known is None and categories:
+            whole = self.entry(run.run_id).summary
+            figures = slice_figures(cases, in_categories(Cases.of(run, "checks"), categories))
+            summary = whole | figures | _slice_heading(whole, categories)
+            known = RunEntry(summary, pack_totals(cases), {}, revision, "")
+        elif known is None:
+            by_category = {name: pack_totals(part) for name, part in cases.by_category().items()}
+            known = RunEntry(summarise(run, cases), pack_totals(cases), by_category, revision, "")
         findings_revision = self._findings_revision(known.summary)
-        summary = with_findings(known.summary, run, part, sliced=bool(categories))
+        summary = with_findings(known.summary, run, cases, sliced=bool(categories))
         return replace(known, summary=summary, findings_revision=findings_revision)
 
     def _findings_revision(self, summary: Summary) -> str:

@@ -14,15 +14,16 @@ import pyarrow as pa
 from recallboard_store import leaderboard, sql
 from recallboard_store.archive import archived_ids, set_archived
 from recallboard_store.audit.agreement import judge_agreement
-from recallboard_store.audit.findings import Findings
 from recallboard_store.audit.labels import blind_queue, read_labels, write_labels
 from recallboard_store.audit.probes import JudgeAudits, Probe, judge_key
 from recallboard_store.comparison import compare
 from recallboard_store.errors import InputError, StoreError, unknown_name
+from recallboard_store.explained import explained_cases
 from recallboard_store.grouping import group_by
 from recallboard_store.index import Index, RunEntry
 from recallboard_store.location import store_path
 from recallboard_store.manifest import MANIFEST_FILE, Manifest
+from recallboard_store.schemas import to_frame
 from recallboard_store.stored_run import StoredRun
 from recallboard_store.summary import Summary, with_judge_audit
 from recallboard_store.tables import summary_table
@@ -52,10 +53,8 @@ class Store:
         return summary_table(self.ranked(benchmark, categories=categories))
 
     def cases(self, run: str) -> pd.DataFrame:
-        """One row per case and repeat, with the `cause` of each miss."""
-        stored = open_run(self, run)
-        cases = stored.cases()
-        return cases.assign(cause=Findings.of(stored).causes(cases, stored.manifest))
+        """One row per case and repeat, with its `outcome`, `cause` and the user's `label`."""
+        return to_frame(explained_cases(open_run(self, run)).drop_columns(["run_id", "name"]))
 
     def calls(self, run: str) -> pd.DataFrame:
         return open_run(self, run).calls()
@@ -195,9 +194,12 @@ class Store:
                 self.problems[run_id] = str(error)
         return results
 
-    def _entries(self, index: Index, *, archived: bool = False) -> list[RunEntry]:
+    def _entries(
+        self, index: Index, *, archived: bool = False, runs: Collection[str] | None = None
+    ) -> list[RunEntry]:
         self.problems.clear()
-        return self._each_run(index.entry, self.run_ids(archived=archived))
+        run_ids = set(self.run_ids(archived=archived))
+        return self._each_run(index.entry, sorted(run_ids if runs is None else run_ids & {*runs}))
 
     def _slice(
         self,
@@ -206,12 +208,10 @@ class Store:
         categories: Collection[str],
         runs: Collection[str] | None,
     ) -> list[RunEntry]:
-        chosen = None if runs is None else set(runs)
         entries = {
             entry.summary["run_id"]: entry
-            for entry in self._entries(index)
+            for entry in self._entries(index, runs=runs)
             if benchmark in (None, entry.summary["benchmark"])
-            and (chosen is None or entry.summary["run_id"] in chosen)
         }
         if not categories:
             return list(entries.values())

@@ -1,14 +1,15 @@
 """A run's summary: what `show`, the leaderboard, the dashboard and the exports display."""
 
+from collections import Counter
+from collections.abc import Collection
 from typing import Any
-
-import pandas as pd
 
 from recallboard_store.audit.findings import Findings
 from recallboard_store.benchmark_metrics import own_metrics, tag_counts
-from recallboard_store.case_values import primary_name
+from recallboard_store.case_values import Cases, primary_name
 from recallboard_store.figures import Figures, figures
 from recallboard_store.manifest import Manifest, content_hash
+from recallboard_store.spending import paid_usd, stages
 from recallboard_store.stored_run import StoredRun
 from recallboard_store.variation import latency_standing, variation
 
@@ -26,46 +27,43 @@ OPERATIONAL_SETTINGS = frozenset(
 )
 
 
-def summarise(run: StoredRun, cases: pd.DataFrame) -> Summary:
+def summarise(run: StoredRun, cases: Cases) -> Summary:
     """Everything that follows from the run's own tables."""
-    manifest, checks, calls = run.manifest, run.checks(), run.calls()
-    overall = slice_figures(cases, checks, manifest, sliced=False)
-    spread = variation(cases, manifest)
+    manifest, checks, calls = run.manifest, Cases.of(run, "checks"), run.table("calls")
+    overall = slice_figures(cases, checks, sliced=False)
+    spread = variation(cases)
     return {
         **manifest.model_dump(include=_FROM_MANIFEST),
         "status": run.status,
         "group": _ranking_group(manifest, overall["unsupported"]),
         "config": configuration(manifest),
         **overall,
-        "paid_usd": _paid(calls, manifest),
-        "stages": _stages(calls, manifest),
+        "paid_usd": paid_usd(calls, manifest),
+        "stages": stages(calls, manifest),
         "variation": spread,
         "latency_baseline": latency_standing(manifest, spread),
         "slice": None,
         "by_category": {
-            category: slice_figures(part, checks[checks["category"] == category], manifest)
-            for category, part in cases.groupby("category")
+            name: slice_figures(part, in_categories(checks, [name]))
+            for name, part in cases.by_category().items()
         },
         "warnings": manifest.warnings + _warnings(cases, checks, overall),
     }
 
 
-def summarise_slice(run: StoredRun, part: pd.DataFrame) -> Figures:
-    checks = run.checks()
-    return slice_figures(part, checks[checks["category"].isin(part["category"])], run.manifest)
+def in_categories(cases: Cases, categories: Collection[str]) -> Cases:
+    return cases.where(cases.among("category", categories))
 
 
-def with_findings(
-    summary: Summary, run: StoredRun, cases: pd.DataFrame, *, sliced: bool
-) -> Summary:
+def with_findings(summary: Summary, run: StoredRun, cases: Cases, *, sliced: bool) -> Summary:
     """The summary with the figures that rest on errata and labels, computed afresh."""
     findings = Findings.of(run)
     return {
         **summary,
-        **findings.figures(cases, run.manifest, sliced=sliced),
+        **findings.figures(cases, sliced=sliced),
         "by_category": {
-            name: summary["by_category"][name] | findings.figures(part, run.manifest, sliced=True)
-            for name, part in cases.groupby("category")
+            name: summary["by_category"][name] | findings.figures(part, sliced=True)
+            for name, part in cases.by_category().items()
         },
         "audit_problems": findings.problems,
     }
@@ -87,11 +85,9 @@ def with_judge_audit(summary: Summary, audit: dict[str, Any] | None) -> Summary:
     return summary
 
 
-def slice_figures(
-    cases: pd.DataFrame, checks: pd.DataFrame, manifest: Manifest, *, sliced: bool = True
-) -> Figures:
-    result = figures(cases, manifest, sliced=sliced)
-    baseline_ms, mean_ms = manifest.spec.get("baseline_ms"), result["mean_ms"]
+def slice_figures(cases: Cases, checks: Cases, *, sliced: bool = True) -> Figures:
+    result = figures(cases, sliced=sliced)
+    baseline_ms, mean_ms = cases.manifest.spec.get("baseline_ms"), result["mean_ms"]
     return {
         **result,
         "baseline_ms": baseline_ms,
@@ -130,39 +126,7 @@ def _ranking_group(manifest: Manifest, unsupported: int) -> str:
     return content_hash([data, primary_name(manifest), judge])
 
 
-def _total(usd: pd.Series) -> float | None:
-    return None if usd.isna().any() else float(usd.sum())
-
-
-def _paid(calls: pd.DataFrame, manifest: Manifest) -> float | None:
-    visible = manifest.origin == "measured" and manifest.spend_visible
-    return _total(calls["paid_usd"]) if visible else None
-
-
-def _stages(calls: pd.DataFrame, manifest: Manifest) -> list[dict[str, Any]]:
-    """The ledger by stage and model. `usd` is per repeat; the other figures are totals."""
-    stages = []
-    for (phase, stage, model), part in calls.groupby(["phase", "stage", "model"], dropna=False):
-        listed = _total(part["usd"][part["listed"]])
-        stages.append(
-            {
-                "phase": phase,
-                "stage": stage,
-                "model": None if pd.isna(model) else model,
-                "calls": len(part),
-                "cached": int(part["cached"].sum()),
-                "failed": int(part["error"].notna().sum()),
-                "tokens_in": int(part["tokens_in"].sum()),
-                "tokens_out": int(part["tokens_out"].sum()),
-                "ms": float(part["ms"].sum()),
-                "usd": None if listed is None else listed / manifest.repeats,
-                "paid_usd": _total(part["paid_usd"]),
-            }
-        )
-    return stages
-
-
-def _warnings(cases: pd.DataFrame, checks: pd.DataFrame, overall: Figures) -> list[str]:
+def _warnings(cases: Cases, checks: Cases, overall: Figures) -> list[str]:
     warnings = []
     if overall["prompts_cut"]:
         warnings.append(
@@ -170,13 +134,12 @@ def _warnings(cases: pd.DataFrame, checks: pd.DataFrame, overall: Figures) -> li
             "not see all of them. Raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH) or "
             "lower --top-k."
         )
-    for noun, frame in (("case", cases), ("auxiliary check", checks)):
-        failed = frame[frame["status"] == "error"]
-        if len(failed):
-            causes = failed["error"].fillna("no cause recorded").value_counts()
-            count = failed["case_id"].nunique()
+    for noun, part in (("case", cases), ("auxiliary check", checks)):
+        failed = part.where(part.having("error"))
+        if count := failed.distinct():
+            [(cause, _)] = Counter(failed.select("error")["error"].to_pylist()).most_common(1)
             warnings.append(
                 f"{count} {noun}{'s' * (count > 1)} failed, counted as not correct. "
-                f"Most common cause: {causes.index[0]}"
+                f"Most common cause: {cause or 'none recorded'}"
             )
     return warnings

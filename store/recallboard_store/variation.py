@@ -3,31 +3,39 @@
 from statistics import fmean, stdev
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
-from recallboard_store import case_values
+from recallboard_store.case_values import Cases, primary_name, row_values, values_of
+from recallboard_store.figures import timed
 from recallboard_store.manifest import Manifest
 
 MAX_LATENCY_CV = 0.05
 
 
-def variation(cases: pd.DataFrame, manifest: Manifest) -> dict[str, Any] | None:
+def variation(cases: Cases) -> dict[str, Any] | None:
     """None for a run without repeats."""
-    if manifest.repeats < 2:
+    if cases.manifest.repeats < 2:
         return None
-    repeats = [part for _, part in cases.groupby("repeat")]
-    by_case = pd.concat([case_values.primary_values(part, manifest) for part in repeats], axis=1)
-    values = [float(value) for value in by_case.mean().dropna()]
-    medians = [part["latency_ms"][part["status"] == "ok"].median() for part in repeats]
-    timed = [float(median) for median in medians if pd.notna(median)]
-    steady = len(timed) == manifest.repeats and fmean(timed) > 0
+    numbers = cases.floats("repeat")
+    repeats = [cases.where(numbers == number) for number in range(cases.manifest.repeats)]
+    values = [mean for part in repeats if (mean := values_of(part).mean) is not None]
+    times = [timed(part).floats("latency_ms") for part in repeats]
+    medians = [float(np.median(each)) for each in times if len(each)]
+    all_timed = len(medians) == len(repeats) and fmean(medians) > 0
     return {
         "values": values,
         "sd": stdev(values) if len(values) > 1 else None,
-        "unstable_cases": int((by_case.max(axis=1) > by_case.min(axis=1)).sum()),
-        "p50_ms": timed,
-        "latency_cv": stdev(timed) / fmean(timed) if steady else None,
+        "unstable_cases": _unstable_cases(cases),
+        "p50_ms": medians,
+        "latency_cv": stdev(medians) / fmean(medians) if all_timed else None,
     }
+
+
+def _unstable_cases(cases: Cases) -> int:
+    by_row = row_values(cases, primary_name(cases.manifest))
+    known = ~np.isnan(by_row) & ~cases.having("pending")
+    results = np.unique(np.column_stack([cases.codes("case_id"), by_row])[known], axis=0)
+    return int((np.bincount(results[:, 0].astype(np.intp)) > 1).sum())
 
 
 def latency_standing(manifest: Manifest, spread: dict[str, Any] | None) -> dict[str, str | None]:

@@ -1,7 +1,8 @@
 import pytest
 
-from recallboard_store import Store
+from recallboard_store import InputError, Store
 from recallboard_store.journal import encode
+from recallboard_store.records import CallRecord
 from tests.support.stored_runs import case, cases, write_run
 
 
@@ -127,3 +128,27 @@ def test_each_miss_gets_one_cause(store, fields, cause):
     summary = summary_of(store, [case(0, False, **fields), case(1, True, **EVIDENCE)])
     assert summary["causes"] == {cause: 1}
     assert store.cases("run")["cause"].fillna("none").tolist() == [cause, "none"]
+
+
+def test_an_import_without_verdicts_has_no_accuracy_and_no_rank(store):
+    summary = summary_of(store, cases([None] * 4), origin="imported", has_verdicts=False)
+    assert [summary[key] for key in ("n", "accuracy", "correct", "ci")] == [4, None, None, None]
+    assert (summary["causes"], store.ranked()[0]["rank"]) == ({}, None)
+    with pytest.raises(InputError, match="rejudge"):
+        store.compare("run", "run")
+
+
+def test_the_ledger_is_summed_by_stage(store):
+    def call(number, stage, **fields):
+        return CallRecord(call_id=str(number), phase="answer", stage=stage, model="m", **fields)
+
+    calls = [
+        call(0, "read", usd=0.5, paid_usd=0.0, listed=True, cached=True, tokens_in=7),
+        call(1, "read", usd=0.25, paid_usd=0.25, error="cut off"),
+        call(2, "rerank", listed=True),
+    ]
+    summary = summary_of(store, cases([1]), calls=calls)
+    read, rerank = summary["stages"]
+    keys = ("calls", "cached", "failed", "tokens_in", "usd", "paid_usd")
+    assert [read[key] for key in keys] == [2, 1, 1, 7, 0.5, 0.25]
+    assert rerank["usd"] is summary["paid_usd"] is None

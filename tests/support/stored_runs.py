@@ -29,7 +29,7 @@ def cases(verdicts, **fields):
     return [case(number, correct, **fields) for number, correct in enumerate(verdicts)]
 
 
-def write_run(store, name, rows, evidence=(), **fields):
+def write_run(store, name, rows, evidence=(), calls=(), **fields):
     """The run's id is its name."""
     defaults = {
         "run_id": name,
@@ -43,6 +43,7 @@ def write_run(store, name, rows, evidence=(), **fields):
     }
     with RunWriter.create(store.path, Manifest(**defaults | fields), rows) as writer:
         writer.journal.append("evidence", *evidence)
+        writer.journal.append("calls", *calls)
         writer.finish()
     return writer.manifest.run_id
 

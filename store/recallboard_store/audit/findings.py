@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-import pandas as pd
-
-from recallboard_store import attribution, case_values
+from recallboard_store import attribution
 from recallboard_store.audit.errata import bad_keys, read_errata
 from recallboard_store.audit.labels import Labels, label_figures, read_labels
+from recallboard_store.case_values import Cases, values_of
 from recallboard_store.errors import StoreError
 from recallboard_store.figures import estimate, whole
-from recallboard_store.manifest import Manifest
 from recallboard_store.stored_run import StoredRun
 
 
@@ -31,31 +29,30 @@ class Findings:
                 findings.problems.append(str(error))
         return findings
 
-    def causes(self, cases: pd.DataFrame, manifest: Manifest) -> pd.Series:
+    def causes(self, cases: Cases) -> attribution.Texts:
         labelled = {case for case, row in self.labels.items() if row["label"] == "bad_key"}
-        return attribution.causes(cases, manifest, bad_keys(self.errata) | labelled)
+        return attribution.causes(cases, bad_keys(self.errata) | labelled)
 
-    def figures(self, cases: pd.DataFrame, manifest: Manifest, *, sliced: bool) -> dict[str, Any]:
-        judged = manifest.primary != "recall"
-        audited = self._audited(cases, manifest, sliced) if judged and self.errata else None
-        corrected = label_figures(cases, self.labels) if judged and self.labels else None
+    def figures(self, cases: Cases, *, sliced: bool) -> dict[str, Any]:
+        audited = self._audited(cases, sliced) if cases.judged and self.errata else None
+        corrected = label_figures(cases, self.labels) if cases.judged and self.labels else None
         return {
-            "causes": attribution.cause_counts(self.causes(cases, manifest), manifest.repeats),
+            "causes": attribution.cause_counts(self.causes(cases), cases.manifest.repeats),
             "audited_accuracy": audited and audited["accuracy"],
             "audited": audited,
             "corrected_accuracy": corrected and corrected["accuracy"],
             "corrected": corrected,
         }
 
-    def _audited(self, cases: pd.DataFrame, manifest: Manifest, sliced: bool) -> dict[str, Any]:
+    def _audited(self, cases: Cases, sliced: bool) -> dict[str, Any]:
         # Labels play no part: people look mostly at misses, so their bad keys would flatter a run.
-        flawed = cases["case_id"].isin(list(bad_keys(self.errata)))
-        values = case_values.correctness(cases[~flawed])
-        rate = estimate(values, manifest, sliced)
+        flawed = cases.among("case_id", bad_keys(self.errata))
+        values = values_of(cases.where(~flawed), "accuracy")
+        rate = estimate(values, sliced)
         return {
             "accuracy": rate.pop("value"),
             **rate,
-            "correct": whole(float(values.sum())),
-            "excluded": int(cases["case_id"][flawed].nunique()),
+            "correct": whole(float(values.values.sum())),
+            "excluded": cases.where(flawed).distinct(),
             "sources": sorted({erratum["source"] for erratum in self.errata.values()}),
         }

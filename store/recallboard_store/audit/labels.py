@@ -7,12 +7,12 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import numpy as np
 from filelock import FileLock
 
-from recallboard_store import case_values
 from recallboard_store.atomic import writing_to
 from recallboard_store.audit import files
+from recallboard_store.case_values import Cases, values_of
 from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.manifest import now
 from recallboard_store.stats import calibration, intervals
@@ -20,6 +20,7 @@ from recallboard_store.stored_run import StoredRun
 
 LABELS = ("right", "wrong", "bad_key", "unsure")
 MIN_LABELS = 20
+QUEUE_COLUMNS = ("case_id", "category", "question", "gold", "answer")
 
 # By case id. A label is about the answer of the first repeat.
 Labels = dict[str, dict[str, Any]]
@@ -42,9 +43,9 @@ def read_labels(run: StoredRun) -> Labels:
 
 def write_labels(run: StoredRun, changes: Iterable[tuple[str, str | None, str]]) -> None:
     """Apply (case id, label, note) changes, all or none. A null label removes the case's label."""
-    cases = run.cases()
-    first = cases[cases["repeat"] == 0]
-    statuses = dict(zip(first["case_id"], first["status"], strict=True))
+    cases = Cases.of(run)
+    first = cases.where(cases.floats("repeat") == 0)
+    statuses = dict(zip(first.texts("case_id"), first.texts("status"), strict=True))
     updates: dict[str, dict[str, Any]] = {}
     for case_id, label, note in changes:
         if case_id not in statuses:
@@ -64,30 +65,35 @@ def write_labels(run: StoredRun, changes: Iterable[tuple[str, str | None, str]])
             )
 
 
-def random_order(cases: pd.DataFrame) -> pd.DataFrame:
-    """The judged answers, in an order that depends on nothing but the case ids."""
-    judged = cases[(cases["repeat"] == 0) & (cases["status"] == "ok") & cases["correct"].notna()]
-    draw = [hashlib.sha256(f"label {each}".encode()).digest() for each in judged["case_id"]]
-    return judged.iloc[sorted(range(len(draw)), key=draw.__getitem__)]
+def _graded(cases: Cases) -> Cases:
+    return cases.where(cases.having("ok") & ~np.isnan(cases.floats("correct")))
+
+
+def _random_order(cases: Cases) -> Cases:
+    """The graded answers, in an order that depends on nothing but the case ids."""
+    first = _graded(cases.where(cases.floats("repeat") == 0))
+    draws = [
+        hashlib.sha256(f"label {each}".encode()).hexdigest() for each in first.texts("case_id")
+    ]
+    return first.where(np.argsort(draws))
 
 
 def blind_queue(run: StoredRun, count: int) -> list[dict[str, Any]]:
     """The next unlabelled answers of the random order, without the judge's verdict."""
-    ordered = random_order(run.cases())
-    waiting = ordered[~ordered["case_id"].isin(list(read_labels(run)))]
-    return case_values.plain_rows(
-        waiting[["case_id", "category", "question", "gold", "answer"]].head(count)
-    )
+    ordered = _random_order(Cases.of(run))
+    waiting = ordered.where(np.flatnonzero(~ordered.among("case_id", read_labels(run)))[:count])
+    rows: list[dict[str, Any]] = waiting.select(*QUEUE_COLUMNS).to_pylist()
+    return rows
 
 
-def label_figures(cases: pd.DataFrame, labels: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+def label_figures(cases: Cases, labels: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """Accuracy corrected for the judge's errors.
 
     Only the unbroken start of the random order calibrates, since cases that someone chose to label
     are no random sample.
     """
-    ordered = random_order(cases)
-    verdicts = zip(ordered["case_id"], ordered["correct"], strict=True)
+    ordered = _random_order(cases)
+    verdicts = zip(ordered.texts("case_id"), ordered.flags("correct"), strict=True)
     sample = Counter(
         (bool(accepted), labels[case_id]["label"])
         for case_id, accepted in takewhile(lambda pair: pair[0] in labels, verdicts)
@@ -108,16 +114,15 @@ def label_figures(cases: pd.DataFrame, labels: Mapping[str, Mapping[str, Any]]) 
         "wrongly_rejected": sample[False, "right"],
     }
     if n >= MIN_LABELS:
-        counted = case_values.scored(cases)
-        judged = counted[(counted["status"] == "ok") & counted["correct"].notna()]
-        sums, sizes = case_values.history_totals(case_values.correctness(judged))
+        graded = _graded(cases)
+        sums, sizes = values_of(graded, "accuracy").history_totals()
         value, interval = calibration.corrected_rate(
-            float(judged["correct"].mean()),
+            float(graded.floats("correct").mean()),
             intervals.effective_size(sums, sizes),
             of_accepted,
             of_rejected,
         )
         # Errors stay not correct: no label can speak for an answer that was never graded.
-        answered = len(judged) / len(counted)
+        answered = len(graded) / len(cases.scored)
         result |= {"accuracy": value * answered, "ci": [bound * answered for bound in interval]}
     return result

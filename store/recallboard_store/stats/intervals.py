@@ -1,7 +1,7 @@
 """95% intervals for means, ratios and quantiles."""
 
 from functools import lru_cache
-from math import floor, sqrt
+from math import ceil, floor, sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +13,7 @@ RESAMPLES = 10_000
 SEED = 42
 Z = 1.959963984540054
 _BLOCK_CELLS = 2_000_000
+_CACHE_SIZED_CELLS = 32_768
 _SHARED_WEIGHT_CELLS = 40_000_000
 
 
@@ -30,8 +31,16 @@ def wilson(successes: float, n: float) -> Interval:
     return [0.0 if rate <= 0 else centre - half, 1.0 if rate >= 1 else centre + half]
 
 
+def sorted_quantile(ordered: Floats, quantile: float) -> float:
+    """By linear interpolation, as NumPy's default does, of values that are already in order."""
+    place = quantile * (len(ordered) - 1)
+    low, high = ordered[floor(place)], ordered[ceil(place)]
+    return float(low + (high - low) * (place - floor(place)))
+
+
 def _percentiles(statistics: Floats) -> Interval:
-    return [float(bound) for bound in np.quantile(statistics, [0.025, 0.975])]
+    ordered = np.sort(statistics)
+    return [sorted_quantile(ordered, 0.025), sorted_quantile(ordered, 0.975)]
 
 
 def blocks(n: int, resamples: int) -> list[tuple[int, int]]:
@@ -54,9 +63,13 @@ def resampled_sums(columns: Floats, resamples: int) -> Floats:
     """Column sums of each resample of the rows. Runs of one size share their weights."""
     n = len(columns)
     weights = _shared_weights if n * resamples <= _SHARED_WEIGHT_CELLS else _draw_weights
-    return np.concatenate(
-        [weights(n, *block).astype(np.float64) @ columns for block in blocks(n, resamples)]
-    )
+    sums = np.empty((resamples, columns.shape[1]))
+    step = max(1, _CACHE_SIZED_CELLS // n)
+    for start, rows in blocks(n, resamples):
+        block, into = weights(n, start, rows), sums[start : start + rows]
+        for at in range(0, rows, step):
+            np.dot(block[at : at + step].astype(np.float64), columns, out=into[at : at + step])
+    return sums
 
 
 def bootstrap_mean(values: ArrayLike, resamples: int = RESAMPLES) -> Interval:
@@ -97,14 +110,18 @@ def bootstrap_quantile(values: Floats, quantile: float, resamples: int = RESAMPL
     The r-th smallest of n uniform draws is Beta(r, n − r + 1), so the two order statistics that
     each resample needs are drawn directly.
     """
-    ordered, n = np.sort(values), len(values)
-    place = quantile * (n - 1)
-    rank = floor(place) + 1
+    ordered = np.sort(values)
+    place = quantile * (len(values) - 1)
+    low, high = (ordered[at] for at in _drawn_places(len(values), floor(place) + 1, resamples))
+    return _percentiles(low + (high - low) * (place - floor(place)))
+
+
+@lru_cache(maxsize=64)
+def _drawn_places(n: int, rank: int, resamples: int) -> list[NDArray[np.int64]]:
     generator = np.random.default_rng(SEED)
     lower = generator.beta(rank, n - rank + 1, resamples)
     upper = lower + (1 - lower) * generator.beta(1, n - rank, resamples) if rank < n else lower
-    low, high = (ordered[np.minimum((u * n).astype(np.int64), n - 1)] for u in (lower, upper))
-    return _percentiles(low + (high - low) * (place - floor(place)))
+    return [np.minimum((each * n).astype(np.int64), n - 1) for each in (lower, upper)]
 
 
 def cluster_totals(values: Floats, clusters: ArrayLike) -> tuple[Floats, Floats]:
