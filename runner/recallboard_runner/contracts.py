@@ -129,6 +129,9 @@ class MemoryContext(Protocol):
     ) -> None:
         """Enter work served from the memory's own cache, at its original time and list cost."""
 
+    def waiting(self) -> AbstractContextManager[None]:
+        """Leave the block's time out of latency: for back-off and one-off set-up."""
+
     def note(self, name: str, value: str) -> None:
         """Label the current case, for example with the route taken."""
 

@@ -15,6 +15,12 @@ from recallboard_store.errors import StoreError
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 
+# Settings that change how a run is carried out or named, but not what it measures.
+OPERATIONAL_SETTINGS = frozenset(
+    {"name", "data", "concurrency", "max_usd", "cache", "workers", "scheduler", "timeout"}
+    | {"retries", "bootstrap_resamples", "baseline_ms"}
+)
+
 RunStatus = Literal["running", "incomplete", "complete"]
 Primary = Literal["accuracy", "score", "recall"]
 
@@ -67,6 +73,8 @@ class Manifest(BaseModel):
     spec: dict[str, Any] = Field(default_factory=dict)
     spec_hash: str | None = None
     command: str | None = None
+    # Where the run began, if its spec names files relative to there.
+    working_folder: str | None = None
     prompt_hashes: dict[str, str] = Field(default_factory=dict)
     # Per model: the name it was served under and the parameters it accepted.
     models: dict[str, dict[str, Any]] = Field(default_factory=dict)

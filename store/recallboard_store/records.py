@@ -84,6 +84,8 @@ class EvidenceRecord:
     recalled: list[EvidenceItem] = field(default_factory=list)
     gold_evidence: list[EvidenceItem] = field(default_factory=list)
     prompt: str | None = None
+    # JSON: what a grader needs beyond the gold answer, such as a rubric.
+    gold_details: str | None = None
 
 
 @dataclass(kw_only=True)

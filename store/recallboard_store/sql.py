@@ -58,7 +58,7 @@ def run_query(query: str, tables: Mapping[str, pa.Table]) -> pa.Table:
             statements = connection.extract_statements(query)
             if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
                 raise InputError("Give one query that only reads, such as SELECT or DESCRIBE.")
-            return connection.execute(statements[0]).to_arrow_table()
+            return connection.sql(statements[0].query).to_arrow_table()
     except duckdb.PermissionException as error:
         raise InputError(
             f"Queries cannot open files. Use these tables: {', '.join(TABLE_NAMES)}."

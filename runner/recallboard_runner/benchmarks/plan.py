@@ -1,0 +1,163 @@
+"""A first pass over a dataset: its cases and sizes, cached by checksum."""
+
+import hashlib
+import inspect
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from recallboard_runner.benchmarks.base import Benchmark, Case, Gold, History
+from recallboard_runner.benchmarks.locate import user_cache
+from recallboard_runner.contracts import Session
+from recallboard_runner.notices import say
+from recallboard_runner.options import dump_options
+from recallboard_store.atomic import write_cache
+from recallboard_store.errors import InputError
+from recallboard_store.journal import encode
+from recallboard_store.manifest import content_hash
+
+_LARGE_BYTES = 50_000_000
+
+
+class PlannedCase(NamedTuple):
+    id: str
+    history_id: str
+    category: str
+    auxiliary: bool
+    question: str
+    gold: str
+    unanswerable: bool
+    gold_turns: int
+    gold_sessions: int
+
+
+class HistorySize(NamedTuple):
+    sessions: int
+    turns: int
+    characters: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    checksum: str
+    cases: list[PlannedCase]
+    histories: dict[str, HistorySize]
+
+
+def session_of_turns(history: History) -> dict[str, str]:
+    sessions = (step for step in history.steps if isinstance(step, Session))
+    return {turn.id: session.id for session in sessions for turn in session.turns}
+
+
+def gold_sessions(gold: Gold, session_of: dict[str, str]) -> set[str]:
+    return set(gold.session_ids) or {session_of[id] for id in gold.turn_ids if id in session_of}
+
+
+def read_histories(name: str, benchmark: Benchmark, data: Path) -> Iterator[History]:
+    """The benchmark's histories. Data of the wrong shape becomes a message."""
+    count = 0
+    try:
+        for history in benchmark.histories(data):
+            count += 1
+            yield history
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = f"has no {error}" if isinstance(error, KeyError) else f"is malformed: {error}"
+        raise InputError(
+            f"{data} is not {name} data: record {count + 1} {cause}. Check --data and the "
+            "benchmark's name."
+        ) from error
+    except OSError as error:
+        raise InputError(f"Cannot read {data}: {error.strerror or error}. Check --data.") from error
+
+
+def load_plan(name: str, benchmark: Benchmark, data: Path) -> Plan:
+    if benchmark.synthetic:
+        return _make_plan(name, benchmark, data, None)
+    checksum = _dataset_checksum(benchmark.files(data))
+    key = content_hash([name, checksum, dump_options(benchmark.options), _code(benchmark)])
+    path = user_cache() / "plans" / f"{key}.json"
+    with suppress(OSError, ValueError, TypeError):
+        cases, histories = orjson.loads(path.read_bytes())
+        sizes = {id: HistorySize(*size) for id, size in histories}
+        return Plan(checksum, [PlannedCase(*case) for case in cases], sizes)
+    plan = _make_plan(name, benchmark, data, checksum)
+    sized = [(id, tuple(size)) for id, size in plan.histories.items()]
+    write_cache(path, encode([[tuple(case) for case in plan.cases], sized]))
+    return plan
+
+
+def _make_plan(name: str, benchmark: Benchmark, data: Path, checksum: str | None) -> Plan:
+    cases: dict[str, PlannedCase] = {}
+    sizes: dict[str, HistorySize] = {}
+    content = hashlib.sha256()
+    for history in read_histories(name, benchmark, data):
+        if checksum is None:
+            content.update(repr(history).encode(errors="replace"))
+        if history.id in sizes:
+            raise InputError(f"{data} has the id '{history.id}' twice. Ids must be unique.")
+        sizes[history.id] = _size(history)
+        for case in _planned_cases(history):
+            if cases.setdefault(case.id, case) is not case:
+                raise InputError(f"{data} has the case id '{case.id}' twice. Ids must be unique.")
+    if not cases:
+        raise InputError(f"{data} holds no {name} questions. Check --data.")
+    return Plan(checksum or content.hexdigest(), list(cases.values()), sizes)
+
+
+def _size(history: History) -> HistorySize:
+    sessions = [step for step in history.steps if isinstance(step, Session)]
+    lengths = [len(turn.speaker) + len(turn.text) for each in sessions for turn in each.turns]
+    return HistorySize(len(sessions), len(lengths), sum(lengths))
+
+
+def _planned_cases(history: History) -> Iterator[PlannedCase]:
+    session_of = session_of_turns(history)
+    for case in history.steps:
+        if isinstance(case, Case):
+            gold = case.gold
+            yield PlannedCase(
+                *(case.id, history.id, gold.category, case.auxiliary, case.query.text),
+                gold=gold.answer,
+                unanswerable=gold.unanswerable,
+                gold_turns=len(set(gold.turn_ids)),
+                gold_sessions=len(gold_sessions(gold, session_of)),
+            )
+
+
+def _code(benchmark: Benchmark) -> str:
+    """A change to any loader, or to the file readers, must not be served an old plan."""
+    here = Path(__file__).parent
+    sources = {*here.rglob("*.py"), *(here.parent / "files").glob("*.py")}
+    sources.add(Path(inspect.getfile(type(benchmark))))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+
+
+def _dataset_checksum(files: list[Path]) -> str:
+    checksums = [_file_checksum(path) for path in files]
+    if len(checksums) == 1:
+        return checksums[0]
+    return hashlib.sha256("".join(checksums).encode()).hexdigest()
+
+
+def _file_checksum(path: Path) -> str:
+    try:
+        status = path.stat()
+        stamp = [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        remembered = user_cache() / "checksums" / content_hash(stamp)
+        large = status.st_size > _LARGE_BYTES
+        if large:
+            with suppress(OSError, ValueError):
+                if len(checksum := remembered.read_text()) == 64:
+                    return checksum
+            say(f"Reading {path.name} for the first time ({status.st_size / 1e6:,.0f} MB)…")
+        with path.open("rb") as file:
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check --data.") from error
+    if large:
+        write_cache(remembered, checksum.encode())
+    return checksum

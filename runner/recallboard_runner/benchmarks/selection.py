@@ -1,0 +1,89 @@
+"""Narrows a plan to the chosen categories and sample."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recallboard_runner.benchmarks.base import Benchmark
+from recallboard_runner.benchmarks.plan import Plan, PlannedCase
+from recallboard_runner.spec import RunSpec
+from recallboard_store.errors import InputError, unknown_name
+
+
+@dataclass(frozen=True)
+class Selection:
+    cases: list[PlannedCase]
+    # How these differ from the benchmark's usual cases; None if they do not.
+    subset: str | None
+
+    @property
+    def counted(self) -> list[PlannedCase]:
+        return [case for case in self.cases if not case.auxiliary]
+
+
+def select(plan: Plan, benchmark: Benchmark, spec: RunSpec) -> Selection:
+    present = {case.category for case in plan.cases if not case.auxiliary}
+    usual = present & set(benchmark.default_categories or present)
+    chosen = _named(spec.categories, present, benchmark) if spec.categories else usual
+    counted = [case for case in plan.cases if not case.auxiliary and case.category in chosen]
+    if not counted:
+        raise InputError("No question is in the default categories. Try --categories all.")
+    labels = []
+    if benchmark.releases and plan.checksum not in benchmark.releases:
+        labels.append("not a published file")
+    if chosen != usual:
+        labels.append("all categories" if chosen == present else ", ".join(sorted(chosen)))
+    share = min(1.0, (spec.sample or len(counted)) / len(counted))
+    if spec.sample and share < 1:
+        counted = stratified_sample(counted, spec.sample, spec.seed)
+        labels.append(f"sample of {spec.sample}, seed {spec.seed}")
+    histories = {case.history_id for case in counted}
+    checks = [
+        case
+        for case in plan.cases
+        if case.auxiliary
+        and (case.history_id in histories or share == 1)
+        and (case.category in chosen or chosen >= usual)
+    ]
+    if checks and share < 1:
+        checks = stratified_sample(checks, max(1, round(share * len(checks))), spec.seed)
+    kept = {case.id for case in (*counted, *checks)}
+    return Selection([case for case in plan.cases if case.id in kept], "; ".join(labels) or None)
+
+
+def _named(names: Sequence[str], present: set[str], benchmark: Benchmark) -> set[str]:
+    def folded(name: str) -> str:
+        return name.lower().replace("_", "-").replace(" ", "-")
+
+    spellings = {folded(category): category for category in present}
+    chosen = set()
+    for name in names:
+        if name in present:
+            chosen.add(name)
+        elif name.lower() == "all":
+            return present
+        elif category := spellings.get(folded(benchmark.category_aliases.get(name, name))):
+            chosen.add(category)
+        else:
+            raise unknown_name("category", name, present)
+    return chosen
+
+
+def stratified_sample(cases: Sequence[PlannedCase], size: int, seed: int) -> list[PlannedCase]:
+    """Each category in proportion, and at least once where the size allows.
+
+    Cases are ordered by a hash, so the sample does not depend on the file's order or on Python.
+    """
+    strata: dict[str, list[PlannedCase]] = defaultdict(list)
+    for case in cases:
+        strata[case.category].append(case)
+    taken = dict.fromkeys(sorted(strata), int(size >= len(strata)))
+    for _ in range(size - sum(taken.values())):
+        neediest = max(taken, key=lambda name: len(strata[name]) * size / len(cases) - taken[name])
+        taken[neediest] += 1
+
+    def lot(case: PlannedCase) -> bytes:
+        return hashlib.sha256(f"{seed}:{case.id}".encode(errors="replace")).digest()
+
+    return [case for name, n in taken.items() for case in sorted(strata[name], key=lot)[:n]]

@@ -1,0 +1,95 @@
+"""`runs`, `show`, `leaderboard` and `sql`."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from recallboard_runner.cli.common import (
+    JsonOption,
+    RunArgument,
+    StoreOption,
+    open_store,
+    print_json,
+    say,
+)
+
+if TYPE_CHECKING:
+    from recallboard_store.store import Store
+
+
+def _warn_of_problems(store: "Store") -> None:
+    for run_id, problem in store.problems.items():
+        say(f"Warning: run {run_id} is left out. {problem}")
+
+
+def _print_list(
+    store: "Store", summaries: Sequence[Any], as_json: bool, show: Callable[[Sequence[Any]], None]
+) -> None:
+    _warn_of_problems(store)
+    if as_json:
+        print_json(summaries)
+    elif summaries:
+        show(summaries)
+    else:
+        say(f"No such runs in {store.path}. `recallboard demo` makes some.")
+
+
+def runs(
+    archived: Annotated[bool, typer.Option("--archived", help="List the archived runs.")] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the runs, newest first."""
+    from recallboard_runner.cli.render import print_runs
+
+    opened = open_store(store)
+    _print_list(opened, opened.summaries(archived=archived), as_json, print_runs)
+
+
+def show(run: RunArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Show one run's figures."""
+    from recallboard_runner.cli.render import print_summary
+
+    (print_json if as_json else print_summary)(open_store(store).summary(run))
+
+
+def leaderboard(
+    benchmark: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
+    categories: Annotated[str, typer.Option(metavar="A,B", help="Rank on these alone.")] = "",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Rank the runs that share their data, cases and judge."""
+    from recallboard_runner.cli.render import print_leaderboard
+
+    opened = open_store(store)
+    chosen = [name.strip() for name in categories.split(",") if name.strip()]
+    _print_list(opened, opened.ranked(benchmark, chosen), as_json, print_leaderboard)
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="Tables: runs, cases, checks, calls, evidence.")],
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Query the store with DuckDB's SQL. It can only read."""
+    from recallboard_runner.cli.terminal import print_table
+
+    opened = open_store(store)
+    table = opened._query(query)
+    _warn_of_problems(opened)
+    if as_json:
+        print_json(table.to_pylist(maps_as_pydicts="lossy"))
+        return
+    columns = [column.to_pylist() for column in table.columns]
+    rows = (
+        ["NULL" if cell is None else str(cell) for cell in row]
+        for row in zip(*columns, strict=True)
+    )
+    print_table(table.column_names, rows, left=table.num_columns)
+
+
+def register(app: typer.Typer) -> None:
+    for command in (runs, show, leaderboard, sql):
+        app.command()(command)

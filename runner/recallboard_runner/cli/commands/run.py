@@ -1,0 +1,135 @@
+"""`run` and `resume`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from recallboard_runner.cli.common import JsonOption, RunArgument, StoreOption, print_json
+
+
+def _option(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, show_default=False)
+
+
+Data = Annotated[
+    Path | None, _option("PATH", "The dataset. Default: $RECALLBOARD_DATA, or a download.")
+]
+Prices = Annotated[list[str] | None, _option("MODEL=IN,OUT", "Dollars per million tokens.")]
+Concurrency = Annotated[int | None, _option("N", "Model calls in flight. Default: 16.")]
+MaxUsd = Annotated[float | None, _option("X", "Stop before the run's spend can pass this.")]
+Timeout = Annotated[float | None, _option("SECONDS", "Longest wait for a reply. Default: 120.")]
+Retries = Annotated[int | None, _option("N", "Retries of a failed call. Default: 6.")]
+Workers = Annotated[int | None, _option("N", "Run memories in N local processes (extra: dask).")]
+Scheduler = Annotated[str | None, _option("ADDRESS", "Run memories on a Dask cluster.")]
+
+
+def run(
+    context: typer.Context,
+    benchmark: Annotated[
+        str | None, Argument(metavar="BENCHMARK", help="See `recallboard list`.")
+    ] = None,
+    data: Data = None,
+    preset: Annotated[str | None, _option("NAME", "A shipped configuration.")] = None,
+    config: Annotated[Path | None, _option("FILE.toml", "Settings. Flags override them.")] = None,
+    memory: Annotated[
+        str | None, _option("NAME", "A name or file.py:Class. Default: bm25.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A memory option, or one that begins reader., judge. or benchmark.",
+        ),
+    ] = None,
+    top_k: Annotated[int | None, _option("N", "Items recalled per question. Default: 10.")] = None,
+    reader: Annotated[str | None, _option("MODEL|extractive|none", "Default: extractive.")] = None,
+    judge: Annotated[
+        str | None, _option("MODEL|match|f1", "Default: the benchmark's keyless one.")
+    ] = None,
+    base_url: Annotated[str | None, _option("URL", "An OpenAI-compatible endpoint.")] = None,
+    price: Prices = None,
+    sample: Annotated[int | None, _option("N", "Ask N questions, stratified by category.")] = None,
+    categories: Annotated[str | None, _option("A,B|all", "Ask only these categories.")] = None,
+    seed: Annotated[
+        int | None, _option("N", "For sampling and generated data. Default: 42.")
+    ] = None,
+    concurrency: Concurrency = None,
+    max_usd: MaxUsd = None,
+    timeout: Timeout = None,
+    retries: Retries = None,
+    bootstrap_resamples: Annotated[int | None, _option("N", "Default: 10,000.")] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="The run's name.")] = None,
+    no_cache: Annotated[
+        bool, Option("--no-cache", help="Neither use nor keep cached replies.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate calls and dollars.")] = False,
+    repeat: Annotated[int | None, _option("N", "Run N times, to measure variation.")] = None,
+    baseline_ms: Annotated[float | None, _option("X", "Show latency as a ratio to this.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    run_id: Annotated[str, Option(hidden=True)] = "",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a memory through a benchmark."""
+    from recallboard_runner.files.toml_file import load_toml
+    from recallboard_runner.spec import RunSpec, overlay, parse_spec
+    from recallboard_runner.spec_text import parse_prices, parse_settings
+    from recallboard_store.errors import InputError
+    from recallboard_store.location import store_path
+
+    flags = {key: value for key, value in context.params.items() if key in RunSpec.model_fields}
+    flags |= {"prices": parse_prices(price or ()) or None, "cache": False if no_cache else None}
+    given = {key: value for key, value in flags.items() if value is not None}
+    fields = overlay(load_toml(config) if config else {}, given | parse_settings(settings or ()))
+    fields.pop("description", None)
+    if "benchmark" not in fields:
+        raise InputError(
+            "Name a benchmark, as in `recallboard run locomo`. See `recallboard list`."
+        )
+    spec = parse_spec(fields)
+    if dry_run:
+        from recallboard_runner.cli.estimate_text import print_estimate
+        from recallboard_runner.estimate import estimate
+
+        (print_json if as_json else print_estimate)(estimate(spec))
+        return
+
+    from recallboard_runner.cli.outcome import run_and_report
+    from recallboard_runner.engine.api import start_run
+
+    path = store_path(store)
+    run_and_report(lambda: start_run(spec, path, progress=True, run_id=run_id), store, as_json)
+
+
+def resume(
+    context: typer.Context,
+    run: RunArgument,
+    data: Annotated[Path | None, _option("PATH", "The dataset, if it has moved.")] = None,
+    max_usd: MaxUsd = None,
+    concurrency: Concurrency = None,
+    timeout: Timeout = None,
+    retries: Retries = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    base_url: Annotated[str | None, _option("URL", "The endpoint, if it has moved.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Finish a run's pending and retryable cases."""
+    from recallboard_runner.cli.outcome import run_and_report
+    from recallboard_runner.engine.api import resume_run
+    from recallboard_runner.spec import RunSpec
+    from recallboard_store.location import store_path
+
+    changes = {key: value for key, value in context.params.items() if key in RunSpec.model_fields}
+    path = store_path(store)
+    run_and_report(lambda: resume_run(run, path, changes, progress=True), store, as_json)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(run)
+    app.command()(resume)

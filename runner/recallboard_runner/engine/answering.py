@@ -1,0 +1,141 @@
+"""From a recall to a finished case record: read, judge, and add up."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from recallboard_runner.benchmarks.base import Case, Response
+from recallboard_runner.contracts import Answer, Recalled
+from recallboard_runner.engine.evidence import context_tokens, gold_among
+from recallboard_runner.engine.outcomes import Failure, Recall
+from recallboard_runner.judges.text import abstains
+from recallboard_runner.judges.verdict import UnreadableVerdictError, Verdict
+from recallboard_runner.models.client import MeteredModels, ModelClient
+from recallboard_runner.models.ledger import Purpose, total
+from recallboard_runner.setup import Component, Judge, Setup
+from recallboard_store.errors import RecallboardError
+from recallboard_store.journal import Journal
+from recallboard_store.records import CaseRecord, Phase
+
+
+@dataclass
+class OpenCase:
+    case: Case
+    record: CaseRecord
+    recall: Recall
+    # The recall's items with the dataset's ids, for the judge and the metrics. Never the reader.
+    traced: Sequence[Recalled]
+
+
+class Answering:
+    def __init__(self, setup: Setup, client: ModelClient, journal: Journal) -> None:
+        self._setup = setup
+        self._client = client
+        self._journal = journal
+        self._cost_visible = setup.memory.trait("cost_visible", True)
+
+    async def finish(self, open_case: OpenCase) -> None:
+        """Journal the case. If the run stops first, RunStopped leaves it pending."""
+        case, record, recall = open_case.case, open_case.record, open_case.recall
+        reading, judging = self._models("answer", record), self._models("judge", record)
+        record.tags, record.recall_ms = dict(recall.notes), recall.ms
+        record.status = "ok" if recall.supported else "unsupported"
+        failure = recall.failure
+        if recall.supported and not failure:
+            failure = await self._answer(open_case, reading, judging)
+        if failure:
+            record.status, record.retryable = "error", failure.retryable
+            record.error_stage, record.error = failure.stage, failure.message
+            record.correct = False if self._setup.judge else None
+            record.latency_ms = None
+        if record.status != "ok":
+            record.metrics = {**self._setup.benchmark.metrics_on_error(case), **record.metrics}
+        tallies = recall.tally, reading.tally, judging.tally
+        if self._cost_visible:
+            record.answer_usd = total([recall.tally.usd, reading.tally.usd])
+        record.judge_usd = judging.tally.usd
+        if reading.replies or judging.replies or recall.tally.prompt_cut:
+            record.prompt_cut = any(tally.prompt_cut for tally in tallies)
+        call_ids = [call_id for tally in tallies for call_id in tally.call_ids]
+        self._journal.append("cases", vars(record) | {"call_ids": call_ids})
+
+    def _models(self, phase: Phase, record: CaseRecord) -> MeteredModels:
+        purpose = Purpose(phase, record.history_id, record.case_id, record.repeat)
+        return MeteredModels(self._client, purpose)
+
+    async def _answer(
+        self, open_case: OpenCase, reading: MeteredModels, judging: MeteredModels
+    ) -> Failure | None:
+        case, record, recall = open_case.case, open_case.record, open_case.recall
+        reader, judge = self._setup.reader, self._setup.judge
+        stage = "read"
+        try:
+            unread = Response("", open_case.traced, recall.decision, recall.ms)
+            record.metrics = _numbers(self._setup.benchmark.recall_metrics(case, unread))
+            if reader and case.action in ("recall", "as_of") and not case.auxiliary:
+                await self._read(reader, open_case, reading)
+            record.latency_ms = (recall.ms or 0.0) + (record.read_ms or 0.0)
+            stage = "judge"
+            if judge and (not case.auxiliary or judge.trait("grades_checks", False)):
+                await self._judge(judge, open_case, judging)
+            elif case.auxiliary and not record.metrics:
+                record.status = "unsupported"
+        except RecallboardError:
+            raise
+        except Exception as error:
+            if isinstance(error, UnreadableVerdictError):
+                record.judge_reply = error.reply
+            return Failure.of(stage, error)
+        return None
+
+    async def _read(self, reader: Component, open_case: OpenCase, models: MeteredModels) -> None:
+        case, record = open_case.case, open_case.record
+        start = time.perf_counter()
+        answer = await reader.target.read(case.query, open_case.recall.items, models)
+        elapsed = (time.perf_counter() - start) * 1000
+        answer = Answer(answer) if isinstance(answer, str) else answer
+        if not isinstance(answer.text, str):
+            raise TypeError(f"Answer.text must be a str, not {type(answer.text).__name__}")
+        record.answer, record.abstained = answer.text, abstains(answer.text)
+        record.reader_model = answer.model
+        record.tags |= {name: str(value) for name, value in answer.tags.items()}
+        # The calls' own time leaves out queueing and back-off, and survives the cache.
+        record.read_ms = models.tally.ms if models.replies else elapsed
+        read = open_case.traced[: answer.items_read]
+        record.context_tokens = context_tokens(read)
+        if record.gold_turns_recalled is not None:
+            record.gold_turns_in_prompt = gold_among(read, case) or 0
+        if replies := models.replies:
+            record.cached = any(reply.cached for reply in replies)
+            record.tokens_in = _count([reply.tokens_in for reply in replies])
+            record.tokens_out = _count([reply.tokens_out for reply in replies])
+        if answer.prompt is not None:
+            part = {"case_id": record.case_id, "repeat": record.repeat, "prompt": answer.prompt}
+            self._journal.append("evidence", part)
+
+    async def _judge(self, judge: Judge, open_case: OpenCase, models: MeteredModels) -> None:
+        record, recall = open_case.record, open_case.recall
+        response = Response(record.answer or "", open_case.traced, recall.decision, recall.ms)
+        verdict = await judge.grade(open_case.case, response, models)
+        apply_verdict(record, Verdict(verdict) if isinstance(verdict, bool) else verdict)
+
+
+def apply_verdict(record: CaseRecord, verdict: Verdict) -> None:
+    record.metrics |= _numbers(verdict.metrics)
+    record.tags |= {name: str(value) for name, value in verdict.tags.items()}
+    record.judge_reply = verdict.reply
+    if record.answer is None:
+        record.answer = verdict.answer
+    if verdict.supported:
+        record.correct = bool(verdict.correct)
+        record.score = None if verdict.score is None else float(verdict.score)
+    else:
+        record.status = "unsupported"
+
+
+def _numbers(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {name: float(value) for name, value in metrics.items()}
+
+
+def _count(tokens: Sequence[int | None]) -> int | None:
+    return None if None in tokens else sum(filter(None, tokens))

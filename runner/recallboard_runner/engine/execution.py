@@ -1,0 +1,224 @@
+"""Carries out whatever is left of a run.
+
+The calling thread streams histories. Players run memories. One event loop reads and judges.
+"""
+
+import asyncio
+import sys
+from collections.abc import Iterable
+from concurrent.futures import CancelledError
+from functools import partial
+from pathlib import Path
+
+from recallboard_runner.benchmarks.base import History
+from recallboard_runner.engine import evidence
+from recallboard_runner.engine.answering import Answering, OpenCase
+from recallboard_runner.engine.guards import EmptyRecallGuard, FailureGuard
+from recallboard_runner.engine.outcomes import Failure, Ingest, Notice, Outcome, Recall
+from recallboard_runner.engine.playback import Job
+from recallboard_runner.engine.players import InProgress, LocalPlayers, Players
+from recallboard_runner.engine.progress import Progress
+from recallboard_runner.engine.remaining import Remaining
+from recallboard_runner.engine.script import AnswerKey
+from recallboard_runner.models.client import ModelClient
+from recallboard_runner.models.context import LocalLink
+from recallboard_runner.models.failures import RunStopped
+from recallboard_runner.models.loop_thread import LoopThread
+from recallboard_runner.secrets import describe
+from recallboard_runner.setup import Setup
+from recallboard_store.errors import RecallboardError, StoreError
+from recallboard_store.records import CaseRecord, IngestRecord
+from recallboard_store.writer import RunWriter
+
+INTERRUPTED = "Interrupted."
+
+_HISTORIES_AT_ONCE = 4
+_GRACE_AFTER_INTERRUPT_SECONDS = 2.0
+_TIME_TO_CLOSE_MEMORIES_SECONDS = 10.0
+# With the default of 5 ms, a busy memory would delay every socket read by that much.
+_THREAD_SWITCH_SECONDS = 0.0002
+
+
+class Execution:
+    def __init__(
+        self,
+        setup: Setup,
+        writer: RunWriter,
+        client: ModelClient,
+        loop: LoopThread,
+        cache_folder: Path | None,
+    ) -> None:
+        self.stop_reason: str | None = None
+        self._fault: BaseException | None = None
+        self._setup = setup
+        self._writer = writer
+        self._client = client
+        self._loop = loop
+        self._cache_folder = cache_folder
+        self._remaining = Remaining(writer.journal)
+        self._selected = {case_id for case_id, _ in self._remaining.planned}
+        self._answering = Answering(setup, client, writer.journal)
+        self._open_cases = InProgress()
+        self._ranked = setup.memory.trait("ranked", True)
+        # Work that takes no time is done between recalls, where it cannot add to their latency.
+        instant = all(each.trait("instant", False) for each in (setup.reader, setup.judge) if each)
+        self._backlog = 1 if instant else 2 * setup.spec.concurrency
+        proven = self._remaining.has_recalled or setup.memory.trait("may_be_empty", False)
+        self._empty_guard = EmptyRecallGuard(
+            setup.memory.name, self.stop, enabled=setup.benchmark.needs_reader and not proven
+        )
+        self._failure_guard = FailureGuard(self.stop, enabled=self._remaining.is_fresh)
+
+    @property
+    def stopped(self) -> bool:
+        self.stop_reason = self.stop_reason or self._client.stop_reason
+        return self.stop_reason is not None
+
+    def stop(self, reason: str) -> None:
+        if not self.stopped:
+            self.stop_reason = reason
+            self._loop.call_soon(self._client.stop, reason)
+
+    def abort(self, error: BaseException) -> None:
+        """Stop for an error that is not one case's."""
+        if isinstance(error, CancelledError | asyncio.CancelledError):
+            return
+        if isinstance(error, StoreError) or not isinstance(error, RecallboardError):
+            self._fault = self._fault or error
+        self.stop(describe(error))
+
+    def warn(self, text: str) -> None:
+        if text not in self._writer.manifest.warnings[-20:]:
+            self._writer.manifest.warnings.append(text)
+
+    def carry_out(self, histories: Iterable[History], *, show_progress: bool) -> None:
+        writer, remaining = self._writer, self._remaining
+        self._progress = Progress(
+            writer.folder,
+            self._client.ledger,
+            writer.journal.sync,
+            done=remaining.finished,
+            total=len(remaining.planned),
+            shown=show_progress,
+        )
+        players = self._players()
+        usual_interval = sys.getswitchinterval()
+        sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+        try:
+            with self._progress:
+                self._play_all(histories, players)
+        finally:
+            sys.setswitchinterval(usual_interval)
+            self._loop.cancel_all()
+            players.playing.drain(_TIME_TO_CLOSE_MEMORIES_SECONDS)
+            players.close()
+        if self.stopped and self._fault:
+            raise self._fault
+
+    def _players(self) -> Players:
+        spec, memory = self._setup.spec, self._setup.memory
+        link = LocalLink(self._client, self._loop)
+        if spec.workers or spec.scheduler:
+            from recallboard_runner.engine.cluster import ClusterPlayers
+
+            return ClusterPlayers(memory, link, self, spec, self._cache_folder)
+        capacity = min(spec.concurrency, memory.trait("max_parallel", _HISTORIES_AT_ONCE))
+        return LocalPlayers(
+            memory, link, self, capacity=capacity, seed=spec.seed, cache_folder=self._cache_folder
+        )
+
+    def _play_all(self, histories: Iterable[History], players: Players) -> None:
+        try:
+            try:
+                self._feed(histories, players)
+            except RecallboardError as error:
+                self.abort(error)
+            players.playing.wait_for_fewer_than(1, lambda: self.stopped)
+            if not self.stopped and self._empty_guard.release():
+                self.warn(self._empty_guard.diagnosis)
+            # After a stop, calls in flight still finish: they are paid for.
+            self._open_cases.wait_for_fewer_than(1, lambda: False)
+            players.playing.drain(self._setup.spec.timeout)
+        except KeyboardInterrupt:
+            self.stop(INTERRUPTED)
+            self._open_cases.drain(_GRACE_AFTER_INTERRUPT_SECONDS)
+        except BaseException as error:
+            self.abort(error)
+
+    def _feed(self, histories: Iterable[History], players: Players) -> None:
+        spec, to_do = self._setup.spec, dict(self._remaining.cases)
+        for history in histories if to_do else ():
+            if repeats := to_do.pop(history.id, None):
+                key = AnswerKey(history, self._selected)
+                steps = key.script(spec.top_k, for_oracle=spec.memory == "oracle")
+                for repeat, case_ids in repeats.items():
+                    journalled = self._remaining.recalls(history.id, repeat)
+                    for recall in journalled:
+                        self._open(key, repeat, recall, journalled=True)
+                    wanted = frozenset(case_ids) - {recall.case_id for recall in journalled}
+                    if wanted and not self.stopped:
+                        job = Job(history.id, repeat, steps, wanted)
+                        players.start(job, partial(self._take, key, repeat))
+                        # Waiting before the next is parsed keeps memory flat and latency clean.
+                        players.playing.wait_for_fewer_than(players.capacity, lambda: self.stopped)
+            if self.stopped or not to_do:
+                return
+
+    def _take(self, key: AnswerKey, repeat: int, outcome: Outcome) -> None:
+        if isinstance(outcome, Notice):
+            self.warn(outcome.text)
+        elif isinstance(outcome, Ingest):
+            self._record_ingest(key.history_id, repeat, outcome)
+        elif outcome.failure or not outcome.supported or key.cases[outcome.case_id].auxiliary:
+            self._open(key, repeat, outcome)
+        else:
+            proceed = partial(self._open, key, repeat, outcome)
+            self._empty_guard.admit(proceed, empty=not any(item.text for item in outcome.items))
+
+    def _record_ingest(self, history_id: str, repeat: int, ingest: Ingest) -> None:
+        manifest = self._writer.manifest
+        if ingest.version:
+            manifest.versions[self._setup.memory.name] = ingest.version
+        if ingest.tally.prompt_cut:
+            self.warn("The server appears to have cut prompts during ingest. Raise its context.")
+        record = IngestRecord(
+            history_id=history_id,
+            repeat=repeat,
+            usd=ingest.tally.usd if manifest.spend_visible else None,
+            ms=ingest.ms,
+            index_wait_ms=ingest.index_wait_ms,
+            call_ids=ingest.tally.call_ids,
+        )
+        self._writer.journal.append("ingests", record)
+
+    def _open(self, key: AnswerKey, repeat: int, recall: Recall, journalled: bool = False) -> None:
+        case = key.cases[recall.case_id]
+        record = CaseRecord(**self._remaining.planned[case.id, repeat])
+        traced = evidence.with_dataset_ids(recall.items, key)
+        if recall.supported and not recall.failure:
+            evidence.score_retrieval(record, traced, case, key, self._ranked)
+        if recall.supported and not journalled:
+            row = evidence.evidence_row(recall, traced, case, key, repeat, self._ranked)
+            self._writer.journal.append("evidence", row)
+        if not self.stopped:
+            self._open_cases.add(1)
+            self._loop.submit(self._finish(OpenCase(case, record, recall, traced)))
+            self._open_cases.wait_for_fewer_than(self._backlog, lambda: self.stopped)
+
+    async def _finish(self, open_case: OpenCase) -> None:
+        record = open_case.record
+        try:
+            await self._answering.finish(open_case)
+            self._progress.done += 1
+            if record.status == "error":
+                self._progress.errors += 1
+                failure = Failure(record.error_stage or "", record.error or "", record.retryable)
+                self._failure_guard.failed(failure, record.history_id, record.case_id)
+            elif record.status == "ok":
+                self._failure_guard.succeeded()
+        except RunStopped:
+            pass
+        except Exception as error:
+            self.abort(error)
+        finally:
+            self._open_cases.add(-1)

@@ -1,0 +1,94 @@
+"""Plays jobs in threads of this process, a few at a time."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from recallboard_runner.engine.outcomes import Outcome
+from recallboard_runner.engine.playback import Job, Playback
+from recallboard_runner.models.context import Link, MeteredContext, SharedObjects
+from recallboard_runner.setup import Component
+
+Report = Callable[[Outcome], None]
+
+
+class Supervisor(Protocol):
+    """The run, as players see it."""
+
+    @property
+    def stopped(self) -> bool: ...
+
+    def abort(self, error: BaseException) -> None: ...
+
+
+class InProgress:
+    """Counts unfinished work, and lets a thread wait for it to fall."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._changed = threading.Condition()
+
+    def add(self, change: int) -> None:
+        with self._changed:
+            self._count += change
+            if change < 0:
+                self._changed.notify_all()
+
+    def wait_for_fewer_than(self, limit: int, give_up: Callable[[], bool]) -> None:
+        with self._changed:
+            while self._count >= limit and not give_up():
+                self._changed.wait(0.1)
+
+    def drain(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        self.wait_for_fewer_than(1, lambda: time.monotonic() > deadline)
+
+
+class Players(Protocol):
+    playing: InProgress
+
+    @property
+    def capacity(self) -> int: ...
+
+    def start(self, job: Job, report: Report) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class LocalPlayers:
+    def __init__(
+        self,
+        memory: Component,
+        link: Link,
+        supervisor: Supervisor,
+        *,
+        capacity: int,
+        seed: int,
+        cache_folder: Path | None,
+    ) -> None:
+        self.playing = InProgress()
+        self.capacity = capacity
+        self._memory = memory
+        self._supervisor = supervisor
+        self._shared = SharedObjects()
+        self._new_context = lambda: MeteredContext(link, self._shared, seed, cache_folder)
+
+    def start(self, job: Job, report: Report) -> None:
+        # A daemon, so that a memory which hangs cannot keep Ctrl-C from ending the process.
+        thread = threading.Thread(target=self._play, args=(job, report), daemon=True)
+        self.playing.add(1)
+        thread.start()
+
+    def _play(self, job: Job, report: Report) -> None:
+        try:
+            playback = Playback(job, self._memory, self._new_context())
+            playback.play(report, lambda: self._supervisor.stopped)
+        except BaseException as error:
+            self._supervisor.abort(error)
+        finally:
+            self.playing.add(-1)
+
+    def close(self) -> None:
+        self._shared.close()

@@ -1,0 +1,73 @@
+"""Judges that need no model."""
+
+import re
+import string
+from collections import Counter
+from statistics import fmean
+
+import Stemmer
+
+from recallboard_runner.benchmarks.base import Benchmark, Case, Response
+from recallboard_runner.contracts import Models
+from recallboard_runner.judges.text import abstains, contains
+from recallboard_runner.judges.verdict import Verdict
+from recallboard_store.errors import InputError
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_DROPPED_WORDS = re.compile(r"\b(a|an|the|and)\b")
+_OFFICIAL_ABSTENTIONS = ("no information available", "not mentioned")
+_PASSING_F1 = 0.5
+
+
+class Match:
+    instant = True
+
+    async def grade(self, case: Case, response: Response, models: Models) -> Verdict:
+        if case.gold.unanswerable:
+            return Verdict(abstains(response.text))
+        return Verdict(contains(response.text, case.gold.answer))
+
+
+def _tokens(text: str) -> Counter[str]:
+    words = _DROPPED_WORDS.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+    return Counter(Stemmer.Stemmer("porter", 0).stemWords(words))
+
+
+def token_f1(answer: str, gold: str) -> float:
+    answered, wanted = _tokens(answer), _tokens(gold)
+    shared = (answered & wanted).total()
+    return 2 * shared / (answered.total() + wanted.total()) if shared else 0.0
+
+
+def locomo_f1(answer: str, gold: str, category: str, unanswerable: bool = False) -> float:
+    """LoCoMo's scorer. Other benchmarks' categories get plain F1."""
+    if unanswerable:
+        return float(any(phrase in answer.lower() for phrase in _OFFICIAL_ABSTENTIONS))
+    if category == "multi-hop":
+        parts = answer.split(",")
+        return fmean(max(token_f1(part, wanted) for part in parts) for wanted in gold.split(","))
+    return token_f1(answer, gold.partition(";")[0] if category == "open-domain" else gold)
+
+
+class TokenF1:
+    instant = True
+    primary = "score"
+
+    async def grade(self, case: Case, response: Response, models: Models) -> Verdict:
+        gold = case.gold
+        score = locomo_f1(response.text, gold.answer, gold.category, gold.unanswerable)
+        return Verdict(score >= _PASSING_F1, score)
+
+
+class BenchmarkRule:
+    instant = True
+    grades_checks = True
+
+    def __init__(self, benchmark: Benchmark) -> None:
+        if type(benchmark).grade is Benchmark.grade:
+            raise InputError("This benchmark has no scorer of its own. Use match, f1 or a model.")
+        self._benchmark = benchmark
+        self.primary = benchmark.primary
+
+    async def grade(self, case: Case, response: Response, models: Models) -> Verdict:
+        return self._benchmark.grade(case, response)

@@ -1,0 +1,63 @@
+"""Controls: the floor, and two ceilings."""
+
+from collections.abc import Collection
+
+from recallboard_runner.contracts import Query, Recalled, Session
+
+
+class NoMemory:
+    """What the reader scores by guessing."""
+
+    max_parallel = 1
+    may_be_empty = True
+
+    def add(self, session: Session) -> None:
+        pass
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        return []
+
+    def close(self) -> None:
+        pass
+
+
+class FullContext:
+    """The whole history so far as one text. It ranks nothing, so it has no rank metrics."""
+
+    max_parallel = 1
+    ranked = False
+
+    def __init__(self) -> None:
+        self._sessions: dict[str, str] = {}
+
+    def add(self, session: Session) -> None:
+        heading = [f"[{session.date:%Y-%m-%d %H:%M, %A}]"] if session.date else []
+        self._sessions[session.id] = "\n".join([*heading, *(turn.line for turn in session.turns)])
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        whole = Recalled("\n\n".join(self._sessions.values()), list(self._sessions))
+        return [whole] if self._sessions else []
+
+    def close(self) -> None:
+        self._sessions.clear()
+
+
+class Oracle:
+    """Returns the gold turns: the one memory that the engine tells anything about the gold."""
+
+    max_parallel = 1
+    may_be_empty = True
+
+    def __init__(self) -> None:
+        self._turns: dict[str, Recalled] = {}
+        self.evidence: Collection[str] = ()
+
+    def add(self, session: Session) -> None:
+        for turn in session.turns:
+            self._turns[turn.id] = Recalled(turn.line, [turn.id], date=session.date)
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        return [item for turn_id, item in self._turns.items() if turn_id in self.evidence][:k]
+
+    def close(self) -> None:
+        self._turns.clear()

@@ -1,0 +1,78 @@
+"""What each chat model accepts, learned from its replies and recorded in the manifest."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from recallboard_runner.models.endpoints import Endpoint
+from recallboard_runner.models.requests import chat_text, finish_reason, message
+
+REASONING_ROOM = 4096
+
+_OPENAI_REASONERS = re.compile(r"(^|/)(gpt-([5-9]|oss)|o\d)")
+# Servers that cut silently report a prompt that fills their window.
+_WINDOWS = tuple(2**power for power in range(9, 18))
+
+
+@dataclass
+class Dialect:
+    token_limit: str = "max_tokens"
+    temperature: bool = True
+    reasons: bool = False
+
+    @classmethod
+    def guess(cls, endpoint: Endpoint) -> "Dialect":
+        reasons = bool(_OPENAI_REASONERS.search(endpoint.model))
+        # Ollama ignores max_completion_tokens, so the older name is the safe first try elsewhere.
+        newer = endpoint.provider == "openai" or (reasons and endpoint.provider != "ollama")
+        return cls("max_completion_tokens" if newer else "max_tokens", reasons=reasons)
+
+    def translate(self, body: Mapping[str, Any]) -> dict[str, Any]:
+        sent = dict(body)
+        if not self.temperature:
+            sent.pop("temperature", None)
+        if (limit := sent.pop("max_tokens", None)) is not None:
+            sent[self.token_limit] = limit + REASONING_ROOM * self.reasons
+        return sent
+
+    def learn_from_rejection(self, sent: Mapping[str, Any], complaint: str) -> bool:
+        """True if a changed request is worth sending."""
+        complaint = complaint.lower()
+        if "temperature" in sent and "temperature" in complaint:
+            self.temperature = False
+            return True
+        if "max_completion_tokens" not in complaint or "context" in complaint:
+            return False
+        if "max_tokens" in sent:
+            self.token_limit = "max_completion_tokens"
+            return True
+        if re.search("unsupported|unknown|unrecognized|not permitted", complaint):
+            self.token_limit = "max_tokens"
+            return True
+        return False
+
+    def learn_from_reply(self, body: Mapping[str, Any], reasoning_tokens: int | None) -> None:
+        reply = message(body)
+        self.reasons |= bool(
+            reasoning_tokens
+            or reply.get("reasoning")
+            or reply.get("reasoning_content")
+            or str(reply.get("content")).lstrip().startswith("<think>")
+            or (finish_reason(body) == "length" and not chat_text(body))
+        )
+
+
+def prompt_text(body: Mapping[str, Any]) -> str:
+    return "\n".join(str(each.get("content") or "") for each in body.get("messages", ()))
+
+
+def looks_cut(prompt: str, tokens_in: int | None) -> bool:
+    """Whether the server counted too few tokens to have read the whole prompt."""
+    if tokens_in is None or tokens_in * 3.5 > len(prompt) * 2:
+        return False
+    at_window = any(-4 <= window - tokens_in <= 8 for window in _WINDOWS)
+    if at_window and tokens_in * 5 < len(prompt):
+        return True
+    # Common tokenizers spend at least one token on each word. No window is under 256 tokens.
+    return tokens_in >= 256 and tokens_in < 0.9 * len(prompt.split())

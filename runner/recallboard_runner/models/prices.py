@@ -1,0 +1,95 @@
+"""List prices: the user's first, then the genai-prices table. An unknown price is None."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from recallboard_runner.models.endpoints import Endpoint
+from recallboard_runner.models.requests import EMBEDDINGS, RERANK, Model
+from recallboard_runner.spec import Price
+
+# Dollars per search, as third parties listed them in 2026. Cohere's own list was not found.
+_SEARCH_PRICES = {"rerank-v3.5": 0.002, "rerank-v4.0-fast": 0.002, "rerank-v4.0-pro": 0.0025}
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Cached and reasoning tokens are parts of the totals, not additions to them."""
+
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    tokens_cached: int | None = None
+    tokens_reasoning: int | None = None
+    search_units: float | None = None
+
+
+def _number(body: Any, *path: str) -> Any:
+    for key in path:
+        body = body.get(key) if isinstance(body, dict) else None
+    return body if isinstance(body, int | float) and 0 <= body < 1e12 else None
+
+
+def read_usage(body: Mapping[str, Any], path: str) -> Usage:
+    def count(*keys: str) -> int | None:
+        found = _number(body, "usage", *keys)
+        return None if found is None else int(found)
+
+    tokens_in, tokens_out, total = map(
+        count, ("prompt_tokens", "completion_tokens", "total_tokens")
+    )
+    if path in (EMBEDDINGS, RERANK):
+        tokens_in, tokens_out = tokens_in or total, 0
+    elif tokens_in and tokens_out is not None and total:
+        # Gemini bills thinking as output, but shows it only in the total.
+        tokens_out = max(tokens_out, total - tokens_in)
+    return Usage(
+        # No prompt is empty, so a zero stands for a count that the server does not keep.
+        tokens_in or None,
+        tokens_out,
+        count("prompt_tokens_details", "cached_tokens"),
+        count("completion_tokens_details", "reasoning_tokens"),
+        _number(body, "meta", "billed_units", "search_units"),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _table_price(
+    model: str, provider: str | None, tokens_in: int, cached: int, tokens_out: int
+) -> float | None:
+    import genai_prices
+
+    usage = genai_prices.Usage(
+        input_tokens=tokens_in, cache_read_tokens=cached or None, output_tokens=tokens_out
+    )
+    try:
+        return float(genai_prices.calc_price(usage, model, provider_id=provider).total_price)
+    except (LookupError, ValueError):
+        return None
+
+
+class PriceList:
+    def __init__(self, overrides: Mapping[str, Price]) -> None:
+        self._overrides = overrides
+
+    def cost(self, model: Model, endpoint: Endpoint, usage: Usage) -> float | None:
+        """One call's cost. Some prices depend on the prompt's length, so totals cannot be priced."""
+        price = self._overrides.get(model.name) or self._overrides.get(endpoint.model)
+        if price is None and model.path == RERANK and endpoint.model in _SEARCH_PRICES:
+            price = Price(search=_SEARCH_PRICES[endpoint.model])
+        if price and not (price.input or price.output or price.search):
+            return 0.0
+        if price and price.search is not None:
+            return None if usage.search_units is None else price.search * usage.search_units
+        if usage.tokens_in is None or usage.tokens_out is None:
+            return None
+        if price:
+            return (usage.tokens_in * price.input + usage.tokens_out * price.output) / 1e6
+        if endpoint.provider == "ollama":
+            return None  # A hosted model of the same name says nothing about this one.
+        provider = endpoint.provider or ("openai" if model.path == EMBEDDINGS else None)
+        cached = min(usage.tokens_cached or 0, usage.tokens_in)
+        return _table_price(endpoint.model, provider, usage.tokens_in, cached, usage.tokens_out)
+
+    def knows(self, model: Model, endpoint: Endpoint) -> bool:
+        return self.cost(model, endpoint, Usage(1, 1, search_units=1)) is not None

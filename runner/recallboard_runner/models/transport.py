@@ -1,0 +1,104 @@
+"""One HTTP attempt through the openai SDK, with its own retries switched off."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from recallboard_runner.models import failures
+from recallboard_runner.models.endpoints import Endpoint, is_loopback
+from recallboard_runner.models.failures import CallFailed
+from recallboard_runner.secrets import redact
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+NOT_SENT = 0  # Stands in for a status when no connection was made, so that nothing was billed.
+
+
+class Transport:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._clients: dict[tuple[str, str], AsyncOpenAI] = {}
+
+    def connect(self, endpoint: Endpoint) -> "AsyncOpenAI":
+        key = endpoint.base_url, endpoint.key_variable
+        if key not in self._clients:
+            import openai
+
+            self._clients[key] = openai.AsyncOpenAI(
+                base_url=endpoint.base_url,
+                api_key=endpoint.key or "none",
+                max_retries=0,
+                timeout=None,
+                # A proxy set for the internet cannot reach this machine's own servers.
+                http_client=openai.DefaultAsyncHttpxClient(
+                    trust_env=not is_loopback(endpoint.base_url)
+                ),
+            )
+        return self._clients[key]
+
+    async def post(self, endpoint: Endpoint, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
+        import openai
+
+        client = self.connect(endpoint)
+        try:
+            # One deadline for the whole call, so that a reply that trickles cannot stall a run.
+            async with asyncio.timeout(self._timeout):
+                content = await client.post(path, cast_to=bytes, content=_encode(body))
+        except openai.APIStatusError as error:
+            raise _rejection(
+                error.status_code, error.response.text, error.response.headers
+            ) from None
+        except TimeoutError:
+            raise CallFailed(f"no reply in {self._timeout:g} s", retryable=True) from None
+        except openai.APIError as error:
+            cause = error.__cause__ or error
+            raise CallFailed(
+                redact(f"cannot reach {endpoint.base_url} ({type(cause).__name__}: {cause})"),
+                retryable=True,
+                status=NOT_SENT if "Connect" in type(cause).__name__ else None,
+            ) from None
+        return _decode(content)
+
+    async def close(self) -> None:
+        while self._clients:
+            await self._clients.popitem()[1].close()
+
+
+def _encode(body: Mapping[str, Any]) -> bytes:
+    from recallboard_store.journal import encode
+
+    return encode(body)
+
+
+def _decode(content: bytes) -> dict[str, Any]:
+    text = redact(content.decode(errors="replace"))
+    try:
+        try:
+            body = orjson.loads(text)
+        except orjson.JSONDecodeError:
+            body = json.loads(text)  # Accepts half an emoji, which a token limit can leave.
+    except (ValueError, RecursionError):
+        raise CallFailed(f"the reply is not whole JSON: {text[:80]!r}", retryable=True) from None
+    if not isinstance(body, dict):
+        raise CallFailed(f"the reply is not a JSON object: {text[:80]!r}", retryable=True)
+    return body
+
+
+def _rejection(status: int, text: str, headers: Mapping[str, str]) -> CallFailed:
+    text = redact(text)
+    try:
+        error = json.loads(text)["error"]
+        code = error.get("code") or error.get("type")
+        summary = f"{error['message']} ({code})" if code else str(error["message"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        summary = text
+    return CallFailed(
+        f"HTTP {status}: {' '.join(summary.split())[:400]}",
+        retryable=failures.is_retryable(status),
+        status=402 if failures.is_out_of_quota(status, text) else status,
+        retry_after=failures.retry_after(headers),
+    )

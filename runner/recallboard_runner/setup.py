@@ -1,0 +1,152 @@
+"""Turns a spec into components, with the preset and every default filled in."""
+
+import inspect
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, cast
+
+from recallboard_runner.benchmarks.base import Benchmark, Case, Response
+from recallboard_runner.contracts import Models
+from recallboard_runner.judges.llm import ModelJudge
+from recallboard_runner.judges.verdict import Verdict
+from recallboard_runner.models.client import unpriced_message
+from recallboard_runner.models.endpoints import resolve_endpoint
+from recallboard_runner.models.prices import PriceList
+from recallboard_runner.models.requests import ExpectedCalls, Model, Workload
+from recallboard_runner.options import build, dump_options, parse_options
+from recallboard_runner.presets import load_preset
+from recallboard_runner.readers.llm import ModelReader
+from recallboard_runner.registry import BENCHMARKS, JUDGES, MEMORIES, READERS
+from recallboard_runner.secrets import load_environment
+from recallboard_runner.spec import NONE, RunSpec, overlay, parse_spec
+from recallboard_store.errors import InputError
+from recallboard_store.manifest import Primary, content_hash
+
+_MEMORY_METHODS = ("add", "recall")
+
+
+@dataclass(frozen=True)
+class Component:
+    """A memory's class, or a reader or judge, with its options."""
+
+    name: str
+    target: Any
+    options: Any
+
+    def trait(self, name: str, default: Any) -> Any:
+        """An optional attribute, or the result of an optional hook that takes the options."""
+        value = getattr(self.target, name, default)
+        if inspect.ismethod(value):
+            return value(self.options)
+        is_per_instance = inspect.isfunction(value) or inspect.isdatadescriptor(value)
+        return default if is_per_instance else value
+
+    def expected_calls(self, workload: Workload) -> list[ExpectedCalls]:
+        hook = getattr(self.target, "expected_calls", None)
+        return list(hook(self.options, workload)) if hook else []
+
+
+@dataclass(frozen=True)
+class Judge(Component):
+    id: str
+    primary: Primary
+    prompt_hashes: dict[str, str]
+
+    async def grade(self, case: Case, response: Response, models: Models) -> Verdict:
+        return cast(Verdict, await self.target.grade(case, response, models))
+
+    def models(self) -> list[Model]:
+        return list(self.trait("models", ()))
+
+
+@dataclass(frozen=True)
+class Setup:
+    spec: RunSpec
+    benchmark: Benchmark
+    memory: Component
+    reader: Component | None
+    judge: Judge | None
+
+    @property
+    def components(self) -> list[Component]:
+        return [each for each in (self.memory, self.reader, self.judge) if each]
+
+    def models(self) -> list[Model]:
+        return [model for each in self.components for model in each.trait("models", ())]
+
+    def check(self) -> None:
+        """Raise InputError for a missing key, price, extra or server."""
+        for component in self.components:
+            for model in component.trait("models", ()):
+                endpoint = resolve_endpoint(model, self.spec.base_url)
+                try:
+                    endpoint.require_key()
+                except InputError as error:
+                    raise InputError(f"{_misspelling(model.name)}{error}") from None
+                capped = self.spec.max_usd is not None
+                if capped and not PriceList(self.spec.prices).knows(model, endpoint):
+                    raise InputError(unpriced_message(model.name))
+            component.trait("check", None)
+
+
+def _misspelling(name: str) -> str:
+    close = get_close_matches(name, [*READERS.built_in, *JUDGES.built_in, NONE], n=1, cutoff=0.7)
+    return f"Did you mean '{close[0]}'? Other names are taken to be models. " if close else ""
+
+
+def load_benchmark(name: str, options: dict[str, Any] | None = None, seed: int = 42) -> Benchmark:
+    loaded = BENCHMARKS.load(name)
+    if not (inspect.isclass(loaded) and issubclass(loaded, Benchmark)):
+        raise InputError(f"'{name}' is not a subclass of Benchmark. See docs/extending.md.")
+    benchmark: Benchmark = build(loaded, parse_options(loaded, options or {}, name), seed=seed)
+    return benchmark
+
+
+def load_memory(name: str, options: dict[str, Any]) -> Component:
+    loaded = MEMORIES.load(name)
+    if missing := [method for method in _MEMORY_METHODS if not hasattr(loaded, method)]:
+        raise InputError(f"The memory '{name}' has no {missing[0]} method. See docs/extending.md.")
+    return Component(name, loaded, parse_options(loaded, options, name))
+
+
+def load_reader(name: str, options: dict[str, Any], seed: int = 42) -> Component:
+    loaded = READERS.load(name) if name in READERS else ModelReader
+    parsed = parse_options(loaded, options, f"{name} reader")
+    return Component(name, build(loaded, parsed, name=name, seed=seed), parsed)
+
+
+def load_judge(name: str, options: dict[str, Any] | None, benchmark: Benchmark) -> Judge:
+    loaded = JUDGES.load(name) if name in JUDGES else ModelJudge
+    parsed = parse_options(loaded, options or {}, f"{name} judge")
+    judge = build(loaded, parsed, name=name, benchmark=benchmark)
+    judge_id = getattr(judge, "id", None) or name
+    if name not in JUDGES.built_in and loaded is not ModelJudge:
+        # A plug-in's code is its prompt.
+        source = inspect.getsource(inspect.getmodule(loaded) or loaded)
+        judge_id = f"{loaded.__name__}@{content_hash([judge_id, source, dump_options(parsed)])[:8]}"
+    if benchmark.variant:
+        judge_id += f" ({benchmark.variant})"
+    prompts = getattr(judge, "prompts", {})
+    hashes = {f"judge.{rule}": content_hash(text) for rule, text in prompts.items()}
+    return Judge(name, judge, parsed, judge_id, getattr(judge, "primary", "accuracy"), hashes)
+
+
+def resolve(spec: RunSpec, *, apply_preset: bool = True) -> Setup:
+    load_environment()
+    if spec.preset and apply_preset:
+        spec = parse_spec(overlay(load_preset(spec.preset), spec.model_dump(exclude_unset=True)))
+    benchmark = load_benchmark(spec.benchmark, spec.benchmark_options, spec.seed)
+    memory = load_memory(spec.memory, spec.memory_options)
+    reader = judge = None
+    if not benchmark.needs_reader:
+        judge = load_judge("rule", {}, benchmark)
+    elif spec.reader != NONE:
+        if spec.judge == NONE:
+            raise InputError("Answers need a judge. For a retrieval-only run, give --reader none.")
+        reader = load_reader(spec.reader, spec.reader_options, spec.seed)
+        judge = load_judge(spec.judge or benchmark.default_judge, spec.judge_options, benchmark)
+    filled: dict[str, Any] = {"benchmark_options": dump_options(benchmark.options)}
+    for role, component in (("memory", memory), ("reader", reader), ("judge", judge)):
+        filled[role] = component.name if component else NONE
+        filled[f"{role}_options"] = dump_options(component.options) if component else {}
+    return Setup(spec.model_copy(update=filled), benchmark, memory, reader, judge)

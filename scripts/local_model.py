@@ -1,0 +1,90 @@
+"""Serves a small real chat model with Ollama on loopback while a command runs.
+
+    python scripts/local_model.py COMMAND…
+
+The command finds the server in OPENAI_BASE_URL and the model under the name `smollm2`.
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
+NAME = "smollm2"
+TOOLS = Path(os.environ.get("RECALLBOARD_TOOLS", ".tools")).absolute()
+CHATML = (
+    'TEMPLATE """{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n'
+    '{{ end }}<|im_start|>assistant\n"""\nPARAMETER stop <|im_end|>\n'
+)
+
+
+def find_ollama() -> str:
+    own = TOOLS / "ollama" / "bin" / "ollama"
+    if found := shutil.which("ollama") or shutil.which(own):
+        return found
+    if not shutil.which("micromamba"):
+        sys.exit("Install Ollama, or micromamba so that it can be fetched from conda-forge.")
+    create = ["micromamba", "create", "-y", "-p", str(own.parent.parent), "-c", "conda-forge"]
+    subprocess.run([*create, "ollama=*=cpu*"], check=True)
+    return str(own)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def wait_until_up(ollama: str, environment: dict[str, str]) -> str:
+    """The server's list of models."""
+    for _ in range(100):
+        listing = subprocess.run([ollama, "list"], env=environment, capture_output=True, text=True)
+        if listing.returncode == 0:
+            return listing.stdout
+        time.sleep(0.3)
+    sys.exit(f"Ollama did not start. See {TOOLS / 'ollama.log'}.")
+
+
+def import_model(ollama: str, environment: dict[str, str]) -> None:
+    folder = TOOLS / NAME
+    snapshot_download(
+        REPOSITORY,
+        local_dir=folder,
+        allow_patterns=["model.safetensors", "config.json", "tokenizer*.json", "special_*.json"],
+    )
+    modelfile = TOOLS / "Modelfile"
+    modelfile.write_text(f"FROM {folder}\n{CHATML}")
+    create = [ollama, "create", NAME, "-q", "q8_0", "-f", str(modelfile)]
+    subprocess.run(create, env=environment, check=True)
+
+
+def main(command: list[str]) -> int:
+    TOOLS.mkdir(exist_ok=True)
+    ollama = find_ollama()
+    host = f"127.0.0.1:{os.environ.get('LOCAL_MODEL_PORT') or free_port()}"
+    environment = os.environ | {
+        "OLLAMA_HOST": host,
+        "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_MODELS": str(TOOLS / "ollama-models"),
+        "OPENAI_BASE_URL": f"http://{host}/v1",
+        "OPENAI_API_KEY": "none",
+    }
+    with (
+        (TOOLS / "ollama.log").open("w") as log,
+        subprocess.Popen([ollama, "serve"], env=environment, stdout=log, stderr=log) as server,
+    ):
+        try:
+            if NAME not in wait_until_up(ollama, environment):
+                import_model(ollama, environment)
+            return subprocess.run(command, env=environment).returncode
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
