@@ -3,7 +3,6 @@
 import json
 import os
 import threading
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -45,15 +44,10 @@ class MiniLM:
                 self._session = _load_session()
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        return self.embed_timed(texts)[0]
-
-    def embed_timed(self, texts: Sequence[str]) -> tuple[Vectors, float]:
-        """The vectors, and the milliseconds they took without loading the model."""
         self.load()
-        started = time.perf_counter()
         spread = self._threads.map if len(texts) > 1 else map
         rows = np.array(list(spread(self._embed_one, texts))).reshape(-1, self.dimensions)
-        return unit_length(rows), (time.perf_counter() - started) * 1000
+        return unit_length(rows)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)

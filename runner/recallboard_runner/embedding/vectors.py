@@ -11,3 +11,9 @@ def unit_length(vectors: ArrayLike) -> Vectors:
     rows = np.asarray(vectors, dtype=np.float32)
     scaled: Vectors = rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
     return scaled
+
+
+def similarities(rows: Vectors, vector: Vectors) -> Vectors:
+    """Not `@`: its threads fight the embedder's for cores, and cost more than they save here."""
+    products: Vectors = np.einsum("ij,j->i", rows, vector)
+    return products

@@ -1,0 +1,104 @@
+"""Surface cues in English questions and turns. In another language they are simply absent."""
+
+import calendar
+import math
+import re
+from datetime import datetime
+
+from recallboard_runner.memories.hybrid.chunks import day_number
+from recallboard_runner.memories.hybrid.terms import terms
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    r"(?P<month>(?i:january|february|april|june|july|august|september|october|november|december)"
+    r"|March|(?<!^)May|(?i:march|may)(?=,? \d)|(?:Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)\b)"
+)
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_YEAR = r"(?:,? ?(?P<year>[12]\d{3}))?"
+_DATES = [
+    re.compile(rf"\b{pattern}\b")
+    for pattern in (
+        r"(?P<year>[12]\d{3})-(?P<month>0[1-9]|1[0-2])-(?P<day>\d\d)",
+        rf"{_DAY} (?:of )?{_MONTH}{_YEAR}",
+        rf"{_MONTH} {_DAY}\b{_YEAR}",
+        rf"{_MONTH}{_YEAR}",
+    )
+]
+_TIME = re.compile(
+    r"\b(yesterday|today|tonight|tomorrow|ago|recently|lately|last|next|since|weekend"
+    r"|(mon|tues|wednes|thurs|fri|satur|sun)day|weeks?|months?|years?|\d{4})\b"
+)
+_SELF = re.compile(r"\b(i|my|me|we|our)\b")
+_PAST = re.compile(r"\b(\w\w+ed|went|got|had|took|made|was|did|saw|bought|met)\b")
+_NAME = re.compile(r"(?<=[a-z,] )\"?([A-Z]\w+)")
+_NUMBER_OR_QUOTE = re.compile(r"\b\d\w*|\"[^\"]{1,80}\"")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
+_ASKS_WHEN = re.compile(r"^(when|how long)\b|\b(what|which) (year|month|day|date)\b")
+_ASKS_NAME = re.compile(r"\b(which|where|who|names?)\b")
+_ASKS_LISTENER = re.compile(
+    r"\bdid you\b|\byou(?:'ve| have| had)? (?!need\b)(\w\w+ed|said|told|gave|wrote|made)\b"
+)
+# Counts stop here, so that a long text does not pass for an informative one.
+ENOUGH = 4
+
+
+def few(count: int) -> float:
+    return math.log1p(min(count, ENOUGH))
+
+
+def asks_when(question: str) -> bool:
+    return bool(_ASKS_WHEN.search(question.lower()))
+
+
+def asks_name(question: str) -> bool:
+    return bool(_ASKS_NAME.search(question.lower()))
+
+
+def role_asked_about(question: str) -> str | None:
+    """The user asks, so "I" is the user and "you said" is the assistant."""
+    lowered = question.lower()
+    if _ASKS_LISTENER.search(lowered):
+        return "assistant"
+    return "user" if _SELF.search(lowered) else None
+
+
+def names_in(text: str) -> list[str]:
+    """Terms of the capitalised words inside sentences."""
+    return terms(" ".join(_NAME.findall(text)))
+
+
+def entities_in(text: str) -> set[str]:
+    return {*names_in(text), *terms(" ".join(_NUMBER_OR_QUOTE.findall(text)))}
+
+
+def asked_terms(text: str) -> set[str]:
+    """Terms that the text has only in its questions."""
+    if "?" not in text:
+        return set()
+    sentences = _SENTENCE_END.split(text)
+    asked = terms(" ".join(each for each in sentences if each.endswith("?")))
+    told = terms(" ".join(each for each in sentences if not each.endswith("?")))
+    return set(asked).difference(told)
+
+
+def tone(text: str) -> tuple[float, float, float, float]:
+    """Whether the text asks, whether it tells a time, and how personal and how past it is."""
+    lowered = text.lower()
+    personal, past = len(_SELF.findall(lowered)), len(_PAST.findall(lowered))
+    return "?" in text, bool(_TIME.search(lowered)), few(personal), few(past)
+
+
+def period_named(question: str, years: set[int]) -> list[tuple[float, float]]:
+    """The day or month in the question, from and until: in each of `years` if it gives none."""
+    match = next(filter(None, (pattern.search(question) for pattern in _DATES)), None)
+    if match is None:
+        return []
+    name, day = match["month"].lower(), int(match.groupdict().get("day") or 0)
+    month = int(name) if name.isdigit() else _MONTHS.index(name[:3]) + 1
+    periods = []
+    for year in [int(match["year"])] if match["year"] else sorted(years):
+        length = calendar.monthrange(year, month)[1]
+        if day <= length:
+            start = day_number(datetime(year, month, day or 1))
+            periods.append((start, start + (1 if day else length)))
+    return periods
