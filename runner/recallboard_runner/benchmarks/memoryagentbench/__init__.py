@@ -59,7 +59,7 @@ class MemoryAgentBench(Benchmark):
     local_names = ("memoryagentbench", "MemoryAgentBench")
     default_judge = "rule"
     primary = "score"
-    prompts = {**LongMemEval.prompts, **summaries.PROMPTS}  # noqa: RUF012
+    prompts = {**LongMemEval.prompts, **summaries.PROMPTS}
 
     @property
     def variant(self) -> str | None:

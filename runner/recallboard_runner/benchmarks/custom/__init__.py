@@ -1,0 +1,62 @@
+"""The user's own conversations and questions. docs/custom.md describes the files."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from recallboard_runner import options
+from recallboard_runner.benchmarks.base import Benchmark, Case, History
+from recallboard_runner.benchmarks.custom import conversations, questions
+from recallboard_runner.benchmarks.custom.sources import find_sources
+from recallboard_runner.contracts import Session
+from recallboard_store.errors import InputError
+
+# Absolute, so that a run resumes from any folder.
+_FilePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Custom(Benchmark):
+    class Options(options.Options):
+        questions: _FilePath | None = Field(None, description="The questions' file, if elsewhere")
+        interleave: bool = Field(
+            False, description="Ask each dated question before the sessions that begin later"
+        )
+
+    licence = "your own files"
+
+    def files(self, data: Path) -> list[Path]:
+        sources = find_sources(data, self.options.questions)
+        return list(dict.fromkeys([*sources.conversations, sources.questions]))
+
+    def histories(self, data: Path) -> Iterator[History]:
+        sources = find_sources(data, self.options.questions)
+        messages = conversations.read_messages(sources.conversations)
+        rows = questions.read_rows(sources.questions)
+        apart = any(row.get("conversation") is not None for row in rows)
+        archives = conversations.archives(messages, conversations_apart=apart)
+        asked: dict[str, list[Case]] = defaultdict(list)
+        for name, case in questions.cases(rows, archives):
+            asked[name].append(case)
+        for name, archive in archives.items():
+            if name in asked:
+                yield History(name, self._steps(archive.sessions, asked[name]))
+
+    def _steps(self, sessions: list[Session], cases: list[Case]) -> list[Session | Case]:
+        steps: list[Session | Case] = [*sessions, *cases]
+        if not self.options.interleave:
+            return steps
+        if undated := [session.id for session in sessions if not session.date]:
+            raise InputError(f"benchmark.interleave needs dates, and '{undated[0]}' has none.")
+        return sorted(steps, key=_moment)
+
+
+def _moment(step: Session | Case) -> datetime:
+    if isinstance(step, Session):
+        return step.date or datetime.min
+    date = step.query.date or datetime.max
+    # A question dated with a day alone is asked at the end of that day.
+    return datetime.combine(date, datetime.max.time()) if date.time() == date.min.time() else date

@@ -1,0 +1,112 @@
+"""Finds the messages that a question's evidence means: by id, by position or by quotation."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from recallboard_runner.benchmarks.custom.conversations import Archive, Message
+from recallboard_runner.files.tables import Row
+from recallboard_store.errors import InputError
+
+# A mistyped id must not pass as a quotation.
+_FEWEST_QUOTED_WORDS = 2
+_PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")  # noqa: RUF001
+
+
+@dataclass(frozen=True)
+class _Found:
+    archive: str
+    message: Message
+    # True when the evidence names a whole conversation or session.
+    whole: bool
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().translate(_PLAIN_QUOTES).split())
+
+
+class EvidenceIndex:
+    def __init__(self, archives: Mapping[str, Archive]) -> None:
+        self._archives = archives
+        self._texts: dict[str, list[str]] = {}
+        self.users: set[str] = set()
+        self.archives_of_conversation: dict[str, dict[str, None]] = defaultdict(dict)
+        self._by_id: dict[str, list[_Found]] = defaultdict(list)
+        self._by_position: dict[str, list[_Found]] = defaultdict(list)
+        self._by_group: dict[str, list[_Found]] = defaultdict(list)
+        for name, archive in archives.items():
+            for message in archive.messages:
+                self._enter(name, message)
+
+    def _enter(self, archive: str, message: Message) -> None:
+        if message.user:
+            self.users.add(message.user)
+        self.archives_of_conversation[message.conversation][archive] = None
+        self._by_position[message.turn.id].append(_Found(archive, message, False))
+        if message.given_id:
+            for name in (message.given_id, f"{message.conversation}:{message.given_id}"):
+                self._by_id[name].append(_Found(archive, message, False))
+        for group in {message.conversation, message.session or message.conversation}:
+            self._by_group[group].append(_Found(archive, message, True))
+
+    def resolve(self, row: Row, candidates: Sequence[str]) -> tuple[str, list[str], list[str]]:
+        """The archive that the question is about, and its gold turns and sessions."""
+        cell = row.text("evidence")
+        # The whole cell comes first, because a quotation may have commas in it.
+        whole_cell = cell and self._matches(cell, row, candidates)
+        items = [cell] if cell and whole_cell else row.texts("evidence")
+        found = [each for item in items for each in self._one(item, row, candidates)]
+        names = list(dict.fromkeys(each.archive for each in found)) or candidates
+        if len(names) > 1:
+            column = "user_id" if self.users else "conversation_id"
+            raise InputError(
+                f"{row.place} could be about '{names[0]}' or '{names[1]}', which have separate "
+                f"memories. Say which in the column '{column}'."
+            )
+        session_of = self._archives[names[0]].session_of_turn
+        turns = dict.fromkeys(each.message.turn.id for each in found if not each.whole)
+        sessions = dict.fromkeys(session_of[each.message.turn.id] for each in found)
+        return names[0], list(turns), list(sessions)
+
+    def _one(self, item: str, row: Row, candidates: Sequence[str]) -> list[_Found]:
+        found = self._matches(item, row, candidates)
+        if not found:
+            raise InputError(
+                f"{row.cell('evidence')}: no message matches '{item[:60]}'. Give a message's id, "
+                "its position as CONVERSATION:N, or a few words quoted from it."
+            )
+        meant = {
+            (each.archive, each.message.conversation if each.whole else each.message.turn.id)
+            for each in found
+        }
+        if len(meant) > 1:
+            examples = " and ".join(name for _, name in sorted(meant)[:2])
+            raise InputError(
+                f"{row.cell('evidence')}: '{item[:60]}' matches {len(meant)} places, such as "
+                f"{examples}. Name the user or conversation, or quote more."
+            )
+        return found
+
+    def _matches(self, item: str, row: Row, candidates: Sequence[str]) -> list[_Found]:
+        allowed = set(candidates)
+        for index in (self._by_id, self._by_position, self._by_group):
+            if found := [each for each in index.get(item, ()) if each.archive in allowed]:
+                break
+        else:
+            found = self._quoting(item, candidates)
+        named = [each for each in found if each.message.conversation == row.text("conversation")]
+        return named or found
+
+    def _quoting(self, item: str, candidates: Sequence[str]) -> list[_Found]:
+        quotation = _plain(item).strip("\"'")
+        # Scripts such as Chinese have no spaces.
+        if quotation.isascii() and len(quotation.split()) < _FEWEST_QUOTED_WORDS:
+            return []
+        found = []
+        for name in candidates:
+            messages = self._archives[name].messages
+            if name not in self._texts:
+                self._texts[name] = [_plain(message.turn.text) for message in messages]
+            texts = zip(messages, self._texts[name], strict=True)
+            found += [_Found(name, message, False) for message, text in texts if quotation in text]
+        return found

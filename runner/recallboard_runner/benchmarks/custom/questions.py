@@ -1,0 +1,76 @@
+"""Reads questions, and finds the memory that each one is put to."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from recallboard_runner.benchmarks.base import Case, Gold
+from recallboard_runner.benchmarks.custom.conversations import Archive
+from recallboard_runner.benchmarks.custom.evidence import EvidenceIndex
+from recallboard_runner.benchmarks.custom.nested import CONVERSATION, DATE, USER, questions_within
+from recallboard_runner.contracts import NOT_MENTIONED, Query
+from recallboard_runner.files.tables import Row, read_table, table_of_objects
+from recallboard_store.errors import InputError, unknown_name
+
+_COLUMNS = {
+    "question": ("question", "query"),
+    "answer": ("answer", "expected_answer", "gold_answer", "gold", "expected", "answers"),
+    "id": ("question_id", "case_id", "id"),
+    "user": USER,
+    "conversation": CONVERSATION,
+    "date": ("question_date", "asked_at", *DATE),
+    "category": ("category", "question_type", "type"),
+    "evidence": ("evidence", "evidence_ids", "message_ids"),
+    "unanswerable": (),
+}
+_REQUIRED = ("question", "answer")
+
+
+def read_rows(path: Path) -> list[Row]:
+    if nested := list(questions_within(path)):
+        return table_of_objects(path, nested, _COLUMNS, _REQUIRED).rows
+    return read_table(path, _COLUMNS, _REQUIRED).rows
+
+
+def cases(rows: list[Row], archives: Mapping[str, Archive]) -> Iterator[tuple[str, Case]]:
+    """Each case, with the name of the archive that it is about."""
+    index = EvidenceIndex(archives)
+    places: dict[str, str] = {}
+    for number, row in enumerate(rows, 1):
+        case_id = row.text("id") or f"q{number}"
+        if (first := places.setdefault(case_id, row.place)) != row.place:
+            raise InputError(f"{row.place} repeats the id '{case_id}' of {first}. Change one.")
+        name, turn_ids, session_ids = index.resolve(row, _candidates(row, archives, index))
+        unanswerable = bool(row.flag("unanswerable"))
+        answer = _answer(row, unanswerable)
+        category = row.text("category") or "general"
+        gold = Gold(answer, category, turn_ids, session_ids, unanswerable)
+        yield name, Case(case_id, Query(row.required_text("question"), row.date("date")), gold)
+
+
+def _candidates(row: Row, archives: Mapping[str, Archive], index: EvidenceIndex) -> list[str]:
+    names = list(archives)
+    if user := row.text("user"):
+        if user not in index.users:
+            raise InputError(f"{row.place}: {unknown_name('user', user, index.users)}")
+        names = [user]
+    if conversation := row.text("conversation"):
+        holders = index.archives_of_conversation
+        names = [name for name in holders.get(conversation, ()) if not user or name == user]
+        if not names:
+            known = [each for each in holders if not user or user in holders[each]]
+            raise InputError(f"{row.place}: {unknown_name('conversation', conversation, known)}")
+    return names
+
+
+def _answer(row: Row, unanswerable: bool) -> str:
+    if isinstance(row.get("answer"), list):
+        if len(listed := row.texts("answer")) > 1:
+            raise InputError(f"{row.cell('answer')} is a list. Write the answer as one text.")
+        answer = "".join(listed)
+    else:
+        answer = row.text("answer") or ""
+    if not answer and not unanswerable:
+        raise InputError(
+            f"{row.cell('answer')} is empty. Fill it in, or set the column 'unanswerable' to true."
+        )
+    return answer or NOT_MENTIONED

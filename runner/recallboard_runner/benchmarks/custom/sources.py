@@ -1,0 +1,75 @@
+"""Works out from --data which files hold the conversations and which the questions."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from recallboard_runner.benchmarks.custom.nested import questions_within
+from recallboard_runner.benchmarks.dataset_records import JSON_SUFFIXES, bare_name, data_files
+from recallboard_store.errors import InputError
+
+_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".xlsx", ".parquet")
+_CONVERSATION_WORDS = ("conversation", "message", "chat", "session")
+
+
+@dataclass(frozen=True)
+class Sources:
+    conversations: list[Path]
+    # May be the conversations' own file: a JSON file or a workbook can hold both.
+    questions: Path
+
+
+def find_sources(data: Path, questions: Path | None) -> Sources:
+    if not data.is_dir() and not questions and _holds_questions(data):
+        data, questions = data.parent, data
+    if not data.is_dir():
+        return Sources(
+            [data], questions or _own_questions(data) or _questions_in(data.parent, data)
+        )
+    questions = questions or _questions_in(data, None)
+    return Sources(_conversations_in(data, questions), questions)
+
+
+def _holds_questions(path: Path) -> bool:
+    return "question" in path.name.lower()
+
+
+def _holds_conversations(path: Path) -> bool:
+    name = path.name.lower()
+    return "question" not in name and any(word in name for word in _CONVERSATION_WORDS)
+
+
+def _own_questions(path: Path) -> Path | None:
+    return path if any(questions_within(path)) else None
+
+
+def _questions_in(folder: Path, otherwise: Path | None) -> Path:
+    found = [path for path in data_files(folder, _SUFFIXES) if _holds_questions(path)]
+    if len(found) == 1:
+        return found[0]
+    if not found and otherwise and otherwise.suffix.lower() == ".xlsx":
+        return otherwise
+    have = ", ".join(path.name for path in found) or "none"
+    raise InputError(
+        f"{folder} must have one file of questions, such as questions.csv, and has {have}. "
+        "Name the file with --set benchmark.questions=PATH."
+    )
+
+
+def _conversations_in(folder: Path, questions: Path) -> list[Path]:
+    if (folder / "conversations").is_dir():
+        folder /= "conversations"
+        found = data_files(folder, _SUFFIXES)
+    else:
+        others = [path for path in data_files(folder, _SUFFIXES) if not _holds_questions(path)]
+        others = [path for path in others if path.resolve() != questions.resolve()]
+        found = list(filter(_holds_conversations, others)) or (others if len(others) == 1 else [])
+    if not found:
+        raise InputError(
+            f"{folder} has no file of conversations, such as conversations.jsonl. "
+            "Give that file as --data."
+        )
+    if len({bare_name(path) for path in found}) < len(found):
+        raise InputError(
+            f"{folder} has conversations under one name in two formats. Give one file as --data."
+        )
+    return found
