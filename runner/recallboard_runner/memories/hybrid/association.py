@@ -16,9 +16,8 @@ _MOST_LINKED = 8
 def associate(index: Index, scores: Scores, asked: Iterable[str], weight: float) -> Scores:
     """A linked chunk moves towards its seed's score, and never passes it."""
     postings, vocabulary = index.postings, index.vocabulary
-    known = [term for term in asked if term in vocabulary and term not in index.speaker_terms]
-    rarities = postings.rarity(postings.frequencies[index.numbers(known)]).tolist()
-    rarity, whole = dict(zip(known, rarities, strict=True)), sum(rarities)
+    rarity = index.rarities(term for term in asked if term not in index.speaker_terms)
+    known, whole = list(rarity), sum(rarity.values())
     lifted = scores.copy()
     for seed in best_first(scores, _SEEDS):
         held = index.chunks[seed].terms

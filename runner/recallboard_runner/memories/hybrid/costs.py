@@ -29,8 +29,7 @@ def hosted_models(options: HybridOptions) -> dict[str, Model]:
 
 def expected_calls(options: HybridOptions, work: Workload) -> list[ExpectedCalls]:
     """At list cost: what the cache saves is not taken off."""
-    units = {"turn": work.turns, "round": work.turns // 2, "session": work.sessions}[options.chunk]
-    chunks = max(units, work.history_tokens // rough_tokens(options.max_chars), 1)
+    chunks = _chunks(options, work)
     prefix = _DATE_TOKENS * options.dates + writing.SUMMARY_TOKENS * bool(options.summaries.model)
     indexed = work.history_tokens + prefix * chunks
     batches = max(
@@ -55,3 +54,16 @@ def expected_calls(options: HybridOptions, work: Workload) -> list[ExpectedCalls
     ]
     models = hosted_models(options)
     return [ExpectedCalls(stage, models[stage], *size) for stage, *size in sizes if stage in models]
+
+
+def context_tokens(options: HybridOptions, work: Workload) -> int:
+    """What one recall hands to the reader."""
+    chunks = _chunks(options, work)
+    summary = writing.SUMMARY_TOKENS * bool(options.summaries.model)
+    returned = min(work.top_k, ceil(chunks / max(work.histories, 1)))
+    return returned * (work.history_tokens // chunks + summary)
+
+
+def _chunks(options: HybridOptions, work: Workload) -> int:
+    units = {"turn": work.turns, "round": work.turns // 2, "session": work.sessions}[options.chunk]
+    return max(units, work.history_tokens // rough_tokens(options.max_chars), 1)

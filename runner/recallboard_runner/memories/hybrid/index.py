@@ -55,6 +55,15 @@ class Index:
         """The distinct terms that occur anywhere, by number."""
         return [self.vocabulary[term] for term in dict.fromkeys(wanted) if term in self.vocabulary]
 
+    def rarities(self, wanted: Iterable[str]) -> dict[str, float]:
+        """Of those terms that occur anywhere."""
+        known = [term for term in dict.fromkeys(wanted) if term in self.vocabulary]
+        return dict(zip(known, self._rarities[self.numbers(known)].tolist(), strict=True))
+
+    @cached_property
+    def _rarities(self) -> Scores:
+        return self.postings.rarity(self.postings.frequencies)
+
     @cached_property
     def session_postings(self) -> Postings:
         sessions, count = self.sessions[self._places], len(self.session_starts)

@@ -65,6 +65,10 @@ class Hybrid:
     def expected_calls(cls, options: HybridOptions, workload: Workload) -> list[ExpectedCalls]:
         return costs.expected_calls(options, workload)
 
+    @classmethod
+    def expected_context_tokens(cls, options: HybridOptions, workload: Workload) -> int:
+        return costs.context_tokens(options, workload)
+
     def add(self, session: Session) -> None:
         """Indexing waits for the next read, so that many sessions share a batch."""
         if chunks := cut(session, self._options.chunk, self._options.max_chars):

@@ -85,7 +85,7 @@ class SessionsFirst(Stage):
 
 class Signals(Options):
     recency: Share = 0.05
-    salience: Share = 0.05
+    salience: Share = 0.02
     importance: Share = 0.5
     association: Share = 0.9
     supersession: Share = 0.1

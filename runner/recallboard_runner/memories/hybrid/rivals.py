@@ -1,28 +1,42 @@
 """Finds chunks that answer a question equally well, and those that restate one fact."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from recallboard_runner.memories.hybrid.chunks import Chunk
-from recallboard_runner.memories.hybrid.terms import WORD, word_terms
+from recallboard_runner.memories.hybrid.index import Index
+from recallboard_runner.memories.hybrid.terms import WORD, terms, word_terms
+
+# "Ana's", "for Ana", "of Ana", and "Ana has" at the start of a sentence.
+_OWNER = re.compile(
+    r"([A-Z][a-z]+)['’]s\b|\b(?:for|of) ([A-Z][a-z]+)\b|(?:^|[.!?:] )([A-Z][a-z]+) [a-z]+s\b"
+)
 
 
-def rival_groups(
-    chunks: Sequence[Chunk], places: Iterable[int], asked: frozenset[str]
-) -> list[list[int]]:
-    """Rivals have one speaker, hold the same half or more of the question, and read alike."""
-    by_match: dict[tuple[str, frozenset[str]], list[list[int]]] = defaultdict(list)
+def rival_groups(index: Index, places: Iterable[int], asked: frozenset[str]) -> list[list[int]]:
+    """Rivals have one speaker, read alike, and hold the same words of the question: at least
+    half of them, by count and by rarity.
+    """
+    chunks, rarity = index.chunks, index.rarities(sorted(asked))
+    by_match = defaultdict(list)
     for place in places:
-        chunk = chunks[place]
-        matched = chunk.terms & asked
-        if not matched or 2 * len(matched) < len(asked):
+        matched = chunks[place].terms & asked
+        if matched and 2 * len(matched) >= len(asked):
+            by_match[chunks[place].speaker, matched].append(place)
+    found = []
+    for (_, matched), members in by_match.items():
+        if 2 * sum(each for term, each in rarity.items() if term in matched) < sum(rarity.values()):
             continue
-        groups = by_match[chunk.speaker, matched]
-        if group := next((each for each in groups if _alike(chunk, chunks[each[0]])), None):
-            group.append(place)
-        else:
-            groups.append([place])
-    return [group for groups in by_match.values() for group in groups if len(group) > 1]
+        groups: list[list[int]] = []
+        for place in members:
+            alike = (each for each in groups if _alike(chunks[place], chunks[each[0]]))
+            if group := next(alike, None):
+                group.append(place)
+            else:
+                groups.append([place])
+        found += [group for group in groups if len(group) > 1]
+    return found
 
 
 def restatements(
@@ -30,7 +44,7 @@ def restatements(
 ) -> list[list[int]]:
     """Rivals that qualify the question's words in the same way are about the same thing.
 
-    For "the door code", "the garage door code" and "the office door code" are two facts.
+    For "the door code", "the garage door code" and "Ana's door code" are two other facts.
     A chunk with a stated key says for itself what it is about.
     """
     by_subject = defaultdict(list)
@@ -46,17 +60,13 @@ def _alike(one: Chunk, other: Chunk) -> bool:
 
 
 def _qualifiers(text: str, asked: frozenset[str]) -> frozenset[str]:
-    """Content words directly before a word of the question, unless that is a name."""
-    found: set[str] = set()
+    """Owners, and content words directly before a word of the question that is not a name."""
+    found = {term for names in _OWNER.findall(text) for term in terms("".join(names))}
     before: tuple[str, ...] = ()
     end = 0
     for match in WORD.finditer(text):
-        word = match[0]
-        if word == "s":  # "Ana's code": the owner qualifies it.
-            end = match.end()
-            continue
-        current = word_terms(word)
-        if word.islower() and asked.intersection(current) and text[end : match.start()] == " ":
+        current = word_terms(match[0])
+        if match[0].islower() and asked.intersection(current) and text[end : match.start()] == " ":
             found.update(before)
         before, end = current, match.end()
     return frozenset(found - asked)

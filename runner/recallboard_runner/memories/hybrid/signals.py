@@ -65,7 +65,7 @@ class Ranking:
         groups = []
         if weights.recency or weights.salience or weights.supersession:
             ordered = sorted(relevance, key=relevance.__getitem__, reverse=True)
-            groups = rival_groups(chunks, ordered, asked)
+            groups = rival_groups(self._index, ordered, asked)
         for group in groups:
             best = relevance[group[0]]
             level |= {place: best - _RIVAL_GAP * (best - relevance[place]) for place in group}
