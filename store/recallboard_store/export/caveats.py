@@ -55,5 +55,11 @@ def _caveats_of(summary: Summary) -> Iterator[str]:
     elif summary["judge_id"] is None and summary["origin"] == "imported":
         yield "The judge is unknown, so the run ranks alone."
     if summary.get("judge_fpr") is not None:
-        yield f"The judge accepted {percent(summary['judge_fpr'])} of known-wrong answers."
+        kinds = ", ".join(
+            f"{kind} {percent(rate['rate'])}"
+            for kind, rate in summary["judge_audit"]["by_kind"].items()
+            if not rate["known_right"]
+        )
+        pooled = percent(summary["judge_fpr"])
+        yield f"The judge accepted {pooled} of known-wrong answers ({kinds})."
     yield from summary["warnings"]

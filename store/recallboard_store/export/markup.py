@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from recallboard_store.display import MISSING
-from recallboard_store.export.sheet import Sheet, cell_text, is_number
+from recallboard_store.export.sheet import Sheet, cell_text
 
 # An underscore between letters, as in most ids, has no meaning in Markdown.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_])")
+_FIGURE = re.compile(r"[-+−–$\d][-+−–\d.,%e]*( m?s)?")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -94,4 +95,4 @@ def _readable(cell: Any) -> str:
 
 def _numeric_columns(sheet: Sheet) -> list[bool]:
     columns = (sheet.column(at) for at in range(len(sheet.header)))
-    return [all(is_number(cell) or cell is None for cell in cells) for cells in columns]
+    return [all(_FIGURE.fullmatch(_readable(cell)) for cell in cells) for cells in columns]

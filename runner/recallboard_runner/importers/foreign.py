@@ -1,0 +1,108 @@
+"""What a results file says, before its cases are joined to a dataset's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from recallboard_runner.files.cells import as_text
+from recallboard_runner.files.tables import Row
+from recallboard_store.errors import InputError
+from recallboard_store.records import CaseRecord, EvidenceItem
+
+UNKNOWN_CATEGORY = "unknown"
+
+
+@dataclass
+class ForeignCase:
+    """An id or history id that the file lacks is empty in `record`."""
+
+    place: str
+    record: CaseRecord
+    recalled: list[EvidenceItem] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class ForeignRun:
+    format: str
+    cases: list[ForeignCase]
+    # Our name for the benchmark, or only its family ("longmemeval") when the file says no more.
+    benchmark: str | None = None
+    name: str | None = None
+    memory: str | None = None
+    reader: str | None = None
+    judge_model: str | None = None
+    rubric: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    # The file's own names for LoCoMo's categories 1 to 4, if that tool is known to mix them up.
+    locomo_labels: tuple[str, ...] = ()
+    stated_cases: object = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def judge_id(self) -> str | None:
+        """The format stands in for the judge's prompt, which files do not hold."""
+        prompt = "-".join(filter(None, [self.format, self.rubric]))
+        return f"{self.judge_model}@{prompt}" if self.judge_model else None
+
+
+def case_from(row: Row) -> ForeignCase:
+    """A case from a row whose columns have the names of CaseRecord's fields."""
+    error = row.text("error")
+    score = amount(row, "score")
+    if score is not None and score > 1:
+        raise InputError(f"{row.cell('score')}: {score:g} is above 1. Give scores from 0 to 1.")
+    record = CaseRecord(
+        case_id=row.text("case_id") or "",
+        history_id=row.text("history_id") or "",
+        category=row.text("category") or UNKNOWN_CATEGORY,
+        question=row.text("question"),
+        gold=_alternatives(row.get("gold")),
+        answer=row.text("answer"),
+        correct=row.flag("correct"),
+        score=score,
+        judge_reply=row.text("judge_reply"),
+        error=error,
+        status="error" if error else "ok",
+        tokens_in=count(row, "tokens_in"),
+        tokens_out=count(row, "tokens_out"),
+        context_tokens=count(row, "context_tokens"),
+        recall_ms=amount(row, "recall_ms"),
+        latency_ms=amount(row, "latency_ms"),
+        answer_usd=amount(row, "usd"),
+        judge_usd=amount(row, "judge_usd"),
+    )
+    return ForeignCase(row.place, record)
+
+
+def amount(row: Row, name: str) -> float | None:
+    number = row.number(name)
+    if number is not None and not 0 <= number < 1e15:
+        raise InputError(f"{row.cell(name)}: {number:g} is negative or far too large.")
+    return number
+
+
+def count(row: Row, name: str) -> int | None:
+    number = amount(row, name)
+    return None if number is None else round(number)
+
+
+def the_judge(models: list[str | None], source: object) -> str | None:
+    """The one model that a file's rows name as their judge."""
+    named = sorted({model for model in models if model})
+    if len(named) > 1:
+        raise InputError(
+            f"{source} mixes the verdicts of several judges ({', '.join(named[:5])}). "
+            "Split it into one file per judge."
+        )
+    return named[0] if named else None
+
+
+def object_at(document: Mapping[str, Any], key: str) -> dict[str, Any]:
+    value = document.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _alternatives(gold: object) -> str | None:
+    if isinstance(gold, list):
+        return " | ".join(filter(None, map(as_text, gold))) or None
+    return as_text(gold)

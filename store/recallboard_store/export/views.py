@@ -1,0 +1,102 @@
+"""The store's tables, each with the title and caveats that go with it into a file."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from recallboard_store.errors import InputError
+from recallboard_store.export.caveats import run_caveats
+from recallboard_store.export.formats import table_bytes
+from recallboard_store.export.reading import runs_for_reading
+from recallboard_store.reported.catalogue import reported_caveats, reported_rows, reported_table
+from recallboard_store.store import Store
+from recallboard_store.summary import Summary
+from recallboard_store.tables import comparison_table, summary_row, summary_table
+
+_FOR_READING = {"markdown", "latex"}
+_OF_THE_WHOLE_RUN = {"rank", "band", "pareto", "paid_usd", "group", "created_at"}
+
+
+class View(NamedTuple):
+    title: str
+    table: pd.DataFrame
+    caveats: list[str]
+    # Takes the place of a table that is too wide for a page.
+    for_reading: pd.DataFrame | None = None
+
+    def to_bytes(self, format_name: str) -> bytes:
+        narrow = self.for_reading if format_name in _FOR_READING else None
+        table = self.table if narrow is None else narrow
+        return table_bytes(table, format_name, title=self.title, caveats=self.caveats)
+
+
+def summaries_view(title: str, summaries: Sequence[Summary]) -> View:
+    caveats = run_caveats(summaries)
+    if any(summary.get("band") for summary in summaries):
+        caveats.append("Runs in one band cannot be told apart from that band's leader.")
+    return View(title, summary_table(summaries), caveats, runs_for_reading(summaries))
+
+
+def leaderboard_view(
+    store: Store, benchmark: str | None = None, categories: Collection[str] = ()
+) -> View:
+    return _listing("Leaderboard", store, store.ranked(benchmark, categories=categories))
+
+
+def runs_view(store: Store, benchmark: str | None = None) -> View:
+    summaries = [each for each in store.summaries() if benchmark in (None, each["benchmark"])]
+    return _listing("Runs", store, summaries)
+
+
+def _listing(title: str, store: Store, summaries: Sequence[Summary]) -> View:
+    if not summaries:
+        raise InputError(f"No run in {store.path} matches. `recallboard runs` lists them.")
+    view = summaries_view(title, summaries)
+    view.caveats.extend(f"Run {run} could not be read in full." for run in store.problems)
+    return view
+
+
+def categories_view(store: Store, run: str) -> View:
+    summary = store.summary(run)
+    parts = {name: summary | part for name, part in summary["by_category"].items()}
+    rows = [{"category": name} | summary_row(part) for name, part in parts.items()]
+    table = pd.DataFrame(rows).drop(columns=list(_OF_THE_WHOLE_RUN), errors="ignore")
+    narrow = runs_for_reading([part | {"name": name} for name, part in parts.items()])
+    narrow = narrow.drop(columns="Origin").rename(columns={"Run": "Category"})
+    return View(f"{summary['name']}, by category", table, run_caveats([summary]), narrow)
+
+
+def cases_view(store: Store, run: str) -> View:
+    summary, cases = store.summary(run), store.cases(run)
+    for name in ("metrics", "tags"):
+        spread = pd.DataFrame([each or {} for each in cases.pop(name)], index=cases.index)
+        cases = cases.join(spread.add_prefix(f"{name}."))
+    narrow = cases[["case_id", "category", "question", "gold", "answer", "correct", "cause"]]
+    return View(f"{summary['name']}, cases", cases, run_caveats([summary]), narrow)
+
+
+def calls_view(store: Store, run: str) -> View:
+    summary = store.summary(run)
+    return View(f"{summary['name']}, calls", store.calls(run), run_caveats([summary]))
+
+
+def comparison_view(comparison: dict[str, Any]) -> View:
+    """From the result of `Store.compare`."""
+    settings = [
+        f"Setting {name}: {values['a']} in A, {values['b']} in B."
+        for name, values in comparison["settings"].items()
+    ]
+    title = f"{comparison['b']['name']} (B) minus {comparison['a']['name']} (A)"
+    imported = [
+        f"{side.upper()} is imported from another tool's per-case file."
+        for side in "ab"
+        if comparison[side]["origin"] == "imported"
+    ]
+    caveats = [comparison["sentence"], *comparison["notes"], *imported, *settings]
+    return View(title, comparison_table(comparison), caveats)
+
+
+def reported_view(store: Store, benchmark: str | None = None) -> View:
+    rows = reported_rows(store.path, benchmark)
+    return View("Reported figures", reported_table(rows), reported_caveats(rows))

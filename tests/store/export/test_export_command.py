@@ -1,0 +1,96 @@
+import io
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import pytest
+
+from recallboard_store import Store
+from recallboard_store.export.formats import FORMATS
+from recallboard_store.records import EvidenceRecord
+from tests.support.stored_runs import cases, write_run
+
+
+@pytest.fixture(autouse=True)
+def store(store_folder):
+    store = Store(store_folder)
+    prompt = EvidenceRecord(case_id="q0", prompt="the prompt")
+    write_run(store, "weak", cases([1, 0, 0, 0] * 5, metrics={"tau": 0.25}), [prompt])
+    write_run(store, "strong", cases([1, 1, 1, 0] * 5), subset="sample of 20")
+    return store
+
+
+def table(cli, *arguments):
+    return pd.read_csv(io.StringIO(cli("export", *arguments).stdout))
+
+
+def test_exported_numbers_equal_the_stores(cli, store):
+    board = table(cli, "leaderboard")
+    assert list(board["accuracy"]) == [0.75, 0.25]
+    assert board.loc[1, ["ci_low", "ci_high", "tau"]].tolist() == [
+        *store.summary("weak")["ci"],
+        0.25,
+    ]
+    assert "strong: A subset (sample of 20)" in board["table_caveats"][0]
+    overall = table(cli, "compare", "weak", "strong").iloc[0]
+    comparison = store.compare("weak", "strong")
+    assert (overall["difference"], overall["p_value"]) == (0.5, comparison["p_value"])
+    assert list(table(cli, "categories", "weak")["accuracy"]) == [0.5, 0]
+    assert list(table(cli, "leaderboard", "--categories", "even")["accuracy"]) == [1, 0.5]
+
+
+@pytest.mark.parametrize(
+    "what", ["leaderboard", "runs", "categories weak", "cases weak", "compare weak strong"]
+)
+def test_every_table_has_every_format(cli, what):
+    for name, each in FORMATS.items():
+        result = cli.json("export", *what.split(), "-o", f"new/table{each.suffix}")
+        assert (result["format"], Path(result["path"]).stat().st_size > 100) == (name, True)
+
+
+def test_tables_for_reading_show_percentages_and_own_metrics(cli):
+    text = cli("export", "leaderboard", "--format", "md").stdout
+    assert "| strong | measured | 75.0% |" in text
+    assert "| tau |" in text
+
+
+def test_a_run_as_one_document(cli, store):
+    document = cli.json("export", "run", "weak", "--evidence")
+    assert document["summary"]["ci"] == store.summary("weak")["ci"]
+    assert [case["correct"] for case in document["cases"][:2]] == [True, False]
+    assert document["evidence"][0]["prompt"] == "the prompt"
+    assert cli.json("export", "run", "weak")["evidence"] is None
+
+
+def test_the_store_as_a_database_without_its_damaged_run(cli, store):
+    write_run(store, "damaged", cases([1]))
+    (store.path / "damaged" / "evidence.parquet").write_text("cut")
+    for _ in range(2):
+        assert "damaged is left out" in cli("export", "store", "-o", "runs.duckdb").stderr
+    query = (
+        "SELECT name, avg(c.correct::int), any_value(accuracy) "
+        "FROM cases c LEFT JOIN runs USING (run_id) GROUP BY 1 ORDER BY 1"
+    )
+    with duckdb.connect("runs.duckdb", read_only=True) as database:
+        assert database.sql(query).fetchall() == [("strong", 0.75, 0.75), ("weak", 0.25, 0.25)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("leaderbord", "Did you mean 'leaderboard'"),
+        ("cases", "takes one run"),
+        ("cases nobody -o kept.csv", "No run 'nobody'"),
+        ("leaderboard --format xlsx", "Give --out"),
+        ("leaderboard -o board.doc", "Unknown format 'doc'"),
+        ("leaderboard --benchmark other", "No run"),
+        ("run weak -o run.csv", "only .json"),
+        ("cases weak --categories even", "applies only to"),
+        ("cases weak -o runs/weak/cases.parquet", "run's own folder"),
+        ("leaderboard -o runs", "not a regular file"),
+    ],
+)
+def test_bad_requests_change_nothing(cli, arguments, message):
+    Path("kept.csv").write_text("as it was")
+    assert message in cli("export", *arguments.split(), expect=2).stderr
+    assert Path("kept.csv").read_text() == "as it was"

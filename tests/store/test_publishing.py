@@ -1,0 +1,131 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from recallboard_store import InputError, Store, StoreError
+from recallboard_store.publishing.publish import publish
+from recallboard_store.publishing.scrubbing import command_without_paths, without_paths
+from tests.support.stored_runs import case, cases, write_run
+
+
+@pytest.fixture
+def results(tmp_path):
+    return tmp_path / "results"
+
+
+@pytest.fixture
+def store(store_folder):
+    return Store(store_folder)
+
+
+def verdicts(rate):
+    return np.random.default_rng(int(rate * 100)).random(200) < rate
+
+
+def contents(folder):
+    return {path: path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_intervals_can_be_recomputed_from_the_scores_alone(store, results):
+    write_run(store, "run", cases(verdicts(0.6), per_history=20), bootstrap_resamples=10_000)
+    publish(store, [], results)
+    scores = pd.read_csv(results / "run/scores.csv")
+    summary = json.loads((results / "run/summary.json").read_text())
+    means = scores.groupby("history_id")["value"].mean()
+    clustered = stats.t.interval(0.95, len(means) - 1, means.mean(), stats.sem(means))
+    draws = np.random.default_rng(1).choice(scores["value"], (10_000, len(scores))).mean(axis=1)
+    assert summary["accuracy"] == pytest.approx(scores["value"].mean())
+    assert summary["cluster_ci"] == pytest.approx(clustered)
+    assert summary["ci"] == pytest.approx(np.quantile(draws, [0.025, 0.975]), abs=0.006)
+
+
+def test_runs_from_several_stores_rank_as_they_would_in_one(tmp_path, store, results):
+    for name, rate in (("low", 0.3), ("high", 0.8), ("close", 0.78)):
+        own = Store(tmp_path / name)
+        for each in (own, store):
+            rows = cases(verdicts(rate), per_history=20)
+            write_run(each, name, rows, command=f"recallboard run quiz --name {name}")
+        publish(own, [], results)
+    page = (results / "LEADERBOARD.md").read_text()
+    assert [row["band"] for row in store.ranked()] == [1, 1, 2]
+    for row in store.ranked():
+        assert f"| {row['rank']} | {row['band']} | {row['name']} | measured |" in page
+        assert f"`recallboard run quiz --name {row['name']}`" in page
+    publish(store, [], results)
+    assert (results / "LEADERBOARD.md").read_text() == page
+
+
+def test_no_text_and_no_path_is_published(store, results):
+    texts = dict.fromkeys(("question", "gold", "answer", "judge_reply"), "a SECRET")
+    rows = [
+        case(0, **texts, tags={"note": "a SECRET note", "route": "fast"}),
+        case(1, None, **texts, status="error", error="cannot parse SECRET"),
+    ]
+    write_run(
+        store,
+        "run",
+        rows,
+        spec={"memory": "/home/SECRET/my memory.py:Mine", "data": "/home/SECRET/quiz.json"},
+        command="recallboard run quiz --data '/home/SECRET user/quiz.json' --store SECRET",
+        warnings=["Skipped a row of /home/SECRET/quiz.json, once."],
+        machine={"host": "SECRET"},
+    )
+    publish(store, ["run"], results)
+    published = "".join(contents(results).values())
+    assert "SECRET" not in published
+    assert "`recallboard run quiz --data quiz.json`" in published
+    assert '"fast": 1' in published
+
+
+@pytest.mark.parametrize(
+    ("given", "public"),
+    [
+        (r"C:\Users\Some One\data.json", "data.json"),
+        ("../private/data/", "data"),
+        ("see ~/notes/a.txt, then stop", "see a.txt, then stop"),
+        *[(kept, kept) for kept in ("https://example.org/v1", "/v1/search", "ollama/model", "$/x")],
+    ],
+)
+def test_paths_are_cut_and_other_slashes_stay(given, public):
+    assert without_paths(given) == public
+    assert public in command_without_paths(f"run --set 'file={given}'")
+
+
+def test_other_peoples_files_are_left_alone(store, results):
+    write_run(store, "run", cases([1, 0]))
+    for name in ("notes.md", "study/summary.json", "run/notes.md", "LEADERBOARD.md"):
+        (results / name).parent.mkdir(parents=True, exist_ok=True)
+        (results / name).write_text("mine")
+    for obstacle in ("LEADERBOARD.md", "run/notes.md"):
+        before = contents(results)
+        with pytest.raises(InputError, match="publish"):
+            publish(store, [], results)
+        assert contents(results) == before
+        (results / obstacle).unlink()
+    assert publish(store, [], results)["runs"] == 1
+    assert list(contents(results).values()).count("mine") == 2
+
+
+def test_an_unfinished_run_is_left_out(cli, store, results):
+    write_run(store, "unfinished", [case(0), case(1, None, status="pending")])
+    assert "no complete" in cli("publish", expect=2).stderr
+    assert "resume" in cli("publish", "unfinished", expect=2).stderr
+    write_run(store, "done", cases([1, 0]))
+    result = cli.json("publish")
+    assert (result["published"], list(result["skipped"])) == (["done"], ["unfinished"])
+    assert "unfinished" not in (results / "LEADERBOARD.md").read_text()
+
+
+def test_a_damaged_folder_is_named_and_a_removed_one_drops_out(tmp_path, store, results):
+    for name in ("first", "second"):
+        write_run(store, name, cases([1, 0]))
+    publish(store, [], results)
+    (results / "first/scores.csv").write_text("case_id,history_id,category,value\n")
+    with pytest.raises(StoreError, match="first is damaged"):
+        publish(store, ["second"], results)
+    (results / "first").rename(tmp_path / "elsewhere")
+    publish(store, ["second"], results)
+    assert "first" not in (results / "LEADERBOARD.md").read_text()
