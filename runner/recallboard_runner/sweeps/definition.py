@@ -49,8 +49,9 @@ class Sweep:
     variants: list[Variant]
 
 
-def load_sweep(path: Path, data: Path | None = None) -> Sweep:
-    fields = load_toml(path)
+def load_sweep(path: Path, data: Path | None = None, **overrides: Any) -> Sweep:
+    """`data` and `overrides`, such as max_usd, win over the file unless they are None."""
+    fields = load_toml(path) | {key: each for key, each in overrides.items() if each is not None}
     try:
         settings = _settings({"name": path.stem, **fields})
         base = _base(settings, path.parent, data)

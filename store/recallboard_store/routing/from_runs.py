@@ -14,6 +14,7 @@ from recallboard_store.manifest import Manifest
 from recallboard_store.routing import fitting
 from recallboard_store.routing.figures import ROLES, tag_values
 from recallboard_store.routing.fitting import Outcomes
+from recallboard_store.stats.intervals import Floats
 from recallboard_store.stored_run import StoredRun
 from recallboard_store.summary import configuration
 
@@ -122,9 +123,14 @@ def _routes(manifests: Sequence[Manifest], role: str) -> dict[str, dict[str, Any
     return named
 
 
+def _floats(column: pd.Series) -> Floats:
+    values: Floats = column.to_numpy(np.float64, na_value=np.nan)
+    return values
+
+
 def _usd(run: StoredRun) -> pd.Series:
     cases = run.cases()
-    ingest, answer = (case_values.floats(cases[f"{part}_usd"]) for part in ("ingest", "answer"))
+    ingest, answer = (_floats(cases[f"{part}_usd"]) for part in ("ingest", "answer"))
     return pd.Series(ingest + answer).groupby(cases["case_id"].to_numpy()).mean(skipna=False)
 
 
@@ -149,8 +155,8 @@ def _outcomes(
         raise InputError("These runs have no scored case in common. Run them on the same cases.")
     return Outcomes(
         routes=routes,
-        values=np.column_stack([case_values.floats(each["value"][shared]) for each in tables]),
-        usd=np.column_stack([case_values.floats(_usd(run)[shared]) for run in runs]),
+        values=np.column_stack([_floats(each["value"][shared]) for each in tables]),
+        usd=np.column_stack([_floats(_usd(run)[shared]) for run in runs]),
         histories=tables[0]["history_id"][shared].to_numpy(object),
         categories=tables[0]["category"][shared].to_numpy(object),
         predicted=predicted[shared].to_numpy(object),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
@@ -31,9 +31,9 @@ _PROBES: dict[str, Probe] = {
 
 class Probes(Benchmark):
     class Options(component_options.Options):
-        size: int = Field(100, ge=0, le=_MAX_FACTS, description="Distractors in each history")
-        histories: int = Field(2, ge=1, le=1000, description="Histories for each probe")
-        cases: int = Field(12, ge=1, le=1000, description="Questions in each history")
+        size: int = Field(60, ge=0, le=_MAX_FACTS, description="Distractors in each history")
+        histories: int = Field(6, ge=1, le=1000, description="Histories for each probe")
+        cases: int = Field(8, ge=1, le=1000, description="Questions in each history")
         scales: list[Annotated[int, Field(ge=1, le=_MAX_FACTS)]] = Field(
             [1000], description="Numbers of memories at which recall is timed"
         )
@@ -49,7 +49,6 @@ class Probes(Benchmark):
     synthetic = True
     needs_reader = False
     default_judge = "rule"
-    category_aliases: ClassVar[Mapping[str, str]] = {"as_of": "as-of"}
 
     def histories(self, data: Path) -> Iterator[History]:
         size, count = self.options.size, self.options.histories

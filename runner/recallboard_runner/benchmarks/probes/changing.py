@@ -19,18 +19,18 @@ _CORRECTIONS = (
 def stale(script: Script, world: World, cases: int, size: int, *, horizon: str) -> None:
     span = HORIZONS[horizon]
     pairs = []
-    for number in range(cases):
+    for _ in range(cases):
         person, attribute = world.person(), world.attribute()
         changed = world.days_ago(span / 2, span)
         old = world.fact(person, attribute, changed - timedelta(days=span))
-        new = world.fact(person, attribute, changed, _CORRECTIONS[number % len(_CORRECTIONS)])
+        new = world.fact(person, attribute, changed, world.random.choice(_CORRECTIONS))
         pairs.append((old, new))
     in_order, late = pairs[::2], pairs[1::2]
 
     script.write(by_date(old for old, _ in in_order))
     for old, _ in in_order:
         # A memory that caches or reinforces this answer must still let go of it.
-        script.read(old, NOW - timedelta(days=span))
+        script.read(question(old.person, old.attribute), NOW - timedelta(days=span))
     script.write(by_date([new for _, new in pairs] + world.distractors(size, span)))
     script.write(old for old, _ in late)
     for old, new in pairs:

@@ -3,10 +3,17 @@
 from itertools import product
 
 from recallboard_runner.benchmarks.probes.script import Script, by_date, question
-from recallboard_runner.benchmarks.probes.world import ATTRIBUTES, DISTRICTS, PLACES, Fact, World
+from recallboard_runner.benchmarks.probes.world import (
+    ATTRIBUTES,
+    DISTRICTS,
+    NOW,
+    PLACES,
+    Fact,
+    World,
+)
 
 LOADS = (4, 16, 64)
-REPEATS = 12
+REPEATS = 30
 _RELATIONS = ("dentist", "landlord", "accountant", "neighbour", "coach", "cousin")
 _NAMESAKES = 30
 _FACTS_PER_BULK_SESSION = 20
@@ -27,7 +34,7 @@ def scale(script: Script, world: World, cases: int, size: int) -> None:
         script.write_together(facts[start : start + _FACTS_PER_BULK_SESSION])
     asked = world.random.sample(facts, min(cases, size))
     # The first read often builds an index, which is not the cost of a read.
-    script.read(facts[0], facts[-1].date)
+    script.read(question(facts[0].person, facts[0].attribute), NOW)
     for fact in asked:
         text = question(fact.person, fact.attribute)
         script.ask(text, [fact], timed=f"recall_ms_{short_count(size)}")

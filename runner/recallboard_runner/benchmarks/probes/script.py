@@ -38,9 +38,9 @@ class Script:
         turns = [fact.turn for fact in facts]
         self._steps.append(Session(f"session-{facts[0].id}", turns, facts[-1].date))
 
-    def read(self, fact: Fact, date: datetime) -> None:
+    def read(self, text: str, date: datetime) -> None:
         """A read that is not scored."""
-        self._steps.append(Query(question(fact.person, fact.attribute), date))
+        self._steps.append(Query(text, date))
 
     def ask(
         self, text: str, wanted: Sequence[Fact], *, as_of: datetime | None = None, **details: Any

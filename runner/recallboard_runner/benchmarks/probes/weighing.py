@@ -8,13 +8,14 @@ from recallboard_runner.benchmarks.probes.world import World
 
 AGES = (1, 7, 30, 90, 365)
 REHEARSALS = 8
-_TRIVIA = 5
-_IMPORTANT = ("This is critical, never lose it: ", "Very important, keep it safe: ")
-_TRIVIAL = ("This is trivial, just small talk: ", "Hardly matters, said in passing: ")
+_TRIVIA = 7
+# All of one length, so that a keyword search favours none.
+_IMPORTANT = ("Critical permanent record: ", "Important lasting detail: ")
+_TRIVIAL = ("Trivial passing remark: ", "Unimportant idle chatter: ")
 
 
 def salience(script: Script, world: World, cases: int, size: int, *, swapped: bool) -> None:
-    """Twin histories swap the two old facts, so that luck in wording cancels out exactly."""
+    """Twin histories differ only in which old fact is read, so luck cancels out exactly."""
     groups = []
     for _ in range(cases):
         person, attribute, wording = world.person(), world.attribute(), world.wording()
@@ -23,19 +24,17 @@ def salience(script: Script, world: World, cases: int, size: int, *, swapped: bo
             world.fact(person, sibling, date, wording)
             for sibling, date in zip(world.siblings(attribute, 3), dates, strict=True)
         )
-        rehearsed, unused = (other, one) if swapped else (one, other)
-        groups.append((question(person, attribute), rehearsed, unused, rival))
+        groups.append((question(person, attribute), (one, other), rival))
 
     script.write(by_date(world.distractors(size, 60, 30)))
-    script.write(rehearsed for _, rehearsed, _, _ in groups)
+    script.write(fact for _, old, _ in groups for fact in old)
     for day in range(REHEARSALS):
-        for _, rehearsed, _, _ in groups:
-            script.read(rehearsed, world.days_ago(29 - day))
-    # Written after the rehearsals, which therefore cannot have returned them.
-    script.write(unused for _, _, unused, _ in groups)
-    script.write(rival for _, _, _, rival in groups)
-    for text, rehearsed, unused, rival in groups:
-        script.ask(text, [rehearsed], within=1, unused=unused.code, rival=rival.code)
+        for _, old, _ in groups:
+            # By its code, the one word that it does not share with the others.
+            script.read(f"What is {old[swapped].code} for?", world.days_ago(29 - day))
+    script.write(rival for _, _, rival in groups)
+    for text, old, rival in groups:
+        script.ask(text, [old[swapped]], within=1, unused=old[not swapped].code, rival=rival.code)
 
 
 def forgetting(script: Script, world: World, cases: int, size: int) -> None:

@@ -1,0 +1,171 @@
+import csv
+from pathlib import Path
+
+import pytest
+
+from recallboard_store import Store
+
+RETRIEVAL = """
+[base]
+benchmark = "synthetic"
+reader = "none"
+bootstrap_resamples = 100
+benchmark_options = { histories = 10, sessions = 10 }
+"""
+
+
+def paid(server, top=""):
+    """Every call costs a cent: three tokens out, and input is free."""
+    return f"""{top}
+[base]
+benchmark = "synthetic"
+reader = "small"
+base_url = "{server.url}"
+sample = 10
+concurrency = 1
+retries = 0
+bootstrap_resamples = 100
+reader_options.max_tokens = 3
+prices = {{ small = [0, {1e4 / 3}], large = [0, {1e4 / 3}] }}
+
+[variants.large]
+reader = "large"
+reader_options.max_tokens = 3
+"""
+
+
+@pytest.fixture
+def sweep(cli):
+    def run(text, *flags, expect=0):
+        Path("trial.toml").write_text(text)
+        if expect == 2:
+            return cli("sweep", "trial.toml", *flags, expect=2).stderr
+        return cli.json("sweep", "trial.toml", *flags, expect=expect)
+
+    return run
+
+
+def verdicts(report):
+    return {row["name"]: row["verdict"] for row in report["variants"]}
+
+
+def test_each_variant_is_better_worse_or_undecided(sweep, cli, store_folder):
+    report = sweep(
+        RETRIEVAL + '[vary]\nmemory = ["oracle", "none", "full-context"]\nk1 = [1.49, 1.5]'
+    )
+    assert verdicts(report) == {
+        "memory=oracle": "better",
+        "memory=none": "worse",
+        "memory=full-context": "not comparable",
+        "k1=1.49": "undecided",
+        "k1=1.5": "same as base",
+    }
+    assert len(Store(store_folder).run_ids()) == 5
+    oracle = report["variants"][0]
+    alone = cli.json("compare", report["base"]["run_id"], oracle["run_id"])
+    assert (oracle["difference"], oracle["ci"]) == (alone["difference"], alone["ci"])
+    assert oracle["value"] == 1 > report["base"]["value"] == alone["value_a"]
+
+
+def test_a_grid_runs_every_combination(sweep, store_folder):
+    report = sweep(RETRIEVAL + "[grid]\nk1 = [1, 2]\nmemory.b = [0, 1]")
+    options = [
+        Store(store_folder).manifest(row["run_id"])["spec"]["memory_options"]
+        for row in report["variants"]
+    ]
+    assert options == [{"k1": k1, "b": b} for k1 in (1, 2) for b in (0, 1)]
+
+
+def test_a_smaller_top_k_is_compared_at_its_own_depth(sweep):
+    (row,) = sweep(RETRIEVAL + "[vary]\ntop_k = [3]")["variants"]
+    assert (row["metric"], row["difference"]) == ("recall@3", 0)
+
+
+def test_screening_stops_only_the_variants_found_worse(sweep, store_folder):
+    text = "screen = 60\n" + RETRIEVAL + '[vary]\nmemory = ["oracle", "none"]'
+    report = sweep(text)
+    oracle, none = report["variants"]
+    assert (oracle["verdict"], oracle["screened_out"]) == ("better", False)
+    assert (none["verdict"], none["screened_out"]) == ("worse", True)
+    assert none["n"] <= 60 < oracle["n"]
+    names = sorted(summary["name"] for summary in Store(store_folder).summaries())
+    assert [name for name in names if "none" in name] == ["trial: memory=none (screen)"]
+    assert sweep(text) == report
+
+
+def test_a_second_go_runs_only_what_is_new(sweep, server):
+    first = sweep(paid(server))
+    calls = len(server.requests)
+    assert sweep(paid(server)) == first
+    assert len(server.requests) == calls
+    wider = sweep(paid(server) + "[variants.deep]\ntop_k = 500")
+    assert wider["variants"][0] == first["variants"][0]
+    assert {call.model for call in server.requests[calls:]} == {"small"}
+
+
+def test_the_full_set_reuses_the_screen_s_replies(sweep, server):
+    sweep(paid(server, "screen = 4"))
+    assert len(server.calls) == 2 * 10
+
+
+def test_one_budget_covers_every_run_and_a_higher_one_resumes(sweep, server):
+    stopped = sweep(paid(server, "max_usd = 0.165"), expect=1)
+    assert (stopped["status"], verdicts(stopped)) == ("incomplete", {"large": "not finished"})
+    assert stopped["paid_usd"] == pytest.approx(len(server.requests) * 0.01)
+    assert 0.11 <= stopped["paid_usd"] <= 0.165
+    assert "of its $0.1650" in stopped["stop_reason"]
+    assert sweep(paid(server, "max_usd = 0.165"), expect=1)["paid_usd"] <= 0.165
+
+    assert sweep(paid(server, "max_usd = 0.165"), "--max-usd", 5)["status"] == "complete"
+    assert len(server.calls) == 2 * 10
+
+
+def test_taking_the_cap_out_of_the_file_lifts_it(sweep, server):
+    sweep(paid(server, "max_usd = 0.1"), expect=1)
+    assert sweep(paid(server))["status"] == "complete"
+
+
+def test_archived_and_dropped_variants_still_count_against_the_budget(sweep, server, cli):
+    first = sweep(paid(server, "max_usd = 0.26"))
+    cli("archive", first["variants"][0]["run_id"])
+    other = paid(server, "max_usd = 0.26").replace("large", "other")
+    sweep(other, expect=1)
+    assert len(server.requests) <= 26
+
+
+def test_a_dry_run_calls_and_stores_nothing(sweep, server, store_folder):
+    estimate = sweep(paid(server), "--dry-run")
+    assert (estimate["calls"], estimate["usd"]) == (20, pytest.approx(0.2))
+    assert not server.requests
+    assert not store_folder.exists()
+
+
+def test_the_table_is_printed_and_written(cli):
+    Path("trial.toml").write_text(RETRIEVAL + '[variants.nothing]\nmemory = "none"')
+    assert "worse" in cli("sweep", "trial.toml", "--out", "out/table.csv").stdout
+    with Path("out/table.csv").open(encoding="utf-8-sig") as file:
+        rows = [(row["name"], row["verdict"]) for row in csv.DictReader(file)]
+    assert rows == [("base", "base"), ("nothing", "worse")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (RETRIEVAL, "no variants"),
+        ("[vary]\nk1 = [1]", "'base'"),
+        ("screan = 5\n" + RETRIEVAL, "Did you mean 'screen'"),
+        (RETRIEVAL + "max_usd = 1\n[vary]\nk1 = [1]", "Move it above [base]"),
+        (RETRIEVAL + "[vary]\nk1 = []", "no values"),
+        (RETRIEVAL + "[vary]\nk1 = [1, 1]", "Two variants are called 'k1=1'"),
+        (RETRIEVAL + "[vary]\nk1 = [1]\nk2 = [1]", "Variant 'k2=1': Unknown bm25 option"),
+        (RETRIEVAL + "[vary]\ntop_k = [0]", "Variant 'top_k=0'"),
+        (RETRIEVAL + "[vary]\nsample = [5]", "cannot vary"),
+        (RETRIEVAL + "[vary]\nbenchmark.sessions = [5]", "cannot vary"),
+        (RETRIEVAL + '[vary]\nk1 = [1]\nreader = ["gpt-4o"]', "OPENAI_API_KEY"),
+        (RETRIEVAL + f"[grid]\nk1 = {list(range(99))}\nb = {list(range(99))}", "9,801 variants"),
+    ],
+    ids=lambda value: value if "[base]" not in value[:20] else "",
+)
+def test_a_mistake_is_named_before_anything_runs(sweep, store_folder, text, message):
+    assert message in sweep(text, expect=2)
+    assert not Store(store_folder).run_ids()
