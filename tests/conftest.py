@@ -1,6 +1,7 @@
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -46,7 +47,8 @@ def cli(store_folder, tmp_path, monkeypatch, capfd):
     """The command, working in a temporary folder, with `store_folder` as its store."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RECALLBOARD_STORE", str(store_folder))
-    return Command(capfd)
+    with mock.patch.dict(os.environ):  # A .env file must not outlive its test.
+        yield Command(capfd)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -178,10 +178,9 @@ def _connected(
         loop, client = LoopThread(), ModelClient(setup.spec, ledger, cache)
         stack.callback(loop.close)
         stack.callback(lambda: loop.run(client.close()))
-        try:
+        # A run that stops here is still stored, with the reason, ready to be resumed.
+        with suppress(RunStopped):
             loop.run(preflight(client, setup.models(), manifest.models))
-        except RunStopped:
-            pass  # The run is still stored, with the reason, ready to be resumed.
         yield _Connection(client, loop, folder)
 
 

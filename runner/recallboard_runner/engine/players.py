@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -73,7 +74,7 @@ class LocalPlayers:
         self._memory = memory
         self._supervisor = supervisor
         self._shared = SharedObjects()
-        self._new_context = lambda: MeteredContext(link, self._shared, seed, cache_folder)
+        self._new_context = partial(MeteredContext, link, self._shared, seed, cache_folder)
 
     def start(self, job: Job, report: Report) -> None:
         # A daemon, so that a memory which hangs cannot keep Ctrl-C from ending the process.

@@ -73,7 +73,7 @@ class PriceList:
         self._overrides = overrides
 
     def cost(self, model: Model, endpoint: Endpoint, usage: Usage) -> float | None:
-        """One call's cost. Some prices depend on the prompt's length, so totals cannot be priced."""
+        """Of one call: some prices depend on the prompt's length, so totals will not do."""
         price = self._overrides.get(model.name) or self._overrides.get(endpoint.model)
         if price is None and model.path == RERANK and endpoint.model in _SEARCH_PRICES:
             price = Price(search=_SEARCH_PRICES[endpoint.model])

@@ -65,7 +65,7 @@ def leaderboard(
 
     opened = open_store(store)
     chosen = [name.strip() for name in categories.split(",") if name.strip()]
-    _print_list(opened, opened.ranked(benchmark, chosen), as_json, print_leaderboard)
+    _print_list(opened, opened.ranked(benchmark, categories=chosen), as_json, print_leaderboard)
 
 
 def sql(

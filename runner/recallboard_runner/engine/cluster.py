@@ -1,0 +1,200 @@
+"""Plays jobs on Dask workers. A history is a task; reading, judging and writing stay here."""
+
+import itertools
+import logging
+import pickle
+import queue
+import secrets
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import distributed
+
+from recallboard_runner.engine import cluster_worker
+from recallboard_runner.engine.cluster_worker import Assignment, Finished, Message, Relayed
+from recallboard_runner.engine.outcomes import Failure, Recall
+from recallboard_runner.engine.playback import Job
+from recallboard_runner.engine.players import InProgress, Report, Supervisor
+from recallboard_runner.models.context import Link
+from recallboard_runner.notices import say
+from recallboard_runner.registry import is_file_reference
+from recallboard_runner.secrets import describe
+from recallboard_runner.setup import Component
+from recallboard_runner.spec import RunSpec
+from recallboard_store.errors import InputError, RecallboardError
+from recallboard_store.records import CallRecord
+
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.25
+
+
+@dataclass
+class _Task:
+    report: Report
+    # A task that Dask reruns after a worker's death reports its cases again. The first counts.
+    unreported: set[str]
+    future: Any = None
+
+
+def connect(spec: RunSpec) -> Any:
+    """A Dask client. Closing it also ends a cluster that it started."""
+    if spec.scheduler:
+        try:
+            return distributed.Client(
+                spec.scheduler, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"No Dask scheduler answers at {spec.scheduler}. Start one, or check --scheduler."
+            ) from error
+    return distributed.Client(
+        n_workers=spec.workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=None,
+        silence_logs=logging.CRITICAL,
+        set_as_default=False,
+    )
+
+
+class ClusterPlayers:
+    def __init__(
+        self,
+        memory: Component,
+        link: Link,
+        supervisor: Supervisor,
+        spec: RunSpec,
+        cache_folder: Path | None,
+    ) -> None:
+        self.playing = InProgress()
+        self._link = link
+        self._supervisor = supervisor
+        self._channel = f"recallboard-{secrets.token_hex(8)}"
+        if is_file_reference(memory.name):  # Workers need not have the file.
+            cloudpickle.register_pickle_by_value(sys.modules[memory.target.__module__])
+        local_folder = cache_folder if spec.workers else None
+        self._assignment = cloudpickle.dumps(
+            Assignment(self._channel, memory, spec.seed, spec.cache, local_folder)
+        )
+        self._tasks: dict[int, _Task] = {}
+        self._numbers = itertools.count()
+        self._closing = threading.Event()
+        self._messages: queue.SimpleQueue[tuple[int, Message | Failure] | None] = (
+            queue.SimpleQueue()
+        )
+        self._resources = ExitStack()
+        self._client = self._resources.enter_context(connect(spec))
+        self._relays = self._resources.enter_context(ThreadPoolExecutor(spec.concurrency))
+        self._inbox = distributed.Queue(self._channel, client=self._client)
+        self._stop = cluster_worker.stop_signal(self._channel, self._client)
+        if not self._client.nthreads():
+            say(f"Waiting for workers to join {spec.scheduler}…")
+        self._threads = [
+            threading.Thread(target=self._supervised, args=(work,), daemon=True)
+            for work in (self._receive, self._deliver)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def capacity(self) -> int:
+        """One job more than the workers can take, so that none waits for its next."""
+        try:
+            return int(sum(self._client.nthreads().values())) + 1
+        except (OSError, RuntimeError) as error:
+            raise _scheduler_lost(error) from error
+
+    def start(self, job: Job, report: Report) -> None:
+        number = next(self._numbers)
+        self._tasks[number] = task = _Task(report, set(job.wanted))
+        self.playing.add(1)
+        task.future = self._client.submit(
+            cluster_worker.play, self._assignment, number, pickle.dumps(job), pure=False
+        )
+        task.future.add_done_callback(partial(self._notice_failure, number))
+
+    def _notice_failure(self, number: int, future: Any) -> None:
+        if future.status == "error":
+            failure = Failure("worker", describe(future.exception()), retryable=True)
+            self._messages.put((number, failure))
+
+    def _supervised(self, work: Any) -> None:
+        try:
+            work()
+        except Exception as error:
+            if not self._closing.is_set():
+                ours = isinstance(error, RecallboardError)
+                self._supervisor.abort(error if ours else _scheduler_lost(error))
+                for number in list(self._tasks):
+                    self._end(number)
+
+    def _receive(self) -> None:
+        while not self._closing.is_set():
+            if self._supervisor.stopped:
+                self._stop.set()
+            with suppress(TimeoutError):
+                number, messages = pickle.loads(self._inbox.get(timeout=_POLL_SECONDS))
+                for message in messages:
+                    if isinstance(message, Relayed):
+                        self._relays.submit(self._relay, message)
+                    else:
+                        self._messages.put((number, message))
+
+    def _relay(self, message: Relayed) -> None:
+        answer: object
+        try:
+            answer = self._link.send_all(message.requests, message.purpose)
+        except Exception as error:
+            answer = error
+        replies = distributed.Queue(message.reply_to, client=self._client)
+        replies.put(pickle.dumps(answer))
+        replies.close()
+
+    def _deliver(self) -> None:
+        """Apart from `_receive`, since a report waits while the reader is behind."""
+        for number, message in iter(self._messages.get, None):
+            task = self._tasks.get(number)
+            if isinstance(message, CallRecord):
+                self._link.record(message)
+            elif task is None or isinstance(message, Relayed):
+                continue
+            elif isinstance(message, Finished):
+                if message.error:
+                    self._supervisor.abort(message.error)
+                self._end(number)
+            elif isinstance(message, Failure):
+                for case_id in sorted(task.unreported):
+                    task.report(Recall(case_id, failure=message))
+                self._end(number)
+            elif not isinstance(message, Recall):
+                task.report(message)
+            elif message.case_id in task.unreported:
+                task.unreported.remove(message.case_id)
+                task.report(message)
+
+    def _end(self, number: int) -> None:
+        if self._tasks.pop(number, None):
+            self.playing.add(-1)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._messages.put(None)
+        for thread in self._threads:
+            thread.join()
+        with self._resources, suppress(Exception):  # The scheduler may be what has failed.
+            if self._tasks:
+                self._stop.set()
+            self._client.run(cluster_worker.close_shared, self._channel, on_error="ignore")
+
+
+def _scheduler_lost(error: Exception) -> RecallboardError:
+    return RecallboardError(f"The Dask scheduler was lost ({describe(error)}).")
