@@ -40,13 +40,16 @@ def compare(
 
 
 def compare_with_base(
-    base: StoredRun, variants: Sequence[StoredRun], metric: str | None = None
+    base: StoredRun,
+    variants: Sequence[StoredRun],
+    metric: str | None = None,
+    categories: Collection[str] = (),
 ) -> list[Comparison]:
     """Each variant against one base. Verdicts use `p_adjusted`: paired cluster t with Holm."""
     results, p_values = [], []
     for variant in variants:
-        results.append(compare(base, variant, metric))
-        pairs, _ = _pair(base, variant, results[-1]["metric"], ())
+        results.append(compare(base, variant, metric, categories))
+        pairs, _ = _pair(base, variant, results[-1]["metric"], categories)
         changes = (pairs["b"] - pairs["a"]).to_numpy()
         differences, sizes = intervals.cluster_totals(changes, pairs["history_id"])
         p_values.append(paired.cluster_t_p(differences[None, :], sizes)[0])

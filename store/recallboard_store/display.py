@@ -62,3 +62,15 @@ def group_title(summary: dict[str, Any]) -> str:
     else:
         parts.append(f"judge {summary['judge_id'] or 'unknown'}")
     return " · ".join(parts)
+
+
+def metric_value(name: str, metrics: dict[str, float | None]) -> str:
+    """One of a benchmark's own metrics. Most are rates, but not all, so none is a percentage."""
+    if name not in metrics:
+        return MISSING
+    value = metrics[name]
+    if value is None:
+        return "not supported"
+    if name.endswith("_ms"):
+        return duration(value)
+    return f"{value:z.3f}" if abs(value) < 100 else f"{value:,.0f}"

@@ -150,4 +150,6 @@ def _slice_heading(summary: Summary, categories: Categories) -> Summary:
         "paid_usd": None,
         "stages": [],
         "variation": None,
+        "routing": None,
+        "confusion": None,
     }

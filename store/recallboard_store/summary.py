@@ -5,10 +5,12 @@ from collections.abc import Collection
 from typing import Any
 
 from recallboard_store.audit.findings import Findings
-from recallboard_store.benchmark_metrics import own_metrics, tag_counts
+from recallboard_store.benchmark_metrics import confusion, own_metrics, tag_counts
 from recallboard_store.case_values import Cases, primary_name
 from recallboard_store.figures import Figures, figures
-from recallboard_store.manifest import Manifest, content_hash
+from recallboard_store.manifest import OPERATIONAL_SETTINGS, Manifest, content_hash
+from recallboard_store.routing.figures import routing_figures, routing_warnings
+from recallboard_store.schemas import to_frame
 from recallboard_store.spending import paid_usd, stages
 from recallboard_store.stored_run import StoredRun
 from recallboard_store.variation import latency_standing, variation
@@ -20,11 +22,6 @@ _FROM_MANIFEST = {
     *("benchmark", "synthetic", "subset", "dataset_checksum", "dataset_release", "case_set"),
     *("memory", "reader", "judge_id", "top_k", "seed", "repeats", "spec_hash"),
 }
-# Settings that change how a run is carried out or named, but not what it measures.
-OPERATIONAL_SETTINGS = frozenset(
-    {"name", "data", "concurrency", "max_usd", "cache", "workers", "scheduler", "timeout"}
-    | {"retries", "bootstrap_resamples", "baseline_ms"}
-)
 
 
 def summarise(run: StoredRun, cases: Cases) -> Summary:
@@ -32,6 +29,9 @@ def summarise(run: StoredRun, cases: Cases) -> Summary:
     manifest, checks, calls = run.manifest, Cases.of(run, "checks"), run.table("calls")
     overall = slice_figures(cases, checks, sliced=False)
     spread = variation(cases)
+    routing = None
+    if overall["tags"]:
+        routing = routing_figures(to_frame(cases.select("category", "tags")), manifest)
     return {
         **manifest.model_dump(include=_FROM_MANIFEST),
         "status": run.status,
@@ -42,12 +42,18 @@ def summarise(run: StoredRun, cases: Cases) -> Summary:
         "stages": stages(calls, manifest),
         "variation": spread,
         "latency_baseline": latency_standing(manifest, spread),
+        "routing": routing,
+        "confusion": confusion(cases),
         "slice": None,
         "by_category": {
             name: slice_figures(part, in_categories(checks, [name]))
             for name, part in cases.by_category().items()
         },
-        "warnings": manifest.warnings + _warnings(cases, checks, overall),
+        "warnings": [
+            *manifest.warnings,
+            *_warnings(cases, checks, overall),
+            *routing_warnings(routing),
+        ],
     }
 
 

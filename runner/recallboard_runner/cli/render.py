@@ -1,20 +1,36 @@
-"""Summaries in the terminal."""
+"""Run listings and leaderboards in the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 
+from recallboard_runner.cli import render_details
 from recallboard_runner.cli.terminal import print_line, print_table
-from recallboard_store.display import dollars, duration, group_title, percent, percent_range
+from recallboard_runner.cli.wide_table import print_wide_table
+from recallboard_store.display import (
+    MISSING,
+    dollars,
+    duration,
+    group_title,
+    metric_value,
+    percent,
+    percent_range,
+)
+from recallboard_store.retrieval import headline_cutoff
 from recallboard_store.summary import Summary
+
+# A heading, and the cell for a run or a category. None means that there is nothing to say.
+Column = tuple[str, Callable[[Summary], str | None]]
+
+_USUAL = ("measured", "complete")
 
 
 def print_summary(summary: Summary) -> None:
-    print_line(f"{summary['name']}  ({summary['run_id']}, {summary['status']})", "bold")
-    print_line(group_title(summary))
-    rows = [
-        _figures(name, each) for name, each in {"all": summary, **summary["by_category"]}.items()
-    ]
-    print_table(["Category", *_headings(summary)], rows)
+    print_line(f"{_label(summary)}  {summary['run_id']}", "bold")
+    print_line(group_title(summary) + "\n")
+    categories = summary["by_category"] if len(summary["by_category"]) > 1 else {}
+    names, parts = zip(("all", summary), *categories.items(), strict=True)
+    _print_columns("Category", names, parts, _figure_columns(summary))
+    render_details.print_details(summary)
     for warning in summary["warnings"]:
         print_line(f"Warning: {warning}", "yellow")
 
@@ -22,37 +38,87 @@ def print_summary(summary: Summary) -> None:
 def print_runs(summaries: Sequence[Summary]) -> None:
     rows = [
         [
-            each["run_id"],
-            each["name"],
-            each["benchmark"],
-            each["status"],
+            *(each[key] for key in ("run_id", "name", "benchmark", "origin", "status")),
+            each["primary"]["metric"],
             percent(each["primary"]["value"]),
         ]
         for each in summaries
     ]
-    print_table(["Run", "Name", "Benchmark", "Status", "Result"], rows, left=4)
+    print_table(["Run", "Name", "Benchmark", "Origin", "Status", "Metric", "Result"], rows, left=6)
 
 
 def print_leaderboard(ranked: Sequence[Summary]) -> None:
     for _, members in groupby(ranked, key=lambda summary: summary["group"]):
         group = list(members)
         print_line(group_title(group[0]), "bold")
-        print_table(["Run", *_headings(group[0])], [_figures(each["name"], each) for each in group])
+        names = [_label(each) + " *" * bool(each["pareto"] and len(group) > 1) for each in group]
+        columns: list[Column] = [
+            ("Rank", lambda run: str(run["rank"] or MISSING)),
+            ("Band", lambda run: str(run["band"] or MISSING)),
+            *(column for column in _figure_columns(group[0]) if column[0] != "n"),
+            ("× baseline", _optional("baseline_ratio", "{:.3g}".format)),
+        ]
+        _print_columns("Run", names, group, columns)
+        if kinds := render_details.judge_error_text(group[0]["judge_audit"], known_right=False):
+            print_line(f"Judge FPR by kind: {kinds}")
+        _print_own_metrics(group)
         print_line()
+    print_line("Runs in one band cannot be told apart from its leader.")
+    if any(each["pareto"] is False for each in ranked):
+        print_line("* No other run is at least as good on result, cost and latency together.")
 
 
-def _headings(summary: Summary) -> list[str]:
-    return ["n", summary["primary"]["metric"], "95% interval", "Errors", "$/correct", "p50", "p95"]
+def _label(summary: Summary) -> str:
+    marks = [each for each in (summary["origin"], summary["status"]) if each not in _USUAL]
+    return str(summary["name"]) + "".join(f" [{mark}]" for mark in marks)
 
 
-def _figures(label: str, figures: Summary) -> list[str]:
+def _optional(key: str, write: Callable[[float], str]) -> Callable[[Summary], str | None]:
+    return lambda figures: None if figures[key] is None else write(figures[key])
+
+
+def _figure_columns(summary: Summary) -> list[Column]:
+    metric, k = summary["primary"]["metric"], str(headline_cutoff(summary["top_k"]))
+
+    def recall(figures: Summary) -> str | None:
+        known = k in (figures["recall"] or {}) and not metric.startswith("recall")
+        return percent(figures["recall"][k]) if known else None
+
     return [
-        label,
-        f"{figures['n']:,}",
-        percent(figures["primary"]["value"]),
-        percent_range(figures["primary"]["interval"]),
-        str(figures["errors"]),
-        dollars(figures["usd_per_correct"], "–"),
-        duration(figures["p50_ms"]),
-        duration(figures["p95_ms"]),
+        ("n", lambda each: f"{each['n']:,}"),
+        (metric.capitalize(), lambda each: percent(each["primary"]["value"])),
+        ("95% interval", lambda each: percent_range(each["primary"]["interval"])),
+        ("Accuracy", _optional("accuracy", percent) if metric == "score" else lambda _: None),
+        ("Audited", _optional("audited_accuracy", percent)),
+        ("Corrected", _optional("corrected_accuracy", percent)),
+        ("Judge FPR", _optional("judge_fpr", percent)),
+        (f"Recall@{k}", recall),
+        ("Errors", lambda each: f"{each['errors']:,}"),
+        ("$/correct", _optional("usd_per_correct", dollars)),
+        ("p50", _optional("p50_ms", duration)),
+        ("p95", _optional("p95_ms", duration)),
     ]
+
+
+def _print_columns(
+    heading: str, names: Sequence[str], parts: Sequence[Summary], columns: Sequence[Column]
+) -> None:
+    """Leaves out the columns that are empty throughout."""
+    cells = [(title, [write(part) for part in parts]) for title, write in columns]
+    shown = {title: [cell or MISSING for cell in each] for title, each in cells if any(each)}
+    print_wide_table([heading, *shown], list(zip(names, *shown.values(), strict=True)))
+
+
+def _print_own_metrics(group: Sequence[Summary]) -> None:
+    """As a table of its own, which grows downwards when a benchmark has more metrics than runs."""
+    names = sorted({name for run in group for name in run["metrics"]})
+    if not names:
+        return
+    rows = [["Run", *names]] + [
+        [run["name"], *(metric_value(name, run["metrics"]) for name in names)] for run in group
+    ]
+    if len(names) > len(group):
+        rows = [list(row) for row in zip(*rows, strict=True)]
+        rows[0][0] = "Metric"
+    print_line()
+    print_wide_table(rows[0], rows[1:])

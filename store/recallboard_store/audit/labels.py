@@ -65,6 +65,12 @@ def write_labels(run: StoredRun, changes: Iterable[tuple[str, str | None, str]])
             )
 
 
+def copy_labels(run: StoredRun, folder: Path) -> None:
+    """For a run that holds the same answers: a label is about the answer, whoever judges it."""
+    if labels := read_labels(run):
+        files.save(folder / _path(run).relative_to(run.folder), {"labels": labels})
+
+
 def _graded(cases: Cases) -> Cases:
     return cases.where(cases.having("ok") & ~np.isnan(cases.floats("correct")))
 

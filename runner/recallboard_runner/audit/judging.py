@@ -1,0 +1,183 @@
+"""Sets up a judge for a stored run, and grades many answers with it."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from recallboard_runner.benchmarks.base import Benchmark, Case, Gold, Response
+from recallboard_runner.contracts import Query, Recalled
+from recallboard_runner.engine.outcomes import Failure
+from recallboard_runner.judges.verdict import UnreadableVerdictError, Verdict
+from recallboard_runner.models.client import MeteredModels
+from recallboard_runner.models.ledger import Purpose, Tally, total
+from recallboard_runner.models.requests import Model
+from recallboard_runner.models.standalone import StandaloneContext, open_context
+from recallboard_runner.notices import say
+from recallboard_runner.registry import BENCHMARKS
+from recallboard_runner.setup import Judge, load_benchmark
+from recallboard_store.display import count, dollars
+from recallboard_store.errors import InputError, RecallboardError
+from recallboard_store.journal import CaseKey, Row, case_key
+from recallboard_store.location import CACHE_FOLDER
+from recallboard_store.stored_run import StoredRun
+
+T = TypeVar("T")
+
+_REPORT_EVERY_SECONDS = 5.0
+_INHERITED = ("base_url", "concurrency", "timeout", "retries")
+
+
+@dataclass(frozen=True)
+class Calling:
+    """How models are called. What is not given is as it was for the run."""
+
+    base_url: str | None = None
+    prices: Mapping[str, Any] = field(default_factory=dict)
+    max_usd: float | None = None
+    concurrency: int | None = None
+    cache: bool = True
+
+
+@dataclass(frozen=True)
+class Done(Generic[T]):
+    """One piece of work: its result, or the failure that a retry would not mend."""
+
+    result: T | None
+    tally: Tally
+    failure: Failure | None = None
+    # A judge's reply that could not be read.
+    reply: str | None = None
+
+
+Work = tuple[Purpose, Callable[[MeteredModels], Awaitable[T]]]
+
+
+def benchmark_of(run: StoredRun, changes: Mapping[str, Any] | None = None) -> Benchmark:
+    """The run's benchmark, for its grading rules. Its data is not read."""
+    manifest = run.manifest
+    if manifest.primary == "recall":
+        raise InputError(f"Run {run.run_id} is retrieval only, so it has no answers to judge.")
+    if run.status != "complete":
+        raise InputError(f"Run {run.run_id} is {run.status}. Finish it with `recallboard resume`.")
+    if manifest.origin == "imported" and manifest.benchmark not in BENCHMARKS:
+        return Benchmark(Benchmark.Options(), 0)
+    options = {**manifest.spec.get("benchmark_options", {}), **(changes or {})}
+    benchmark = load_benchmark(manifest.benchmark, options, manifest.seed or 0)
+    if not benchmark.needs_reader:
+        raise InputError(f"{manifest.benchmark} is scored by a fixed rule, so it has no judge.")
+    return benchmark
+
+
+class StoredAnswers:
+    """Rebuilds what a judge is shown from a run's own tables."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self._run_id = run.run_id
+        rows = run.table("evidence").drop_columns("prompt").to_pylist()
+        self._evidence: dict[CaseKey, Row] = {case_key(row): row for row in rows}
+
+    def case(self, row: Row) -> Case:
+        if row["question"] is None or row["gold"] is None:
+            raise InputError(
+                f"Run {self._run_id} does not hold the question and gold answer of case "
+                f"'{row['case_id']}'. Import it again with --data."
+            )
+        evidence = self._evidence.get(case_key(row), {})
+        gold = Gold(
+            row["gold"],
+            row["category"],
+            [turn for item in evidence.get("gold_evidence") or () for turn in item["turn_ids"]],
+            unanswerable=bool(row["unanswerable"]),
+            details=json.loads(evidence.get("gold_details") or "{}"),
+        )
+        query = Query(row["question"], _date(evidence.get("question_date")))
+        return Case(row["case_id"], query, gold, auxiliary=row["auxiliary"])
+
+    def response(self, row: Row) -> Response:
+        items = self._evidence.get(case_key(row), {}).get("recalled") or ()
+        recalled = [
+            Recalled(item["text"], item["turn_ids"], item["score"], _date(item["date"]))
+            for item in items
+        ]
+        return Response(row["answer"] or "", recalled, recall_ms=row["recall_ms"])
+
+
+def _date(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+@contextmanager
+def connected(
+    run: StoredRun, calling: Calling, models: Sequence[Model]
+) -> Iterator[StandaloneContext]:
+    spec = run.manifest.spec if run.manifest.origin == "measured" else {}
+    given = {key: getattr(calling, key, None) for key in _INHERITED}
+    settings = {key: spec.get(key) if value is None else value for key, value in given.items()}
+    with open_context(
+        prices={**spec.get("prices", {}), **calling.prices},
+        cache_folder=run.folder.parent / CACHE_FOLDER if calling.cache else None,
+        max_usd=calling.max_usd,
+        **{key: value for key, value in settings.items() if value is not None},
+    ) as context:
+        context.preflight(models)
+        yield context
+
+
+def paid_usd(context: StandaloneContext) -> float | None:
+    return total(call["paid_usd"] for call in context.calls)
+
+
+def grading(judge: Judge, case: Case, response: Response, row: Row) -> Work[Verdict]:
+    async def grade(models: MeteredModels) -> Verdict:
+        verdict = await judge.grade(case, response, models)
+        return Verdict(verdict) if isinstance(verdict, bool) else verdict
+
+    return Purpose("judge", row["history_id"], case.id, row["repeat"]), grade
+
+
+def do_all(context: StandaloneContext, work: Sequence[Work[T]], noun: str) -> list[Done[T]]:
+    """All of the work, or an error: a figure from the part that got through would be biased."""
+    outcomes = context.run(partial(_gather, context, work, noun))
+    done = [each for each in outcomes if isinstance(each, Done)]
+    if len(done) < len(work):
+        cause = next(each for each in outcomes if not isinstance(each, Done))
+        kind = InputError if isinstance(cause, InputError) else RecallboardError
+        raise kind(
+            f"Stopped after {len(done):,} of {count(len(work), noun)}, having spent "
+            f"{dollars(paid_usd(context), 'an unknown amount')}: {str(cause).rstrip('.')}. Run the "
+            "command again to go on: replies in the cache are not bought twice."
+        )
+    return done
+
+
+async def _gather(
+    context: StandaloneContext, work: Sequence[Work[T]], noun: str, _: MeteredModels
+) -> list[Done[T] | BaseException]:
+    finished, reported = 0, time.monotonic()
+
+    async def do(purpose: Purpose, task: Callable[[MeteredModels], Awaitable[T]]) -> Done[T]:
+        nonlocal finished, reported
+        models = MeteredModels(context.client, purpose)
+        try:
+            return Done(await task(models), models.tally)
+        except RecallboardError:
+            raise
+        except Exception as error:
+            failure = Failure.of("judge", error)
+            if failure.retryable:
+                raise RecallboardError(failure.message) from error
+            reply = error.reply if isinstance(error, UnreadableVerdictError) else None
+            return Done(None, models.tally, failure, reply)
+        finally:
+            finished += 1
+            if time.monotonic() - reported >= _REPORT_EVERY_SECONDS:
+                reported = time.monotonic()
+                say(f"{finished:,}/{count(len(work), noun)}")
+
+    return await asyncio.gather(*(do(*each) for each in work), return_exceptions=True)

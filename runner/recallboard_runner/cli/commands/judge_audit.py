@@ -1,0 +1,108 @@
+"""`rejudge` and `probe-judge`."""
+
+import sys
+from contextlib import redirect_stdout, suppress
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from recallboard_runner.cli.commands.run import Concurrency, MaxUsd, Prices
+from recallboard_runner.cli.common import (
+    JsonOption,
+    RunArgument,
+    StoreOption,
+    open_store,
+    print_json,
+    say,
+)
+
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="The endpoint. Default: the run's.")]
+NoCache = Annotated[bool, Option("--no-cache", help="Neither use nor keep cached replies.")]
+
+
+def rejudge(
+    run: RunArgument,
+    judge: Annotated[str, Option(metavar="MODEL|match|f1", help="The new judge.")],
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="An option that begins judge. or benchmark."),
+    ] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="The new run's.")] = None,
+    base_url: BaseUrl = None,
+    price: Prices = None,
+    max_usd: MaxUsd = None,
+    concurrency: Concurrency = None,
+    no_cache: NoCache = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Grade a run's stored answers with another judge."""
+    from recallboard_runner.audit.judging import Calling
+    from recallboard_runner.audit.rejudge import rejudge as make_child
+    from recallboard_runner.cli.render import print_summary
+    from recallboard_runner.cli.render_audit import print_agreement
+    from recallboard_runner.spec import parse_spec
+    from recallboard_runner.spec_text import parse_prices, parse_settings
+    from recallboard_store.errors import InputError
+
+    changes = parse_settings(settings or ())
+    if changes.keys() - {"judge_options", "benchmark_options"}:
+        raise InputError("Only grading can change here: begin each --set with judge. or benchmark.")
+    parse_spec({"benchmark": "", "name": name, **changes})
+    opened = open_store(store)
+    parent = opened.resolve(run)
+    calling = Calling(base_url, parse_prices(price or ()), max_usd, concurrency, not no_cache)
+    with redirect_stdout(sys.stderr):
+        child = make_child(opened, parent, judge, name=name, calling=calling, **changes)
+    summary, agreement = opened.summary(child), None
+    with suppress(InputError):  # The parent may have had no verdicts.
+        agreement = opened.agreement(parent, child)
+    if as_json:
+        print_json(summary | {"kappa": agreement and agreement["kappa"], "agreement": agreement})
+    else:
+        print_summary(summary)
+        if agreement:
+            print_agreement(agreement)
+    if summary["errors"] >= summary["n"]:
+        say("Every case failed.")
+        raise typer.Exit(1)
+
+
+def probe_judge(
+    run: RunArgument,
+    writer: Annotated[
+        str, Option(metavar="MODEL|rules", help="What writes the answers. Rules need no key.")
+    ] = "rules",
+    sample: Annotated[int, Option(metavar="N", min=1, help="Probes of each kind.")] = 100,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Picks the cases and answers.")] = 42,
+    base_url: BaseUrl = None,
+    price: Prices = None,
+    max_usd: MaxUsd = None,
+    concurrency: Concurrency = None,
+    no_cache: NoCache = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure how often a run's judge passes wrong answers and fails right ones."""
+    from recallboard_runner.audit import probing
+    from recallboard_runner.audit.judging import Calling
+    from recallboard_runner.cli.render_audit import print_judge_audit
+    from recallboard_runner.spec_text import parse_prices
+
+    opened = open_store(store)
+    run_id = opened.resolve(run)
+    calling = Calling(base_url, parse_prices(price or ()), max_usd, concurrency, not no_cache)
+    with redirect_stdout(sys.stderr):
+        paid = probing.probe_judge(
+            opened, run_id, writer=writer, sample=sample, seed=seed, calling=calling
+        )
+    summary = opened.summary(run_id)
+    shown = ("run_id", "benchmark", "judge_id", "judge_fpr", "judge_fnr")
+    audit = {key: summary[key] for key in shown} | summary["judge_audit"] | {"paid_usd": paid}
+    (print_json if as_json else print_judge_audit)(audit)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(rejudge)
+    app.command()(probe_judge)
