@@ -1,0 +1,30 @@
+# Memory systems that do not install with pip. docs/systems.md says what each needs.
+.PHONY: agentos mastra-om hindsight hindsight-server test-systems
+
+NODE_SYSTEMS := runner/recallboard_runner/memories/systems/node
+CONDA ?= micromamba
+
+agentos: .tools/agentos/installed
+mastra-om: .tools/mastra-om/installed
+hindsight: .tools/hindsight/installed
+
+# Only the SQLite driver may run an install script.
+.tools/%/installed: $(NODE_SYSTEMS)/%/package.json
+	mkdir -p $(@D)
+	cp $< $(@D)
+	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund --no-package-lock
+	cd $(@D) && if [ -d node_modules/better-sqlite3 ]; then npm rebuild better-sqlite3; fi
+	touch $@
+
+# Hindsight 1.2.0 cannot start with openai 3, so it has an environment of its own.
+.tools/hindsight/installed:
+	$(CONDA) create -y -p $(abspath $(@D))/postgres -c conda-forge postgresql=18 pgvector=0.8
+	$(BIN)/python -m venv $(@D)/venv
+	$(@D)/venv/bin/pip install hindsight-api-slim==1.2.0 'openai<3'
+	touch $@
+
+hindsight-server: hindsight
+	$(BIN)/python scripts/serve_hindsight.py
+
+test-systems: agentos mastra-om hindsight
+	RECALLBOARD_TEST_SYSTEMS=1 $(BIN)/pytest tests/runner/systems

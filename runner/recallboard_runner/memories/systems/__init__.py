@@ -1,0 +1,1 @@
+"""Adapters for memory systems that others make. Each passes the history in and ranks nothing."""

@@ -1,0 +1,114 @@
+"""A private server in a temporary folder, so that benchmark data never meets live data."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from recallboard_runner.memories.systems.polling import wait_for
+from recallboard_runner.memories.systems.service import Service
+from recallboard_runner.secrets import redact
+from recallboard_store.errors import InputError, RecallboardError
+
+# No key is among them: a system can spend only through the metering proxy.
+_INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "TEMP", "SYSTEMROOT", "LD_LIBRARY_PATH")
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "ANONYMIZED_TELEMETRY": "False",  # Chroma
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_START_SECONDS = 300.0
+
+
+def temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="recallboard-", ignore_cleanup_errors=True)
+
+
+def bare_environment(home: Path) -> dict[str, str]:
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    return inherited | NO_TELEMETRY | {"HOME": str(home), "TZ": "UTC"}
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def find_program(name: str, remedy: str) -> str:
+    if found := shutil.which(Path(name).expanduser()):
+        return str(Path(found).absolute())
+    raise InputError(f"Cannot find the program '{name}'. {remedy}")
+
+
+def last_words(log: Path) -> str:
+    return " ".join(redact(log.read_text(errors="replace")[-2000:]).split())[-400:]
+
+
+class Daemon:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._temporary = temporary_folder()
+        self.folder = Path(self._temporary.name)
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(
+        self,
+        command: Sequence[str | Path],
+        settings: Mapping[str, str],
+        ready: Callable[[], bool],
+        *,
+        stop_signal: int = signal.SIGTERM,
+        user: str | None = None,
+    ) -> None:
+        supervisor = [sys.executable, "-I", Path(__file__).with_name("supervisor.py")]
+        run_as = {"RECALLBOARD_RUN_AS": user} if user else {}
+        log = self.folder / "daemon.log"
+        with log.open("wb") as output:
+            self._process = process = subprocess.Popen(
+                [*supervisor, self.folder, str(int(stop_signal)), *command],
+                cwd=self.folder,
+                env={**bare_environment(self.folder), **settings, **run_as},
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,  # Ctrl-C lets the run finish its step first.
+            )
+
+        def started() -> bool:
+            if process.poll() is not None:
+                raise RecallboardError(f"{self.name} stopped as it started: {last_words(log)}")
+            return ready()
+
+        try:
+            wait_for(started, _START_SECONDS, f"{self.name} to start")
+        except BaseException as error:
+            message = f"{self.name} did not start in {_START_SECONDS:g} s: {last_words(log)}"
+            self.close()
+            if isinstance(error, TimeoutError):
+                raise RecallboardError(message) from None
+            raise
+
+    def answering(self, path: str) -> Callable[[], bool]:
+        def ready() -> bool:
+            service = Service(self.name, self.url)
+            try:
+                return service.answers(path)
+            finally:
+                service.close()
+
+        return ready
+
+    def close(self) -> None:
+        if self._process:
+            self._process.communicate()
+            self._process = None
+        self._temporary.cleanup()

@@ -1,0 +1,61 @@
+"""Mastra's observational memory: one text for every question, with no ranks or source ids."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from recallboard_runner import options as base
+from recallboard_runner.contracts import MemoryContext
+from recallboard_runner.memories.systems.line_memory import LineMemory
+from recallboard_runner.memories.systems.metering.choices import ModelChoice, served_models
+from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
+from recallboard_runner.memories.systems.node import NodeSystem
+from recallboard_runner.models.requests import ExpectedCalls, Model, Workload
+
+_PACKAGE = "@mastra/memory"
+_OFFLINE = {
+    "MASTRA_TELEMETRY_DISABLED": "1",
+    "MASTRA_OFFLINE": "1",
+    "MASTRA_AUTO_REFRESH_PROVIDERS": "false",
+}
+_OBSERVER_PROMPT_TOKENS = 4_000
+
+
+class MastraOM(LineMemory):
+    ranked = False
+
+    class Options(base.Options):
+        llm: ModelChoice = Field(ModelChoice(model="gemini-2.5-flash"), description="The observer")
+        observe_at: int = Field(30_000, gt=0, description="Tokens of unobserved messages")
+        reflect_at: int = Field(40_000, gt=0, description="Tokens of observations")
+        force: bool = Field(False, description="Observe every session, whatever its size")
+        packages: Path = Field(Path(".tools/mastra-om"), description="Holds its node_modules")
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        NodeSystem("mastra-om", options.packages).check()
+
+    @classmethod
+    def label(cls, options: Options) -> str:
+        return "forced" if options.force else f"observes at {options.observe_at} tokens"
+
+    @classmethod
+    def models(cls, options: Options) -> list[Model]:
+        return served_models(options.llm)
+
+    @classmethod
+    def expected_calls(cls, options: Options, workload: Workload) -> list[ExpectedCalls]:
+        per_history = workload.history_tokens // max(workload.histories, 1) // options.observe_at
+        calls = workload.sessions if options.force else per_history * workload.histories
+        read = workload.history_tokens // max(calls, 1)
+        return [
+            ExpectedCalls("system-llm", model, calls, _OBSERVER_PROMPT_TOKENS + read, read // 5)
+            for model in cls.models(options)
+        ]
+
+    def __init__(self, options: Options, context: MemoryContext) -> None:
+        system = NodeSystem("mastra-om", options.packages, _OFFLINE)
+        settings = options.model_dump(include={"observe_at", "reflect_at", "force"})
+        proxy = MeteringProxy(context, self.models(options))
+        super().__init__(context, system.start, settings | {"model": options.llm.model}, proxy)
+        self.version = f"{_PACKAGE} {system.installed(_PACKAGE)}"

@@ -1,0 +1,159 @@
+"""Mem0's open-source library, with a Qdrant store of its own for each history."""
+
+import logging
+import os
+from contextlib import ExitStack
+from importlib.util import find_spec
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from recallboard_runner import options as base
+from recallboard_runner.contracts import MemoryContext, Query, Recalled, Session
+from recallboard_runner.memories.systems import transcript as text
+from recallboard_runner.memories.systems.daemon import temporary_folder
+from recallboard_runner.memories.systems.extras import installed_version
+from recallboard_runner.memories.systems.metering import embeddings
+from recallboard_runner.memories.systems.metering.choices import (
+    LOCAL_EMBEDDER,
+    ModelChoice,
+    served_models,
+)
+from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
+from recallboard_runner.models.requests import ExpectedCalls, Model, Workload
+from recallboard_store.errors import InputError
+
+_EXTRACTION_PROMPT_TOKENS = 8_500
+_EVERYTHING = 1_000_000
+
+
+class Mem0:
+    class Options(base.Options):
+        infer: bool = Field(False, description="Extract facts with a model; on if llm is given")
+        llm: ModelChoice | None = Field(None, description="The extracting model")
+        embedder: ModelChoice = ModelChoice(model=LOCAL_EMBEDDER)
+
+        @model_validator(mode="before")
+        @classmethod
+        def _llm_implies_inference(cls, given: Any) -> Any:
+            return {"infer": bool(given.get("llm")), **given} if isinstance(given, dict) else given
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        cls.version(options)
+        if options.infer and not options.llm:
+            raise InputError("Mem0's inference needs a model. Add --set llm=gpt-4o-mini.")
+        if os.environ.get("OPENROUTER_API_KEY") and options.infer:
+            raise InputError(
+                "With OPENROUTER_API_KEY set, Mem0 sends its calls past the metering proxy. "
+                "Keep that key under another name, and give it as llm.api_key_env."
+            )
+
+    @classmethod
+    def version(cls, options: Options) -> str:
+        # Mem0 ranks differently when it finds either of these.
+        helpers = [f"+{name}" for name in ("fastembed", "spacy") if find_spec(name)]
+        return " ".join([f"mem0ai {installed_version('mem0ai', 'mem0')}", *helpers])
+
+    @classmethod
+    def label(cls, options: Options) -> str:
+        return "inference" if options.infer else "no inference"
+
+    @classmethod
+    def max_parallel(cls, options: Options) -> int:
+        return 4 if cls.models(options) else 1
+
+    @classmethod
+    def models(cls, options: Options) -> list[Model]:
+        return served_models(options.llm if options.infer else None, options.embedder)
+
+    @classmethod
+    def expected_calls(cls, options: Options, workload: Workload) -> list[ExpectedCalls]:
+        session = workload.history_tokens // max(workload.sessions, 1)
+        prompt = _EXTRACTION_PROMPT_TOKENS + 2 * session
+        return [
+            ExpectedCalls("system-llm", model, workload.sessions, prompt, session // 3)
+            for model in served_models(options.llm if options.infer else None)
+        ] + embeddings.expected_calls(options.embedder, workload)
+
+    def __init__(self, options: Options, context: MemoryContext) -> None:
+        self._infer = options.infer
+        self._user = text.new_namespace()
+        with context.waiting(), ExitStack() as stack:
+            self._memory = self._open(options, context, stack)
+            self._opened = stack.pop_all()
+
+    def _open(self, options: Options, context: MemoryContext, stack: ExitStack) -> Any:
+        os.environ["MEM0_TELEMETRY"] = "False"
+        os.environ["MEM0_DIR"] = context.shared("mem0 home", _Home).path
+        from mem0 import Memory
+
+        logging.getLogger("mem0").setLevel(logging.ERROR)  # `version` says what it would warn of.
+        folder = stack.enter_context(temporary_folder())
+        proxy = MeteringProxy(context, self.models(options))
+        stack.callback(proxy.close)
+        size = context.shared(
+            f"dimensions of {options.embedder}",
+            lambda: embeddings.dimensions(context, options.embedder),
+        )
+
+        def through_proxy(choice: ModelChoice | None) -> dict[str, Any]:
+            endpoint = {"api_key": proxy.key, "openai_base_url": proxy.url}
+            return {"provider": "openai", "config": {"model": choice and choice.model, **endpoint}}
+
+        store = {"path": f"{folder}/qdrant", "embedding_model_dims": size, "on_disk": True}
+        memory = Memory.from_config(
+            {
+                "llm": through_proxy(options.llm),
+                "embedder": through_proxy(options.embedder),
+                "vector_store": {"provider": "qdrant", "config": store},
+                "history_db_path": f"{folder}/history.db",
+            }
+        )
+        for part in (memory, memory.vector_store.client, memory.embedding_model.client):
+            stack.callback(part.close)
+        return memory
+
+    def add(self, session: Session) -> None:
+        turns = text.spoken(session)
+        if not self._infer:
+            for turn in turns:
+                self._add([{"role": "user", "content": turn.line}], turn.id, session)
+        elif turns:
+            # Its prompt gives today as the date of every conversation.
+            lines = [{"role": t.role, "content": text.dated(t.line, session.date)} for t in turns]
+            self._add(lines, session.id, session)
+
+    def _add(self, messages: list[dict[str, str]], source: str, session: Session) -> None:
+        date = text.iso(session.date)
+        metadata = text.present(source=source, created_at=date, dated=bool(date))
+        self._memory.add(messages, user_id=self._user, metadata=metadata, infer=self._infer)
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        return _items(self._memory.search(query.text, top_k=k, filters={"user_id": self._user}))
+
+    def stored(self) -> list[Recalled]:
+        return _items(self._memory.get_all(top_k=_EVERYTHING, filters={"user_id": self._user}))
+
+    def close(self) -> None:
+        self._opened.close()
+
+
+class _Home:
+    """Mem0 writes to its home folder when imported."""
+
+    def __init__(self) -> None:
+        folder = temporary_folder()
+        self.path, self.close = folder.name, folder.cleanup
+
+
+def _items(reply: dict[str, Any]) -> list[Recalled]:
+    return [
+        Recalled(
+            hit["memory"],
+            [hit["metadata"]["source"]],
+            hit.get("score"),
+            text.from_iso(hit["created_at"]) if hit["metadata"]["dated"] else None,
+        )
+        for hit in reply["results"]
+    ]

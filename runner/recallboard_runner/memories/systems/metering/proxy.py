@@ -1,0 +1,182 @@
+"""An OpenAI-compatible endpoint on loopback that forwards through the run's model client."""
+
+import hmac
+import json
+import secrets
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from recallboard_runner.contracts import MemoryContext
+from recallboard_runner.memories.systems.metering import embeddings
+from recallboard_runner.memories.systems.metering.choices import LOCAL_EMBEDDER
+from recallboard_runner.memories.systems.metering.streaming import as_events
+from recallboard_runner.models.failures import CallFailed
+from recallboard_runner.models.requests import CHAT, EMBEDDINGS, Model, Request
+from recallboard_runner.secrets import describe, read_key
+from recallboard_store.errors import InputError, RecallboardError
+from recallboard_store.journal import encode
+
+KEY_VARIABLE = "RECALLBOARD_PROXY_KEY"
+
+_STAGES = {CHAT: "system-llm", EMBEDDINGS: embeddings.STAGE}
+_LARGEST_REQUEST_BYTES = 64 << 20
+_JSON = "application/json"
+
+
+class MeteringProxy:
+    """Give the system `url` and `key`. The real keys stay here.
+
+    A model outside `models` goes to the run's endpoint. Calls are charged to `context`, which
+    may be swapped between histories; while it is None they are refused.
+    """
+
+    def __init__(
+        self,
+        context: MemoryContext | None,
+        models: Sequence[Model] = (),
+        *,
+        port: int = 0,
+        key: str | None = None,
+    ) -> None:
+        self.context = context
+        self.key = key or secrets.token_urlsafe(24)
+        self.calls = 0
+        self._models = {(model.path, model.name): model for model in models}
+        try:
+            self._server = _Server(port, self)
+        except OSError as error:
+            raise InputError(
+                f"The metering proxy cannot listen on port {port} ({error.strerror}). "
+                "Choose another proxy_port."
+            ) from None
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self) -> None:
+        self.context = None
+        self._server.shutdown()
+        self._server.server_close()
+
+    def require_use(self, system: str) -> None:
+        """A system that goes round the proxy would be shown as free."""
+        if not self.calls:
+            raise InputError(
+                f"{system} is declared metered, but made no call through the proxy. Have it use "
+                'the proxy\'s address and key, or set cost to "none" or "unknown".'
+            )
+
+    def forward(self, path: str, body: dict[str, Any]) -> tuple[str, bytes]:
+        """The reply's content type and content."""
+        context, name = self.context, body.get("model")
+        if context is None:
+            raise CallFailed("no history is open", retryable=True, status=503)
+        if not isinstance(name, str) or not name:
+            raise ValueError("the request names no model")
+        self.calls += 1
+        if path == EMBEDDINGS and name == LOCAL_EMBEDDER:
+            return _JSON, encode(embeddings.local_reply(context, body))
+        # Unstreamed upstream, since not every server reports usage in a stream.
+        streamed, wishes = body.pop("stream", False), body.pop("stream_options", None)
+        model = self._models.get((path, name)) or Model(name, path=path)
+        reply = context.send(Request(model, _STAGES[path], body, verbatim=True))
+        if reply.prompt_cut:
+            context.note("system_prompt_cut", "yes")
+        if streamed and path == CHAT:
+            with_usage = isinstance(wishes, dict) and bool(wishes.get("include_usage"))
+            return "text/event-stream", as_events(reply.body, with_usage)
+        return _JSON, encode(reply.body)
+
+
+def fixed_key() -> str:
+    if key := read_key(KEY_VARIABLE):
+        return key
+    raise InputError(
+        f"Metering a running server needs {KEY_VARIABLE}. Set it to a random text, and give the "
+        "server the same text as its OpenAI key."
+    )
+
+
+def borrow_proxy(context: MemoryContext, port: int) -> MeteringProxy:
+    """The run's proxy at a fixed address, for a server that the user started."""
+    proxy = context.shared(f"proxy:{port}", lambda: MeteringProxy(None, port=port, key=fixed_key()))
+    proxy.context = context
+    return proxy
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, port: int, proxy: MeteringProxy) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.proxy = proxy
+
+    def server_bind(self) -> None:
+        """As HTTPServer's, without its reverse name look-up, which can take seconds."""
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.socket.bind(self.server_address)
+        self.server_port = self.socket.getsockname()[1]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self) -> None:
+        proxy = self.server.proxy
+        offered = self.headers.get("Authorization", "").encode()
+        path = self.path.partition("?")[0].removeprefix("/v1")
+        try:
+            content = self._content()
+            if not hmac.compare_digest(offered, f"Bearer {proxy.key}".encode()):
+                raise CallFailed("this is not the run's proxy key", retryable=False, status=401)
+            if path not in _STAGES:
+                routes = " and ".join(_STAGES)
+                raise CallFailed(f"only {routes} are metered", retryable=False, status=404)
+            body = json.loads(content)
+            if not isinstance(body, dict):
+                raise ValueError("the request is not a JSON object")
+            kind, reply = proxy.forward(path, body)
+        except CallFailed as error:
+            self._refuse(error.status or 502, str(error))
+        except RecallboardError as error:
+            self._refuse(402, str(error))
+        except (ValueError, RecursionError) as error:
+            self._refuse(400, str(error))
+        except Exception as error:
+            self._refuse(500, describe(error))
+        else:
+            self._reply(200, kind, reply)
+
+    def _content(self) -> bytes:
+        if "Content-Length" not in self.headers:
+            raise CallFailed("send a Content-Length", retryable=False, status=411)
+        size = int(self.headers["Content-Length"])
+        if not 0 <= size <= _LARGEST_REQUEST_BYTES:
+            raise CallFailed("the request is too large", retryable=False, status=413)
+        return self.rfile.read(size)
+
+    def _refuse(self, status: int, message: str) -> None:
+        error = {"error": {"message": message, "type": "recallboard_proxy"}}
+        # The run's client has already retried whatever was worth it.
+        headers = {"Connection": "close", "x-should-retry": "false"}
+        self._reply(status, _JSON, encode(error), **headers)
+
+    def _reply(self, status: int, kind: str, content: bytes, **headers: str) -> None:
+        self.send_response(status)
+        headers |= {"Content-Type": kind, "Content-Length": str(len(content))}
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

@@ -1,0 +1,129 @@
+"""A JSON service over HTTP, with its faults sorted into those to retry, to record and to fix."""
+
+import json
+import ssl
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, closing, nullcontext
+from typing import Any
+
+import httpx2
+
+from recallboard_runner.contracts import MemoryContext, TransientError
+from recallboard_runner.models import failures
+from recallboard_runner.models.endpoints import is_loopback
+from recallboard_runner.secrets import read_key, redact
+from recallboard_store.errors import InputError
+
+_THROTTLED_TRIES = 8
+_LONGEST_PAUSE_SECONDS = 120.0
+
+
+class Rejected(Exception):
+    """The service turned a request down, or answered with something unusable."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def require_key(system: str, variable: str) -> str:
+    key = read_key(variable)
+    if not key:
+        raise InputError(f"{system} needs {variable}. Set it in the environment or in .env.")
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{variable} holds characters that no key has. Set it again.")
+    return key
+
+
+class Service:
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        context: MemoryContext | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = 600.0,
+    ) -> None:
+        self.name = name
+        self.url = url
+        self._context = context
+        self._reached = False
+        self._client = httpx2.Client(
+            base_url=url,
+            headers=headers,
+            timeout=httpx2.Timeout(timeout, connect=10.0),
+            trust_env=not is_loopback(url),
+            # Loading the certificates takes longer than many calls, and plain HTTP needs none.
+            verify=url.startswith("https") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        )
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Any:
+        """The decoded reply; its text if it is not JSON. Only a 429 is sent again, since after
+        any other fault a write may have been stored."""
+        for tries in range(1, _THROTTLED_TRIES + 1):
+            reply = self._send(method, path, body, query, headers)
+            if reply.status_code != 429 or tries == _THROTTLED_TRIES:
+                break
+            asked = failures.retry_after(reply.headers)
+            with self._off_the_clock():
+                time.sleep(min(2.0**tries / 4 if asked is None else asked, _LONGEST_PAUSE_SECONDS))
+        if not reply.is_success:
+            raise self._fault(f"{method} {path}", reply)
+        try:
+            return reply.json()
+        except ValueError:
+            return reply.text
+
+    def answers(self, path: str) -> bool:
+        try:
+            return self._client.get(path, timeout=5.0).is_success
+        except httpx2.HTTPError:
+            return False
+
+    def close(self, deleting: Iterable[str] = ()) -> None:
+        """`deleting` lists the routes of what we made, or may have made."""
+        with closing(self._client):
+            for path in deleting:
+                try:
+                    self.call("DELETE", path)
+                except Rejected as error:
+                    if error.status != 404:
+                        raise
+
+    def _off_the_clock(self) -> AbstractContextManager[None]:
+        return self._context.waiting() if self._context else nullcontext()
+
+    def _send(self, method: str, path: str, body: Any, query: Any, headers: Any) -> httpx2.Response:
+        content = None if body is None else json.dumps(body, default=str)
+        kind = {"Content-Type": "application/json"} if content else {}
+        try:
+            reply = self._client.request(
+                method, path, content=content, params=query or None, headers=kind | (headers or {})
+            )
+        except httpx2.InvalidURL as error:
+            raise Rejected(f"{self.name} cannot be sent this request: {error}") from None
+        except httpx2.HTTPError as error:
+            cause = redact(f"{self.name} at {self.url} ({type(error).__name__}: {error})")
+            if isinstance(error, httpx2.ConnectError) and not self._reached:
+                raise InputError(f"Cannot reach {cause}. Start it, or check its url.") from None
+            raise TransientError(f"no reply from {cause}") from None
+        self._reached = True
+        return reply
+
+    def _fault(self, request: str, reply: httpx2.Response) -> Exception:
+        status, text = reply.status_code, " ".join(redact(reply.text).split())[:300]
+        message = f"{self.name} answered {request} with HTTP {status}: {text}"
+        if status in (401, 402):
+            return InputError(f"{message}. Check its key{' and credit' if status == 402 else ''}.")
+        if failures.is_retryable(status):
+            return TransientError(message)
+        return Rejected(message, status)

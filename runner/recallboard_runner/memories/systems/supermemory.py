@@ -1,0 +1,93 @@
+"""Supermemory: a document for each session. Written from its SDKs, and tested on a fake only."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from recallboard_runner import options as base
+from recallboard_runner.contracts import MemoryContext, Query, Recalled, Session, TransientError
+from recallboard_runner.memories.systems import transcript as text
+from recallboard_runner.memories.systems.polling import wait_for_each
+from recallboard_runner.memories.systems.service import Service, require_key
+
+_KEY = "SUPERMEMORY_API_KEY"
+
+
+class Supermemory:
+    cost_visible = False
+
+    class Options(base.Options):
+        url: base.Url = "https://api.supermemory.ai"
+        api: Literal["v5", "v3"] = Field("v5", description="v3 also serves the self-hosted build")
+        search_mode: Literal["hybrid", "memories"] = "hybrid"
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        require_key("Supermemory", _KEY)
+
+    @classmethod
+    def version(cls, options: Options) -> str:
+        return f"Supermemory API {options.api}"
+
+    @classmethod
+    def label(cls, options: Options) -> str:
+        return options.search_mode
+
+    def __init__(self, options: Options, context: MemoryContext) -> None:
+        headers = {"Authorization": f"Bearer {require_key('Supermemory', _KEY)}"}
+        self._service = Service("Supermemory", options.url, context, headers)
+        self._search_mode = options.search_mode
+        self._v5 = options.api == "v5"
+        self._namespace = text.new_namespace()
+        self._route = f"/ns/{self._namespace}/document" if self._v5 else "/v3/documents"
+        self._documents: list[str] = []
+        self._pending: list[str] = []
+
+    def add(self, session: Session) -> None:
+        if not text.spoken(session):
+            return
+        date = text.iso(session.date)
+        body = {
+            # With a heading, a session that is one address is not taken for a link to fetch.
+            "content": f"Conversation\n{text.transcript(session)}",
+            "metadata": text.present(source=session.id, date=date),
+        }
+        older = text.present(documentDate=date, containerTag=self._namespace)
+        reply = self._service.call(
+            "POST", self._route, body | (text.present(date=date) if self._v5 else older)
+        )
+        self._documents.append(reply["id"])
+        self._pending.append(reply["id"])
+
+    def wait_until_indexed(self, timeout: float) -> None:
+        wait_for_each(self._pending, self._is_indexed, timeout, "Supermemory to index")
+
+    def _is_indexed(self, document: str) -> bool:
+        reply = self._service.call("GET", f"{self._route}/{document}")
+        state = reply["system"] if self._v5 else reply
+        if state["status"] == "failed":
+            raise TransientError(f"Supermemory failed to index the document {document}")
+        # Memories are extracted ("dreamt") after the document itself is done.
+        return bool(state["status"] == "done" and state.get("dreamingStatus", "done") == "done")
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        body: dict[str, Any] = {"limit": k, "searchMode": self._search_mode}
+        if self._v5:
+            route, body = f"/ns/{self._namespace}/search", body | {"query": query.text}
+        else:
+            route, body = "/v4/search", body | {"q": query.text, "containerTag": self._namespace}
+        return [_item(hit) for hit in self._service.call("POST", route, body)["results"]]
+
+    def close(self) -> None:
+        documents = [f"{self._route}/{document}" for document in self._documents]
+        self._service.close(deleting=[f"/ns/{self._namespace}"] if self._v5 else documents)
+
+
+def _item(hit: dict[str, Any]) -> Recalled:
+    metadata = hit.get("metadata") or {}
+    return Recalled(
+        hit.get("memory") or hit.get("chunk") or "",
+        [metadata["source"]] if "source" in metadata else [],
+        hit.get("similarity"),
+        text.from_iso(metadata.get("date")),
+    )

@@ -1,0 +1,98 @@
+"""Zep: a graph for each history. Written from its SDKs, and tested on a fake only."""
+
+import textwrap
+from typing import Any, Literal
+
+from pydantic import Field
+
+from recallboard_runner import options as base
+from recallboard_runner.contracts import MemoryContext, Query, Recalled, Session
+from recallboard_runner.memories.systems import transcript as text
+from recallboard_runner.memories.systems.polling import wait_for_each
+from recallboard_runner.memories.systems.service import Service, require_key
+
+_KEY = "ZEP_API_KEY"
+_LARGEST_K = 50
+_EPISODE_CHARACTERS = 9_500
+
+
+class Zep:
+    cost_visible = False
+
+    class Options(base.Options):
+        url: base.Url = "https://api.getzep.com"
+        api: Literal["v4", "v2"] = "v4"
+        scope: Literal["edges", "episodes"] = Field("edges", description="Facts, or raw messages")
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        require_key("Zep", _KEY)
+
+    @classmethod
+    def version(cls, options: Options) -> str:
+        return f"Zep API {options.api}"
+
+    @classmethod
+    def label(cls, options: Options) -> str:
+        return options.scope
+
+    def __init__(self, options: Options, context: MemoryContext) -> None:
+        headers = {"Authorization": f"Api-Key {require_key('Zep', _KEY)}"}
+        self._service = Service("Zep", f"{options.url}/api/{options.api}", context, headers)
+        self._v4, self._scope = options.api == "v4", options.scope
+        self._sources: dict[str, str] = {}
+        self._pending: list[str] = []
+        self._id = text.new_namespace()
+        if self._v4:
+            self._id = self._service.call("POST", "/graphs", {"name": self._id})["uuid"]
+        else:
+            self._service.call("POST", "/graph/create", {"graph_id": self._id})
+        self._graph = f"/graphs/{self._id}" if self._v4 else f"/graph/{self._id}"
+
+    def add(self, session: Session) -> None:
+        for turn in text.spoken(session):
+            for part in textwrap.wrap(turn.text, _EPISODE_CHARACTERS, replace_whitespace=False):
+                episode = self._add(f"{turn.speaker or turn.role}: {part}", text.iso(session.date))
+                self._sources[episode] = turn.id
+                self._pending.append(episode)
+
+    def _add(self, message: str, date: str | None) -> str:
+        if self._v4:
+            body = text.present(data=message, type="message", reference_time=date)
+            return str(
+                self._service.call("POST", f"{self._graph}/episodes", body)["episode"]["uuid"]
+            )
+        body = text.present(graph_id=self._id, data=message, type="message", created_at=date)
+        return str(self._service.call("POST", "/graph", body)["uuid"])
+
+    def wait_until_indexed(self, timeout: float) -> None:
+        wait_for_each(self._pending, self._is_processed, timeout, "Zep to process episodes")
+
+    def _is_processed(self, episode: str) -> bool:
+        route = f"{self._graph if self._v4 else '/graph'}/episodes/{episode}"
+        return bool(self._service.call("GET", route).get("processed"))
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        limit = min(k, _LARGEST_K)
+        if self._v4:
+            route, body = f"{self._graph}/search/{self._scope}", {"query": query.text}
+            hits = self._service.call("POST", route, body, query={"page_size": limit}).get("items")
+        else:
+            search = {"graph_id": self._id, "query": query.text, "scope": self._scope}
+            reply = self._service.call("POST", "/graph/search", search | {"limit": limit})
+            hits = reply.get(self._scope)
+        return [self._item(hit) for hit in hits or []]
+
+    def _item(self, hit: dict[str, Any]) -> Recalled:
+        if self._scope == "episodes":
+            content, episodes = hit["content"], [hit["uuid"]]
+            date = hit.get("reference_time" if self._v4 else "created_at")
+        else:
+            ended = f" (until {hit['invalid_at'][:10]})" if hit.get("invalid_at") else ""
+            content, date = hit["fact"] + ended, hit.get("valid_at")
+            episodes = hit.get("episode_uuids" if self._v4 else "episodes") or []
+        sources = dict.fromkeys(self._sources[each] for each in episodes if each in self._sources)
+        return Recalled(content, list(sources), hit.get("score"), text.from_iso(date))
+
+    def close(self) -> None:
+        self._service.close(deleting=[self._graph])
