@@ -1,14 +1,15 @@
 import json
+from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy import stats
 
 from recallboard_store import InputError, Store, StoreError
 from recallboard_store.publishing.publish import publish
 from recallboard_store.publishing.scrubbing import command_without_paths, without_paths
 from tests.support.stored_runs import case, cases, write_run
+
+MANUAL = Path(__file__).parents[2] / "docs/export.md"
 
 
 @pytest.fixture
@@ -29,17 +30,16 @@ def contents(folder):
     return {path: path.read_text() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_the_intervals_can_be_recomputed_from_the_scores_alone(store, results):
-    write_run(store, "run", cases(verdicts(0.6), per_history=20), bootstrap_resamples=10_000)
+def test_the_manuals_code_recomputes_the_intervals_from_the_scores(store, results, monkeypatch):
+    write_run(store, "run", cases(verdicts(0.6), per_history=23), bootstrap_resamples=10_000)
     publish(store, [], results)
-    scores = pd.read_csv(results / "run/scores.csv")
+    monkeypatch.chdir(results / "run")
+    computed = {}
+    exec(MANUAL.read_text("utf-8").split("```python")[1].split("```")[0], computed)
     summary = json.loads((results / "run/summary.json").read_text())
-    means = scores.groupby("history_id")["value"].mean()
-    clustered = stats.t.interval(0.95, len(means) - 1, means.mean(), stats.sem(means))
-    draws = np.random.default_rng(1).choice(scores["value"], (10_000, len(scores))).mean(axis=1)
-    assert summary["accuracy"] == pytest.approx(scores["value"].mean())
-    assert summary["cluster_ci"] == pytest.approx(clustered)
-    assert summary["ci"] == pytest.approx(np.quantile(draws, [0.025, 0.975]), abs=0.006)
+    assert summary["accuracy"] == pytest.approx(computed["mean"])
+    assert summary["cluster_ci"] == pytest.approx(computed["cluster_ci"])
+    assert summary["ci"] == pytest.approx(computed["ci"], abs=0.006)
 
 
 def test_runs_from_several_stores_rank_as_they_would_in_one(tmp_path, store, results):

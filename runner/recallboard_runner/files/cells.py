@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from datetime import datetime, time
 
@@ -14,7 +15,9 @@ _NO = {"false", "no", "n", "f", "0", "0.0", "0,0", "incorrect", "wrong", "fail",
 _YES |= {"wahr", "vrai", "verdadero", "vero", "waar"}
 _NO |= {"falsch", "faux", "falso", "onwaar"}
 _NOT_KNOWN = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n", "<na>"}
-_DECORATION = re.compile(r"[\s'’$%]|usd$|^usd|ms$")
+_DECORATION = re.compile(r"[\s\0'’$%]|usd$|^usd|ms$")
+_DECIMAL = re.compile(r"\s*[+-]?\d+[.,]\d+\s*")
+_WHOLE_WITH_POINT = re.compile(r"(?<=\d)\.0+$")
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -33,7 +36,19 @@ def as_text(value: object) -> str | None:
         return value.date().isoformat()
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value).strip()
+    return str(value).strip("\0").strip()
+
+
+def as_label(value: object) -> str | None:
+    """An id or a category. pandas writes 7 as 7.0 in a column that has gaps."""
+    text = as_text(value)
+    if text and _DECIMAL.fullmatch(text):
+        return _WHOLE_WITH_POINT.sub("", text)
+    return text and " ".join(text.split())
+
+
+def is_decimal(value: object) -> bool:
+    return isinstance(value, str) and _DECIMAL.fullmatch(value) is not None
 
 
 def as_flag(value: object, place: str) -> bool | None:
@@ -83,7 +98,7 @@ def as_number(value: object, place: str, mark: str | None = None) -> float | Non
 
 
 def _bare(text: str) -> str:
-    return _DECORATION.sub("", text.casefold()).replace("−", "-")
+    return _DECORATION.sub("", unicodedata.normalize("NFKC", text).casefold()).replace("−", "-")
 
 
 def _evident_mark(digits: str) -> str | None:

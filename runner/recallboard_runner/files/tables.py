@@ -19,6 +19,7 @@ FileKind = Literal["xlsx", "parquet", "json", "delimited"]
 
 # A JSON file may wrap its rows in one object, under one of these names.
 _ROW_LISTS = {"rows", "cases", "results", "data", "items", "records", "questions"}
+_FOOTERS = {"total", "totals", "grandtotal", "sum", "average", "mean", "overall"}
 _JSON_START = re.compile(r'[\s\ufeff]*(\{|\[\s*([\[\]{"]|$))')
 
 
@@ -41,8 +42,12 @@ class Table:
         return self._day_first[name]
 
     def decimal_mark(self, name: str) -> str | None:
+        """As the column shows it, or else the rest of the table."""
         if name not in self._decimal_marks:
-            self._decimal_marks[name] = cells.decimal_mark(row.get(name) for row in self)
+            elsewhere = (cell for row in self for cell in row.values.values())
+            self._decimal_marks[name] = cells.decimal_mark(
+                row.get(name) for row in self
+            ) or cells.decimal_mark(filter(cells.is_decimal, elsewhere))
         return self._decimal_marks[name]
 
 
@@ -59,6 +64,9 @@ class Row:
 
     def text(self, name: str) -> str | None:
         return cells.as_text(self.get(name))
+
+    def label(self, name: str) -> str | None:
+        return cells.as_label(self.get(name))
 
     def required_text(self, name: str) -> str:
         if (text := self.text(name)) is None:
@@ -120,7 +128,10 @@ def _from_grid(grid: grids.Grid, wanted: Wanted, *, ragged: bool) -> Table:
     header = [cells.as_text(heading) or "" for heading in grid.header]
     table = Table({name: header[at] for name, at in positions.items()}, header)
     headings = {name: folded(heading) for name, heading in table.columns.items()}
-    for number, row in grid.rows:
+    rows = [(number, row) for number, row in grid.rows if not all(map(cells.is_blank, row))]
+    while rows and _is_footer(rows[-1][1]):
+        rows.pop()
+    for number, row in rows:
         place = f"{grid.source}, row {number}"
         if not ragged and not all(map(cells.is_blank, row[len(grid.header) :])):
             raise InputError(
@@ -134,6 +145,13 @@ def _from_grid(grid: grids.Grid, wanted: Wanted, *, ragged: bool) -> Table:
         if not repeats_header:
             _add(table, place, values)
     return _with_rows(table, grid.source)
+
+
+def _is_footer(row: Sequence[Any]) -> bool:
+    """A spreadsheet's row of totals, or the end of a Markdown fence."""
+    first, *others = (cells.as_text(cell) or "" for cell in row if not cells.is_blank(cell))
+    is_heading = folded(first) in _FOOTERS or first == "```"
+    return is_heading and not any(character.isalpha() for cell in others for character in cell)
 
 
 def table_of_objects(

@@ -1,6 +1,7 @@
 """Text in the encodings that editors and spreadsheets write, with or without gzip."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from itertools import chain, pairwise
 from pathlib import Path
@@ -16,6 +17,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+_CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Office document",
     b"PAR1": "a Parquet file",
@@ -80,12 +82,12 @@ def _evident_encoding(path: Path, start: bytes) -> str | None:
             raise InputError(f"{path} is {kind}, but a text file is needed here.")
     sample = start[:512]
     even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if not even and not odd:
-        return None
     # Latin letters and punctuation in UTF-16 leave a zero in every other byte.
     if max(even, odd) > len(sample) / 10 and min(even, odd) < max(even, odd) / 10:
         return "utf-16-le" if odd > even else "utf-16-be"
-    raise InputError(f"{path} is not a text file. Check that it is the right file.")
+    if len(_CONTROL_BYTES.findall(sample)) > len(sample) / 20:
+        raise InputError(f"{path} is not a text file. Check that it is the right file.")
+    return None
 
 
 def _utf8_or_windows(sample: bytes) -> str:

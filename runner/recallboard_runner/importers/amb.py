@@ -60,8 +60,8 @@ def read(path: Path, document: dict[str, Any]) -> ForeignRun:
 
 
 def _benchmark(dataset: str | None, split: str | None) -> str | None:
-    if dataset == "locomo":
-        return dataset
+    if "locomo" in f"{dataset} {split}".lower():
+        return "locomo"
     return "-".join(filter(None, [dataset, split])).lower() or None
 
 

@@ -52,9 +52,9 @@ def case_from(row: Row) -> ForeignCase:
     if score is not None and score > 1:
         raise InputError(f"{row.cell('score')}: {score:g} is above 1. Give scores from 0 to 1.")
     record = CaseRecord(
-        case_id=row.text("case_id") or "",
-        history_id=row.text("history_id") or "",
-        category=row.text("category") or UNKNOWN_CATEGORY,
+        case_id=row.label("case_id") or "",
+        history_id=row.label("history_id") or "",
+        category=row.label("category") or UNKNOWN_CATEGORY,
         question=row.text("question"),
         gold=_alternatives(row.get("gold")),
         answer=row.text("answer"),
@@ -83,7 +83,9 @@ def amount(row: Row, name: str) -> float | None:
 
 def count(row: Row, name: str) -> int | None:
     number = amount(row, name)
-    return None if number is None else round(number)
+    if number is not None and not number.is_integer():
+        raise InputError(f"{row.cell(name)}: {number:g} is not a whole number. Write it as 1234.")
+    return None if number is None else int(number)
 
 
 def the_judge(models: list[str | None], source: object) -> str | None:

@@ -19,9 +19,9 @@ _COLUMNS = {
 
 
 def recognises(first: dict[str, Any]) -> bool:
-    return {"question_id", "hypothesis"} <= first.keys() and not (
-        first.keys() & {"correct", "is_correct", "label", "score"} and "autoeval_label" not in first
-    )
+    other_verdict = first.keys() & {"correct", "is_correct", "label", "score"}
+    bare = "hypothesis" in first and not other_verdict
+    return "question_id" in first and (bare or "autoeval_label" in first)
 
 
 def read(path: Path, _first: dict[str, Any]) -> ForeignRun:

@@ -60,13 +60,15 @@ def parse_columns(pairs: Iterable[str]) -> dict[str, str]:
 def read(path: Path, mapping: Mapping[str, str]) -> ForeignRun:
     table = _table(path, mapping)
     repeats: dict[str | None, int] = {}
+    spellings: dict[str, str] = {}
     cases: list[ForeignCase] = []
     for row in table:
         if folded(row.text("error")) in _NO_ERROR:
             row.values.pop("error", None)
         case = case_from(row)
         record = case.record
-        record.repeat = repeats.setdefault(row.text("repeat"), len(repeats))
+        record.repeat = repeats.setdefault(row.label("repeat"), len(repeats))
+        record.category = spellings.setdefault(record.category.casefold(), record.category)
         if "ingest_usd" in table.columns:
             record.ingest_usd = amount(row, "ingest_usd")
         elif record.answer_usd is not None:

@@ -50,6 +50,13 @@ def test_text_tables_read_alike(tmp_path, text, encoding):
     assert read(tmp_path / "table") == EXPECTED
 
 
+def test_totals_are_no_row_and_one_column_settles_anothers_decimal_mark(tmp_path):
+    (tmp_path / "t.csv").write_text("id;text;cost\n7.0;0,5;1.540\0\n8;1,25;2\nTotal;1,75;1.542\n")
+    table = read_table(tmp_path / "t.csv", {"text": (), "cost": ()})
+    assert [row.number("cost") for row in table] == [1540, 2]
+    assert read_table(tmp_path / "t.csv", COLUMNS).rows[0].label("id") == "7"
+
+
 def test_parquet_and_a_workbook_with_a_cover_sheet(tmp_path):
     pd.DataFrame(RECORDS).to_parquet(tmp_path / "t.parquet")
     book = openpyxl.Workbook()
