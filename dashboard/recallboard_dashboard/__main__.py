@@ -1,0 +1,62 @@
+"""Serves the app. `recallboard dashboard` starts this as a process."""
+
+import argparse
+import os
+from pathlib import Path
+
+from recallboard_dashboard.access import MODE_VARIABLE, MODES, is_loopback
+
+_SETTINGS = {
+    "browser.gatherUsageStats": "false",
+    "client.showErrorDetails": "type",
+    "client.showErrorLinks": "false",
+    "client.toolbarMode": "viewer",
+    "global.developmentMode": "false",
+    # The welcome message would ask an outside service for this machine's address.
+    "logger.hideWelcomeMessage": "true",
+    "logger.level": "warning",
+    "runner.magicEnabled": "false",
+    "server.baseUrlPath": "",
+    "server.enableAgentApi": "false",
+    "server.enableCORS": "true",
+    "server.enableXsrfProtection": "true",
+    "server.fileWatcherType": "none",
+    "server.headless": "true",
+    "server.maxUploadSize": "1000",
+    "theme.baseFontSize": "15",
+    "theme.baseRadius": "6px",
+    "theme.showSidebarBorder": "true",
+    "theme.light.primaryColor": "#2457c5",
+    "theme.light.textColor": "#1d2433",
+    "theme.light.secondaryBackgroundColor": "#f3f5f9",
+    "theme.dark.primaryColor": "#4577e0",
+    "theme.dark.backgroundColor": "#10141c",
+    "theme.dark.secondaryBackgroundColor": "#1b212d",
+    "theme.dark.textColor": "#e6e9f0",
+}
+
+
+def streamlit_arguments(host: str, port: int) -> list[str]:
+    settings = _SETTINGS | {"server.address": host, "server.port": str(port)}
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    if is_loopback(host):
+        # Otherwise a web page could reach the server by pointing its own name at loopback.
+        flags += [f"--server.allowedHosts={name}" for name in sorted({host, "localhost"})]
+    return ["run", str(Path(__file__).with_name("app.py")), *flags]
+
+
+def main() -> None:
+    from streamlit.web import cli
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--store", required=True)
+    parser.add_argument("--host", required=True)
+    parser.add_argument("--port", required=True, type=int)
+    parser.add_argument("--mode", required=True, choices=MODES)
+    given = parser.parse_args()
+    os.environ.update({"RECALLBOARD_STORE": given.store, MODE_VARIABLE: given.mode})
+    cli.main(streamlit_arguments(given.host, given.port), prog_name="streamlit")
+
+
+if __name__ == "__main__":
+    main()

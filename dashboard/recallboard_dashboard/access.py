@@ -1,0 +1,29 @@
+"""What a visitor may do. There are no accounts, so the address served on decides."""
+
+import ipaddress
+from dataclasses import dataclass
+
+MODE_VARIABLE = "RECALLBOARD_DASHBOARD_MODE"
+MODES = ("auto", "read-only", "allow-launch")
+
+
+@dataclass(frozen=True)
+class Access:
+    # Starting and stopping work, labelling, archiving and importing.
+    may_change: bool
+    # Naming a dataset by its path on the server.
+    may_name_files: bool
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def access_for(host: str | None, mode: str | None) -> Access:
+    """No host means every interface, which is Streamlit's default."""
+    local = is_loopback(host)
+    may_change = mode == "allow-launch" or (local and mode != "read-only")
+    return Access(may_change, may_name_files=may_change and local)

@@ -1,0 +1,55 @@
+"""One look at the store, shared by everything that a single redraw shows."""
+
+from collections import Counter
+from functools import cached_property
+
+from recallboard_dashboard.access import Access
+from recallboard_dashboard.launch.jobs import Jobs
+from recallboard_dashboard.palette import Mark, mark_at
+from recallboard_store import Store
+from recallboard_store.summary import Summary
+
+
+class Board:
+    def __init__(self, store: Store, access: Access) -> None:
+        self.store = store
+        self.access = access
+        self.jobs = Jobs(store.path)
+        self.archived = store.summaries(archived=True)
+        self.problems = dict(store.problems)
+        # Newest first.
+        self.listed = store.summaries()
+        self.problems |= store.problems
+        self.runs = {run["run_id"]: run for run in (*self.listed, *self.archived)}
+
+    @cached_property
+    def _oldest_first(self) -> list[Summary]:
+        return sorted(self.runs.values(), key=lambda run: (run["created_at"], run["run_id"]))
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        # Archived runs keep their places, so archiving or adding a run recolours no other.
+        return {run["run_id"]: place for place, run in enumerate(self._oldest_first)}
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        seen: Counter[tuple[str, str]] = Counter()
+        names = {}
+        for run in self._oldest_first:
+            key = run["benchmark"], run["name"]
+            seen[key] += 1
+            names[run["run_id"]] = run["name"] + (f" ({seen[key]})" if seen[key] > 1 else "")
+        return names
+
+    def name(self, run_id: str) -> str:
+        """The run's name, numbered if an earlier run of its benchmark has the same."""
+        return self._names.get(run_id, run_id)
+
+    def full_name(self, run_id: str) -> str:
+        name, benchmark = self.name(run_id), self.runs[run_id]["benchmark"]
+        return name if benchmark in name else f"{name} · {benchmark}"
+
+    def mark(self, run_id: str) -> Mark:
+        # A run that began during this redraw is not listed yet, and is the newest.
+        imported = run_id in self.runs and self.runs[run_id]["origin"] == "imported"
+        return mark_at(self._places.get(run_id, len(self.runs)), hollow=imported)

@@ -1,0 +1,1 @@
+"""Plotly figures of numbers that the store has computed."""

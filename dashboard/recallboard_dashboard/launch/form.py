@@ -1,0 +1,187 @@
+"""The sidebar form: compose a run, see its cost, start it."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.glossary import words
+from recallboard_dashboard.launch.draft import Draft
+from recallboard_dashboard.launch.offered import is_model_name
+from recallboard_dashboard.launch.option_widgets import show_options, showing
+from recallboard_dashboard.launch.review import Review, review
+from recallboard_dashboard.ui.links import go, href
+from recallboard_dashboard.ui.markup import card, join, muted, notice, show, tag
+from recallboard_runner.presets import describe_presets
+from recallboard_runner.registry import BENCHMARKS, JUDGES, MEMORIES, READERS
+from recallboard_runner.spec import NONE, ROLES, RunSpec
+from recallboard_runner.spec_text import run_arguments, run_command
+from recallboard_store import RecallboardError, display
+from recallboard_store.export.markup import markdown_text
+
+DRAFT = "draft"
+MODEL_HELP = (
+    "Choose one, or type a model's name, such as gpt-4o-mini or ollama/qwen3. Keys and endpoints "
+    "come from the environment or .env."
+)
+
+_REVIEW = "review"
+_USUAL_MODELS = ("gpt-4o-mini", "gpt-4o", "gpt-5-mini")
+
+
+def model_choices(board: Board, role: str, own: Iterable[str]) -> list[str]:
+    """`own`, then the models that this store's runs have used, then some usual ones."""
+    used = {run["config"].get(role) for run in board.listed if run["origin"] == "measured"}
+    models = sorted(name for name in used - {NONE} if is_model_name(name))
+    return list(dict.fromkeys([*own, *models, *_USUAL_MODELS]))
+
+
+def show_form(board: Board) -> None:
+    show(tag("h2", "New run", css="heading"))
+    if board.access.may_change:
+        _show_form(board)
+    else:
+        notice(
+            "This dashboard is read-only. To start runs, serve it on loopback or give "
+            "--allow-launch."
+        )
+
+
+@st.fragment
+def _show_form(board: Board) -> None:
+    draft: Draft = st.session_state.setdefault(DRAFT, Draft())
+    if draft.left_out:
+        notice(
+            f"The clone leaves out {', '.join(draft.left_out)}, which only the command line can "
+            "set. The run's own command has everything.",
+            tone="warn",
+        )
+    try:
+        _show_choices(board, draft)
+        with st.expander("Options", key="form_options", on_change="rerun") as options:
+            if options.open:
+                _show_options(board, draft)
+        spec = draft.spec(may_name_files=board.access.may_name_files)
+        st.code(run_command(spec), language=None, wrap_lines=True)
+        _show_launch(board, spec)
+    except RecallboardError as error:
+        notice(str(error), tone="bad")
+
+
+def _field(draft: Draft, key: str, empty: Any = None) -> dict[str, Any]:
+    value = draft.effective[key]
+    value = ", ".join(value) if isinstance(value, list) else value
+    return showing(key, empty if value is None else value, partial(draft.choose, key))
+
+
+def _show_choices(board: Board, draft: Draft) -> None:
+    now, presets = draft.effective, describe_presets()
+    about = markdown_text(BENCHMARKS.describe(now["benchmark"]))
+    st.selectbox("Benchmark", BENCHMARKS.names(), help=about, **_field(draft, "benchmark"))
+    st.selectbox(
+        "Preset",
+        ["", *presets],
+        format_func=lambda name: name or "No preset",
+        help=markdown_text(presets.get(now["preset"], "A shipped configuration to start from.")),
+        **_field(draft, "preset", ""),
+    )
+    about = markdown_text(MEMORIES.describe(now["memory"]))
+    st.selectbox("Memory", MEMORIES.names(), help=about, **_field(draft, "memory"))
+    st.selectbox(
+        "Reader",
+        model_choices(board, "reader", [*READERS.names(), NONE, now["reader"]]),
+        format_func=lambda name: "none (retrieval only)" if name == NONE else name,
+        accept_new_options=True,
+        help=MODEL_HELP,
+        **_field(draft, "reader"),
+    )
+    if now["reader"] != NONE:
+        st.selectbox(
+            "Judge",
+            model_choices(board, "judge", ["", *JUDGES.names(), now["judge"] or ""]),
+            format_func=lambda name: name or "The benchmark's keyless one",
+            accept_new_options=True,
+            help=MODEL_HELP,
+            **_field(draft, "judge", ""),
+        )
+    else:
+        draft.choose("judge", None)
+    left, right = st.columns(2)
+    left.number_input(
+        "Sample", min_value=1, value=None, placeholder="All", **_field(draft, "sample")
+    )
+    right.number_input(
+        "Budget, $",
+        min_value=0.0,
+        value=None,
+        step=1.0,
+        format="%g",
+        placeholder="No cap",
+        **_field(draft, "max_usd"),
+    )
+
+
+def _show_options(board: Board, draft: Draft) -> None:
+    st.text_input(
+        "Name", max_chars=200, placeholder="From its settings", **_field(draft, "name", "")
+    )
+    if board.access.may_name_files:
+        about = "By default it is looked for in RECALLBOARD_DATA, then among the downloads."
+        st.text_input("Dataset file or folder", help=about, **_field(draft, "data", ""))
+    st.text_input("Categories", placeholder="The usual ones", **_field(draft, "categories", ""))
+    for key, least in (("top_k", 1), ("seed", 0), ("repeat", 1)):
+        st.number_input(words(key), min_value=least, step=1, **_field(draft, key))
+    for role in ("memory", *(each for each in ROLES if each != "memory")):
+        show_options(draft, role)
+
+
+def _show_launch(board: Board, spec: RunSpec) -> None:
+    reviewed: Review | None = st.session_state.get(_REVIEW)
+    if reviewed and reviewed.spec != spec:
+        reviewed = None
+    if reviewed:
+        _show_review(reviewed)
+    if reviewed and not reviewed.problems:
+        if st.button("Start run", type="primary", icon=":material/play_arrow:", width="stretch"):
+            arguments = [*run_arguments(spec), "--run-id", reviewed.run_id, "--json"]
+            title = f"Run {spec.name or spec.preset or spec.memory} on {spec.benchmark}"
+            board.jobs.start(title, arguments, run_id=reviewed.run_id, token=reviewed.run_id)
+            del st.session_state[_REVIEW]
+            go(href("runs", run=reviewed.run_id))
+        return
+    if reviewed and reviewed.needs_download and st.button("Download the dataset", width="stretch"):
+        board.jobs.start(f"Download {spec.benchmark}", ["download", spec.benchmark])
+        del st.session_state[_REVIEW]
+        go(href("runs"))
+    if st.button("Check and estimate", type="primary", width="stretch"):
+        with st.spinner("Reading the dataset"):
+            st.session_state[_REVIEW] = review(spec, board.store.path)
+        st.rerun()
+
+
+def _show_review(reviewed: Review) -> None:
+    if estimate := reviewed.estimate:
+        usd, cap = estimate["usd"], reviewed.spec.max_usd
+        cost = "Cost unknown" if usd is None else f"About {display.dollars(usd)}" if usd else "$0"
+        size = [
+            display.count(estimate["n"], "case"),
+            display.count(estimate["calls"], "model call"),
+        ]
+        notes = estimate["notes"] if usd != 0 else []
+        show(
+            card(
+                "Estimate",
+                tag("div", cost, css="number"),
+                tag("div", join(size, " · ")),
+                tag("div", muted(" ".join(notes)), css="below") if notes else None,
+            )
+        )
+        if usd is not None and cap is not None and usd > cap:
+            notice(
+                "This is over the budget, so the run may stop early. It can be resumed.",
+                tone="warn",
+            )
+    for problem in reviewed.problems:
+        notice(problem, tone="bad")

@@ -1,0 +1,91 @@
+"""HTML in which every plain string is escaped. Text from datasets and models goes through here,
+never through Markdown, so `$`, links, images and tags stay as they were written."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import streamlit as st
+from markupsafe import Markup
+
+# A plain string is escaped; Markup is kept; None is left out.
+Content = str | None
+Tone = Literal["good", "bad", "warn", "info", "plain"]
+
+
+def join(parts: Iterable[Content], separator: str = "") -> Markup:
+    return Markup(separator).join(part for part in parts if part)
+
+
+def tag(name: str, *children: Content, css: str = "", **attributes: str | None) -> Markup:
+    classes = " ".join(f"rb-{each}" for each in css.split())
+    pairs = (
+        Markup(' {}="{}"').format(key.replace("_", "-"), value)
+        for key, value in {"class": classes, **attributes}.items()
+        if value
+    )
+    return Markup("<{0}{1}>{2}</{0}>").format(name, join(pairs), join(children))
+
+
+def show(*parts: Content) -> None:
+    st.html(str(tag("div", *parts, css="block")))
+
+
+def muted(*parts: Content) -> Markup:
+    return tag("span", *parts, css="muted")
+
+
+def badge(text: str, tone: Tone = "plain", explanation: str | None = None) -> Markup:
+    return tag("span", text, css=f"badge {tone}", title=explanation)
+
+
+def stacked(main: Content, below: Content) -> Markup:
+    return join([tag("div", main), tag("div", below, css="below") if below else None])
+
+
+def page_heading(title: str, *about: Content) -> None:
+    show(tag("h1", title, css="title"), tag("p", *about, css="lead") if any(about) else None)
+
+
+def heading(title: str, *about: Content) -> None:
+    show(tag("h2", title, css="heading"), tag("p", *about, css="lead") if any(about) else None)
+
+
+def notice(*parts: Content, tone: Tone = "info") -> None:
+    role = "alert" if tone in ("bad", "warn") else "status"
+    show(tag("div", *parts, css=f"notice {tone}", role=role))
+
+
+def footnotes(lines: Iterable[Content]) -> None:
+    if items := [tag("li", line) for line in lines if line]:
+        show(tag("ul", *items, css="footnotes"))
+
+
+def card(title: Content, *body: Content, tone: Tone = "plain") -> Markup:
+    return tag("div", tag("div", title, css="caption"), *body, css=f"card {tone}")
+
+
+def prose(text: Content, missing: str = "Not recorded") -> Markup:
+    return tag("div", text or muted(missing), css="prose")
+
+
+def figure(title: str, value: str, below: Content = None, explanation: str = "") -> Markup:
+    return tag(
+        "div",
+        tag("div", explained(title, explanation), css="caption"),
+        tag("div", value, css="number"),
+        tag("div", below, css="below"),
+        css="card figure",
+    )
+
+
+def explained(title: Content, explanation: str) -> Markup:
+    return tag("span", title, css="explained" if explanation else "", title=explanation)
+
+
+def grid(*cards: Content, css: str = "") -> Markup:
+    return tag("div", *cards, css=f"grid {css}")
+
+
+def facts(pairs: Iterable[tuple[str, Content]]) -> Markup:
+    items = (join([tag("dt", name), tag("dd", value)]) for name, value in pairs if value)
+    return tag("dl", *items, css="facts")

@@ -1,0 +1,90 @@
+"""Tables as HTML: text wraps, links are real, and screen readers can read them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+from markupsafe import Markup
+
+from recallboard_dashboard.ui.links import link
+from recallboard_dashboard.ui.markup import Content, explained, show, tag
+from recallboard_store.display import MISSING
+from recallboard_store.export.formats import FORMATS, plain
+from recallboard_store.export.views import View
+
+
+@dataclass(frozen=True)
+class Column:
+    title: Content
+    explanation: str = ""
+    # "num" aligns right, "grow" takes the spare width, "wide" is dropped in a narrow window.
+    css: str = ""
+    sort_address: str | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[Content]
+    css: str = ""
+
+
+def table(label: str, columns: Sequence[Column], rows: Iterable[Row]) -> Markup:
+    def header(column: Column) -> Markup:
+        title = explained(column.title, column.explanation)
+        if column.sort_address:
+            title = link(column.sort_address, title, css="stay sort")
+        return tag("th", title, css=column.css, scope="col")
+
+    def line(row: Row) -> Markup:
+        cells = (
+            tag("td", MISSING if cell is None else cell, css=column.css)
+            for column, cell in zip(columns, row.cells, strict=True)
+        )
+        return tag("tr", *cells, css=row.css)
+
+    head = tag("thead", tag("tr", *map(header, columns)))
+    return tag(
+        "div", tag("table", head, tag("tbody", *map(line, rows)), aria_label=label), css="table"
+    )
+
+
+def plain_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """With None for every kind of missing."""
+    return [plain(row) for row in frame.to_dict("records")]
+
+
+def show_table(label: str, columns: Sequence[Column], rows: Iterable[Row]) -> None:
+    show(table(label, columns, rows))
+
+
+def export_menu(name: str, view: Callable[[], View]) -> None:
+    """Downloads of the whole table, not just the rows on screen. Each is made when clicked."""
+
+    def maker(format_name: str) -> Callable[[], bytes]:
+        return lambda: view().to_bytes(format_name)
+
+    with st.popover("Export", icon=":material/download:", key=f"export_{name}", type="tertiary"):
+        for format_name, each in FORMATS.items():
+            st.download_button(
+                each.label,
+                maker(format_name),
+                file_name=f"{name}{each.suffix}",
+                mime=each.mime,
+                key=f"export_{name}_{format_name}",
+                on_click="ignore",
+                type="tertiary",
+            )
+
+
+def exportable_heading(
+    title: str,
+    about: Content,
+    name: str,
+    frame: Callable[[], pd.DataFrame],
+    caveats: Callable[[], Sequence[str]] = tuple,
+) -> None:
+    with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
+        show(tag("h2", title, css="heading"), tag("p", about, css="lead") if about else None)
+        export_menu(name, lambda: View(title, frame(), list(caveats())))

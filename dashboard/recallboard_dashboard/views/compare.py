@@ -1,0 +1,205 @@
+"""Two to six runs, paired case by case with the first."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import streamlit as st
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.charts.canvas import show_chart
+from recallboard_dashboard.charts.estimates import Estimate, forest_plot
+from recallboard_dashboard.glossary import HELP, metric_help, metric_title, retrieval_only
+from recallboard_dashboard.ui import controls
+from recallboard_dashboard.ui.links import run_link
+from recallboard_dashboard.ui.markup import (
+    Content,
+    Tone,
+    footnotes,
+    heading,
+    notice,
+    page_heading,
+    show,
+    stacked,
+    tag,
+)
+from recallboard_dashboard.ui.table import Column, Row, export_menu, show_table
+from recallboard_dashboard.views import compare_details
+from recallboard_dashboard.views.parts import legend, run_cell
+from recallboard_store import display
+from recallboard_store.comparison import Comparison, compare_with_base
+from recallboard_store.export.views import View, comparison_view
+from recallboard_store.store import open_run
+
+MOST_RUNS = 6
+
+_TONES: dict[str, Tone] = {"better": "good", "worse": "bad"}
+_OVERALL = "All cases"
+
+
+def show_page(board: Board) -> None:
+    bar = st.container(horizontal=True, wrap=False, vertical_alignment="bottom")
+    with bar:
+        page_heading("Compare", "Each run against the first, on the cases that they share.")
+    run_ids, metric, categories = _choose(board)
+    if len(run_ids) < 2:
+        only_one = len(board.runs) < 2
+        notice("Comparing takes two runs. " + ("Start another." if only_one else "Choose another."))
+        return
+    results = _compare(board, run_ids, metric, categories)
+    notes = _notes(board, results)
+    with bar:
+        export_menu("comparison", lambda: _view(results))
+    for result in results:
+        notice(
+            tag("span", _sentence(board, result), css="verdict"),
+            tone=_TONES.get(result["verdict"], "plain"),
+        )
+    _show_figures(board, results)
+    footnotes(notes)
+    _show_forest(board, results)
+    compare_details.show_details(board, run_ids, results, categories)
+
+
+def _choose(board: Board) -> tuple[list[str], str | None, list[str]]:
+    linked = controls.linked_runs(board)
+    if "run" not in st.query_params and "url_run" not in st.session_state:
+        linked = _two_best(board)
+    controls.set_parameter("run", linked)
+    run_ids = controls.choices(
+        "Runs, baseline first",
+        "run",
+        controls.run_options(board, linked),
+        max_selections=MOST_RUNS,
+        placeholder="Choose two to six runs",
+        resets=("category", "metric", "flips"),
+        wrap=True,
+    )
+    if len(run_ids) < 2:
+        return run_ids, None, []
+    runs = [board.runs[run_id] for run_id in run_ids]
+    metrics = {"": "The runs' primary metric"}
+    if not any(map(retrieval_only, runs)):
+        metrics["accuracy"] = "Accuracy"
+        if all(run["score"] is not None for run in runs):
+            metrics["score"] = "Score"
+    for k in runs[0]["recall"] or ():
+        if all(k in (run["recall"] or ()) for run in runs):
+            metrics[f"recall@{k}"] = f"Recall@{k}"
+    with st.container(horizontal=True):
+        metric = controls.choice("Metric", "metric", metrics)
+        names = {name: name for name in runs[0]["by_category"]}
+        categories = controls.choices("Category", "category", names, placeholder="All")
+    return run_ids, metric or None, categories
+
+
+def _two_best(board: Board) -> list[str]:
+    """The runner-up and the leader of the first leaderboard that has both."""
+    leaders: dict[str, str] = {}
+    for run in board.store.ranked():
+        if leaders.setdefault(run["group"], run["run_id"]) != run["run_id"]:
+            return [run["run_id"], leaders[run["group"]]]
+    return list(leaders.values())[:1]
+
+
+def _compare(
+    board: Board, run_ids: Sequence[str], metric: str | None, categories: Sequence[str]
+) -> list[Comparison]:
+    if len(run_ids) == 2:
+        return [board.store.compare(*run_ids, metric=metric, categories=categories)]
+    base, *variants = (open_run(board.store, run_id) for run_id in run_ids)
+    results = compare_with_base(base, variants, metric, categories)
+    if len(metrics := {result["metric"] for result in results}) > 1:
+        # One table and one axis cannot hold two metrics, so take the one that all can have.
+        cutoffs = [int(each.partition("@")[2]) for each in metrics if "@" in each]
+        shared = f"recall@{min(cutoffs)}" if cutoffs else "accuracy"
+        return compare_with_base(base, variants, shared, categories)
+    return results
+
+
+def _view(results: Sequence[Comparison]) -> View:
+    views = [comparison_view(result) for result in results]
+    if len(views) == 1:
+        return views[0]
+    table = pd.concat([view.table for view in views], ignore_index=True)
+    caveats = [f"{view.title}: {caveat}" for view in views for caveat in view.caveats]
+    return View(f"Against {results[0]['a']['name']}", table, caveats)
+
+
+def _sentence(board: Board, result: Comparison) -> str:
+    """The store falls back on ids for runs of the same name; the pages number them."""
+    sentence: str = result["sentence"]
+    if result["a"]["name"] == result["b"]["name"]:
+        for run_id in sorted((result[side]["run_id"] for side in "ab"), key=len, reverse=True):
+            sentence = sentence.replace(run_id, board.full_name(run_id))
+    return sentence
+
+
+def _notes(board: Board, results: Sequence[Comparison]) -> list[str]:
+    notes = []
+    for result in results:
+        a, b = (board.name(result[side]["run_id"]) for side in "ab")
+        notes += [f"{a} (A) and {b} (B): {note}" for note in result["notes"]]
+    return notes
+
+
+def _show_figures(board: Board, results: Sequence[Comparison]) -> None:
+    first = results[0]
+    metric = first["metric"]
+    # The baseline's value depends on which cases it shares with each run.
+    one_baseline = len({result["value_a"] for result in results}) == 1
+
+    def row(result: Comparison) -> list[Content]:
+        p_value = result["p_adjusted" if "p_adjusted" in result else "p_value"]
+        return [
+            run_cell(board, board.runs[result["b"]["run_id"]]),
+            stacked(
+                display.percent(result["value_b"]),
+                None if one_baseline else f"baseline {display.percent(result['value_a'])}",
+            ),
+            stacked(
+                tag("span", display.points(result["difference"]), css="strong"),
+                display.points_range(result["ci"]),
+            ),
+            display.p_value(p_value).removeprefix("= "),
+            f"{result['wins']:,} / {result['losses']:,}",
+            stacked(f"{result['n']:,}", display.count(result["histories"], "history", "histories")),
+        ]
+
+    baseline = [
+        run_cell(board, board.runs[first["a"]["run_id"]], "baseline"),
+        display.percent(first["value_a"]) if one_baseline else "",
+        *[""] * 4,
+    ]
+    columns = [
+        Column("Run", css="grow"),
+        Column(
+            metric_title(metric),
+            f"On the shared cases. {metric_help(metric).split('. ')[0]}",
+            "num",
+        ),
+        Column("Difference", f"{HELP['difference']} Below it is the 95% interval.", "num"),
+        Column("p", HELP["p"], "num"),
+        Column("Won / lost", HELP["flips"], "num"),
+        Column("Shared cases", "The cases that both runs have attempted.", "num"),
+    ]
+    show_table("Comparison", columns, [Row(baseline), *(Row(row(result)) for result in results)])
+
+
+def _show_forest(board: Board, results: Sequence[Comparison]) -> None:
+    rows: dict[str, list[Estimate]] = {_OVERALL: []}
+    for result in results:
+        run_id = result["b"]["run_id"]
+        for name, part in ((_OVERALL, result), *result["by_category"].items()):
+            estimate = Estimate(
+                board.name(run_id), part["difference"], part["ci"], board.mark(run_id)
+            )
+            rows.setdefault(name, []).append(estimate)
+    heading(
+        "Difference by category",
+        "Right of the line is better than ",
+        run_link(board, results[0]["a"]["run_id"]),
+        ". Bars are 95% intervals, not adjusted for looking at several.",
+    )
+    title = f"{metric_title(results[0]['metric'])}: difference in points"
+    show_chart(forest_plot(rows, title), "forest", title)
+    show(legend(board, (result["b"]["run_id"] for result in results)))

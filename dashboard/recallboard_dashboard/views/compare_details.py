@@ -1,0 +1,201 @@
+"""The tabs under a comparison: flipped cases, settings, cost and latency."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.charts.bars import latency_boxes
+from recallboard_dashboard.charts.canvas import show_chart
+from recallboard_dashboard.glossary import HELP, setting_text, shortened, words
+from recallboard_dashboard.ui import controls
+from recallboard_dashboard.ui.links import link, run_link
+from recallboard_dashboard.ui.markup import badge, explained, heading, muted, show, stacked, tag
+from recallboard_dashboard.ui.table import Column, Row, exportable_heading, plain_rows, show_table
+from recallboard_dashboard.views.parts import case_address
+from recallboard_store import browse, display
+from recallboard_store.comparison import Comparison
+from recallboard_store.store import open_run
+
+_FLIPS_A_PAGE = 10
+_TOTALS = {
+    "ingest_usd": ("Ingest", "Writing the histories into the memory."),
+    "answer_usd": ("Answering", "Recalling and reading, for every question."),
+    "usd_per_correct": ("$/correct", HELP["cost"]),
+    "judge_usd": ("Judging", "Not part of the configuration's cost."),
+    "paid_usd": ("Paid", HELP["paid"]),
+}
+
+
+def show_details(
+    board: Board, run_ids: Sequence[str], results: Sequence[Comparison], categories: Sequence[str]
+) -> None:
+    titles = {
+        "flips": "Flipped cases",
+        "settings": "Settings",
+        "cost": "Cost",
+        "latency": "Latency",
+    }
+    match controls.tabs("compare", "tab", titles, controls.PAGE):
+        case "flips":
+            _show_flips(board, results, categories)
+        case "settings":
+            _show_settings(board, run_ids, results)
+        case "cost":
+            _show_cost(board, run_ids)
+        case "latency":
+            _show_latency(board, run_ids, categories)
+
+
+def _run_columns(board: Board, run_ids: Sequence[str], css: str) -> list[Column]:
+    return [Column(run_link(board, run_id), css=css) for run_id in run_ids]
+
+
+def _show_flips(board: Board, results: Sequence[Comparison], categories: Sequence[str]) -> None:
+    by_run = {result["b"]["run_id"]: result for result in results}
+    result = results[0]
+    if len(results) > 1:
+        result = by_run[
+            controls.choice("Flips of", "flips", {run: board.name(run) for run in by_run})
+        ]
+    a, b = result["a"]["run_id"], result["b"]["run_id"]
+    flips = _with_answers(board, result)
+    exportable_heading(
+        "Flipped cases",
+        f"{board.name(b)} won {result['wins']:,} and lost {result['losses']:,}.",
+        "flipped-cases",
+        lambda: pd.DataFrame(flips),
+    )
+    if not flips:
+        return
+    metric = result["metric"]
+
+    def answer(flip: dict[str, Any], side: str) -> str:
+        better = flip[side] == max(flip["a"], flip["b"])
+        binary = metric == "accuracy" and flip[side] in (0, 1)
+        verdict = (
+            ("✓ Correct" if better else "✗ Missed") if binary else f"{metric} {flip[side]:.0%}"
+        )
+        text = shortened(flip[f"answer_{side}"], 120)
+        return stacked(badge(verdict, "good" if better else "bad"), text)
+
+    def question(flip: dict[str, Any]) -> str:
+        address = case_address({**flip, "run_id": b}, against=a, metric=metric, category=categories)
+        about = flip["category"] + (
+            f" · Gold: {shortened(flip['gold'], 80)}" if flip["gold"] else ""
+        )
+        return stacked(link(address, shortened(flip["question"] or flip["case_id"], 160)), about)
+
+    shown = flips[controls.page_of(len(flips), _FLIPS_A_PAGE)]
+    show_table(
+        "Flipped cases",
+        [Column("Question", css="grow"), *_run_columns(board, [a, b], "grow")],
+        (Row([question(flip), answer(flip, "a"), answer(flip, "b")]) for flip in shown),
+    )
+    controls.pager("compare", len(flips), _FLIPS_A_PAGE)
+
+
+def _with_answers(board: Board, result: Comparison) -> list[dict[str, Any]]:
+    flipped = [flip["case_id"] for flip in result["flipped"]]
+
+    def rows_of(side: str) -> dict[str, dict[str, Any]]:
+        cases, _ = browse.find_cases(board.store, [result[side]["run_id"]], limit=None)
+        wanted = cases[cases["case_id"].isin(flipped)].drop_duplicates("case_id")
+        return {row["case_id"]: row for row in plain_rows(wanted)}
+
+    a, b = rows_of("a"), rows_of("b")
+    return [
+        {
+            **flip,
+            **{key: b[case][key] or a[case][key] for key in ("question", "gold")},
+            "answer_a": a[case]["answer"],
+            "answer_b": b[case]["answer"],
+        }
+        for case, flip in zip(flipped, result["flipped"], strict=True)
+    ]
+
+
+def _show_settings(board: Board, run_ids: Sequence[str], results: Sequence[Comparison]) -> None:
+    keys = sorted({key for result in results for key in result["settings"]})
+    values = {key: [board.runs[run_id]["config"].get(key) for run_id in run_ids] for key in keys}
+    exportable_heading(
+        "Settings that differ",
+        "Those that differ from the baseline are bold."
+        if keys
+        else "The recorded settings are the same.",
+        "settings",
+        lambda: _by_run(board, run_ids, "setting", values),
+    )
+    rows = (
+        Row(
+            [
+                key,
+                *(tag("span", setting_text(each), css="strong" * (each != row[0])) for each in row),
+            ]
+        )
+        for key, row in values.items()
+    )
+    if keys:
+        show_table("Settings", [Column("Setting"), *_run_columns(board, run_ids, "text")], rows)
+
+
+def _by_run(
+    board: Board, run_ids: Sequence[str], title: str, rows: dict[str, list[Any]]
+) -> pd.DataFrame:
+    columns = [title, *map(board.full_name, run_ids)]
+    return pd.DataFrame([[key, *row] for key, row in rows.items()], columns=columns, dtype=object)
+
+
+def _show_cost(board: Board, run_ids: Sequence[str]) -> None:
+    runs = [board.runs[run_id] for run_id in run_ids]
+    amounts: dict[str, list[Any]] = {}
+    rows = []
+    for key, (title, explanation) in _TOTALS.items():
+        amounts[title] = [run[key] for run in runs]
+        cells = (tag("span", display.dollars(usd), css="strong") for usd in amounts[title])
+        rows.append(Row([explained(title, explanation), *cells]))
+        ledgers = [
+            {
+                (each["stage"], each["model"]): each
+                for each in run["stages"]
+                if key == f"{each['phase']}_usd"
+            }
+            for run in runs
+        ]
+        for stage in dict.fromkeys(stage for ledger in ledgers for stage in ledger):
+            name = " · ".join(filter(None, [words(stage[0]), stage[1]]))
+            entries = [ledger.get(stage) for ledger in ledgers]
+            amounts[f"{title}: {name}"] = [entry and entry["usd"] for entry in entries]
+            rows.append(Row([tag("div", name, css="indent"), *map(_stage_cell, entries)]))
+    exportable_heading(
+        "Cost by stage",
+        "List prices for each whole run, whatever the category filter.",
+        "cost-by-stage",
+        lambda: _by_run(board, run_ids, "usd", amounts),
+    )
+    show_table(
+        "Cost by stage", [Column("Stage", css="text"), *_run_columns(board, run_ids, "num")], rows
+    )
+
+
+def _stage_cell(entry: dict[str, Any] | None) -> str | None:
+    if entry is None:
+        return None
+    return stacked(display.dollars(entry["usd"]), display.count(entry["calls"], "call"))
+
+
+def _show_latency(board: Board, run_ids: Sequence[str], categories: Sequence[str]) -> None:
+    timed, untimed = [], []
+    for run_id in run_ids:
+        cases = open_run(board.store, run_id).cases()
+        counted = (cases["status"] == "ok") & (not categories or cases["category"].isin(categories))
+        if times := cases["latency_ms"][counted].dropna().tolist():
+            timed.append((board.name(run_id), board.mark(run_id), times))
+        else:
+            untimed.append(board.name(run_id))
+    heading("Latency", "Recall and reading. A box holds the middle half of the questions.")
+    if timed:
+        show_chart(latency_boxes(timed), "latency_boxes", "Latency of each run")
+    if untimed:
+        show(muted(f"No timings were recorded for {', '.join(untimed)}."))

@@ -1,0 +1,171 @@
+"""How far a run's judge can be trusted."""
+
+from typing import Any
+
+import pandas as pd
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.charts.canvas import show_chart
+from recallboard_dashboard.charts.estimates import Estimate, interval_plot
+from recallboard_dashboard.glossary import HELP, retrieval_only, shortened, words
+from recallboard_dashboard.palette import ACCENT, WARM, Mark
+from recallboard_dashboard.ui import controls
+from recallboard_dashboard.ui.markup import (
+    badge,
+    figure,
+    footnotes,
+    grid,
+    heading,
+    notice,
+    page_heading,
+    show,
+    stacked,
+)
+from recallboard_dashboard.ui.table import Column, Row, exportable_heading, plain_rows, show_table
+from recallboard_dashboard.views import agreement, judge_actions, labelling
+from recallboard_store import display
+from recallboard_store.summary import Summary
+
+Audit = dict[str, Any]
+
+_PAGE_SIZE = 10
+_KINDS = {
+    "specific": "a definite answer that is wrong",
+    "vague": "on topic, but without the fact",
+    "swapped": "the answer to another question",
+    "paraphrase": "the right answer in other words",
+}
+
+
+def show_page(board: Board) -> None:
+    page_heading("Judge", "A score is only as good as the judge that gave it.")
+    linked = controls.linked_runs(board)[:1]
+    options = controls.run_options(board, linked)
+    judged = {
+        run_id: name for run_id, name in options.items() if not retrieval_only(board.runs[run_id])
+    }
+    if not judged:
+        notice("No run here has a judge: retrieval-only runs are scored by recall.")
+        return
+    probed = (run_id for run_id in judged if board.runs[run_id]["judge_audit"])
+    default = next(iter(linked), None) or next(probed, None)
+    run = board.runs[controls.choice("Run", "run", judged, default=default, resets=("other",))]
+    titles = {"probes": "Error rates", "agreement": "Agreement", "label": "Blind labelling"}
+    match controls.tabs("judge", "tab", titles, controls.PAGE):
+        case "probes":
+            _show_probes(board, run)
+        case "agreement":
+            agreement.show_agreement(board, run)
+        case "label":
+            labelling.show_queue(board, run)
+
+
+def _show_probes(board: Board, run: Summary) -> None:
+    judge, audit = run["judge_id"] or "of this run", run["judge_audit"]
+    if not audit:
+        notice(
+            f"The judge {judge} has not been probed on {run['benchmark']}. A probe gives it "
+            "answers that are known to be wrong, and counts how many it accepts."
+        )
+        judge_actions.probe_button(board, run)
+        return
+    heading(f"Judge {judge} on {run['benchmark']}")
+    rates = (("Wrong answers accepted", "fpr"), ("Right answers rejected", "fnr"))
+    show(
+        grid(
+            *(
+                figure(title, display.percent(audit[key]["rate"]), _counts(audit[key]), HELP[key])
+                for title, key in rates
+            )
+        )
+    )
+    estimates = [
+        Estimate(
+            f"{words(kind)} ({'rejected' if rate['known_right'] else 'accepted'})",
+            rate["rate"],
+            rate["ci"],
+            Mark(ACCENT, "square", "■") if rate["known_right"] else Mark(WARM, "circle", "●"),
+        )
+        for kind, rate in audit["by_kind"].items()
+        if rate["n"]
+    ]
+    if estimates:
+        plot = interval_plot(estimates, "Share misjudged").update_xaxes(rangemode="tozero")
+        show_chart(plot, "probes", "Share misjudged, by kind of probe")
+    _show_rates(audit)
+    _show_accepted(board.store.probes(run["run_id"]))
+    judge_actions.probe_button(board, run)
+
+
+def _counts(rate: dict[str, Any]) -> str:
+    if not rate["n"]:
+        return "not probed"
+    return f"{rate['misjudged']:,} of {rate['n']:,} · {display.percent_range(rate['ci'])}"
+
+
+def _show_rates(audit: Audit) -> None:
+    parts = {"All categories": audit, **audit["by_category"]}
+    flat = [
+        {"category": name, "kind": kind, **rate}
+        for name, part in parts.items()
+        for kind, rate in part["by_kind"].items()
+    ]
+    exportable_heading(
+        "By kind and category",
+        "The share misjudged, with its count and 95% Wilson interval.",
+        "judge-error-rates",
+        lambda: pd.DataFrame(flat),
+    )
+
+    def cell(rate: dict[str, Any] | None) -> str | None:
+        if not rate or not rate["n"]:
+            return None
+        counts = f"{rate['misjudged']:,} of {rate['n']:,}"
+        return stacked(
+            display.percent(rate["rate"]), stacked(counts, display.percent_range(rate["ci"]))
+        )
+
+    kinds = audit["by_kind"]
+    columns = [
+        Column(words(kind), HELP["fnr" if rate["known_right"] else "fpr"].split(". ")[0], "num")
+        for kind, rate in kinds.items()
+    ]
+    show_table(
+        "Error rates",
+        [Column("Category", css="text"), *columns],
+        (
+            Row([name, *(cell(part["by_kind"].get(kind)) for kind in kinds)])
+            for name, part in parts.items()
+        ),
+    )
+    failed = audit["fpr"]["errors"] + audit["fnr"]["errors"]
+    footnotes(
+        [
+            *(f"{words(kind)}: {_KINDS[kind]}." for kind in kinds if kind in _KINDS),
+            f"The probes come from: {', '.join(audit['sources'])}.",
+            f"The judge gave no verdict on {display.count(failed, 'probe')}." if failed else None,
+        ]
+    )
+
+
+def _show_accepted(probes: pd.DataFrame) -> None:
+    accepted = probes[probes["accepted"].fillna(False) & ~probes["known_right"]]
+    title = f"{display.count(len(accepted), 'wrong answer')} that it accepted"
+    exportable_heading(title, None, "accepted-wrong-answers", lambda: accepted)
+    if accepted.empty:
+        return
+    texts = accepted[["case_id", "category", "kind", "question", "gold", "answer", "judge_reply"]]
+    rows = (
+        Row(
+            [
+                stacked(shortened(row["question"] or row["case_id"], 200), row["category"]),
+                shortened(row["gold"], 160) or None,
+                stacked(shortened(row["answer"], 300), badge(words(row["kind"]))),
+                shortened(row["judge_reply"], 200) or None,
+            ]
+        )
+        for row in plain_rows(texts.iloc[controls.page_of(len(texts), _PAGE_SIZE)])
+    )
+    titles = ("Question", "Gold", "Wrong answer", "Judge's reply")
+    show_table("Accepted wrong answers", [Column(title, css="text") for title in titles], rows)
+    controls.pager("judge", len(texts), _PAGE_SIZE)

@@ -1,0 +1,165 @@
+"""Which configuration is better, and at what cost."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import pandas as pd
+import streamlit as st
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.glossary import metric_title, retrieval_only, setting_text
+from recallboard_dashboard.ui import controls
+from recallboard_dashboard.ui.links import HOME, link
+from recallboard_dashboard.ui.markup import footnotes, heading, notice, page_heading
+from recallboard_dashboard.ui.table import Column, Row, export_menu, show_table
+from recallboard_dashboard.views import leaderboard_charts, leaderboard_tables, reported
+from recallboard_dashboard.views.leaderboard_tables import PAGE_SIZE
+from recallboard_dashboard.views.parts import board_address
+from recallboard_store import display
+from recallboard_store.export.caveats import run_caveats
+from recallboard_store.export.views import View, summaries_view
+from recallboard_store.grouping import RUN_FIELDS, setting
+from recallboard_store.summary import Summary
+
+Groups = dict[str, list[Summary]]
+# Field → value, as it is written → the ids of the runs that have it.
+Settings = dict[str, dict[str, set[str]]]
+
+_GROUP_PARAMETERS = ("category", "where", "by")
+_OTHER_GROUPS_SHOWN = 8
+
+
+def show_page(board: Board) -> None:
+    if not board.listed:
+        page_heading("Leaderboard")
+        notice("Every run is archived. Bring one back from the Runs page.")
+        return
+    title = st.container()
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        groups, members = _choose_group(board)
+        settings = _varying_settings(members)
+        categories, chosen, field = _choose_slice(members, settings)
+    first = members[0]
+    about = display.group_title(first)
+    scope = {"benchmark": first["benchmark"], "categories": categories, "runs": chosen}
+    with title:
+        bar = st.container(horizontal=True, wrap=False, vertical_alignment="bottom")
+    with bar:
+        page_heading("Leaderboard", about)
+    ranked = board.store.ranked(**scope)
+    if not ranked:
+        notice("No run has all of these settings. Remove a filter.")
+        return
+    shown = leaderboard_tables.sorted_runs(ranked, st.query_params.get("sort"))
+    shown = shown[controls.page_of(len(shown), PAGE_SIZE)]
+    with bar:
+        quoted = reported.choose_rows(board, first["benchmark"])
+    if field:
+        grouped = board.store.grouped(field, **scope)
+        with bar:
+            export_menu(
+                "leaderboard-grouped",
+                lambda: View(f"{about}, by {field}", pd.DataFrame(grouped), run_caveats(ranked)),
+            )
+        leaderboard_tables.show_grouped(grouped, field)
+    else:
+        grouped = []
+        with bar:
+            export_menu("leaderboard", lambda: summaries_view(about, ranked))
+        leaderboard_tables.show_runs(board, shown, ranked, categories)
+    footnotes(run_caveats(shown))
+    if quoted:
+        reported.show_rows(quoted, categories)
+    plotted = [] if retrieval_only(first) or categories else quoted
+    leaderboard_charts.show_charts(board, ranked, shown, grouped, plotted)
+    _show_other_groups({key: runs for key, runs in groups.items() if runs is not members})
+
+
+def _choose_group(board: Board) -> tuple[Groups, list[Summary]]:
+    """The chosen benchmark's ranking groups, and the runs of the chosen one."""
+    every: Groups = defaultdict(list)
+    for run in board.listed:
+        every[run["group"]].append(run)
+    # Real data first, then the group with the most runs.
+    ordered = sorted(every.values(), key=lambda runs: (runs[0]["synthetic"], -len(runs)))
+    names = sorted({runs[0]["benchmark"] for runs in ordered})
+    linked = every.get(st.query_params.get("group", ""), ordered[0])
+    benchmark = controls.choice(
+        "Benchmark",
+        "benchmark",
+        {name: name for name in names},
+        default=linked[0]["benchmark"],
+        resets=("group", *_GROUP_PARAMETERS),
+    )
+    groups = {runs[0]["group"]: runs for runs in ordered if runs[0]["benchmark"] == benchmark}
+    key = st.query_params.get("group", "")
+    key = key if key in groups else next(iter(groups))
+    controls.set_parameter("group", key)
+    return groups, groups[key]
+
+
+def _varying_settings(runs: Sequence[Summary]) -> Settings:
+    fields = dict.fromkeys([*RUN_FIELDS, *sorted({key for run in runs for key in run["config"]})])
+    settings: Settings = {}
+    for field in fields:
+        values = defaultdict(set)
+        for run in runs:
+            values[setting_text(setting(run, field))].add(run["run_id"])
+        if len(values) > 1:
+            settings[field] = values
+    return settings
+
+
+def _choose_slice(runs: Sequence[Summary], settings: Settings) -> tuple[list[str], set[str], str]:
+    """The categories, the ids of the runs that pass the filter, and the field to group by."""
+    names = sorted({name for run in runs for name in run["by_category"]})
+    categories = controls.choices(
+        "Category",
+        "category",
+        {name: name for name in names},
+        placeholder="All",
+        help="Every figure, rank and band is recomputed for the chosen categories.",
+    )
+    pairs = {
+        f"{field}={value}": (field, value)
+        for field in settings
+        for value in sorted(settings[field])
+    }
+    filters = controls.choices(
+        "Setting",
+        "where",
+        {key: f"{field} = {value}" for key, (field, value) in pairs.items()},
+        placeholder="Any",
+        disabled=not pairs,
+        help="Keep runs with these settings. Two values of one setting mean either.",
+    )
+    passing: dict[str, set[str]] = defaultdict(set)
+    for field, value in map(pairs.__getitem__, filters):
+        passing[field] |= settings[field][value]
+    chosen = {run["run_id"] for run in runs}.intersection(*passing.values())
+    fields = {"": "Nothing"} | {field: field for field in settings}
+    return categories, chosen, controls.choice("Group by", "by", fields, disabled=not settings)
+
+
+def _show_other_groups(groups: Groups) -> None:
+    if not groups:
+        return
+    heading(
+        "Ranked apart",
+        "These runs of the benchmark differ in dataset file, cases, metric or judge.",
+    )
+    rows = [
+        Row(
+            [
+                link(board_address(runs[0]), display.group_title(runs[0])),
+                metric_title(runs[0]["primary"]["metric"]),
+                leaderboard_tables.names_of(runs),
+            ]
+        )
+        for runs in list(groups.values())[
+            controls.page_of(len(groups), _OTHER_GROUPS_SHOWN, "others")
+        ]
+    ]
+    columns = [Column("Leaderboard", css="text"), Column("Ranked by"), Column("Runs", css="text")]
+    show_table("Other leaderboards", columns, rows)
+    controls.pager(HOME, len(groups), _OTHER_GROUPS_SHOWN, "others")

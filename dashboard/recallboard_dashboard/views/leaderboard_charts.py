@@ -1,0 +1,156 @@
+"""The tabs under the leaderboard."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.charts.canvas import show_chart
+from recallboard_dashboard.charts.estimates import Estimate, interval_plot
+from recallboard_dashboard.charts.heat_map import heat_map
+from recallboard_dashboard.charts.trade_off import Point, trade_off_plot
+from recallboard_dashboard.glossary import metric_title, setting_text, words
+from recallboard_dashboard.palette import NEUTRAL, REPORTED, Mark
+from recallboard_dashboard.ui import controls
+from recallboard_dashboard.ui.links import HOME, run_link
+from recallboard_dashboard.ui.markup import explained, muted, show, tag
+from recallboard_dashboard.ui.table import Column, Row, exportable_heading, show_table
+from recallboard_dashboard.views.leaderboard_tables import PAGE_SIZE
+from recallboard_dashboard.views.parts import legend
+from recallboard_store import display
+from recallboard_store.reported.row import ReportedRow
+from recallboard_store.summary import Summary
+
+_POINTS_DRAWN = 100
+_FRONT_NAMED = 6
+_GROUP_MARK = Mark(NEUTRAL, "circle", "●")
+_FRONT_HELP = "No other run is at least as good on both axes and better on one."
+
+
+def show_charts(
+    board: Board,
+    ranked: Sequence[Summary],
+    shown: Sequence[Summary],
+    grouped: Sequence[dict[str, Any]],
+    quoted: Sequence[ReportedRow],
+) -> None:
+    """With `grouped`, intervals and categories are those of the groups, not of the runs."""
+    metric = metric_title(ranked[0]["primary"]["metric"])
+    titles = {"costs": "Cost and latency", "intervals": "Intervals", "categories": "Categories"}
+    if any(run["metrics"] for run in shown):
+        titles["metrics"] = "Benchmark's metrics"
+    grouped = grouped[controls.page_of(len(grouped), PAGE_SIZE)]
+    match controls.tabs(HOME, "chart", titles):
+        case "costs":
+            _show_trade_offs(board, ranked, shown, metric)
+        case "intervals":
+            _show_intervals(board, shown, grouped, quoted, metric)
+        case "categories":
+            rows = [(setting_text(each["setting"]), each["by_category"]) for each in grouped] or [
+                (board.name(run["run_id"]), _category_rates(run)) for run in shown
+            ]
+            show_chart(heat_map(rows), "categories", f"{metric} by category")
+        case "metrics":
+            _show_own_metrics(board, shown)
+
+
+def _category_rates(run: Summary) -> dict[str, float | None]:
+    return {name: part["primary"]["value"] for name, part in run["by_category"].items()}
+
+
+def _show_intervals(
+    board: Board,
+    shown: Sequence[Summary],
+    grouped: Sequence[dict[str, Any]],
+    quoted: Sequence[ReportedRow],
+    metric: str,
+) -> None:
+    estimates = [
+        Estimate(setting_text(each["setting"]), each["value"], each["interval"], _GROUP_MARK)
+        for each in grouped
+    ] or [
+        Estimate(board.name(run_id), primary["value"], primary["interval"], board.mark(run_id))
+        for run_id, primary in ((run["run_id"], run["primary"]) for run in shown)
+        if primary["value"] is not None
+    ]
+    estimates += [
+        Estimate(f"Reported: {row.name}", row.accuracy, row.ci, REPORTED) for row in quoted
+    ]
+    if estimates:
+        show_chart(interval_plot(estimates, metric), "intervals", f"{metric} with intervals")
+    else:
+        show(muted(f"No run here has a figure for {metric.lower()}."))
+
+
+def _show_trade_offs(
+    board: Board, ranked: Sequence[Summary], shown: Sequence[Summary], metric: str
+) -> None:
+    axes: list[tuple[str, str, str, str, Callable[[float], str]]] = [
+        ("cost", "usd", "pareto_cost", "List cost of the run, in dollars", display.dollars),
+        ("latency", "p50_ms", "pareto_latency", "Median latency, in ms", display.duration),
+    ]
+    on_page = {run["run_id"] for run in shown}
+    drawable, notes = [], []
+    for axis in axes:
+        name, key, front, *_ = axis
+        known = [run for run in ranked if run[front] is not None]
+        if not known:
+            notes.append(f"No ranked run has a known {name}.")
+        elif not any(run[key] for run in known):
+            notes.append(f"Every run with a known {name} has a {name} of 0.")
+        else:
+            if len(known) > _POINTS_DRAWN:
+                known = [run for run in known if run[front] or run["run_id"] in on_page]
+                notes.append(f"The {name} chart shows the front and this page's runs.")
+            drawable.append((axis, known))
+    columns = st.columns(len(drawable), gap="medium") if drawable else []
+    for column, ((name, key, front, title, text), runs) in zip(columns, drawable, strict=True):
+        points = [
+            Point(
+                board.name(run["run_id"]),
+                run[key],
+                run["primary"]["value"],
+                run[front],
+                board.mark(run["run_id"]),
+            )
+            for run in runs
+        ]
+        best = [run["run_id"] for run in runs if run[front]]
+        with column:
+            show_chart(
+                trade_off_plot(points, metric, title, text), name, f"{metric} against {name}"
+            )
+            more = len(best) - _FRONT_NAMED
+            show(
+                tag("div", explained("Pareto front", _FRONT_HELP), css="caption"),
+                legend(board, best[:_FRONT_NAMED]),
+                muted(f"and {more:,} more") if more > 0 else None,
+            )
+    if notes:
+        show(muted(" ".join(notes)))
+
+
+def _show_own_metrics(board: Board, shown: Sequence[Summary]) -> None:
+    names = sorted({name for run in shown for name in run["metrics"]})
+
+    def cell(run: Summary, name: str) -> str | None:
+        if name not in run["metrics"]:
+            return None
+        return "not supported" if run["metrics"][name] is None else f"{run['metrics'][name]:,.3f}"
+
+    exportable_heading(
+        "The benchmark's own metrics",
+        "Means over cases. Rates run from 0 to 1.",
+        "metrics",
+        lambda: pd.DataFrame([{"name": run["name"], **run["metrics"]} for run in shown]),
+    )
+    show_table(
+        "Metrics",
+        [Column("Run", css="grow"), *(Column(words(name), css="num") for name in names)],
+        (
+            Row([run_link(board, run["run_id"]), *(cell(run, name) for name in names)])
+            for run in shown
+        ),
+    )

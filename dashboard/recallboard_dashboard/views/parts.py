@@ -1,0 +1,61 @@
+"""Pieces that several pages show in the same way."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from markupsafe import Markup
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.glossary import OUTCOMES
+from recallboard_dashboard.ui.links import href, run_link
+from recallboard_dashboard.ui.markup import Content, Tone, badge, join, muted, stacked, tag
+from recallboard_store import display
+from recallboard_store.summary import Summary
+
+OUTCOME_TONES: dict[str, Tone] = {"correct": "good", "wrong": "bad", "error": "warn"}
+_OUTCOME_SIGNS = {"correct": "✓ ", "wrong": "✗ ", "error": "! "}
+
+
+def outcome_badge(outcome: str) -> Markup:
+    text = _OUTCOME_SIGNS.get(outcome, "") + OUTCOMES[outcome]
+    return badge(text, OUTCOME_TONES.get(outcome, "plain"))
+
+
+def run_badges(run: Summary) -> Markup:
+    """What sets a run apart from a complete one that was measured here."""
+    badges = []
+    if run["origin"] == "imported":
+        badges.append(badge("imported", "info", "Read from another tool's per-case file."))
+    if run["status"] != "complete":
+        tone: Tone = "info" if run["status"] == "running" else "warn"
+        badges.append(badge(run["status"], tone, "Unfinished, so it is not ranked."))
+    return join(badges, " ")
+
+
+def run_cell(board: Board, run: Summary, below: Content = None) -> Markup:
+    under = join([run_badges(run), below], " ")
+    return stacked(
+        run_link(board, run["run_id"]), tag("div", under, css="indent") if under else None
+    )
+
+
+def rate_cell(value: float | None, interval: list[float] | None) -> Markup:
+    shown = tag("span", display.percent(value), css="strong")
+    return stacked(shown, (interval and display.percent_range(interval)) or None)
+
+
+def legend(board: Board, run_ids: Iterable[str], title: str = "") -> Markup:
+    links = (run_link(board, run_id) for run_id in run_ids)
+    return tag("div", muted(title) if title else None, *links, css="line legend")
+
+
+def case_address(row: dict[str, Any], **more: Any) -> str:
+    return href("cases", run=row["run_id"], case=row["case_id"], repeat=row.get("repeat"), **more)
+
+
+def board_address(run: Summary) -> str:
+    return href("leaderboard", benchmark=run["benchmark"], group=run["group"])
+
+
+def misses_address(run_id: str, categories: Iterable[str] = ()) -> str:
+    return href("cases", run=run_id, outcome=["wrong", "error"], category=list(categories))

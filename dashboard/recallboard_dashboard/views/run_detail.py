@@ -1,0 +1,263 @@
+"""One run: its figures, how to reproduce it, and what can be done with it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.glossary import (
+    HELP,
+    metric_help,
+    metric_title,
+    moment,
+    retrieval_only,
+    setting_text,
+    words,
+)
+from recallboard_dashboard.launch.draft import Draft
+from recallboard_dashboard.launch.form import DRAFT
+from recallboard_dashboard.launch.jobs import Job
+from recallboard_dashboard.ui import controls
+from recallboard_dashboard.ui.actions import attempt, show_failure
+from recallboard_dashboard.ui.links import glyph, href, link, run_link
+from recallboard_dashboard.ui.markup import (
+    badge,
+    card,
+    facts,
+    figure,
+    footnotes,
+    grid,
+    join,
+    muted,
+    notice,
+    show,
+    tag,
+)
+from recallboard_dashboard.ui.table import Column, Row, export_menu, exportable_heading, show_table
+from recallboard_dashboard.views import activity, judge_actions
+from recallboard_dashboard.views.parts import board_address, misses_address, rate_cell, run_badges
+from recallboard_store import display
+from recallboard_store.export.caveats import run_caveats
+from recallboard_store.export.views import categories_view
+from recallboard_store.summary import Summary
+
+
+def show_run(board: Board, run: Summary, jobs: Sequence[Job]) -> None:
+    """`jobs` are those that worked on this run, newest first."""
+    run_id = run["run_id"]
+    manifest = board.store.manifest(run_id)
+    archived = any(each is run for each in board.archived)
+    _show_heading(board, run, archived)
+    activity.show_activity(board, jobs, [run_id])
+    if not (run["status"] == "running" or any(job.active for job in jobs)):
+        if jobs and jobs[0].exit_status == 2:
+            activity.show_ending(board, jobs[0])
+        if run["status"] == "incomplete":
+            left = f"{run['pending']:,} pending, {display.count(run['errors'], 'error')}"
+            notice(f"Incomplete: {left}. ", run["stop_reason"], tone="warn")
+        _show_figures(run)
+        if board.access.may_change:
+            _show_actions(board, run, manifest, archived)
+    if manifest["command"]:
+        show(tag("div", "To reproduce it", css="caption"))
+        st.code(manifest["command"], language=None, wrap_lines=True)
+    titles = {
+        "figures": "By category",
+        "calls": "Calls",
+        "about": "Settings",
+        "manifest": "Manifest",
+        "log": "Log",
+    }
+    match controls.tabs("runs", "tab", titles):
+        case "figures":
+            _show_categories(board, run)
+        case "calls":
+            _show_calls(run)
+        case "about":
+            _show_settings(board, run)
+        case "manifest":
+            st.code(
+                json.dumps(_stated(manifest), indent=2, ensure_ascii=False), "json", wrap_lines=True
+            )
+        case "log":
+            if log := "\n".join(filter(None, (job.log() for job in reversed(jobs)))):
+                st.code(log, language=None, wrap_lines=True)
+            else:
+                show(
+                    muted("The run said nothing." if jobs else "Only runs started here keep a log.")
+                )
+
+
+def _stated(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _stated(each) for key, each in value.items() if each is not None}
+
+
+def _show_heading(board: Board, run: Summary, archived: bool) -> None:
+    run_id = run["run_id"]
+    ways = [
+        link(href("runs"), "← All runs", css="spread"),
+        None if archived else link(board_address(run), "On the leaderboard", css="button"),
+        link(misses_address(run_id), "Its misses", css="button"),
+        link(href("compare", run=run_id), "Compare it", css="button"),
+        None if retrieval_only(run) else link(href("judge", run=run_id), "Its judge", css="button"),
+    ]
+    state = [
+        badge("complete", "good") if run["status"] == "complete" else None,
+        run_badges(run),
+        badge("archived") if archived else None,
+        f"{display.group_title(run)} · {moment(run['created_at'])}",
+    ]
+    show(tag("nav", *ways, css="pager"))
+    show(
+        tag("h1", glyph(board, run_id), " ", board.name(run_id), css="title"),
+        tag("p", join(state, " "), css="lead"),
+    )
+
+
+def _show_figures(run: Summary) -> None:
+    primary = run["primary"]
+    metric = primary["metric"]
+    cards = [
+        figure(
+            metric_title(metric),
+            display.percent(primary["value"]),
+            display.percent_range(primary["interval"]),
+            metric_help(metric),
+        ),
+        figure("Cases", f"{run['n']:,}", display.count(run["errors"], "error"), HELP["n"]),
+        figure(
+            "List cost",
+            display.dollars(run["usd"]),
+            f"paid {display.dollars(run['paid_usd'])}",
+            f"{HELP['total_cost']} {HELP['paid']}",
+        ),
+        figure(
+            "Latency",
+            display.duration(run["p50_ms"]),
+            f"p95 {display.duration(run['p95_ms'])}",
+            HELP["latency"],
+        ),
+    ]
+    for kind, interval in (("audited", "interval"), ("corrected", "ci")):
+        if (value := run[f"{kind}_accuracy"]) is not None:
+            cards.append(
+                figure(
+                    words(kind),
+                    display.percent(value),
+                    display.percent_range(run[kind][interval]),
+                    HELP[kind],
+                )
+            )
+    show(grid(*cards))
+
+
+def _show_actions(board: Board, run: Summary, manifest: dict[str, Any], archived: bool) -> None:
+    run_id, spec = run["run_id"], manifest["spec"]
+    own = run["origin"] == "measured" and not run["parent_run"]
+
+    def resume(flags: list[str]) -> None:
+        board.jobs.start(
+            f"Resume {run['name']}", ["resume", run_id, *flags, "--json"], run_id=run_id
+        )
+
+    def clone() -> None:
+        st.session_state[DRAFT] = Draft.cloned(spec, may_name_files=board.access.may_name_files)
+        st.toast("The sidebar form has this run's settings.")
+
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        if own and run["status"] == "incomplete":
+            cap = spec.get("max_usd")
+            flags = [] if cap is None else judge_actions.budget_flag(f"resume_{run_id}", float(cap))
+            st.button(
+                "Resume",
+                type="primary",
+                icon=":material/play_arrow:",
+                on_click=attempt,
+                args=(resume, flags),
+            )
+        judge_actions.rejudge_button(board, run)
+        judge_actions.probe_button(board, run)
+        if run["origin"] == "measured" and "benchmark" in spec:
+            st.button("Clone", icon=":material/content_copy:", on_click=attempt, args=(clone,))
+        st.button(
+            "Unarchive" if archived else "Archive",
+            icon=":material/archive:",
+            on_click=attempt,
+            args=(board.store.archive, run_id, not archived),
+        )
+    show_failure()
+
+
+def _show_categories(board: Board, run: Summary) -> None:
+    metric, parts = run["primary"]["metric"], run["by_category"]
+    with st.container(horizontal=True, horizontal_alignment="right"):
+        export_menu("categories", lambda: categories_view(board.store, run["run_id"]))
+    columns = [
+        Column("Category", "Opens its misses.", "grow"),
+        Column(metric_title(metric), metric_help(metric), "num"),
+        Column("n", "Planned cases.", "num"),
+        Column("Errors", "Cases that failed. They count as not correct.", "num"),
+        Column("List cost", HELP["total_cost"], "num"),
+        Column("Latency", "The median time to recall and answer.", "num"),
+    ]
+    rows = (
+        Row(
+            [
+                link(misses_address(run["run_id"], [name]), name),
+                rate_cell(part["primary"]["value"], part["primary"]["interval"]),
+                f"{part['n']:,}",
+                f"{part['errors']:,}",
+                display.dollars(part["usd"]),
+                display.duration(part["p50_ms"]),
+            ]
+        )
+        for name, part in parts.items()
+    )
+    show_table("By category", columns, rows)
+    footnotes(run_caveats([run]))
+
+
+def _show_calls(run: Summary) -> None:
+    if not run["stages"]:
+        show(muted("No calls are recorded for this run."))
+        return
+    exportable_heading("Calls by stage", None, "stages", lambda: pd.DataFrame(run["stages"]))
+    counts = ("calls", "cached", "failed", "tokens_in", "tokens_out")
+    columns = [
+        Column("Stage", css="text"),
+        *(Column(words(key), css="num") for key in counts),
+        Column("List cost", "At list prices, for one repeat.", "num"),
+        Column("Paid", HELP["paid"], "num"),
+    ]
+    rows = (
+        Row(
+            [
+                join(dict.fromkeys([stage["phase"], stage["stage"], stage["model"]]), " · "),
+                *(f"{stage[key]:,}" for key in counts),
+                *(display.dollars(stage[key]) for key in ("usd", "paid_usd")),
+            ]
+        )
+        for stage in run["stages"]
+    )
+    show_table("Calls", columns, rows)
+
+
+def _show_settings(board: Board, run: Summary) -> None:
+    parent = run["parent_run"]
+    about = [
+        ("Run id", run["run_id"]),
+        ("Rejudged from", run_link(board, parent) if parent in board.runs else parent),
+        ("Dataset release", run["dataset_release"]),
+        ("Dataset checksum", run["dataset_checksum"]),
+        ("Judge and prompt hash", run["judge_id"]),
+        ("Finished", run["finished_at"] and moment(run["finished_at"])),
+    ]
+    settings = [
+        (key, setting_text(value)) for key, value in run["config"].items() if value is not None
+    ]
+    show(grid(card("Settings", facts(settings)), card("Provenance", facts(about)), css="halves"))

@@ -1,0 +1,46 @@
+"""What an empty store shows."""
+
+import streamlit as st
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.ui.links import href, link
+from recallboard_dashboard.ui.markup import card, grid, page_heading, prose, show
+from recallboard_dashboard.views import activity
+
+_DEMO = ["demo", "--no-dashboard"]
+
+
+def show_page(board: Board) -> None:
+    page_heading(
+        "No runs yet",
+        "Recallboard shows which memory configuration is really better, at what cost, and why it "
+        "fails.",
+    )
+    jobs = board.jobs.recent()
+    if any(job.active for job in jobs):
+        activity.show_activity(board, jobs, [])
+        return
+    if jobs and jobs[0].state == "failed":
+        activity.show_ending(board, jobs[0])
+    show(
+        grid(
+            card(
+                "Try the demo",
+                prose(
+                    "Several real runs on generated conversations, and on LoCoMo if it is here or "
+                    "can be downloaded. It needs no key and takes about a minute."
+                ),
+            ),
+            card(
+                "Or bring your own",
+                "Start a run in the sidebar, or ",
+                link(href("runs", tab="import"), "import another tool's results"),
+                ".",
+            ),
+            css="halves",
+        )
+    )
+    if board.access.may_change and st.button("Run the demo", type="primary"):
+        board.jobs.start("Demo", _DEMO)
+        st.rerun()
+    st.code("recallboard demo", language=None)
