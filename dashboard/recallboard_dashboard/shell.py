@@ -1,5 +1,6 @@
 """What surrounds every page: navigation, the sidebar form and warnings about the store."""
 
+import logging
 import os
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,8 @@ from recallboard_dashboard.ui import links
 from recallboard_dashboard.ui.markup import join, notice, tag
 from recallboard_dashboard.views import cases, compare, judge, leaderboard, runs, welcome
 from recallboard_store import RecallboardError, Store, display
+
+FAULT = "This view could not be drawn. The terminal that runs the dashboard has the details."
 
 _ASSETS = Path(__file__).with_name("ui")
 _PROBLEMS_NAMED = 5
@@ -32,7 +35,7 @@ def show_app() -> None:
     st.html(_ASSETS / "style.css")
     pages = {
         name: st.Page(
-            partial(_show_page, name),
+            partial(show_page, name),
             title=name.capitalize(),
             icon=f":material/{icon}:",
             url_path=name,
@@ -45,7 +48,7 @@ def show_app() -> None:
     page.run()
 
 
-def _show_page(name: str) -> None:
+def show_page(name: str) -> None:
     st.set_page_config(page_title=f"{name.capitalize()} · Recallboard")
     access = access_for(st.get_option("server.address"), os.environ.get(MODE_VARIABLE))
     try:
@@ -60,6 +63,10 @@ def _show_page(name: str) -> None:
             (_PAGES[name][1] if board.runs or name == "runs" else welcome.show_page)(board)
     except RecallboardError as error:
         notice(str(error), tone="bad")
+    except Exception:
+        # The details stay in the terminal, where no visitor can read them.
+        logging.getLogger(__name__).exception("Cannot draw the %s page", name)
+        notice(FAULT, tone="bad")
     if problems := board.problems | board.store.problems:
         with warnings:
             _warn_of(problems)

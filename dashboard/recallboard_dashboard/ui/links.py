@@ -29,7 +29,7 @@ export default function ({ setTriggerValue }) {
 """
 
 
-def href(page: str, **parameters: Value) -> str:
+def href(page: str, /, **parameters: Value) -> str:
     kept = {name: value for name, value in parameters.items() if value}
     query = f"?{urlencode(kept, doseq=True)}" if kept else ""
     return f"./{'' if page == HOME else page}{query}"

@@ -37,7 +37,7 @@ def launch(
     server = subprocess.Popen(
         [sys.executable, "-P", "-m", "recallboard_dashboard", *flags],
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
+        stdout=sys.stderr,
     )
     earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
