@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from recallboard_runner.assistant import open_assistant
     from recallboard_runner.contracts import (
         Answer,
         Decision,
@@ -25,11 +26,17 @@ __all__ = [
     "Session",
     "TransientError",
     "Turn",
+    "open_assistant",
     "resume",
     "run",
 ]
 
-_HOMES = {"RunSpec": "spec", "run": "engine.api", "resume": "engine.api"}
+_HOMES = {
+    "RunSpec": "spec",
+    "run": "engine.api",
+    "resume": "engine.api",
+    "open_assistant": "assistant",
+}
 
 
 def __getattr__(name: str) -> Any:

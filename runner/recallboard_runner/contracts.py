@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from recallboard_runner.models.requests import Reply, Request
+from recallboard_runner.spec import Price
 
 T = TypeVar("T")
 
@@ -112,6 +113,8 @@ class MemoryContext(Protocol):
     """The run's services, given to a memory whose constructor has a `context` parameter."""
 
     seed: int
+    base_url: str | None
+    prices: Mapping[str, Price]
     # For disposable files that outlive the run. None under --no-cache.
     cache_folder: Path | None
 

@@ -1,5 +1,6 @@
 """What a run would call and cost, without calling anything."""
 
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -12,7 +13,7 @@ from recallboard_runner.models.ledger import total
 from recallboard_runner.models.prices import PriceList, Usage
 from recallboard_runner.models.requests import CHAT, ExpectedCalls, Workload, rough_tokens
 from recallboard_runner.setup import Setup, resolve
-from recallboard_runner.spec import NONE, RunSpec
+from recallboard_runner.spec import RunSpec
 from recallboard_runner.spec_text import run_command
 from recallboard_store.errors import InputError
 
@@ -64,14 +65,9 @@ def _workload(setup: Setup, plan: Plan, selection: Selection) -> Workload:
     sizes = [plan.histories[id] for id in {case.history_id for case in cases}]
     whole = fmean(plan.histories[case.history_id].characters for case in cases)
     turns = fmean(plan.histories[case.history_id].turns for case in cases)
-    if spec.memory == NONE:
-        context = 0
-    elif setup.memory.trait("ranked", True):
-        items = min(spec.top_k, turns)
-        context = rough_tokens(round(whole * items / max(turns, 1))) + round(items * _DATE_TOKENS)
-    else:
-        context = rough_tokens(round(whole))
-    return Workload(
+    items = min(spec.top_k, turns)
+    context = rough_tokens(round(whole * items / max(turns, 1))) + round(items * _DATE_TOKENS)
+    workload = Workload(
         cases=len(cases),
         histories=len(sizes),
         sessions=sum(size.sessions for size in sizes),
@@ -80,7 +76,9 @@ def _workload(setup: Setup, plan: Plan, selection: Selection) -> Workload:
         top_k=spec.top_k,
         question_tokens=rough_tokens(round(fmean(len(case.question) for case in cases))),
         context_tokens=context,
+        judge_calls=sum(case.judge_calls for case in selection.cases),
     )
+    return replace(workload, context_tokens=setup.memory.expected_context_tokens(workload))
 
 
 def _priced(expected: ExpectedCalls, spec: RunSpec) -> dict[str, Any]:

@@ -45,6 +45,15 @@ class Component:
         hook = getattr(self.target, "expected_calls", None)
         return list(hook(self.options, workload)) if hook else []
 
+    def expected_context_tokens(self, workload: Workload) -> int:
+        """How much a memory hands the reader per case."""
+        if hook := getattr(self.target, "expected_context_tokens", None):
+            return int(hook(self.options, workload))
+        if self.name == NONE:
+            return 0
+        ranked = self.trait("ranked", True)
+        return workload.context_tokens if ranked else workload.history_tokens // workload.histories
+
 
 @dataclass(frozen=True)
 class Judge(Component):

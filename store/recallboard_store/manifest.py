@@ -67,6 +67,8 @@ class Manifest(BaseModel):
     seed: int | None = None
     repeats: int = 1
     bootstrap_resamples: int = 10_000
+    # False for imported answers that nobody has judged yet.
+    has_verdicts: bool = True
     # False when part of the spend happened where the ledger could not see it.
     spend_visible: bool = True
 

@@ -13,7 +13,16 @@ from recallboard_store.writer import RunWriter
 
 MOMENTS = {"row": 60, "torn row": 60, "starting": 8, "finishing": 22}
 _FILE_EVENTS = {"open", "os.rename", "os.remove", "os.mkdir", "os.rmdir"}
-_PRELOADED = [__name__, "openai", "bm25s", "recallboard_store.store", "pyarrow.parquet"]
+_PRELOADED = [
+    "recallboard_runner.engine.api",
+    "recallboard_store.store",
+    "openai",
+    "bm25s",
+    "httpcore2",
+    "anyio._backends._asyncio",
+    "pyarrow.parquet",
+    "pytest",
+]
 
 
 def _die():

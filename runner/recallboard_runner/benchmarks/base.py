@@ -50,7 +50,8 @@ class Case:
     query: Query
     gold: Gold
     # "as_of" and "stored" need that ability of the memory. "decide" recalls, and also asks for
-    # a decision if the memory makes them. Only "recall" and "as_of" cases go to the reader.
+    # a decision if the memory makes them. "stored" lists what the latest session added or
+    # changed. Only "recall" and "as_of" cases go to the reader.
     action: Action = "recall"
     as_of: datetime | None = None
     # Overrides the run's top-k, for a protocol that fixes it.
@@ -135,6 +136,10 @@ class Benchmark:
     def rule(self, gold: Gold) -> str:
         """Which of `prompts` grades this case."""
         return "abstention" if gold.unanswerable else "default"
+
+    def judge_calls(self, case: Case) -> int:
+        """How often `grade_with_model` asks, for --dry-run."""
+        return 1
 
     async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
         question, gold = case.query.text, case.gold

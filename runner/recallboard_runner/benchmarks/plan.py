@@ -33,6 +33,7 @@ class PlannedCase(NamedTuple):
     unanswerable: bool
     gold_turns: int
     gold_sessions: int
+    judge_calls: int = 1
 
 
 class HistorySize(NamedTuple):
@@ -100,7 +101,7 @@ def _make_plan(name: str, benchmark: Benchmark, data: Path, checksum: str | None
         if history.id in sizes:
             raise InputError(f"{data} has the id '{history.id}' twice. Ids must be unique.")
         sizes[history.id] = _size(history)
-        for case in _planned_cases(history):
+        for case in _planned_cases(history, benchmark):
             if cases.setdefault(case.id, case) is not case:
                 raise InputError(f"{data} has the case id '{case.id}' twice. Ids must be unique.")
     if not cases:
@@ -114,7 +115,7 @@ def _size(history: History) -> HistorySize:
     return HistorySize(len(sessions), len(lengths), sum(lengths))
 
 
-def _planned_cases(history: History) -> Iterator[PlannedCase]:
+def _planned_cases(history: History, benchmark: Benchmark) -> Iterator[PlannedCase]:
     session_of = session_of_turns(history)
     for case in history.steps:
         if isinstance(case, Case):
@@ -125,6 +126,7 @@ def _planned_cases(history: History) -> Iterator[PlannedCase]:
                 unanswerable=gold.unanswerable,
                 gold_turns=len(set(gold.turn_ids)),
                 gold_sessions=len(gold_sessions(gold, session_of)),
+                judge_calls=benchmark.judge_calls(case),
             )
 
 

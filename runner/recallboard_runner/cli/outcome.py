@@ -13,7 +13,7 @@ from recallboard_runner.cli.common import open_store, print_json, say
 
 
 @contextmanager
-def _output_to_stderr() -> Iterator[None]:
+def output_to_stderr() -> Iterator[None]:
     """Memories and their libraries may print, and --json promises one value."""
     sys.stdout.flush()
     saved = os.dup(1)
@@ -30,7 +30,7 @@ def run_and_report(work: Callable[[], str], store: Path | None, as_json: bool) -
     from recallboard_runner.engine.api import Interrupted
 
     try:
-        with _output_to_stderr():
+        with output_to_stderr():
             run_id = work()
     except Interrupted as interrupted:
         run_id = interrupted.run_id

@@ -82,9 +82,7 @@ class ClusterPlayers:
         if is_file_reference(memory.name):  # Workers need not have the file.
             cloudpickle.register_pickle_by_value(sys.modules[memory.target.__module__])
         local_folder = cache_folder if spec.workers else None
-        self._assignment = cloudpickle.dumps(
-            Assignment(self._channel, memory, spec.seed, spec.cache, local_folder)
-        )
+        self._assignment = cloudpickle.dumps(Assignment(self._channel, memory, spec, local_folder))
         self._tasks: dict[int, _Task] = {}
         self._numbers = itertools.count()
         self._closing = threading.Event()

@@ -24,6 +24,7 @@ from recallboard_runner.models.ledger import Purpose
 from recallboard_runner.models.requests import Reply, Request
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.setup import Component
+from recallboard_runner.spec import RunSpec
 from recallboard_store.errors import RecallboardError
 from recallboard_store.records import CallRecord
 
@@ -37,8 +38,7 @@ class Assignment:
 
     channel: str
     memory: Component
-    seed: int
-    cache: bool
+    spec: RunSpec
     # None when the worker may be on another machine.
     local_cache_folder: Path | None
 
@@ -127,8 +127,10 @@ def play(packed_assignment: bytes, number: int, packed_job: bytes) -> None:
     job: Job = pickle.loads(packed_job)
     relay = _Relay(assignment.channel, number)
     shared = _shared_by_channel.setdefault(assignment.channel, SharedObjects())
-    cache_folder = (assignment.local_cache_folder or user_cache()) if assignment.cache else None
-    context = MeteredContext(relay, shared, assignment.seed, cache_folder)
+    cache_folder = (
+        (assignment.local_cache_folder or user_cache()) if assignment.spec.cache else None
+    )
+    context = MeteredContext(relay, shared, assignment.spec, cache_folder)
     try:
         Playback(job, assignment.memory, context).play(relay.post, relay.stopped)
     except RecallboardError as error:

@@ -67,7 +67,7 @@ def evidence_row(
 ) -> Row:
     """`replay`, for the journal only, lets a resume answer the case without asking again."""
     gold = set(case.gold.turn_ids)
-    room = _MOST_KEPT_CHARACTERS["ranked" if ranked and case.action != "stored" else "unranked"]
+    room = _MOST_KEPT_CHARACTERS["ranked" if ranked or case.action == "stored" else "unranked"]
     kept = []
     for item in items:
         if room > 0:

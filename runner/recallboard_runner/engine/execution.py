@@ -124,7 +124,7 @@ class Execution:
             return ClusterPlayers(memory, link, self, spec, self._cache_folder)
         capacity = min(spec.concurrency, memory.trait("max_parallel", _HISTORIES_AT_ONCE))
         return LocalPlayers(
-            memory, link, self, capacity=capacity, seed=spec.seed, cache_folder=self._cache_folder
+            memory, link, self, capacity=capacity, spec=spec, cache_folder=self._cache_folder
         )
 
     def _play_all(self, histories: Iterable[History], players: Players) -> None:

@@ -1,10 +1,12 @@
 """Plays one script into a fresh memory, in step order. Runs in a thread or on a cluster worker."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from recallboard_runner.contracts import Query, Session
+from recallboard_runner.contracts import Query, Recalled, Session
 from recallboard_runner.engine.outcomes import (
     Failure,
     Ingest,
@@ -43,6 +45,7 @@ class Playback:
         self._context = context
         self._memory: Any = None
         self._unindexed = False
+        self._stored_before: Counter[str] = Counter()
         self._ingest = self._step()
         self._indexing = Step(self._ingest.purpose, self._ingest.tally)
 
@@ -89,6 +92,8 @@ class Playback:
         for at, step in enumerate(steps):
             if stopped() or not waiting:
                 return
+            if isinstance(step, Session) and _is_listed_afterwards(steps, at):
+                self._note_what_is_stored()
             if not isinstance(step, Ask):
                 self._feed(step)
             elif (recall := self._ask(step)).case_id in waiting:
@@ -123,6 +128,20 @@ class Playback:
             else:
                 list(self._memory.recall(step, _UNSCORED_READ_K))
 
+    def _note_what_is_stored(self) -> None:
+        if hasattr(self._memory, "stored"):
+            self._wait_for_index()
+            with suppress(NotImplementedError), self._context.measuring(self._step()):
+                listed = checked_items(self._memory.stored(), None)
+                self._stored_before = Counter(item.text for item in listed)
+
+    def _newly_stored(self) -> Iterator[Recalled]:
+        seen: Counter[str] = Counter()
+        for item in checked_items(self._memory.stored(), None):
+            seen[item.text] += 1
+            if seen[item.text] > self._stored_before[item.text]:
+                yield item
+
     def _wait_for_index(self) -> None:
         if self._unindexed and hasattr(self._memory, "wait_until_indexed"):
             with self._context.measuring(self._indexing):
@@ -152,7 +171,7 @@ class Playback:
             memory.evidence = ask.evidence
         with self._context.measuring(step):
             if ask.action == "stored":
-                recall.items = checked_items(memory.stored(), None)
+                recall.items = list(self._newly_stored())
             elif ask.action == "as_of":
                 recall.items = checked_items(
                     memory.recall_as_of(ask.query, ask.k, ask.as_of), ask.k
@@ -165,3 +184,13 @@ class Playback:
             else:
                 recall.items = checked_items(memory.recall(ask.query, ask.k), ask.k)
         recall.ms = step.ms
+
+
+def _is_listed_afterwards(steps: Sequence[ScriptStep], session_at: int) -> bool:
+    for at in range(session_at + 1, len(steps)):
+        step = steps[at]
+        if isinstance(step, Session):
+            break
+        if isinstance(step, Ask) and step.action == "stored":
+            return True
+    return False

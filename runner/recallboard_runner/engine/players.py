@@ -11,6 +11,7 @@ from recallboard_runner.engine.outcomes import Outcome
 from recallboard_runner.engine.playback import Job, Playback
 from recallboard_runner.models.context import Link, MeteredContext, SharedObjects
 from recallboard_runner.setup import Component
+from recallboard_runner.spec import RunSpec
 
 Report = Callable[[Outcome], None]
 
@@ -66,7 +67,7 @@ class LocalPlayers:
         supervisor: Supervisor,
         *,
         capacity: int,
-        seed: int,
+        spec: RunSpec,
         cache_folder: Path | None,
     ) -> None:
         self.playing = InProgress()
@@ -74,7 +75,7 @@ class LocalPlayers:
         self._memory = memory
         self._supervisor = supervisor
         self._shared = SharedObjects()
-        self._new_context = partial(MeteredContext, link, self._shared, seed, cache_folder)
+        self._new_context = partial(MeteredContext, link, self._shared, spec, cache_folder)
 
     def start(self, job: Job, report: Report) -> None:
         # A daemon, so that a memory which hangs cannot keep Ctrl-C from ending the process.

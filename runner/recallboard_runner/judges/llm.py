@@ -45,8 +45,7 @@ class ModelJudge:
     def expected_calls(self, options: object, workload: Workload) -> list[ExpectedCalls]:
         prompt = rough_tokens(sum(map(len, self.prompts.values())) // len(self.prompts))
         tokens_in = prompt + workload.question_tokens + _TYPICAL_ANSWER_AND_GOLD_TOKENS
-        calls = round(workload.cases * getattr(self._benchmark, "judge_calls_per_case", 1))
-        return [ExpectedCalls("judge", self._model, calls, tokens_in, 2)]
+        return [ExpectedCalls("judge", self._model, workload.judge_calls, tokens_in, 2)]
 
     async def grade(self, case: Case, response: Response, models: Models) -> Verdict:
         async def ask(rule: str, *, max_tokens: int = 16, **fields: str) -> str:

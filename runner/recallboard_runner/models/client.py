@@ -17,7 +17,14 @@ from recallboard_runner.models.endpoints import Endpoint, resolve_endpoint
 from recallboard_runner.models.failures import CallFailed, RunStopped
 from recallboard_runner.models.ledger import Ledger, Purpose, Tally
 from recallboard_runner.models.prices import PriceList, Usage, read_usage
-from recallboard_runner.models.requests import CHAT, Model, Reply, Request, finish_reason
+from recallboard_runner.models.requests import (
+    CHAT,
+    EMBEDDINGS,
+    Model,
+    Reply,
+    Request,
+    finish_reason,
+)
 from recallboard_runner.models.transport import NOT_SENT, Transport
 from recallboard_runner.models.vetting import Declined, fault_in
 from recallboard_runner.spec import RunSpec
@@ -85,7 +92,9 @@ class ModelClient:
         key = _key(served, request, purpose)
         if row := self.ledger.take_earlier_reply(purpose, key):
             return _reply(request, row, row["reply"])
-        cache = None if request.verbatim or purpose.phase == "preflight" else self._cache
+        # Vectors are cached text by text, by the memory that asks for them.
+        uncached = request.verbatim or request.model.path == EMBEDDINGS
+        cache = None if uncached or purpose.phase == "preflight" else self._cache
         if cache and (hit := cache.get(key)):
             call = self._entry(request, purpose, hit["body"], hit["ms"])
             call.cached, call.paid_usd = True, 0.0

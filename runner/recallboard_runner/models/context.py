@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ from recallboard_runner.models.client import ModelClient
 from recallboard_runner.models.ledger import Purpose, Tally
 from recallboard_runner.models.loop_thread import LoopThread
 from recallboard_runner.models.requests import Reply, Request
+from recallboard_runner.spec import Price, RunSpec
 from recallboard_store.records import CallRecord
 
 T = TypeVar("T")
@@ -77,9 +78,10 @@ class Step:
 
 class MeteredContext:
     def __init__(
-        self, link: Link, shared: SharedObjects, seed: int, cache_folder: Path | None
+        self, link: Link, shared: SharedObjects, spec: RunSpec, cache_folder: Path | None
     ) -> None:
-        self.seed = seed
+        self.seed, self.base_url = spec.seed, spec.base_url
+        self.prices: Mapping[str, Price] = spec.prices
         self.cache_folder = cache_folder
         self.step = Step(Purpose("ingest"))
         self._link = link

@@ -67,6 +67,8 @@ class Workload:
     # Per case.
     question_tokens: int
     context_tokens: int
+    # In all, when the judge is a model.
+    judge_calls: int = 0
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from recallboard_runner.models.loop_thread import LoopThread
 from recallboard_runner.models.preflight import preflight
 from recallboard_runner.models.requests import Model
 from recallboard_runner.secrets import load_environment
-from recallboard_runner.spec import parse_spec
+from recallboard_runner.spec import RunSpec, parse_spec
 from recallboard_store.journal import Row
 
 T = TypeVar("T")
@@ -26,10 +26,10 @@ class StandaloneContext(MeteredContext):
         client: ModelClient,
         loop: LoopThread,
         shared: SharedObjects,
-        seed: int,
+        spec: RunSpec,
         cache_folder: Path | None,
     ) -> None:
-        super().__init__(LocalLink(client, loop), shared, seed, cache_folder)
+        super().__init__(LocalLink(client, loop), shared, spec, cache_folder)
         self.client = client
         self._loop = loop
 
@@ -64,4 +64,4 @@ def open_context(
         stack.callback(lambda: loop.run(client.close()))
         stack.callback(loop.cancel_all)
         stack.callback(shared.close)
-        yield StandaloneContext(client, loop, shared, spec.seed, cache_folder)
+        yield StandaloneContext(client, loop, shared, spec, cache_folder)
