@@ -1,5 +1,5 @@
 # Memory systems that do not install with pip. docs/systems.md says what each needs.
-.PHONY: agentos mastra-om hindsight hindsight-server test-systems
+.PHONY: agentos mastra-om hindsight hindsight-server test-systems test-metering
 
 NODE_SYSTEMS := runner/recallboard_runner/memories/systems/node
 CONDA ?= micromamba
@@ -17,14 +17,18 @@ hindsight: .tools/hindsight/installed
 	touch $@
 
 # Hindsight 1.2.0 cannot start with openai 3, so it has an environment of its own.
-.tools/hindsight/installed:
+.tools/hindsight/installed: | $(BIN)/python
 	$(CONDA) create -y -p $(abspath $(@D))/postgres -c conda-forge postgresql=18 pgvector=0.8
 	$(BIN)/python -m venv $(@D)/venv
 	$(@D)/venv/bin/pip install hindsight-api-slim==1.2.0 'openai<3'
 	touch $@
 
-hindsight-server: hindsight
+hindsight-server: .venv/.installed hindsight
 	$(BIN)/python scripts/serve_hindsight.py
 
-test-systems: agentos mastra-om hindsight
+test-systems: setup agentos mastra-om hindsight
 	RECALLBOARD_TEST_SYSTEMS=1 $(BIN)/pytest tests/runner/systems
+
+test-metering: setup mastra-om
+	$(BIN)/python scripts/local_model.py sh -c \
+		'RECALLBOARD_TEST_MODEL_URL=$$OPENAI_BASE_URL $(BIN)/pytest -rP tests/runner/systems/test_real_model.py'

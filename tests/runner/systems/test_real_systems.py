@@ -1,0 +1,142 @@
+"""The real engines. Models are the local embedder or a fake server."""
+
+import json
+from importlib import metadata
+
+import pytest
+
+from tests.support.fake_openai import usual
+from tests.support.fake_systems.helpers import (
+    TOOLS,
+    installed_on_request,
+    ledger,
+    require_extra,
+    short_run,
+    shortfalls,
+)
+
+PRICES = ("--price", "extractor=1000,2000", "--price", "embedder=10,0")
+EXTRACTED = "The user moved to a new city."
+
+
+def extract(request):
+    if request.path.endswith("/embeddings") or request.is_preflight:
+        return usual(request)
+    return json.dumps({"memory": [{"text": EXTRACTED}]})
+
+
+def test_mem0_keeps_the_contract(cli):
+    require_extra("mem0")
+    assert shortfalls(cli, "mem0") == {}
+
+
+def test_mem0_inference_is_in_the_ledger_and_the_cost(cli, tmp_path, server):
+    require_extra("mem0")
+    server.respond = extract
+    flags = ("--base-url", server.url, *PRICES)
+    summary = short_run(cli, tmp_path, "mem0", *flags, llm="extractor", embedder="embedder").json
+    chats = [call for call in server.calls if call.model == "extractor"]
+    embedded = [call for call in server.calls if call.model == "embedder"]
+    assert len(chats) == 2
+    assert all("2023-05-20" in call.prompt for call in chats)
+    assert not any("Lisbon" in call.prompt and "Tromsø" in call.prompt for call in chats)
+    tokens_in = sum(len(call.prompt) // 4 + 1 for call in chats)
+    tokens_embedded = sum(usual(call).body["usage"]["prompt_tokens"] for call in embedded)
+    assert sum(row["tokens_in"] for row in ledger(cli, "system-llm")) == tokens_in
+    dollars = (tokens_in * 1000 + 2 * 3 * 2000 + tokens_embedded * 10) / 1e6
+    assert summary["usd"] == pytest.approx(dollars)
+    assert summary["name"] == "mem0 (inference)"
+
+
+def test_the_budget_stops_mem0_before_it_spends(cli, tmp_path, server):
+    require_extra("mem0")
+    server.respond = extract
+    flags = ("--base-url", server.url, *PRICES, "--max-usd", "1")
+    result = short_run(
+        cli, tmp_path, "mem0", *flags, llm="extractor", embedder="embedder", expect=1
+    )
+    assert result.json["status"] != "complete"
+    assert not [call for call in server.calls if call.model == "extractor"]
+
+
+def test_mem0_may_not_go_round_the_proxy(cli, monkeypatch, server):
+    require_extra("mem0")
+    monkeypatch.setenv("OPENROUTER_API_KEY", "set")
+    command = ("check-memory", "mem0", "--set", "llm=extractor", "--base-url", server.url)
+    assert "past the metering proxy" in cli(*command, expect=2).stderr
+
+
+def test_agent_memory_keeps_the_contract_but_learns_from_reads(cli):
+    require_extra("agent_memory")
+    assert shortfalls(cli, "agent-memory") == {"reads leave rankings": "fail"}
+
+
+def test_agent_memorys_server_keeps_the_contract(cli):
+    require_extra("agent_memory")
+    assert shortfalls(cli, "agent-memory", mode="rest") == {}
+
+
+@pytest.mark.parametrize("mode", ["library", pytest.param("rest", marks=installed_on_request)])
+def test_agent_memory_gets_the_sdks_own_exact_score(cli, public_data, mode):
+    require_extra("agent_memory")
+    memory = ("--memory", "agent-memory", "--set", f"mode={mode}")
+    summary = cli.json("run", "decisions", "--data", public_data / "decisions", *memory)
+    assert (summary["correct"], summary["n"]) == (26, 36)
+
+
+@installed_on_request
+def test_hindsight_keeps_the_contract(cli):
+    assert shortfalls(cli, "hindsight", home=TOOLS / "hindsight") == {}
+
+
+@installed_on_request
+def test_agentos_keeps_the_contract(cli):
+    assert shortfalls(cli, "agentos", packages=TOOLS / "agentos") == {}
+
+
+@installed_on_request
+def test_mastra_keeps_the_contract_with_one_unranked_text(cli, server):
+    found = shortfalls(
+        cli, "mastra-om", "--base-url", server.url, llm="observer", packages=TOOLS / "mastra-om"
+    )
+    unranked = ("k respected", "source ids", "reads leave rankings")
+    assert found == dict.fromkeys(unranked, "not supported")
+
+
+@installed_on_request
+def test_mastra_answers_from_its_observations(cli, tmp_path, server):
+    server.respond = lambda request: f"<observations>\n* {EXTRACTED}\n</observations>"
+    options = {"llm": "extractor", "force": True, "packages": TOOLS / "mastra-om"}
+    short_run(cli, tmp_path, "mastra-om", "--base-url", server.url, *PRICES, **options)
+    assert len(ledger(cli, "system-llm")) == len(server.calls) == 2
+    assert all("2023" in call.prompt for call in server.calls)
+    evidence = json.dumps(cli.json("sql", "select * from evidence"))
+    assert EXTRACTED in evidence
+    assert "unpacking" not in evidence
+
+
+@pytest.mark.parametrize(
+    ("memory", "remedy"),
+    [
+        ("mem0", "pip install '.[mem0]'"),
+        ("agent-memory", "pip install '.[agent-memory]'"),
+        ("hindsight", "make hindsight"),
+        ("agentos", "@framers/agentos@0.9.164"),
+        ("mastra-om", "make mastra-om"),
+        ("cortex", "Install Cortex"),
+        ("crux", "Install Crux"),
+        ("zep", "ZEP_API_KEY"),
+        ("supermemory", "SUPERMEMORY_API_KEY"),
+    ],
+)
+def test_a_missing_system_is_listed_and_says_what_to_install(
+    cli, tmp_path, monkeypatch, server, memory, remedy
+):
+    def missing(name):
+        raise metadata.PackageNotFoundError(name)
+
+    assert memory in cli("list").stdout
+    (tmp_path / "node").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(metadata, "version", missing)
+    assert remedy in cli("check-memory", memory, "--base-url", server.url, expect=2).stderr
