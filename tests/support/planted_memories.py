@@ -129,3 +129,9 @@ class KillsItsProcess(Latest):
             self.marker.write_text(str(os.getpid()))
             os.kill(os.getpid(), signal.SIGKILL)
         return super().recall(query, k)
+
+
+class Busy(Latest):
+    def add(self, session):
+        sum(number * number for number in range(2_500_000))
+        super().add(session)

@@ -1,5 +1,6 @@
 """One small call to each chat model before a run, so that a bad key or name costs nothing."""
 
+import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -18,19 +19,28 @@ Described = dict[str, dict[str, Any]]
 
 async def preflight(client: ModelClient, models: Iterable[Model], known: Described) -> None:
     """Models in `known`, from the manifest of a run being resumed, are not called again."""
+    untried = []
     for model in dict.fromkeys(models):
         served = client.serve(model)
         if earlier := _find(known, served.endpoint, model):
             served.dialect = Dialect(**earlier["parameters"])
             served.names.update(earlier["served_as"])
         elif model.path == CHAT:
-            request = chat(model, "Reply with the word yes.", stage="preflight", max_tokens=16)
-            try:
-                await client.send(request, Purpose("preflight"))
-            except CallFailed as failure:
-                # A busy server is no fault of the input: the run's own retries deal with it.
-                if failure.status == NOT_SENT or (failure.status and not failure.retryable):
-                    raise _explained(failure, served.endpoint) from None
+            untried.append(model)
+    trials = (_try_out(client, model) for model in untried)
+    for outcome in await asyncio.gather(*trials, return_exceptions=True):
+        if outcome:
+            raise outcome
+
+
+async def _try_out(client: ModelClient, model: Model) -> None:
+    request = chat(model, "Reply with the word yes.", stage="preflight", max_tokens=16)
+    try:
+        await client.send(request, Purpose("preflight"))
+    except CallFailed as failure:
+        # A busy server is no fault of the input: the run's own retries deal with it.
+        if failure.status == NOT_SENT or (failure.status and not failure.retryable):
+            raise _explained(failure, client.served[model].endpoint) from None
 
 
 def describe_models(client: ModelClient) -> Described:

@@ -1,0 +1,10 @@
+"""`python -m tests.perf [NAME…]` prints the speed ratios. Run it on a quiet machine."""
+
+import subprocess
+import sys
+
+NAMES = ("startup", "throughput", "latency", "workers", "scale", "store", "dashboard", "hybrid")
+
+for name in sys.argv[1:] or NAMES:
+    print(f"\n== {name}", flush=True)
+    subprocess.run([sys.executable, "-m", f"tests.perf.{name}_speed"], check=True)

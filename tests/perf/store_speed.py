@@ -1,0 +1,75 @@
+"""The leaderboard, one case and the intervals, on stores of 200 and 2,000 runs of 2,000 cases."""
+
+import os
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import scipy.stats
+
+from recallboard_store import Store, browse
+from recallboard_store.stats.intervals import rate_interval
+from tests.perf.generated_store import generate_store
+from tests.perf.measuring import RECALLBOARD, median_seconds, report, run_process
+
+AGGREGATE = """
+SELECT filename, count(*), avg(correct::INT), sum(answer_usd + ingest_usd) / sum(correct::INT),
+       quantile_cont(latency_ms, [0.5, 0.95])
+FROM read_parquet(?, filename = true) GROUP BY filename
+"""
+
+
+def leaderboard(path):
+    start = time.perf_counter()
+    assert len(Store(path).ranked()) == 2000
+    cold = time.perf_counter() - start
+    ours = median_seconds(lambda: Store(path).ranked())
+    duck = median_seconds(lambda: duckdb.execute(AGGREGATE, [f"{path}/*/cases.parquet"]).fetchall())
+    detail = f"{duck:.3f} s, {ours:.3f} s; first ever {cold:.1f} s"
+    report("DuckDB aggregate ÷ warm leaderboard", duck / ours, detail, at_least=5)
+    command = [*RECALLBOARD, "leaderboard", "--store", path]
+    report("`leaderboard` in a new process, seconds", run_process(command).seconds, "2,000 runs")
+
+
+def one_case(small, large):
+    opening = (
+        partial(browse.case_detail, Store(path), "run-00100", "case-999") for path in (small, large)
+    )
+    few, many = (median_seconds(work, 41) for work in opening)
+    report(
+        "one case, 2,000 runs ÷ 200",
+        many / few,
+        f"{many * 1e3:.1f} ms, {few * 1e3:.1f} ms",
+        at_most=1.2,
+    )
+
+
+def intervals(path):
+    store = Store(path)
+    runs = [store.cases(run)["correct"].to_numpy(float) for run in store.run_ids()]
+    ours = median_seconds(lambda: [rate_interval(values) for values in runs], 3)
+    start = time.perf_counter()
+    theirs = [
+        scipy.stats.bootstrap((values,), np.mean, n_resamples=10_000, method="percentile", rng=42)
+        for values in runs
+    ]
+    looped = time.perf_counter() - start
+    bounds = [result.confidence_interval for result in theirs]
+    np.testing.assert_allclose([rate_interval(values) for values in runs], bounds, atol=0.003)
+    report(
+        "SciPy loop ÷ our intervals", looped / ours, f"{looped:.1f} s, {ours:.3f} s", at_least=50
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(os.environ.get("PERF_STORES") or temporary)
+        stores = [folder / f"runs-{runs}" for runs in (200, 2000)]
+        for path, runs in zip(stores, (200, 2000), strict=True):
+            generate_store(path, runs)
+        leaderboard(stores[1])
+        one_case(*stores)
+        intervals(stores[0])
