@@ -46,20 +46,24 @@ def stage_verdicts(
     """By variant. The runs in `dropped` are not reported, but count in Holm's correction."""
     if (base := _finished(store, stage.base)) is None:
         return {}
-    results: dict[str, Comparison] = {}
-    family: dict[str, StoredRun] = {}
-    for name, run_id in stage.variants.items():
-        if run_id == stage.base:
-            results[name] = {"verdict": "same as base"}
-        elif run := _finished(store, run_id):
-            try:
-                compare(base, run, metric)
-                family[run_id] = run
-            except InputError as error:
-                results[name] = {"verdict": "not comparable", "notes": [str(error)]}
-    family |= {run_id: open_run(store, run_id) for run_id in dropped}
-    by_run = dict(zip(family, compare_with_base(base, list(family.values()), metric), strict=True))
-    return results | {name: by_run[run] for name, run in stage.variants.items() if run in by_run}
+    run_ids = dict.fromkeys([*stage.variants.values(), *dropped])
+    runs = [run for each in run_ids if each != stage.base and (run := _finished(store, each))]
+    by_run = _against(base, runs, metric) | {stage.base: {"verdict": "same as base"}}
+    return {name: by_run[run] for name, run in stage.variants.items() if run in by_run}
+
+
+def _against(base: StoredRun, runs: list[StoredRun], metric: str | None) -> dict[str, Comparison]:
+    """By run id. A run that lacks the metric must not cost the others their verdicts."""
+    with suppress(InputError):
+        return {each["b"]["run_id"]: each for each in compare_with_base(base, runs, metric)}
+    refused = {}
+    for run in runs:
+        try:
+            compare(base, run, metric)
+        except InputError as error:
+            refused[run.run_id] = {"verdict": "not comparable", "notes": [str(error)]}
+    others = [run for run in runs if run.run_id not in refused]
+    return refused | {each["b"]["run_id"]: each for each in compare_with_base(base, others, metric)}
 
 
 def screened_out(store: Store, screen: Stage, metric: str | None) -> dict[str, Comparison]:
@@ -68,9 +72,14 @@ def screened_out(store: Store, screen: Stage, metric: str | None) -> dict[str, C
 
 
 def sweep_report(
-    store: Store, name: str, full: Stage, screen: Stage | None, metric: str | None
+    store: Store,
+    name: str,
+    full: Stage,
+    screen: Stage | None,
+    dropped: dict[str, Comparison],
+    metric: str | None,
 ) -> Report:
-    dropped = screened_out(store, screen, metric) if screen and is_done(store, screen) else {}
+    """`dropped` is what `screened_out` gave."""
     dropped_runs = {variant: each["b"]["run_id"] for variant, each in dropped.items()}
     kept = Stage(full.base, {key: run for key, run in full.variants.items() if key not in dropped})
     verdicts = dropped | stage_verdicts(store, kept, metric, dropped_runs.values())

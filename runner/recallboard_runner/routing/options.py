@@ -68,13 +68,17 @@ class RouterOptions(Options):
             )
         ]
         picks = Counter(self.table.picks(self.policy).values())
+        covered = 0.0
         for name, categories in sorted(picks.items()):
             share = categories / picks.total()
+            # Rounded as a running total, so that the parts add up to the cases.
+            cases = round(workload.cases * (covered + share)) - round(workload.cases * covered)
+            covered += share
             fed = share_of_histories(share)
             sizes = ("histories", "sessions", "turns", "history_tokens")
             part = replace(
                 workload,
-                cases=ceil(workload.cases * share),
+                cases=cases,
                 **{size: ceil(getattr(workload, size) * fed) for size in sizes},
             )
             calls += load(name).expected_calls(part)

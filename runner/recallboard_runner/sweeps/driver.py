@@ -15,6 +15,7 @@ from recallboard_runner.sweeps.planning import (
     plan_sweep,
 )
 from recallboard_store import sweep_report
+from recallboard_store.comparison import Comparison
 from recallboard_store.display import dollars
 from recallboard_store.store import Store, open_run
 
@@ -30,11 +31,12 @@ def run_sweep(sweep: Sweep, store_path: Path, *, progress: bool = False) -> swee
     driver = _Driver(sweep, store, progress)
     screen = as_stage(plan.screen) if plan.screen else None
     stop_reason = driver.carry_out(plan.screen)
+    dropped: dict[str, Comparison] = {}
     if screen is None or sweep_report.is_done(store, screen):
         dropped = sweep_report.screened_out(store, screen, metric) if screen else {}
         stop_reason = driver.carry_out([run for run in plan.full if run.variant not in dropped])
     report = sweep_report.sweep_report(
-        store, sweep.settings.name, as_stage(plan.full), screen, metric
+        store, sweep.settings.name, as_stage(plan.full), screen, dropped, metric
     )
     return {**report, "stop_reason": stop_reason}
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from recallboard_runner.sweeps.definition import load_sweep
 from recallboard_store import Store
 
 RETRIEVAL = """
@@ -169,3 +170,9 @@ def test_the_table_is_printed_and_written(cli):
 def test_a_mistake_is_named_before_anything_runs(sweep, store_folder, text, message):
     assert message in sweep(text, expect=2)
     assert not Store(store_folder).run_ids()
+
+
+def test_the_file_in_the_docs_is_valid(tmp_path):
+    page = (Path(__file__).parents[3] / "docs" / "sweeps.md").read_text()
+    (path := tmp_path / "depth.toml").write_text(page.split("```toml\n")[1].split("```")[0])
+    assert len(load_sweep(path).variants) == 8

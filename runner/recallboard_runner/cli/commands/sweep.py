@@ -27,7 +27,7 @@ def sweep(
 ) -> None:
     """Run variants of a configuration, and test each against it. Repeat it to resume."""
     from recallboard_runner.cli import sweep_text
-    from recallboard_runner.cli.outcome import _output_to_stderr
+    from recallboard_runner.cli.outcome import output_to_stderr
     from recallboard_runner.sweeps.definition import load_sweep
     from recallboard_runner.sweeps.driver import run_sweep
     from recallboard_runner.sweeps.planning import estimate_sweep
@@ -38,7 +38,7 @@ def sweep(
     if dry_run:
         (print_json if as_json else sweep_text.print_estimate)(estimate_sweep(loaded))
         return
-    with _output_to_stderr():
+    with output_to_stderr():
         report = run_sweep(loaded, store_path(store), progress=True)
     (print_json if as_json else sweep_text.print_report)(report)
     if write:

@@ -1,0 +1,55 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from recallboard_runner import open_assistant
+from recallboard_runner.models.failures import RunStopped
+from recallboard_store import InputError
+from tests.support.routing import is_classifying
+
+PAGE = Path(__file__).parents[3] / "docs" / "routers.md"
+CAT = [{"role": "user", "content": "My cat is called Miso."}]
+
+
+def test_the_examples_in_the_docs_run(server, monkeypatch, capsys):
+    def respond(request):
+        if is_classifying(request):
+            return "single-session-user"
+        return "Miso" if "called Miso" in request.prompt else None
+
+    server.respond = respond
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    keyless, routed = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    names = {}
+    exec(keyless, names)
+    assert "My cat is called Miso." in capsys.readouterr().out
+    assert not server.requests
+    exec(routed, names)
+    assert re.match(r"Miso gpt-4o 0\.000\d+", capsys.readouterr().out)
+
+
+def test_writes_after_a_read_are_found():
+    with open_assistant() as assistant:
+        assert assistant.recall("What is my cat called?") == []
+        assistant.remember(CAT)
+        assert assistant.answer("What is my cat called?").text == "My cat is called Miso."
+        assert assistant.usd == 0
+
+
+def test_the_spending_cap_holds(server):
+    with open_assistant(reader="gpt-4o", base_url=server.url, max_usd=0.000001) as assistant:
+        assistant.remember(CAT)
+        with pytest.raises(RunStopped):
+            assistant.answer("What is my cat called?")
+    assert not server.requests
+
+
+def test_mistakes_are_explained():
+    with open_assistant(reader="none") as assistant:
+        with pytest.raises(InputError, match="each message"):
+            assistant.remember("My cat is called Miso.")
+        with pytest.raises(InputError, match="no reader"):
+            assistant.answer("Who?")
+    with pytest.raises(InputError, match="OPENAI_API_KEY"), open_assistant(reader="router"):
+        pass
