@@ -4,43 +4,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from recallboard_runner.assistant import open_assistant
-    from recallboard_runner.contracts import (
-        Answer,
-        Decision,
-        Query,
-        Recalled,
-        Session,
-        TransientError,
-        Turn,
-    )
-    from recallboard_runner.engine.api import resume, run
-    from recallboard_runner.spec import RunSpec
+    from recallboard_runner.assistant import open_assistant as open_assistant
+    from recallboard_runner.benchmarks.base import Benchmark as Benchmark
+    from recallboard_runner.benchmarks.base import Case as Case
+    from recallboard_runner.benchmarks.base import Gold as Gold
+    from recallboard_runner.benchmarks.base import History as History
+    from recallboard_runner.contracts import Answer as Answer
+    from recallboard_runner.contracts import Decision as Decision
+    from recallboard_runner.contracts import Query as Query
+    from recallboard_runner.contracts import Recalled as Recalled
+    from recallboard_runner.contracts import Session as Session
+    from recallboard_runner.contracts import TransientError as TransientError
+    from recallboard_runner.contracts import Turn as Turn
+    from recallboard_runner.engine.api import resume as resume
+    from recallboard_runner.engine.api import run as run
+    from recallboard_runner.judges.verdict import Verdict as Verdict
+    from recallboard_runner.models.requests import Model as Model
+    from recallboard_runner.models.requests import chat as chat
+    from recallboard_runner.spec import RunSpec as RunSpec
 
-__all__ = [
-    "Answer",
-    "Decision",
-    "Query",
-    "Recalled",
-    "RunSpec",
-    "Session",
-    "TransientError",
-    "Turn",
-    "open_assistant",
-    "resume",
-    "run",
-]
-
-_HOMES = {
-    "RunSpec": "spec",
-    "run": "engine.api",
-    "resume": "engine.api",
-    "open_assistant": "assistant",
+_EXPORTS = {
+    "assistant": ("open_assistant",),
+    "benchmarks.base": ("Benchmark", "Case", "Gold", "History"),
+    "contracts": ("Answer", "Decision", "Query", "Recalled", "Session", "TransientError", "Turn"),
+    "engine.api": ("resume", "run"),
+    "judges.verdict": ("Verdict",),
+    "models.requests": ("Model", "chat"),
+    "spec": ("RunSpec",),
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, which keeps `recallboard --help` quick.
-    if name in __all__:
-        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'contracts')}"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

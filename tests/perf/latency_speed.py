@@ -27,5 +27,6 @@ if __name__ == "__main__":
             )
             summary = json.loads(done.stdout)
             reading = Store(store).cases(summary["run_id"])["read_ms"].median()
-            detail = f"p50 {summary['p50_ms']:.0f} ms, reading alone {reading:.0f} ms, run {done.seconds:.1f} s"
+            detail = f"p50 {summary['p50_ms']:.0f} ms, reading alone {reading:.0f} ms"
+            detail += f", run {done.seconds:.1f} s"
             report(f"{memory[1]}: p50 ÷ delay", summary["p50_ms"] / DELAY_MS, detail, at_most=1.1)

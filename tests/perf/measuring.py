@@ -52,5 +52,6 @@ def report(what, value, detail, *, at_most=None, at_least=None):
     verdict = ""
     if at_most or at_least:
         met = value <= at_most if at_most else value >= at_least
-        verdict = f"  target {'≤' if at_most else '≥'} {at_most or at_least}: {'met' if met else 'MISSED'}"
+        target = f"≤ {at_most}" if at_most else f"≥ {at_least}"
+        verdict = f"  target {target}: {'met' if met else 'MISSED'}"
     print(f"{what}: {value:,.2f}  ({detail}){verdict}", flush=True)
