@@ -14,7 +14,8 @@ from recallboard_store.case_values import (
     values_of,
 )
 from recallboard_store.stats import intervals
-from recallboard_store.stats.intervals import Floats
+from recallboard_store.stats.intervals import Floats, Interval
+from recallboard_store.stats.paired import MIN_HISTORIES
 
 Figures = dict[str, Any]
 
@@ -71,8 +72,22 @@ def estimate(values: CaseValues, sliced: bool = False) -> Figures:
         "n": len(values),
         "ci": ci,
         "cluster_ci": clustered,
-        "interval": clustered if clustered and sizes.max() > 1 else ci,
+        "interval": _shown(values, sizes, ci, clustered, sliced),
     }
+
+
+def _shown(
+    values: CaseValues, sizes: Floats, ci: Interval, clustered: Interval | None, sliced: bool
+) -> Interval:
+    if clustered and sizes.max() > 1:
+        if sliced or len(sizes) >= MIN_HISTORIES:
+            return clustered
+        # A handful of histories can agree by luck, which would promise more than the cases do.
+        return [min(ci[0], clustered[0]), max(ci[1], clustered[1])]
+    # Slices are often small, and there the bootstrap of a share is too narrow.
+    if sliced and np.isin(values.values, (0, 1)).all():
+        return intervals.wilson(float(values.values.sum()), len(values))
+    return ci
 
 
 def _dollars(cases: Cases, column: str) -> Floats:

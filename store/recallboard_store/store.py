@@ -223,16 +223,15 @@ class Store:
 
     def _judge_audits(self, index: Index) -> JudgeAudits:
         listings = ((name, index.audit_listing(name)) for name in self._folder_names())
-        audits = _judge_audits(self.path, tuple(each for each in listings if each[1]))
-        self.problems |= audits.problems
-        return audits
+        return _judge_audits(self.path, tuple(each for each in listings if each[1]))
 
     def _audited(self, index: Index, summaries: list[Summary]) -> list[Summary]:
         audits = self._judge_audits(index)
         for summary in summaries:
             key = judge_key(summary["benchmark"], summary["judge_id"], summary["run_id"])
             with_judge_audit(summary, audits.figures(key, tuple(summary["slice"] or ())))
-            if problems := summary.pop("audit_problems"):
+            problems = summary.pop("audit_problems") + audits.problems.get(summary["run_id"], [])
+            if problems:
                 summary["warnings"] = summary["warnings"] + problems
         return summaries
 

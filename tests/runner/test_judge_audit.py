@@ -178,3 +178,6 @@ def test_the_other_rules():
     assert "harbour" not in probe("vague", "At the harbour")
     assert probe("swapped", "two boats", others=["2", "Boats", "a kite"]) == "a kite"
     assert "May 7, 2021" in probe("paraphrase", "7 May 2021")
+    assert "acceptable" not in probe(
+        "specific", "7 days. 8 days (with the last) is also acceptable."
+    )

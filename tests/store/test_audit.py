@@ -87,7 +87,7 @@ def test_damaged_side_files_are_named_and_never_overwritten(store, content):
     [row] = store.ranked()
     assert (row["accuracy"], row["judge_fpr"]) == (0.8, None)
     assert "labels.json" in row["warnings"][0]
-    assert "probes-" in store.problems["a"]
+    assert "probes-" in row["warnings"][1]
     with pytest.raises(Exception, match=r"labels\.json"):
         store.label("a", "q1", "right")
 

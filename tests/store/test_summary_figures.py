@@ -152,3 +152,14 @@ def test_the_ledger_is_summed_by_stage(store):
     keys = ("calls", "cached", "failed", "tokens_in", "usd", "paid_usd")
     assert [read[key] for key in keys] == [2, 1, 1, 7, 0.5, 0.25]
     assert rerank["usd"] is summary["paid_usd"] is None
+
+
+def test_a_few_histories_that_agree_by_luck_do_not_narrow_the_shown_interval(store):
+    summary = summary_of(store, cases(([1] * 7 + [0] * 3) * 3 + [1] * 8 + [0] * 2, per_history=10))
+    assert summary["cluster_ci"][0] > 0.64
+    assert summary["primary"]["interval"] == summary["ci"]
+
+
+def test_a_small_category_shows_wilson(store):
+    category = summary_of(store, cases([1, 1, 0, 1, 0, 1]))["by_category"]["even"]
+    assert category["primary"]["interval"] == pytest.approx([0.0615, 0.7923], abs=1e-4)

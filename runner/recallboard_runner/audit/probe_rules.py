@@ -37,6 +37,7 @@ _FRAMES = (
     "{answer} (as was said earlier)",
     "From what was discussed: {answer}",
 )
+_REMARK = re.compile(r"(?<=\.) [^.]*\bacceptable\b.*", re.DOTALL)
 _ABSTENTION = "That is not mentioned in the conversations."
 _TRIES = 50
 
@@ -48,6 +49,11 @@ def content_words(text: str) -> set[str]:
     return {str(_NUMBER_WORDS.index(word)) if word in _NUMBER_WORDS else word for word in words}
 
 
+def as_answer(case: Case) -> str:
+    """The key without its remarks to the grader, such as "8 days is also acceptable"."""
+    return _REMARK.sub("", case.gold.answer).strip()
+
+
 def is_prose(case: Case) -> bool:
     """False where the key is a rubric, so that it cannot serve as a right answer."""
     return "rubric" not in case.gold.details and "preference" not in case.gold.category
@@ -55,7 +61,7 @@ def is_prose(case: Case) -> bool:
 
 def specific(case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
     """The right answer with its facts changed: its numbers, months and weekdays, or yes and no."""
-    gold = case.gold.answer
+    gold = as_answer(case)
     if not is_prose(case):
         return None
     if stance := _YES_OR_NO.match(gold):
@@ -116,7 +122,7 @@ def swapped(case: Case, others: Sequence[Case], generator: random.Random) -> str
         for other in generator.sample(pool, min(_TRIES, len(pool))):
             theirs = content_words(other.gold.answer)
             if theirs and own.isdisjoint(theirs) and other.query.text != case.query.text:
-                return other.gold.answer
+                return as_answer(other)
     return None
 
 
@@ -124,7 +130,7 @@ def paraphrase(case: Case, others: Sequence[Case], generator: random.Random) -> 
     """The right answer inside a sentence, with a small number or a date written another way."""
     if not is_prose(case):
         return None
-    answer = case.gold.answer.strip()
+    answer = as_answer(case)
     if answer.isdecimal() and int(answer) < len(_NUMBER_WORDS):
         answer = _NUMBER_WORDS[int(answer)]
     months = "|".join(_FAMILIES[0])

@@ -1,5 +1,6 @@
 """Grades a run's stored answers with another judge. The result is a child run."""
 
+import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import fields
@@ -151,7 +152,8 @@ def _command(parent: str, judge: Judge, old: Manifest, benchmark: Benchmark) -> 
         given = options.model_fields_set if hasattr(options, "model_fields_set") else options
         for key, value in dump_options(options).items():
             if key in given and value != before.get(role, {}).get(key):
-                words += ["--set", f"{role}.{key}={value}"]
+                text = value if isinstance(value, str) else json.dumps(value)
+                words += ["--set", f"{role}.{key}={text}"]
     return shlex.join(words)
 
 

@@ -48,10 +48,13 @@ def print_runs(summaries: Sequence[Summary]) -> None:
 
 
 def print_leaderboard(ranked: Sequence[Summary]) -> None:
+    starred = False
     for _, members in groupby(ranked, key=lambda summary: summary["group"]):
         group = list(members)
         print_line(group_title(group[0]), "bold")
-        names = [_label(each) + " *" * bool(each["pareto"] and len(group) > 1) for each in group]
+        stars = [bool(each["pareto"]) and len(group) > 1 for each in group]
+        names = [_label(each) + " *" * star for each, star in zip(group, stars, strict=True)]
+        starred |= any(stars)
         columns: list[Column] = [
             ("Rank", lambda run: str(run["rank"] or MISSING)),
             ("Band", lambda run: str(run["band"] or MISSING)),
@@ -64,8 +67,8 @@ def print_leaderboard(ranked: Sequence[Summary]) -> None:
         _print_own_metrics(group)
         print_line()
     print_line("Runs in one band cannot be told apart from its leader.")
-    if any(each["pareto"] is False for each in ranked):
-        print_line("* No other run is at least as good on result, cost and latency together.")
+    if starred:
+        print_line("* On the Pareto front: no run beats it on result, cost and latency together.")
 
 
 def _label(summary: Summary) -> str:

@@ -83,7 +83,7 @@ class JudgeAudits:
     """The probes of a store, by benchmark and judge."""
 
     def __init__(self, store: Path, listings: Iterable[tuple[str, files.Listing]]) -> None:
-        self.problems: dict[str, str] = {}
+        self.problems: dict[str, list[str]] = {}
         self._sets: dict[tuple[str, str], list[ProbeSet]] = defaultdict(list)
         self._figures: dict[tuple[tuple[str, str], tuple[str, ...]], dict[str, Any]] = {}
         for run_id, listing in listings:
@@ -93,7 +93,7 @@ class JudgeAudits:
                 try:
                     found = _load(store / run_id / files.AUDIT_FOLDER / name, tuple(revision))
                 except StoreError as error:
-                    self.problems[run_id] = str(error)
+                    self.problems.setdefault(run_id, []).append(str(error))
                 else:
                     self._sets[judge_key(found.benchmark, found.judge_id, run_id)].append(found)
 
