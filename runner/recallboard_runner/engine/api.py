@@ -21,6 +21,7 @@ from recallboard_runner.models.ledger import Ledger
 from recallboard_runner.models.loop_thread import LoopThread
 from recallboard_runner.models.preflight import describe_models, preflight
 from recallboard_runner.notices import say
+from recallboard_runner.secrets import load_environment
 from recallboard_runner.setup import Setup, resolve
 from recallboard_runner.spec import RunSpec, parse_spec
 from recallboard_store.atomic import writing_to
@@ -94,6 +95,7 @@ def start_run(spec: RunSpec, store: Path, *, progress: bool, run_id: str = "") -
 def resume_run(run: str, store: Path, changes: dict[str, Any], *, progress: bool) -> str:
     from recallboard_store.store import Store
 
+    load_environment()  # Before any change of folder.
     run_id = Store(store).resolve(run)
     if Manifest.load(store / run_id).status == "complete":
         return run_id
@@ -124,6 +126,10 @@ def _check(setup: Setup) -> None:
 
         if not find_spec("distributed"):
             raise InputError("Workers need the dask extra: pip install '.[dask]' in the checkout.")
+    if setup.spec.scheduler:
+        from recallboard_runner.engine.cluster import connect
+
+        connect(setup.spec).close()
 
 
 def _check_resumable(writer: RunWriter) -> None:

@@ -17,7 +17,7 @@ import distributed
 
 from recallboard_runner.benchmarks.locate import user_cache
 from recallboard_runner.engine.outcomes import Outcome
-from recallboard_runner.engine.playback import Job, Playback
+from recallboard_runner.engine.playback import HISTORIES_AT_ONCE, Job, Playback
 from recallboard_runner.models.context import MeteredContext, SharedObjects
 from recallboard_runner.models.failures import RunStopped
 from recallboard_runner.models.ledger import Purpose
@@ -131,8 +131,10 @@ def play(packed_assignment: bytes, number: int, packed_job: bytes) -> None:
         (assignment.local_cache_folder or user_cache()) if assignment.spec.cache else None
     )
     context = MeteredContext(relay, shared, assignment.spec, cache_folder)
+    at_once = assignment.memory.trait("max_parallel", HISTORIES_AT_ONCE)
     try:
-        Playback(job, assignment.memory, context).play(relay.post, relay.stopped)
+        with shared.get("histories at once", lambda: threading.Semaphore(at_once)):
+            Playback(job, assignment.memory, context).play(relay.post, relay.stopped)
     except RecallboardError as error:
         relay.post(Finished(error), now=True)
     else:

@@ -15,7 +15,7 @@ from recallboard_runner.engine import evidence
 from recallboard_runner.engine.answering import Answering, OpenCase
 from recallboard_runner.engine.guards import EmptyRecallGuard, FailureGuard
 from recallboard_runner.engine.outcomes import Failure, Ingest, Notice, Outcome, Recall
-from recallboard_runner.engine.playback import Job
+from recallboard_runner.engine.playback import HISTORIES_AT_ONCE, Job
 from recallboard_runner.engine.players import InProgress, LocalPlayers, Players
 from recallboard_runner.engine.progress import Progress
 from recallboard_runner.engine.remaining import Remaining
@@ -32,7 +32,6 @@ from recallboard_store.writer import RunWriter
 
 INTERRUPTED = "Interrupted."
 
-_HISTORIES_AT_ONCE = 4
 _GRACE_AFTER_INTERRUPT_SECONDS = 2.0
 _TIME_TO_CLOSE_MEMORIES_SECONDS = 10.0
 # With the default of 5 ms, a busy memory would delay every socket read by that much.
@@ -122,7 +121,7 @@ class Execution:
             from recallboard_runner.engine.cluster import ClusterPlayers
 
             return ClusterPlayers(memory, link, self, spec, self._cache_folder)
-        capacity = min(spec.concurrency, memory.trait("max_parallel", _HISTORIES_AT_ONCE))
+        capacity = min(spec.concurrency, memory.trait("max_parallel", HISTORIES_AT_ONCE))
         return LocalPlayers(
             memory, link, self, capacity=capacity, spec=spec, cache_folder=self._cache_folder
         )

@@ -46,7 +46,8 @@ class EmptyRecallGuard:
         return (
             f"Retrieval was empty throughout: {self._memory} recalled nothing for any question. "
             "Its writes may not be stored or indexed, or its search may look elsewhere. Try "
-            f"`recallboard check-memory {self._memory}`."
+            f"`recallboard check-memory {self._memory}`. If it is meant to be empty, give its "
+            "class `may_be_empty = True`."
         )
 
 

@@ -24,6 +24,8 @@ from recallboard_runner.secrets import describe
 from recallboard_runner.setup import Component
 from recallboard_store.errors import RecallboardError
 
+HISTORIES_AT_ONCE = 4
+
 _INDEXING_DEADLINE_SECONDS = 1800.0
 _UNSCORED_READ_K = 10
 _ABILITIES = {"as_of": "recall_as_of", "stored": "stored"}

@@ -74,5 +74,6 @@ def looks_cut(prompt: str, tokens_in: int | None) -> bool:
     at_window = any(-4 <= window - tokens_in <= 8 for window in _WINDOWS)
     if at_window and tokens_in * 5 < len(prompt):
         return True
-    # Common tokenizers spend at least one token on each word. No window is under 256 tokens.
-    return tokens_in >= 256 and tokens_in < 0.9 * len(prompt.split())
+    # Common tokenizers spend at least one token on each word, and any window holds a short prompt.
+    words = len(prompt.split())
+    return tokens_in < 0.9 * words and (tokens_in >= 256 or words >= 1000)
