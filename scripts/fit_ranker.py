@@ -20,7 +20,8 @@ from recallboard_runner.contracts import Session
 from recallboard_runner.memories.hybrid.chunks import cut
 from recallboard_runner.memories.hybrid.features import GROUPS
 from recallboard_runner.memories.hybrid.options import HybridOptions
-from recallboard_runner.memories.hybrid.search import WEIGHTS_FILE, Search
+from recallboard_runner.memories.hybrid.search import Search
+from recallboard_runner.memories.hybrid.weights import WEIGHTS_FILE
 from recallboard_runner.models.standalone import open_context
 from recallboard_runner.presets import load_preset
 from recallboard_runner.setup import load_benchmark

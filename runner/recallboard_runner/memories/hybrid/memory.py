@@ -14,9 +14,10 @@ from recallboard_runner.memories.hybrid.chunks import Chunk, cut, day_number
 from recallboard_runner.memories.hybrid.options import CROSS_ENCODER, HybridOptions
 from recallboard_runner.memories.hybrid.postings import Scores
 from recallboard_runner.memories.hybrid.rerank import pick_pool, reranked, with_entities
-from recallboard_runner.memories.hybrid.search import WEIGHTS_FILE, Search
+from recallboard_runner.memories.hybrid.search import Search
 from recallboard_runner.memories.hybrid.signals import Ranking
 from recallboard_runner.memories.hybrid.terms import terms
+from recallboard_runner.memories.hybrid.weights import WEIGHTS_FILE
 from recallboard_runner.models.requests import ExpectedCalls, Model, Workload
 
 # Candidates that the signals choose among when there is no reranker.

@@ -1,10 +1,7 @@
 """The first stage: a relevance from 0 to 1 for every chunk."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 
@@ -12,20 +9,14 @@ from recallboard_runner.contracts import MemoryContext
 from recallboard_runner.embedding.embedder import open_embedder
 from recallboard_runner.embedding.vectors import Vectors, similarities
 from recallboard_runner.memories.hybrid.chunks import Chunk
-from recallboard_runner.memories.hybrid.features import GROUPS, Features
+from recallboard_runner.memories.hybrid.features import Features
 from recallboard_runner.memories.hybrid.fusion import best_first, from_0_to_1, fuse
 from recallboard_runner.memories.hybrid.index import Corpus, Index, stacked
 from recallboard_runner.memories.hybrid.options import HybridOptions
 from recallboard_runner.memories.hybrid.postings import Postings, Scores
 from recallboard_runner.memories.hybrid.similar_words import SimilarWords
 from recallboard_runner.memories.hybrid.terms import spellings
-
-WEIGHTS_FILE = Path(__file__).with_name("weights.json")
-
-
-@cache
-def fitted_weights() -> dict[str, float]:
-    return dict(json.loads(WEIGHTS_FILE.read_bytes()))
+from recallboard_runner.memories.hybrid.weights import weights_for
 
 
 @dataclass(frozen=True)
@@ -50,6 +41,7 @@ class Search:
         self._corpus = Corpus()
         self._words = SimilarWords()
         self._features: Features | None = None
+        self._weights: dict[str, float] = {}
         self.index = Index(self._corpus)
 
     def extend(self, sessions: Sequence[Sequence[Chunk]]) -> None:
@@ -65,6 +57,8 @@ class Search:
             self.index = Index(self._corpus)
             if self._fitted:
                 self._features = Features(self.index, self._words.over(self.index))
+                mean_terms = float(self.index.postings.lengths.mean())
+                self._weights = weights_for(mean_terms, self._options.ranker)
 
     def probe(self, question: str, draft: str | None = None) -> Probe:
         """A drafted answer is searched for together with its question."""
@@ -91,7 +85,7 @@ class Search:
             if not self._fitted:
                 return from_0_to_1(fuse(keyword, dense, self._options.fusion)), keyword
             found = self.features(probe, keyword, dense)
-            weights = np.array([self._weight(name) for name in found])
+            weights = np.array([self._weights[name] for name in found])
             return from_0_to_1(np.einsum("i,ij", weights, np.array(list(found.values())))), keyword
 
     def features(
@@ -120,11 +114,6 @@ class Search:
         fusion = self._options.fusion
         numbers = self.index.numbers(probe.terms)
         return postings.bm25(numbers, fusion.k1, fusion.b) if fusion.keyword else None
-
-    def _weight(self, feature: str) -> float:
-        group = GROUPS[feature]
-        scale = getattr(self._options.ranker, group) if group else 1
-        return float(fitted_weights()[feature] * scale)
 
 
 def _dense(probe: Probe, vectors: Vectors) -> Scores | None:
