@@ -1,6 +1,7 @@
 """What each number means, and how stored words are written on a page."""
 
 import json
+import re
 from datetime import datetime
 from typing import Any
 
@@ -73,6 +74,17 @@ def metric_help(metric: str) -> str:
 
 def retrieval_only(run: Summary) -> bool:
     return bool(run["primary"]["metric"].startswith("recall"))
+
+
+def judge_name(judge_id: str | None) -> str:
+    """An id is a model, then a hash of its prompts or the tool that ran it."""
+    if not judge_id:
+        return "unknown"
+    return re.sub(r"@([0-9a-f]{8})\b", r" (prompt version \1)", judge_id).replace("@", " in ")
+
+
+def group_title(run: Summary) -> str:
+    return display.group_title(run | {"judge_id": judge_name(run["judge_id"])})
 
 
 def words(name: str) -> str:

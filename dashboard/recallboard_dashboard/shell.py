@@ -44,7 +44,7 @@ def show_app() -> None:
         for name, (icon, _) in _PAGES.items()
     }
     page = st.navigation(list(pages.values()), position="top")
-    links.follow_links(pages)
+    links.enable_links(pages)
     page.run()
 
 

@@ -46,7 +46,12 @@ def forest_plot(rows: dict[str, list[Estimate]], title: str) -> go.Figure:
     for place in range(0, len(rows), 2):
         figure.add_hrect(place - 0.5, place + 0.5, fillcolor=NEUTRAL, opacity=0.08, line_width=0)
     return figure.update_xaxes(
-        tickformat="+~g", rangemode="tozero", zeroline=True, zerolinecolor=NEUTRAL, zerolinewidth=2
+        tickformat="+~g",
+        labelalias={"+0": "0"},
+        rangemode="tozero",
+        zeroline=True,
+        zerolinecolor=NEUTRAL,
+        zerolinewidth=2,
     )
 
 
@@ -69,8 +74,15 @@ def _draw(
             lines.setdefault(each.mark.colour, []).extend([*ends, (None, None)])
     for colour, points in lines.items():
         xs, ys = zip(*points, strict=True)
-        line = {"color": colour, "width": 3}
-        figure.add_scatter(x=xs, y=ys, mode="lines", line=line, opacity=0.55, hoverinfo="skip")
+        figure.add_scatter(
+            x=xs,
+            y=ys,
+            mode="lines+markers",
+            line={"color": colour, "width": 2.5},
+            marker={"symbol": "line-ns-open", "size": 8, "color": colour, "line": {"width": 2}},
+            opacity=0.65,
+            hoverinfo="skip",
+        )
     figure.add_scatter(
         x=[each.value * scale for each in estimates],
         y=list(heights),

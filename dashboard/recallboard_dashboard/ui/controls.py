@@ -28,13 +28,16 @@ def whole_number(name: str, default: int) -> int:
 
 def _bound(name: str, value: Any, resets: Sequence[str] = ()) -> dict[str, Any]:
     """Widget arguments that show `value`, and write any change to the URL."""
-    key = f"url_{name}"
+    key = f"url_{type(value).__name__}_{name}"
     if key not in st.session_state or st.session_state[key] != value:
         st.session_state[key] = value
 
     def changed() -> None:
         chosen = st.session_state[key]
         set_parameter(name, "1" * chosen if isinstance(chosen, bool) else chosen)
+        if name == "run" and not chosen:
+            # Otherwise the page would choose its default runs again.
+            st.query_params[name] = ""
         for stale in (PAGE, *resets):
             set_parameter(stale, None)
 
@@ -130,10 +133,10 @@ def pager(page_name: str, total: int, size: int, name: str = PAGE) -> None:
     )
 
 
-def linked_runs(board: Board, name: str = "run") -> list[str]:
+def linked_runs(board: Board) -> list[str]:
     """The runs that the URL names: by id or, as on the command line, by prefix or name."""
     found = []
-    for given in st.query_params.get_all(name):
+    for given in filter(None, st.query_params.get_all("run")):
         try:
             run_id = given if given in board.runs else board.store.resolve(given)
         except RecallboardError:
@@ -143,6 +146,14 @@ def linked_runs(board: Board, name: str = "run") -> list[str]:
         else:
             notice(f"The link names a run that this store cannot show: {given}", tone="warn")
     return list(dict.fromkeys(found))
+
+
+def chosen_runs(board: Board, default: Callable[[], list[str]], most: int) -> list[str]:
+    """The URL's runs, or the default ones. Either way, the URL then holds their ids."""
+    run_ids = (linked_runs(board) if "run" in st.query_params else default())[:most]
+    if run_ids:
+        set_parameter("run", run_ids)
+    return run_ids
 
 
 def run_options(board: Board, chosen: Sequence[str] = ()) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Real links between views. A plain click stays in the session; any other opens a tab."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import streamlit as st
@@ -14,19 +15,7 @@ HOME = "leaderboard"
 Value = str | int | Sequence[str] | None
 
 _PAGES = "navigation_pages"
-_FOLLOW_LINKS = """
-export default function ({ setTriggerValue }) {
-  document.onclick = (event) => {
-    const link = event.target.closest?.("a.rb-link");
-    if (!link || event.button || event.metaKey || event.ctrlKey || event.shiftKey) return;
-    event.preventDefault();
-    setTriggerValue("follow", link.getAttribute("href"));
-    if (!link.classList.contains("rb-stay")) {
-      document.querySelector('[data-testid="stMain"]')?.scrollTo(0, 0);
-    }
-  };
-}
-"""
+_SCRIPT = Path(__file__).with_name("follow_links.js").read_text("utf-8")
 
 
 def href(page: str, /, **parameters: Value) -> str:
@@ -62,9 +51,7 @@ def go(address: str) -> None:
         st.switch_page(page, query_params=parse_qs(parts.query))
 
 
-def follow_links(pages: Mapping[str, StreamlitPage]) -> None:
-    """Call before drawing a page, so that a click draws only the page that it leads to."""
+def enable_links(pages: Mapping[str, StreamlitPage]) -> None:
     st.session_state[_PAGES] = pages
-    listener = st.components.v2.component("recallboard_links", js=_FOLLOW_LINKS)
-    if address := listener(key="links", on_follow_change=lambda: None).get("follow"):
-        go(address)
+    with st.container(key="links"):
+        st.html(f"<script>{_SCRIPT}</script>", unsafe_allow_javascript=True)

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.glossary import HELP, retrieval_only, shortened
+from recallboard_dashboard.glossary import HELP, judge_name, retrieval_only, shortened
 from recallboard_dashboard.ui import controls
 from recallboard_dashboard.ui.links import link
 from recallboard_dashboard.ui.markup import notice, stacked
@@ -52,13 +52,13 @@ def _other_judgements(board: Board, run: Summary) -> dict[str, str]:
         and (related(other) or other["judge_id"] != run["judge_id"] or not run["judge_id"])
     ]
     return {
-        other["run_id"]: f"{board.name(other['run_id'])} · judge {other['judge_id'] or 'unknown'}"
+        other["run_id"]: f"{board.name(other['run_id'])} · judge {judge_name(other['judge_id'])}"
         for other in sorted(others, key=lambda other: not related(other))
     }
 
 
 def _show_counts(found: dict[str, Any]) -> None:
-    own, other = (found[side]["judge_id"] or "unknown" for side in "ab")
+    own, other = (judge_name(found[side]["judge_id"]) for side in "ab")
     parts = {"All categories": found, **found["by_category"]}
     exportable_heading(
         f"The judges agree on {display.percent(found['agreement'])} of "

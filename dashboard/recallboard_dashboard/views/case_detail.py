@@ -7,7 +7,13 @@ import pandas as pd
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.glossary import retrieval_only, setting_text, shortened, words
+from recallboard_dashboard.glossary import (
+    judge_name,
+    retrieval_only,
+    setting_text,
+    shortened,
+    words,
+)
 from recallboard_dashboard.ui import controls
 from recallboard_dashboard.ui.links import here, href, link, run_link
 from recallboard_dashboard.ui.markup import (
@@ -143,7 +149,7 @@ def _show_answers(board: Board, case: Case) -> None:
         )
         cards.append(card(title, prose(other["answer"], "No answer")))
     if not retrieval_only(run):
-        cards.append(card(f"Judge: {run['judge_id'] or 'unknown'}", _judgement(case)))
+        cards.append(card(f"Judge: {judge_name(run['judge_id'])}", _judgement(case)))
     show(grid(*cards, css="halves"))
     if case["error"]:
         stage = f" while in {case['error_stage']}" if case["error_stage"] else ""

@@ -34,10 +34,7 @@ _MOST_RUNS = 6
 
 
 def show_page(board: Board) -> None:
-    run_ids = controls.linked_runs(board)[:_MOST_RUNS]
-    if "run" not in st.query_params and "url_run" not in st.session_state:
-        run_ids = list(board.runs)[:1]
-    controls.set_parameter("run", run_ids)
+    run_ids = controls.chosen_runs(board, lambda: list(board.runs)[:1], _MOST_RUNS)
     if run_ids and "case" in st.query_params:
         case_detail.show_case(board, run_ids, _matches(board, run_ids))
         return
@@ -133,7 +130,7 @@ def _show_list(board: Board, run_ids: Sequence[str], found: pd.DataFrame) -> Non
         "question": Column("Question", css="grow"),
         "gold": Column("Gold", "The benchmark's answer.", "text"),
         "answer": Column("Answer", css="text"),
-        "outcome": Column("Outcome", HELP["cause"], "text"),
+        "outcome": Column("Outcome", HELP["cause"], "text fifth"),
     }
     if all(map(retrieval_only, runs)):
         del columns["answer"]

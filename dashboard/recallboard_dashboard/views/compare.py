@@ -50,8 +50,10 @@ def show_page(board: Board) -> None:
     with bar:
         export_menu("comparison", lambda: _view(results))
     for result in results:
+        claim, _, evidence = _sentence(board, result).rpartition(": ")
         notice(
-            tag("span", _sentence(board, result), css="verdict"),
+            tag("strong", claim, css="verdict"),
+            f": {evidence}",
             tone=_TONES.get(result["verdict"], "plain"),
         )
     _show_figures(board, results)
@@ -61,10 +63,7 @@ def show_page(board: Board) -> None:
 
 
 def _choose(board: Board) -> tuple[list[str], str | None, list[str]]:
-    linked = controls.linked_runs(board)
-    if "run" not in st.query_params and "url_run" not in st.session_state:
-        linked = _two_best(board)
-    controls.set_parameter("run", linked)
+    linked = controls.chosen_runs(board, lambda: _two_best(board), MOST_RUNS)
     run_ids = controls.choices(
         "Runs, baseline first",
         "run",

@@ -7,7 +7,7 @@ import pandas as pd
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.charts.canvas import show_chart
 from recallboard_dashboard.charts.estimates import Estimate, interval_plot
-from recallboard_dashboard.glossary import HELP, retrieval_only, shortened, words
+from recallboard_dashboard.glossary import HELP, judge_name, retrieval_only, shortened, words
 from recallboard_dashboard.palette import ACCENT, WARM, Mark
 from recallboard_dashboard.ui import controls
 from recallboard_dashboard.ui.markup import (
@@ -20,6 +20,7 @@ from recallboard_dashboard.ui.markup import (
     page_heading,
     show,
     stacked,
+    tag,
 )
 from recallboard_dashboard.ui.table import Column, Row, exportable_heading, plain_rows, show_table
 from recallboard_dashboard.views import agreement, judge_actions, labelling
@@ -61,15 +62,15 @@ def show_page(board: Board) -> None:
 
 
 def _show_probes(board: Board, run: Summary) -> None:
-    judge, audit = run["judge_id"] or "of this run", run["judge_audit"]
+    judge, audit = judge_name(run["judge_id"]), run["judge_audit"]
     if not audit:
         notice(
-            f"The judge {judge} has not been probed on {run['benchmark']}. A probe gives it "
+            f"This judge, {judge}, has not been probed on {run['benchmark']}. A probe gives it "
             "answers that are known to be wrong, and counts how many it accepts."
         )
         judge_actions.probe_button(board, run)
         return
-    heading(f"Judge {judge} on {run['benchmark']}")
+    heading(f"{judge} on {run['benchmark']}")
     rates = (("Wrong answers accepted", "fpr"), ("Right answers rejected", "fnr"))
     show(
         grid(
@@ -120,10 +121,7 @@ def _show_rates(audit: Audit) -> None:
     def cell(rate: dict[str, Any] | None) -> str | None:
         if not rate or not rate["n"]:
             return None
-        counts = f"{rate['misjudged']:,} of {rate['n']:,}"
-        return stacked(
-            display.percent(rate["rate"]), stacked(counts, display.percent_range(rate["ci"]))
-        )
+        return stacked(display.percent(rate["rate"]), tag("span", _counts(rate), css="loose"))
 
     kinds = audit["by_kind"]
     columns = [

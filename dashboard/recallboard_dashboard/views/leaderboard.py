@@ -7,7 +7,7 @@ import pandas as pd
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.glossary import metric_title, retrieval_only, setting_text
+from recallboard_dashboard.glossary import group_title, metric_title, retrieval_only, setting_text
 from recallboard_dashboard.ui import controls
 from recallboard_dashboard.ui.links import HOME, link
 from recallboard_dashboard.ui.markup import footnotes, heading, notice, page_heading
@@ -15,7 +15,6 @@ from recallboard_dashboard.ui.table import Column, Row, export_menu, show_table
 from recallboard_dashboard.views import leaderboard_charts, leaderboard_tables, reported
 from recallboard_dashboard.views.leaderboard_tables import PAGE_SIZE
 from recallboard_dashboard.views.parts import board_address
-from recallboard_store import display
 from recallboard_store.export.caveats import run_caveats
 from recallboard_store.export.views import View, summaries_view
 from recallboard_store.grouping import RUN_FIELDS, setting
@@ -40,7 +39,7 @@ def show_page(board: Board) -> None:
         settings = _varying_settings(members)
         categories, chosen, field = _choose_slice(members, settings)
     first = members[0]
-    about = display.group_title(first)
+    about = group_title(first)
     scope = {"benchmark": first["benchmark"], "categories": categories, "runs": chosen}
     with title:
         bar = st.container(horizontal=True, wrap=False, vertical_alignment="bottom")
@@ -151,7 +150,7 @@ def _show_other_groups(groups: Groups) -> None:
     rows = [
         Row(
             [
-                link(board_address(runs[0]), display.group_title(runs[0])),
+                link(board_address(runs[0]), group_title(runs[0])),
                 metric_title(runs[0]["primary"]["metric"]),
                 leaderboard_tables.names_of(runs),
             ]

@@ -135,14 +135,9 @@ def _show_trade_offs(
 def _show_own_metrics(board: Board, shown: Sequence[Summary]) -> None:
     names = sorted({name for run in shown for name in run["metrics"]})
 
-    def cell(run: Summary, name: str) -> str | None:
-        if name not in run["metrics"]:
-            return None
-        return "not supported" if run["metrics"][name] is None else f"{run['metrics'][name]:,.3f}"
-
     exportable_heading(
         "The benchmark's own metrics",
-        "Means over cases. Rates run from 0 to 1.",
+        None,
         "metrics",
         lambda: pd.DataFrame([{"name": run["name"], **run["metrics"]} for run in shown]),
     )
@@ -150,7 +145,12 @@ def _show_own_metrics(board: Board, shown: Sequence[Summary]) -> None:
         "Metrics",
         [Column("Run", css="grow"), *(Column(words(name), css="num") for name in names)],
         (
-            Row([run_link(board, run["run_id"]), *(cell(run, name) for name in names)])
+            Row(
+                [
+                    run_link(board, run["run_id"]),
+                    *(display.metric_value(name, run["metrics"]) for name in names),
+                ]
+            )
             for run in shown
         ),
     )

@@ -1,47 +1,37 @@
 """One run: its figures, how to reproduce it, and what can be done with it."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
 import streamlit as st
 
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.glossary import (
     HELP,
+    group_title,
     metric_help,
     metric_title,
     moment,
     retrieval_only,
-    setting_text,
     words,
 )
 from recallboard_dashboard.launch.draft import Draft
 from recallboard_dashboard.launch.form import DRAFT
 from recallboard_dashboard.launch.jobs import Job
-from recallboard_dashboard.ui import controls
 from recallboard_dashboard.ui.actions import attempt, show_failure
-from recallboard_dashboard.ui.links import glyph, href, link, run_link
+from recallboard_dashboard.ui.links import glyph, href, link
 from recallboard_dashboard.ui.markup import (
     badge,
-    card,
-    facts,
     figure,
-    footnotes,
     grid,
     join,
-    muted,
     notice,
     show,
     tag,
 )
-from recallboard_dashboard.ui.table import Column, Row, export_menu, exportable_heading, show_table
-from recallboard_dashboard.views import activity, judge_actions
-from recallboard_dashboard.views.parts import board_address, misses_address, rate_cell, run_badges
+from recallboard_dashboard.views import activity, judge_actions, run_tabs
+from recallboard_dashboard.views.parts import board_address, misses_address, run_badges
 from recallboard_store import display
-from recallboard_store.export.caveats import run_caveats
-from recallboard_store.export.views import categories_view
 from recallboard_store.summary import Summary
 
 
@@ -64,37 +54,7 @@ def show_run(board: Board, run: Summary, jobs: Sequence[Job]) -> None:
     if manifest["command"]:
         show(tag("div", "To reproduce it", css="caption"))
         st.code(manifest["command"], language=None, wrap_lines=True)
-    titles = {
-        "figures": "By category",
-        "calls": "Calls",
-        "about": "Settings",
-        "manifest": "Manifest",
-        "log": "Log",
-    }
-    match controls.tabs("runs", "tab", titles):
-        case "figures":
-            _show_categories(board, run)
-        case "calls":
-            _show_calls(run)
-        case "about":
-            _show_settings(board, run)
-        case "manifest":
-            st.code(
-                json.dumps(_stated(manifest), indent=2, ensure_ascii=False), "json", wrap_lines=True
-            )
-        case "log":
-            if log := "\n".join(filter(None, (job.log() for job in reversed(jobs)))):
-                st.code(log, language=None, wrap_lines=True)
-            else:
-                show(
-                    muted("The run said nothing." if jobs else "Only runs started here keep a log.")
-                )
-
-
-def _stated(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return {key: _stated(each) for key, each in value.items() if each is not None}
+    run_tabs.show_tabs(board, run, manifest, jobs)
 
 
 def _show_heading(board: Board, run: Summary, archived: bool) -> None:
@@ -110,7 +70,7 @@ def _show_heading(board: Board, run: Summary, archived: bool) -> None:
         badge("complete", "good") if run["status"] == "complete" else None,
         run_badges(run),
         badge("archived") if archived else None,
-        f"{display.group_title(run)} · {moment(run['created_at'])}",
+        f"{group_title(run)} · {moment(run['created_at'])}",
     ]
     show(tag("nav", *ways, css="pager"))
     show(
@@ -191,73 +151,3 @@ def _show_actions(board: Board, run: Summary, manifest: dict[str, Any], archived
             args=(board.store.archive, run_id, not archived),
         )
     show_failure()
-
-
-def _show_categories(board: Board, run: Summary) -> None:
-    metric, parts = run["primary"]["metric"], run["by_category"]
-    with st.container(horizontal=True, horizontal_alignment="right"):
-        export_menu("categories", lambda: categories_view(board.store, run["run_id"]))
-    columns = [
-        Column("Category", "Opens its misses.", "grow"),
-        Column(metric_title(metric), metric_help(metric), "num"),
-        Column("n", "Planned cases.", "num"),
-        Column("Errors", "Cases that failed. They count as not correct.", "num"),
-        Column("List cost", HELP["total_cost"], "num"),
-        Column("Latency", "The median time to recall and answer.", "num"),
-    ]
-    rows = (
-        Row(
-            [
-                link(misses_address(run["run_id"], [name]), name),
-                rate_cell(part["primary"]["value"], part["primary"]["interval"]),
-                f"{part['n']:,}",
-                f"{part['errors']:,}",
-                display.dollars(part["usd"]),
-                display.duration(part["p50_ms"]),
-            ]
-        )
-        for name, part in parts.items()
-    )
-    show_table("By category", columns, rows)
-    footnotes(run_caveats([run]))
-
-
-def _show_calls(run: Summary) -> None:
-    if not run["stages"]:
-        show(muted("No calls are recorded for this run."))
-        return
-    exportable_heading("Calls by stage", None, "stages", lambda: pd.DataFrame(run["stages"]))
-    counts = ("calls", "cached", "failed", "tokens_in", "tokens_out")
-    columns = [
-        Column("Stage", css="text"),
-        *(Column(words(key), css="num") for key in counts),
-        Column("List cost", "At list prices, for one repeat.", "num"),
-        Column("Paid", HELP["paid"], "num"),
-    ]
-    rows = (
-        Row(
-            [
-                join(dict.fromkeys([stage["phase"], stage["stage"], stage["model"]]), " · "),
-                *(f"{stage[key]:,}" for key in counts),
-                *(display.dollars(stage[key]) for key in ("usd", "paid_usd")),
-            ]
-        )
-        for stage in run["stages"]
-    )
-    show_table("Calls", columns, rows)
-
-
-def _show_settings(board: Board, run: Summary) -> None:
-    parent = run["parent_run"]
-    about = [
-        ("Run id", run["run_id"]),
-        ("Rejudged from", run_link(board, parent) if parent in board.runs else parent),
-        ("Dataset release", run["dataset_release"]),
-        ("Dataset checksum", run["dataset_checksum"]),
-        ("Judge and prompt hash", run["judge_id"]),
-        ("Finished", run["finished_at"] and moment(run["finished_at"])),
-    ]
-    settings = [
-        (key, setting_text(value)) for key, value in run["config"].items() if value is not None
-    ]
-    show(grid(card("Settings", facts(settings)), card("Provenance", facts(about)), css="halves"))
