@@ -13,7 +13,7 @@ import os, urllib.request as web
 body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "x" * 36}]}).encode()
 key = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
 url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-web.build_opener(web.ProxyHandler({})).open(web.Request(url, body, key))
+web.urlopen(web.Request(url, body, key))
 """
 
 
@@ -43,7 +43,9 @@ def test_cost_is_unknown_unless_declared(cli, tmp_path, cost, usd):
     assert short_run(cli, tmp_path, "program", command=PROGRAM, cost=cost).json["usd"] == usd
 
 
-def test_a_programs_own_calls_are_metered(cli, tmp_path, server):
+def test_a_programs_own_calls_are_metered(cli, tmp_path, server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url)  # As on an office network. It must go unused.
+    monkeypatch.setenv("no_proxy", "intranet")
     flags = ("--base-url", server.url, "--price", "m=1000,0")
     command = program(tmp_path, add=CALL_A_MODEL)
     summary = short_run(cli, tmp_path, "program", *flags, command=command, cost="metered").json

@@ -90,6 +90,25 @@ def test_hindsight_keeps_the_contract(cli):
 
 
 @installed_on_request
+def test_hindsights_extraction_and_consolidation_are_metered(cli, tmp_path, server):
+    def respond(request):
+        if request.is_preflight:
+            return None
+        fact = {"what": EXTRACTED, "fact_type": "world", "fact_kind": "conversation"}
+        unstated = dict.fromkeys(("when", "where", "who", "why"), "N/A")
+        return json.dumps({"facts": [fact | unstated], "creates": [], "updates": [], "deletes": []})
+
+    server.respond = respond
+    options = {"mode": "facts", "llm": "extractor", "home": TOOLS / "hindsight"}
+    flags = ("--base-url", server.url, *PRICES)
+    summary = short_run(cli, tmp_path, "hindsight", *flags, **options).json
+    assert len(ledger(cli, "system-llm")) == len(server.calls) >= 4
+    tokens_in = sum(len(call.prompt) // 4 + 1 for call in server.calls)
+    assert summary["usd"] == pytest.approx((tokens_in * 1000 + len(server.calls) * 6000) / 1e6)
+    assert summary["recall"]["10"] == 1
+
+
+@installed_on_request
 def test_agentos_keeps_the_contract(cli):
     assert shortfalls(cli, "agentos", packages=TOOLS / "agentos") == {}
 

@@ -69,7 +69,7 @@ class Daemon:
         stop_signal: int = signal.SIGTERM,
         user: str | None = None,
     ) -> None:
-        supervisor = [sys.executable, "-I", Path(__file__).with_name("supervisor.py")]
+        supervisor = [sys.executable, "-I", str(Path(__file__).with_name("supervisor.py"))]
         run_as = {"RECALLBOARD_RUN_AS": user} if user else {}
         log = self.folder / "daemon.log"
         with log.open("wb") as output:

@@ -8,7 +8,7 @@ from typing import Any
 from recallboard_runner.contracts import MemoryContext, Query, Recalled, Session, TransientError
 from recallboard_runner.memories.systems.daemon import temporary_folder
 from recallboard_runner.memories.systems.json_lines import JsonLinesProcess
-from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
+from recallboard_runner.memories.systems.metering.proxy import MeteringProxy, loopback_exemption
 from recallboard_runner.memories.systems.results import as_recalled, unexpected
 from recallboard_runner.memories.systems.service import Rejected
 from recallboard_runner.memories.systems.transcript import iso, new_namespace
@@ -35,6 +35,7 @@ class LineMemory:
             if proxy:
                 stack.callback(proxy.close)
                 variables = {"OPENAI_BASE_URL": proxy.url, "OPENAI_API_KEY": proxy.key}
+                variables |= loopback_exemption()
             home = Path(stack.enter_context(temporary_folder()))
             (home / "data").mkdir()
             self._process = start(home, variables)

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from recallboard_runner import options as base
 from recallboard_runner.contracts import MemoryContext, Query, Recalled, Session
 from recallboard_runner.memories.systems import transcript as text
-from recallboard_runner.memories.systems.daemon import temporary_folder
+from recallboard_runner.memories.systems.daemon import NO_TELEMETRY, temporary_folder
 from recallboard_runner.memories.systems.extras import installed_version
 from recallboard_runner.memories.systems.metering import embeddings
 from recallboard_runner.memories.systems.metering.choices import (
@@ -19,7 +19,7 @@ from recallboard_runner.memories.systems.metering.choices import (
     ModelChoice,
     served_models,
 )
-from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
+from recallboard_runner.memories.systems.metering.proxy import MeteringProxy, loopback_exemption
 from recallboard_runner.models.requests import ExpectedCalls, Model, Workload
 from recallboard_store.errors import InputError
 
@@ -84,7 +84,7 @@ class Mem0:
             self._opened = stack.pop_all()
 
     def _open(self, options: Options, context: MemoryContext, stack: ExitStack) -> Any:
-        os.environ["MEM0_TELEMETRY"] = "False"
+        os.environ.update(NO_TELEMETRY | loopback_exemption(), MEM0_TELEMETRY="False")
         os.environ["MEM0_DIR"] = context.shared("mem0 home", _Home).path
         from mem0 import Memory
 

@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import os
 import secrets
 import socket
 import threading
@@ -89,6 +90,13 @@ class MeteringProxy:
             with_usage = isinstance(wishes, dict) and bool(wishes.get("include_usage"))
             return "text/event-stream", as_events(reply.body, with_usage)
         return _JSON, encode(reply.body)
+
+
+def loopback_exemption() -> dict[str, str]:
+    """Variables that keep a client from sending our calls to a proxy set for the internet."""
+    listed = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
+    hosts = listed if listed == ["*"] else filter(None, dict.fromkeys([*listed, "127.0.0.1"]))
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(hosts))
 
 
 def fixed_key() -> str:
