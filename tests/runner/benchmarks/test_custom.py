@@ -113,6 +113,18 @@ def test_what_shares_a_memory(ask):
         ask({"conversation_id": "c"})
 
 
+def test_a_keyword_typed_another_way_is_not_a_new_one(ask):
+    shouted = [
+        {"id": "a", "messages": [{"role": "System", "content": "x"}, ONE[0] | {"role": "USER"}]}
+    ]
+    [history] = ask({"category": "Fact"}, {"category": "fact."}, conversations=shouted)
+    assert [turn.speaker for turn in turns_of(history)] == ["user"]
+    assert {case.gold.category for case in cases_of(history)} == {"Fact"}
+    slip = [CONVERSATIONS[0] | {"user_id": "ida"}, CONVERSATIONS[1] | {"user_id": "Ida"}]
+    with pytest.raises(InputError, match="both 'ida' and 'Ida'"):
+        ask({"user_id": "ida"}, conversations=slip)
+
+
 def test_each_day_is_a_session_in_date_order(ask):
     times = ["2024-04-02 09:00", "2024-03-25 10:05", "2024-03-25 10:00"]
     messages = [{"role": "user", "content": time, "timestamp": time} for time in times]

@@ -35,7 +35,7 @@ def history(conversation: Conversation) -> History:
             _batches(conversation.chat, conversation.place), 1
         )
     ]
-    if not seen:
+    if not any(session.turns for session in sessions):
         raise InputError(f"{conversation.place} has no messages. Check that it is a BEAM chat.")
     # Questions carry no date. They are asked when the chat ends.
     end = max((each.date for each in sessions if each.date), default=None)

@@ -1,7 +1,7 @@
 """The user's own conversations and questions. docs/custom.md describes the files."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -41,6 +41,7 @@ class Custom(Benchmark):
         asked: dict[str, list[Case]] = defaultdict(list)
         for name, case in questions.cases(rows, archives):
             asked[name].append(case)
+        _refuse_mistyped(archives.keys() - asked.keys(), asked, sources.conversations[0])
         for name, archive in archives.items():
             if name in asked:
                 yield History(name, self._steps(archive.sessions, asked[name]))
@@ -52,6 +53,17 @@ class Custom(Benchmark):
         if undated := [session.id for session in sessions if not session.date]:
             raise InputError(f"benchmark.interleave needs dates, and '{undated[0]}' has none.")
         return sorted(steps, key=_moment)
+
+
+def _refuse_mistyped(unasked: Iterable[str], asked: Iterable[str], path: Path) -> None:
+    """Messages that no question is about are left out, so a slip in an id would lose them."""
+    spellings = {conversations.keyword(name): name for name in asked}
+    for name in sorted(unasked):
+        if twin := spellings.get(conversations.keyword(name)):
+            raise InputError(
+                f"{path} has messages for both '{twin}' and '{name}', and no question is about "
+                "the second. If they are the same, spell them alike."
+            )
 
 
 def _moment(step: Session | Case) -> datetime:

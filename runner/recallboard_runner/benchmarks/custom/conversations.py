@@ -1,5 +1,6 @@
 """Reads messages, and groups them into what each memory is given."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,11 @@ class Archive:
     session_of_turn: dict[str, str] = field(default_factory=dict)
 
 
+def keyword(text: str) -> str:
+    """The same for every way to type one word."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+
+
 def read_messages(paths: Sequence[Path]) -> list[Message]:
     positions: Counter[tuple[str | None, str]] = Counter()
     messages = [each for path in paths for each in _messages(path, positions, len(paths) > 1)]
@@ -63,13 +69,20 @@ def _messages(
         )
         conversation = conversation or session or bare_name(path)
         positions[user, conversation] += 1
-        stated = row.text("role") or row.text("speaker") or "user"
-        if (text := row.text("text")) and stated.lower() not in _PROMPT_ROLES:
-            role = "assistant" if stated.lower() in _ASSISTANTS else "user"
-            role = "tool" if stated.lower() in ("tool", "function") else role
+        stated = keyword(row.text("role") or row.text("speaker") or "user")
+        if (text := row.text("text")) and stated not in _PROMPT_ROLES:
+            role = "assistant" if stated in _ASSISTANTS else "user"
+            role = "tool" if stated in ("tool", "function") else role
             turn_id = f"{conversation}:{positions[user, conversation]}"
-            turn = Turn(turn_id, row.text("speaker") or stated, text, role)
+            turn = Turn(
+                turn_id, row.text("speaker") or _speaker(row.text("role"), role), text, role
+            )
             yield Message(user, conversation, session, row.date("date"), row.text("id"), turn)
+
+
+def _speaker(stated: str | None, role: str) -> str:
+    """A role column may hold people's names."""
+    return role if stated is None or keyword(stated) == role else stated
 
 
 def archives(messages: Sequence[Message], *, conversations_apart: bool) -> dict[str, Archive]:

@@ -1,7 +1,7 @@
 """Finds the messages that a question's evidence means: by id, by position or by quotation."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from recallboard_runner.benchmarks.custom.conversations import Archive, Message
@@ -21,6 +21,10 @@ class _Found:
     whole: bool
 
 
+# A name, then an archive, gives the messages that go by that name there.
+_Index = dict[str, dict[str, list[_Found]]]
+
+
 def _plain(text: str) -> str:
     return " ".join(text.casefold().translate(_PLAIN_QUOTES).split())
 
@@ -31,9 +35,9 @@ class EvidenceIndex:
         self._texts: dict[str, list[str]] = {}
         self.users: set[str] = set()
         self.archives_of_conversation: dict[str, dict[str, None]] = defaultdict(dict)
-        self._by_id: dict[str, list[_Found]] = defaultdict(list)
-        self._by_position: dict[str, list[_Found]] = defaultdict(list)
-        self._by_group: dict[str, list[_Found]] = defaultdict(list)
+        self._by_id: _Index = defaultdict(dict)
+        self._by_position: _Index = defaultdict(dict)
+        self._by_group: _Index = defaultdict(dict)
         for name, archive in archives.items():
             for message in archive.messages:
                 self._enter(name, message)
@@ -42,21 +46,26 @@ class EvidenceIndex:
         if message.user:
             self.users.add(message.user)
         self.archives_of_conversation[message.conversation][archive] = None
-        self._by_position[message.turn.id].append(_Found(archive, message, False))
-        if message.given_id:
-            for name in (message.given_id, f"{message.conversation}:{message.given_id}"):
-                self._by_id[name].append(_Found(archive, message, False))
-        for group in {message.conversation, message.session or message.conversation}:
-            self._by_group[group].append(_Found(archive, message, True))
 
-    def resolve(self, row: Row, candidates: Sequence[str]) -> tuple[str, list[str], list[str]]:
+        def enter(index: _Index, name: str, whole: bool = False) -> None:
+            index[name].setdefault(archive, []).append(_Found(archive, message, whole))
+
+        enter(self._by_position, message.turn.id)
+        if message.given_id:
+            enter(self._by_id, message.given_id)
+            enter(self._by_id, f"{message.conversation}:{message.given_id}")
+        for group in {message.conversation, message.session or message.conversation}:
+            enter(self._by_group, group, whole=True)
+
+    def resolve(self, row: Row, candidates: Collection[str]) -> tuple[str, list[str], list[str]]:
         """The archive that the question is about, and its gold turns and sessions."""
-        cell = row.text("evidence")
-        # The whole cell comes first, because a quotation may have commas in it.
-        whole_cell = cell and self._matches(cell, row, candidates)
-        items = [cell] if cell and whole_cell else row.texts("evidence")
+        items = row.texts("evidence")
+        if not all(self._named(item, candidates) for item in items):
+            # It may be one id or quotation with commas in it.
+            cell = row.required_text("evidence")
+            items = [cell] if self._matches(cell, row, candidates) else items
         found = [each for item in items for each in self._one(item, row, candidates)]
-        names = list(dict.fromkeys(each.archive for each in found)) or candidates
+        names = list(dict.fromkeys(each.archive for each in found) or candidates)
         if len(names) > 1:
             column = "user_id" if self.users else "conversation_id"
             raise InputError(
@@ -68,7 +77,7 @@ class EvidenceIndex:
         sessions = dict.fromkeys(session_of[each.message.turn.id] for each in found)
         return names[0], list(turns), list(sessions)
 
-    def _one(self, item: str, row: Row, candidates: Sequence[str]) -> list[_Found]:
+    def _one(self, item: str, row: Row, candidates: Collection[str]) -> list[_Found]:
         found = self._matches(item, row, candidates)
         if not found:
             raise InputError(
@@ -87,17 +96,21 @@ class EvidenceIndex:
             )
         return found
 
-    def _matches(self, item: str, row: Row, candidates: Sequence[str]) -> list[_Found]:
-        allowed = set(candidates)
-        for index in (self._by_id, self._by_position, self._by_group):
-            if found := [each for each in index.get(item, ()) if each.archive in allowed]:
-                break
-        else:
-            found = self._quoting(item, candidates)
+    def _matches(self, item: str, row: Row, candidates: Collection[str]) -> list[_Found]:
+        found = self._named(item, candidates) or self._quoting(item, candidates)
         named = [each for each in found if each.message.conversation == row.text("conversation")]
         return named or found
 
-    def _quoting(self, item: str, candidates: Sequence[str]) -> list[_Found]:
+    def _named(self, item: str, candidates: Collection[str]) -> list[_Found]:
+        for index in (self._by_id, self._by_position, self._by_group):
+            holders = index.get(item, {})
+            # Either can run to thousands: every conversation may have a message 1.
+            fewer = min(candidates, holders, key=len)
+            if names := [name for name in fewer if name in holders and name in candidates]:
+                return [each for name in names for each in holders[name]]
+        return []
+
+    def _quoting(self, item: str, candidates: Collection[str]) -> list[_Found]:
         quotation = _plain(item).strip("\"'")
         # Scripts such as Chinese have no spaces.
         if quotation.isascii() and len(quotation.split()) < _FEWEST_QUOTED_WORDS:

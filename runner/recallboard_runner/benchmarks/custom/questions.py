@@ -1,10 +1,10 @@
 """Reads questions, and finds the memory that each one is put to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from recallboard_runner.benchmarks.base import Case, Gold
-from recallboard_runner.benchmarks.custom.conversations import Archive
+from recallboard_runner.benchmarks.custom.conversations import Archive, keyword
 from recallboard_runner.benchmarks.custom.evidence import EvidenceIndex
 from recallboard_runner.benchmarks.custom.nested import CONVERSATION, DATE, USER, questions_within
 from recallboard_runner.contracts import NOT_MENTIONED, Query
@@ -35,7 +35,9 @@ def cases(rows: list[Row], archives: Mapping[str, Archive]) -> Iterator[tuple[st
     """Each case, with the name of the archive that it is about."""
     index = EvidenceIndex(archives)
     places: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for number, row in enumerate(rows, 1):
+        query = Query(row.required_text("question"), row.date("date"))
         case_id = row.text("id") or f"q{number}"
         if (first := places.setdefault(case_id, row.place)) != row.place:
             raise InputError(f"{row.place} repeats the id '{case_id}' of {first}. Change one.")
@@ -43,12 +45,13 @@ def cases(rows: list[Row], archives: Mapping[str, Archive]) -> Iterator[tuple[st
         unanswerable = bool(row.flag("unanswerable"))
         answer = _answer(row, unanswerable)
         category = row.text("category") or "general"
+        category = spellings.setdefault(keyword(category), category)
         gold = Gold(answer, category, turn_ids, session_ids, unanswerable)
-        yield name, Case(case_id, Query(row.required_text("question"), row.date("date")), gold)
+        yield name, Case(case_id, query, gold)
 
 
-def _candidates(row: Row, archives: Mapping[str, Archive], index: EvidenceIndex) -> list[str]:
-    names = list(archives)
+def _candidates(row: Row, archives: Mapping[str, Archive], index: EvidenceIndex) -> Collection[str]:
+    names: Collection[str] = archives
     if user := row.text("user"):
         if user not in index.users:
             raise InputError(f"{row.place}: {unknown_name('user', user, index.users)}")

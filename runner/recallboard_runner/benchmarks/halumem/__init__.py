@@ -50,8 +50,9 @@ class HaluMem(Benchmark):
         return "answer"
 
     def judge_calls(self, case: Case) -> int:
-        # A memory is taken to store about one text for each gold point.
-        return 2 * len(case.gold.details["points"]) if case.auxiliary else 1
+        # For a memory that stores every turn. One that extracts facts usually needs fewer.
+        details = case.gold.details
+        return len(details["points"]) + details["turns"] if case.auxiliary else 1
 
     async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
         if case.auxiliary:

@@ -7,6 +7,7 @@ from typing import Any
 from recallboard_runner.benchmarks.base import Case, Gold, History
 from recallboard_runner.benchmarks.dataset_records import Record
 from recallboard_runner.contracts import Query, Session, Turn
+from recallboard_store.errors import InputError
 
 _UNANSWERABLE = "Memory Boundary"
 _INSTRUCTIONS = "The question may call the user by name. Answer in one short sentence."
@@ -40,7 +41,9 @@ def _session(name: str, record: Record) -> Session:
         role = message.required_text("role")
         if text := message.text("content"):
             turns.append(Turn(f"{name}:{number}", role, text, role))
-    return Session(name, turns, record.date("start_time"))
+    if record.values("dialogue") and not turns:
+        raise InputError(f"{record.at('dialogue')} has no 'content'. Check that it is HaluMem's.")
+    return Session(name, turns, record.date("start_time") or record.date("end_time"))
 
 
 def _point(record: Record) -> dict[str, Any]:
@@ -60,7 +63,7 @@ def _write_check(name: str, session: Session, points: list[dict[str, Any]]) -> C
     gold = Gold(
         answer="\n".join(point["text"] for point in points if point["kind"] != "interference"),
         category="writes",
-        details={"points": points, "dialogue": dialogue},
+        details={"points": points, "dialogue": dialogue, "turns": len(session.turns)},
     )
     query = Query("What did this session store?", session.date)
     return Case(name, query, gold, action="stored", auxiliary=True)
