@@ -9,7 +9,7 @@ import pandas as pd
 
 from recallboard_store import display, retrieval
 from recallboard_store.case_values import Cases, values_of
-from recallboard_store.errors import InputError
+from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.manifest import Manifest
 from recallboard_store.stats import intervals, paired
 from recallboard_store.stored_run import StoredRun
@@ -104,6 +104,9 @@ def _pair(
 ) -> tuple[pd.DataFrame, list[str]]:
     left, right = case_table(a, metric), case_table(b, metric)
     if categories:
+        known = {*left["category"], *right["category"]}
+        if unknown := set(categories) - known:
+            raise unknown_name("category", min(unknown), known)
         left, right = (each[each["category"].isin(list(categories))] for each in (left, right))
     pairs = left.rename(columns={"value": "a"}).merge(
         right.rename(columns={"value": "b"}), on="case_id", suffixes=("", "_b")

@@ -216,8 +216,9 @@ class Store:
         if not categories:
             return list(entries.values())
         known = {name for entry in entries.values() for name in entry.summary["by_category"]}
-        if entries and known.isdisjoint(categories):
-            raise unknown_name("category", next(iter(categories)), known)
+        # Among chosen runs, a category may simply be absent.
+        if entries and runs is None and (unknown := set(categories) - known):
+            raise unknown_name("category", min(unknown), known)
         parts = self._each_run(lambda run: index.slice(entries[run], tuple(categories)), entries)
         return [part for part in parts if part]
 

@@ -60,7 +60,10 @@ def test_compare_prints_the_verdict_and_each_category(cli, store):
     shown = cli("compare", "bad", "good").stdout
     for text in ("good is better than bad: accuracy +50.0 points", "30/0", "even", "detectable"):
         assert text in shown
-    assert "no finished case" in cli("compare", "bad", "good", "--categories", "x", expect=2).stderr
+    assert (
+        "Did you mean 'odd'"
+        in cli("compare", "bad", "good", "--categories", "even,od", expect=2).stderr
+    )
 
 
 def test_gate_exit_statuses_and_a_saved_baseline(cli, store, tmp_path):

@@ -66,7 +66,7 @@ def test_a_slice_is_ranked_on_its_own_cases(store):
     assert (two[0]["usd"], two[0]["subset"]) == (pytest.approx(8), "a, b")
     assert column(store.ranked(runs=["cheap", "beaten"]), "band") == {"cheap": 1, "beaten": 1}
     with pytest.raises(InputError, match="Choose from: a, b, c"):
-        store.ranked(categories=["z"])
+        store.ranked(categories=["a", "z"])
 
 
 def test_grouping_by_a_setting_averages_runs_without_raising_n(store):
