@@ -94,6 +94,15 @@ def test_paths_are_cut_and_other_slashes_stay(given, public):
     assert public in command_without_paths(f"run --set 'file={given}'")
 
 
+def test_a_rejudged_run_gives_its_parents_command_first(store, results):
+    write_run(store, "old-id", cases([1, 0]), command="recallboard run quiz", created_at="2020")
+    manifest = store.path / "old-id/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"name": "old-id"', '"name": "my run"'))
+    write_run(store, "child", cases([1, 1]), parent_run="old-id", command="rejudge old-id")
+    publish(store, ["child"], results)
+    assert "`recallboard run quiz && rejudge 'my run'`" in (results / "LEADERBOARD.md").read_text()
+
+
 def test_other_peoples_files_are_left_alone(store, results):
     write_run(store, "run", cases([1, 0]))
     for name in ("notes.md", "study/summary.json", "run/notes.md", "LEADERBOARD.md"):

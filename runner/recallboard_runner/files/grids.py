@@ -28,6 +28,11 @@ class Grid(NamedTuple):
     rows: Iterable[NumberedRow]
 
 
+def check_length(rows: int, place: str) -> None:
+    if rows > limits.TABLE_ROWS:
+        raise InputError(f"{place}: a table can have at most {limits.TABLE_ROWS:,} rows. Split it.")
+
+
 def delimited_grid(path: Path, wanted: Wanted) -> Grid:
     text = read_text(path)
     # The default, 128 kB, is less than a long conversation in one cell.
@@ -40,6 +45,9 @@ def delimited_grid(path: Path, wanted: Wanted) -> Grid:
 
     headers = {delimiter: best_header(delimiter) for delimiter in _DELIMITERS}
     delimiter = max(headers, key=lambda each: headers[each][0])
+    if text.count("\n") > limits.TABLE_ROWS:
+        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        check_length(sum(1 for _ in islice(rows, limits.TABLE_ROWS + 1)), str(path))
     header_number, header = headers[delimiter][1]
     return Grid(str(path), header, _delimited_rows(path, text, delimiter, header_number))
 
@@ -113,6 +121,7 @@ def _sheets(path: Path) -> dict[str, list[Sequence[Any]]]:
                 sheet.reset_dimensions()
                 rows = sheet.iter_rows(values_only=True)
                 sheets[sheet.title] = list(islice(rows, limits.TABLE_ROWS + 1))
+                check_length(len(sheets[sheet.title]), str(path))
     except InputError:
         raise
     except Exception as error:  # zipfile, the XML parser and openpyxl share no base class

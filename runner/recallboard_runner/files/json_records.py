@@ -147,7 +147,7 @@ class _Scanner:
         return position - line_start + (self._column_offset if line_start < 0 else 0)
 
     def _storable(self, value: Any) -> Any:
-        # orjson finds deep nesting and halved emoji far faster than a walk in Python would.
+        # orjson finds deep nesting, huge integers and halved emoji far faster than a walk would.
         try:
             orjson.dumps(value)
         except orjson.JSONEncodeError:
@@ -157,6 +157,8 @@ class _Scanner:
     def _mended(self, value: Any, level: int) -> Any:
         if isinstance(value, str):
             return _SURROGATE.sub("\ufffd", value)
+        if isinstance(value, int) and not -(2**63) <= value < 2**64:
+            return str(value)
         if not isinstance(value, list | dict):
             return value
         if level > limits.NESTING_LEVELS:

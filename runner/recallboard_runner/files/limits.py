@@ -9,7 +9,7 @@ SETTINGS_BYTES = 1 * MEGABYTE
 # As deep as orjson writes, so that whatever is read can be stored.
 NESTING_LEVELS = 254
 TABLE_COLUMNS = 2_000
-TABLE_ROWS = 5_000_000
+TABLE_ROWS = 2_000_000
 
 
 def megabytes(size: int) -> str:

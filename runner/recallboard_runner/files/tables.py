@@ -175,7 +175,7 @@ def table_of_objects(
             if heading in accepted:
                 fields[heading] = value
         kept.append((place, fields))
-        _check_length(len(kept), place)
+        grids.check_length(len(kept), place)
     if not kept:
         return _with_rows(Table({}, []), str(path))
     header = list(headings.values())
@@ -197,12 +197,6 @@ def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 def _add(table: Table, place: str, values: Mapping[str, Any]) -> None:
     if filled := {name: value for name, value in values.items() if not cells.is_blank(value)}:
         table.rows.append(Row(place, filled, table))
-        _check_length(len(table.rows), place)
-
-
-def _check_length(rows: int, place: str) -> None:
-    if rows > limits.TABLE_ROWS:
-        raise InputError(f"{place}: a table can have at most {limits.TABLE_ROWS:,} rows. Split it.")
 
 
 def _with_rows(table: Table, source: str) -> Table:
@@ -233,7 +227,7 @@ def _parquet_objects(path: Path) -> Iterator[tuple[str, Any]]:
 
     try:
         with pq.ParquetFile(io.BytesIO(binary.read_bytes(path))) as file:
-            _check_length(file.metadata.num_rows, str(path))
+            grids.check_length(file.metadata.num_rows, str(path))
             batches = (each.to_pylist(maps_as_pydicts="lossy") for each in file.iter_batches(4096))
             for number, row in enumerate((row for batch in batches for row in batch), 1):
                 yield f"row {number}", row

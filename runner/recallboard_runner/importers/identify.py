@@ -8,7 +8,7 @@ from recallboard_runner.files.json_records import iter_records
 from recallboard_runner.files.tables import file_kind
 from recallboard_runner.importers.foreign import ForeignRun
 from recallboard_runner.importers.locomo_ids import locomo_position
-from recallboard_runner.registry import BENCHMARKS
+from recallboard_runner.registry import BENCHMARKS, is_file_reference
 from recallboard_store.errors import InputError, unknown_name
 
 _LONGMEMEVAL = "longmemeval"
@@ -17,6 +17,9 @@ _VARIANT = re.compile(r"(?<![a-z])(?:oracle|(?:longmemeval|lme)[\W_]?(s|m))(?![a
 
 def benchmark_of(run: ForeignRun, given: str | None, path: Path, data: Path | None) -> str:
     """From --benchmark, the file, the data or the ids. A guess is added to the run's warnings."""
+    # The registry would run such a name as a plug-in, and a results file is only data.
+    if run.benchmark and is_file_reference(run.benchmark):
+        raise InputError(f"{path} names a Python file as its benchmark. Correct that name.")
     if given is not None:
         _check(given, run.benchmark, path)
     name = given or run.benchmark or _from_data(data) or _from_ids(run) or "custom"

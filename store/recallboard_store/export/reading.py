@@ -1,6 +1,6 @@
 """Runs as tables for people: few columns, with numbers written as the terminal writes them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -8,12 +8,21 @@ import pandas as pd
 from recallboard_store import display
 from recallboard_store.summary import Summary
 
+_METRICS_BESIDE_THE_FIGURES = 4
 
-def runs_for_reading(summaries: Sequence[Summary]) -> pd.DataFrame:
-    """Columns that are empty for every run are left out."""
-    several_groups = len({summary["group"] for summary in summaries}) > 1
-    rows = [_row(summary, several_groups) for summary in summaries]
-    return pd.DataFrame(rows, dtype=object).dropna(axis="columns", how="all")
+
+def runs_for_reading(group: Sequence[Summary], heading: str = "Run") -> list[pd.DataFrame]:
+    """Runs that share a metric. A long list of the benchmark's own metrics gets its own table."""
+    names = [summary["name"] for summary in group]
+    figures = pd.DataFrame([_row(summary, heading) for summary in group], dtype=object)
+    figures = figures.dropna(axis="columns", how="all")
+    own = pd.DataFrame([_own_metrics(summary) for summary in group], figures.index, dtype=object)
+    if len(own.columns) <= _METRICS_BESIDE_THE_FIGURES:
+        return [pd.concat([figures, own], axis="columns")]
+    if len(own.columns) > len(group):
+        rows = [[metric, *values] for metric, values in own.items()]
+        return [figures, pd.DataFrame(rows, columns=["Metric", *names], dtype=object)]
+    return [figures, pd.concat([figures[[heading]], own], axis="columns")]
 
 
 def categories_for_reading(summaries: Sequence[Summary]) -> pd.DataFrame:
@@ -29,38 +38,33 @@ def categories_for_reading(summaries: Sequence[Summary]) -> pd.DataFrame:
     return pd.DataFrame(rows, dtype=object)
 
 
-def _row(summary: Summary, name_group: bool) -> dict[str, Any]:
+def _own_metrics(summary: Summary) -> dict[str, Any]:
+    metrics = summary["metrics"].items()
+    return {name: "not supported" if value is None else value for name, value in metrics}
+
+
+def _row(summary: Summary, heading: str) -> dict[str, Any]:
     primary = summary["primary"]
     recall = summary["recall"] or {}
-    cutoff = "10" if "10" in recall else max(recall, key=int, default=None)
-    shown = {
-        "Metric": (primary["metric"], str) if name_group else (None, str),
-        "Value" if name_group else primary["metric"].capitalize(): (
-            primary["value"],
-            display.percent,
-        ),
+    shown: dict[str, tuple[Any, Callable[[Any], str]]] = {
+        primary["metric"].capitalize(): (primary["value"], display.percent),
         "95% interval": (primary["interval"], display.percent_range),
-        "Audited": (summary.get("audited_accuracy"), display.percent),
-        "Corrected": (summary.get("corrected_accuracy"), display.percent),
+        "Audited": (summary["audited_accuracy"], display.percent),
+        "Corrected": (summary["corrected_accuracy"], display.percent),
         "Judge FPR": (summary["judge_fpr"], display.percent),
         "$/correct": (summary["usd_per_correct"], display.dollars),
         "p50": (summary["p50_ms"], display.duration),
         "p95": (summary["p95_ms"], display.duration),
     }
-    if cutoff:
+    if cutoff := "10" if "10" in recall else max(recall, key=int, default=None):
         shown.setdefault(f"Recall@{cutoff}", (recall[cutoff], display.percent))
     return {
-        "Group": display.group_title(summary) if name_group else None,
         "Rank": summary.get("rank"),
         "Band": summary.get("band"),
-        "Run": summary["name"],
-        "Origin": summary["origin"],
+        heading: summary["name"],
+        "Origin": summary["origin"] if heading == "Run" else None,
         **{name: None if value is None else show(value) for name, (value, show) in shown.items()},
         "Cases": f"{summary['n']:,}",
         "Errors": summary["errors"],
         "Pareto": summary.get("pareto"),
-        **{
-            name: "not supported" if value is None else value
-            for name, value in summary["metrics"].items()
-        },
     }

@@ -1,14 +1,17 @@
 """The store's tables, each with the title and caveats that go with it into a file."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from recallboard_store.display import group_title
 from recallboard_store.errors import InputError
 from recallboard_store.export.caveats import run_caveats
 from recallboard_store.export.formats import table_bytes
 from recallboard_store.export.reading import runs_for_reading
+from recallboard_store.export.sheet import cell_text
 from recallboard_store.reported.catalogue import reported_caveats, reported_rows, reported_table
 from recallboard_store.store import Store
 from recallboard_store.summary import Summary
@@ -22,20 +25,36 @@ class View(NamedTuple):
     title: str
     table: pd.DataFrame
     caveats: list[str]
-    # Takes the place of a table that is too wide for a page.
-    for_reading: pd.DataFrame | None = None
+    # Markdown and LaTeX show these in place of a table that is too wide for a page.
+    pages: Sequence["View"] = ()
 
     def to_bytes(self, format_name: str) -> bytes:
-        narrow = self.for_reading if format_name in _FOR_READING else None
-        table = self.table if narrow is None else narrow
-        return table_bytes(table, format_name, title=self.title, caveats=self.caveats)
+        if self.pages and format_name in _FOR_READING:
+            return b"\n".join(page.to_bytes(format_name) for page in self.pages)
+        return table_bytes(self.table, format_name, title=self.title, caveats=self.caveats)
+
+
+def _pages(title: str, tables: Sequence[pd.DataFrame], caveats: list[str]) -> list[View]:
+    first, *others = tables
+    more = (View(f"{title}: the benchmark's own metrics", table, []) for table in others)
+    return [View(title, first, caveats), *more]
 
 
 def summaries_view(title: str, summaries: Sequence[Summary]) -> View:
-    caveats = run_caveats(summaries)
-    if any(summary.get("band") for summary in summaries):
-        caveats.append("Runs in one band cannot be told apart from that band's leader.")
-    return View(title, summary_table(summaries), caveats, runs_for_reading(summaries))
+    groups: dict[str, list[Summary]] = defaultdict(list)
+    for summary in summaries:
+        groups[summary["group"]].append(summary)
+    pages = []
+    for group in groups.values():
+        heading = f"{title}: {group_title(group[0])}"
+        pages += _pages(heading, runs_for_reading(group), _ranking_caveats(group))
+    return View(title, summary_table(summaries), _ranking_caveats(summaries), pages)
+
+
+def _ranking_caveats(summaries: Sequence[Summary]) -> list[str]:
+    banded = len(summaries) > 1 and any(summary.get("band") for summary in summaries)
+    on_bands = ["Runs in one band cannot be told apart from that band's leader."]
+    return run_caveats(summaries) + (on_bands if banded else [])
 
 
 def leaderboard_view(
@@ -53,7 +72,8 @@ def _listing(title: str, store: Store, summaries: Sequence[Summary]) -> View:
     if not summaries:
         raise InputError(f"No run in {store.path} matches. `recallboard runs` lists them.")
     view = summaries_view(title, summaries)
-    view.caveats.extend(f"Run {run} could not be read in full." for run in store.problems)
+    for each in (view, view.pages[-1]):
+        each.caveats.extend(f"Run {run} could not be read in full." for run in store.problems)
     return view
 
 
@@ -62,9 +82,9 @@ def categories_view(store: Store, run: str) -> View:
     parts = {name: summary | part for name, part in summary["by_category"].items()}
     rows = [{"category": name} | summary_row(part) for name, part in parts.items()]
     table = pd.DataFrame(rows).drop(columns=list(_OF_THE_WHOLE_RUN), errors="ignore")
-    narrow = runs_for_reading([part | {"name": name} for name, part in parts.items()])
-    narrow = narrow.drop(columns="Origin").rename(columns={"Run": "Category"})
-    return View(f"{summary['name']}, by category", table, run_caveats([summary]), narrow)
+    narrow = runs_for_reading([part | {"name": name} for name, part in parts.items()], "Category")
+    title, caveats = f"{summary['name']}, by category", run_caveats([summary])
+    return View(title, table, caveats, _pages(title, narrow, caveats))
 
 
 def cases_view(store: Store, run: str) -> View:
@@ -73,7 +93,8 @@ def cases_view(store: Store, run: str) -> View:
         spread = pd.DataFrame([each or {} for each in cases.pop(name)], index=cases.index)
         cases = cases.join(spread.add_prefix(f"{name}."))
     narrow = cases[["case_id", "category", "question", "gold", "answer", "correct", "cause"]]
-    return View(f"{summary['name']}, cases", cases, run_caveats([summary]), narrow)
+    title, caveats = f"{summary['name']}, cases", run_caveats([summary])
+    return View(title, cases, caveats, _pages(title, [narrow], caveats))
 
 
 def calls_view(store: Store, run: str) -> View:
@@ -84,7 +105,7 @@ def calls_view(store: Store, run: str) -> View:
 def comparison_view(comparison: dict[str, Any]) -> View:
     """From the result of `Store.compare`."""
     settings = [
-        f"Setting {name}: {values['a']} in A, {values['b']} in B."
+        f"Setting {name}: {_setting(values['a'])} in A, {_setting(values['b'])} in B."
         for name, values in comparison["settings"].items()
     ]
     title = f"{comparison['b']['name']} (B) minus {comparison['a']['name']} (A)"
@@ -95,6 +116,10 @@ def comparison_view(comparison: dict[str, Any]) -> View:
     ]
     caveats = [comparison["sentence"], *comparison["notes"], *imported, *settings]
     return View(title, comparison_table(comparison), caveats)
+
+
+def _setting(value: Any) -> str:
+    return "not set" if value is None else cell_text(value)
 
 
 def reported_view(store: Store, benchmark: str | None = None) -> View:

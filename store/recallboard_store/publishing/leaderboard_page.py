@@ -33,9 +33,11 @@ def leaderboard_page(ranked: Iterable[Summary]) -> str:
 
 
 def _section(group: Sequence[Summary]) -> str:
+    figures, *own_metrics = runs_for_reading(group)
     blocks = [
         f"## {markdown_text(display.group_title(group[0]))}",
-        _table(runs_for_reading(group), run_caveats(group)),
+        _table(figures, run_caveats(group)),
+        *map(_table, own_metrics),
         _table(categories_for_reading(group)) if len(group[0]["by_category"]) > 1 else "",
         "Files and commands:",
         "\n".join(map(_reproduction, group)),

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,6 @@ from recallboard_store.atomic import write_bytes
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.export.formats import json_bytes
 from recallboard_store.index import RunEntry
-from recallboard_store.manifest import Manifest
 from recallboard_store.publishing.scrubbing import command_without_paths, without_paths
 from recallboard_store.score_sheet import IDS, score_sheet, sheet_totals
 from recallboard_store.stored_run import StoredRun
@@ -36,7 +37,7 @@ def write_run(run: StoredRun, summary: Summary, folder: Path) -> None:
     )
     folder.mkdir(parents=True, exist_ok=True)
     # The summary marks the folder as ours, so an interrupted publish can be repeated.
-    write_bytes(folder / SUMMARY_FILE, json_bytes(_public_summary(summary, run.manifest)))
+    write_bytes(folder / SUMMARY_FILE, json_bytes(_public_summary(summary, run)))
     write_bytes(folder / SCORES_FILE, scores.encode())
 
 
@@ -70,7 +71,20 @@ def read_run(folder: Path) -> RunEntry:
     return RunEntry(summary | {"run_id": folder.name}, totals, {}, [], "")
 
 
-def _public_summary(summary: Summary, manifest: Manifest) -> Summary:
+def _command(run: StoredRun) -> str | None:
+    """A child run's command follows its parent's, and names the parent: ids differ on a rerun."""
+    manifest = run.manifest
+    own = manifest.command and command_without_paths(manifest.command)
+    if own and manifest.parent_run:
+        with suppress(StoreError):
+            parent = StoredRun(run.folder.with_name(manifest.parent_run))
+            if parent.manifest.created_at < manifest.created_at and (first := _command(parent)):
+                name = shlex.quote(without_paths(parent.manifest.name))
+                return f"{first} && {own.replace(parent.run_id, name)}"
+    return own
+
+
+def _public_summary(summary: Summary, run: StoredRun) -> Summary:
     def without_free_text(figures: dict[str, Any]) -> dict[str, Any]:
         tags = {
             name: counts
@@ -79,13 +93,13 @@ def _public_summary(summary: Summary, manifest: Manifest) -> Summary:
         }
         return {key: figures[key] for key in figures if key not in _MAY_HOLD_TEXT} | {"tags": tags}
 
-    public = without_free_text(summary) | manifest.model_dump(include=_PROVENANCE)
+    public = without_free_text(summary) | run.manifest.model_dump(include=_PROVENANCE)
     public["by_category"] = {
         name: without_free_text(part) for name, part in summary["by_category"].items()
     }
-    public["warnings"] = manifest.warnings
+    public["warnings"] = run.manifest.warnings
     return {
         "published_format": PUBLISHED_FORMAT,
-        "command": manifest.command and command_without_paths(manifest.command),
+        "command": _command(run),
         **without_paths(public),
     }

@@ -13,7 +13,7 @@ from recallboard_store.errors import InputError
 VALUES = st.recursive(
     st.none()
     | st.booleans()
-    | st.integers()
+    | st.integers(-(2**63), 2**63)
     | st.floats(allow_nan=False, allow_infinity=False)
     | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
@@ -60,6 +60,7 @@ def test_a_file_cut_anywhere_is_refused(path):
         ("[1, 2]\n[3]\n", [(1, [1, 2]), (2, [3])]),
         ("[\n[1, 2],\n[3]\n]", [(2, [1, 2]), (3, [3])]),
         ("[]", []),
+        (f"[{2**70}]", [(1, str(2**70))]),
         ('[NaN, "cut \\ud83d"]', [(1, None), (1, "cut \ufffd")]),
     ],
 )

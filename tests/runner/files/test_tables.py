@@ -57,6 +57,14 @@ def test_totals_are_no_row_and_one_column_settles_anothers_decimal_mark(tmp_path
     assert read_table(tmp_path / "t.csv", COLUMNS).rows[0].label("id") == "7"
 
 
+@pytest.mark.parametrize("text", ["id,text\n" + "1,a\n" * 9, '{"id": 1, "text": "a"}\n' * 9])
+def test_too_many_rows_are_refused(tmp_path, monkeypatch, text):
+    monkeypatch.setattr("recallboard_runner.files.limits.TABLE_ROWS", 8)
+    (tmp_path / "table").write_text(text)
+    with pytest.raises(InputError, match="at most 8 rows"):
+        read(tmp_path / "table")
+
+
 def test_parquet_and_a_workbook_with_a_cover_sheet(tmp_path):
     pd.DataFrame(RECORDS).to_parquet(tmp_path / "t.parquet")
     book = openpyxl.Workbook()
