@@ -116,6 +116,19 @@ def test_rejudging_mends_judge_errors_and_keeps_reader_errors(cli, server):
     assert child["n"] == parent["n"]
 
 
+def test_rejudging_grades_what_the_old_judge_could_not(cli, tmp_path):
+    (tmp_path / "picky.py").write_text(
+        "from recallboard_runner.judges.verdict import Verdict\n"
+        "class Picky:\n"
+        "    async def grade(self, case, response, models):\n"
+        "        return Verdict(True, supported=not case.query.text.startswith('When'))\n"
+    )
+    parent = cli.json(*small(), "--judge", "picky.py:Picky", "--name", "run")
+    child = cli.json("rejudge", "run", "--judge", "match")
+    assert parent["unsupported"] > 0 == child["unsupported"]
+    assert child["n"] == parent["n"] + parent["unsupported"]
+
+
 def test_a_stopped_rejudging_stores_nothing_and_buys_nothing_twice(cli, server, judged):
     server.requests.clear()
     rejudge = ("rejudge", "run", "--judge", "helper", "--concurrency", 1)

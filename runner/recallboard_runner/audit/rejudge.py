@@ -79,10 +79,11 @@ def _records(run: StoredRun) -> list[CaseRecord]:
 
 
 def _reached_the_judge(record: CaseRecord) -> bool:
-    has_answer = record.auxiliary or record.answer is not None
-    if record.status == "ok" and not has_answer:
+    """Also where the old judge failed on the answer, or could not grade its kind."""
+    has_answer = (record.recalled if record.auxiliary else record.answer) is not None
+    if record.status == "ok" and not has_answer and not record.auxiliary:
         raise InputError(f"Case '{record.case_id}' has a verdict but no answer to grade again.")
-    return has_answer and (record.status == "ok" or record.error_stage == "judge")
+    return has_answer and (record.status in ("ok", "unsupported") or record.error_stage == "judge")
 
 
 def _can_grade_check(judge: Judge, record: CaseRecord, response: Response) -> bool:
