@@ -51,7 +51,7 @@ def fit_router(
             float((outcomes.predicted == outcomes.categories).mean()) if predictions else None
         ),
         "policies": policies,
-        "notes": _notes(runs, role, outcomes, predictions),
+        "notes": _needless(policies, role) + _notes(runs, role, outcomes, predictions),
         "table": {
             "role": role,
             "fitted_on": {
@@ -171,6 +171,13 @@ def _expected(outcomes: Outcomes, rows: Any) -> dict[str, dict[str, float | None
         }
         for place, route in enumerate(outcomes.routes)
     }
+
+
+def _needless(policies: dict[str, Any], role: str) -> list[str]:
+    picked = {route for each in policies.values() for route in each["picks"].values()}
+    if len(picked) > 1:
+        return []
+    return [f"Every category takes {picked.pop()}. Use that {role} alone, and save the classifier."]
 
 
 def _notes(

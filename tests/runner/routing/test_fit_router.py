@@ -31,6 +31,14 @@ def test_routes_with_different_strengths_gain_on_unseen_histories(cli, store_fol
     assert "+50.0" in cli("fit-router", "a", "b").stdout
 
 
+def test_a_route_that_wins_everywhere_needs_no_router(cli, store_folder):
+    stored(store_folder, "a", lambda number: number < 10)
+    stored(store_folder, "b", lambda number: number < 30)
+    fit = cli.json("fit-router", "a", "b")
+    assert fit["policies"]["balanced"]["cross_fitted"]["gain"] == 0
+    assert fit["notes"][0].startswith("Every category takes b.")
+
+
 def test_a_real_classifier_s_mistakes_lower_the_gain(cli, store_folder):
     stored(store_folder, "a", lambda number: number % 2 == 0)
     stored(store_folder, "b", lambda number: number % 2 == 1)

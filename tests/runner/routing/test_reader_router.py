@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recallboard_runner import resume
 from recallboard_runner.routing.classifier import read_category
 from recallboard_runner.routing.table import load_table
 from recallboard_store import Store
@@ -62,6 +63,16 @@ def test_a_failed_classifier_fails_the_case(routed, server):
 
     server.respond = respond
     assert routed(reader="router", reader_options={"table": table("big", "small")})["errors"] == 4
+
+
+def test_a_stopped_run_resumes_without_its_table_s_file(routed, server, store_folder, tmp_path):
+    server.respond = when_is_temporal
+    (path := tmp_path / "routes.json").write_text(json.dumps(table("gpt-4o", "gpt-5-mini")))
+    stopped = routed(reader="router", reader_options={"table": str(path)}, max_usd=0)
+    assert stopped["status"] == "incomplete"
+    path.unlink()
+    finished = resume(stopped["run_id"], store_folder, max_usd=100)
+    assert finished["routing"]["reader"]["shares"] == {"gpt-5-mini": 32 / 36, "gpt-4o": 4 / 36}
 
 
 def test_a_run_records_the_table_itself(routed, server, store_folder, tmp_path):

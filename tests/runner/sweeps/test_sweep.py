@@ -1,10 +1,13 @@
 import csv
+import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from recallboard_runner.sweeps.definition import load_sweep
 from recallboard_store import Store
+from tests.support.fake_openai import completion, usual
 
 RETRIEVAL = """
 [base]
@@ -22,6 +25,7 @@ def paid(server, top=""):
 benchmark = "synthetic"
 reader = "small"
 base_url = "{server.url}"
+benchmark_options = {{ histories = 1, sessions = 3 }}
 sample = 10
 concurrency = 1
 retries = 0
@@ -99,7 +103,7 @@ def test_a_second_go_runs_only_what_is_new(sweep, server):
     calls = len(server.requests)
     assert sweep(paid(server)) == first
     assert len(server.requests) == calls
-    wider = sweep(paid(server) + "[variants.deep]\ntop_k = 500")
+    wider = sweep(paid(server) + "[variants.deep]\ntop_k = 1")
     assert wider["variants"][0] == first["variants"][0]
     assert {call.model for call in server.requests[calls:]} == {"small"}
 
@@ -176,3 +180,23 @@ def test_the_file_in_the_docs_is_valid(tmp_path):
     page = (Path(__file__).parents[3] / "docs" / "sweeps.md").read_text()
     (path := tmp_path / "depth.toml").write_text(page.split("```toml\n")[1].split("```")[0])
     assert len(load_sweep(path).variants) == 8
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
+def test_a_stopped_sweep_continues_without_paying_again(sweep, server, cli, stop):
+    Path("trial.toml").write_text(paid(server))
+
+    def respond(request):
+        if len(server.calls) == 14:
+            process.send_signal(stop)
+            return replace(completion(request, "late"), delay=1)
+        return None
+
+    server.respond = respond
+    process = cli.start("sweep", "trial.toml")
+    result = cli.finish(process, expect=1 if stop == signal.SIGINT else -stop)
+    assert stop == signal.SIGKILL or "Run the same command again" in result.stderr
+    server.respond = usual
+    assert sweep(paid(server))["status"] == "complete"
+    # Only a call that was in flight at the kill can be bought twice.
+    assert len(server.calls) <= 20 + (stop == signal.SIGKILL)
