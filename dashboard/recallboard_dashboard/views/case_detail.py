@@ -231,7 +231,7 @@ def _show_other_runs(board: Board, case: Case) -> None:
         Row(
             [
                 run_link(board, row["run_id"], case_address(row)),
-                shortened(row["answer"] or row["error"], 400) or None,
+                shortened(row["error"] or row["answer"], 400) or None,
                 stacked(outcome_badge(row["outcome"]), CAUSES.get(row["cause"])),
             ]
         )

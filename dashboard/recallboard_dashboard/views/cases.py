@@ -153,7 +153,7 @@ def _cells(board: Board, run_ids: Sequence[str], row: dict[str, Any]) -> dict[st
     return {
         "question": stacked(link(case_detail.address(run_ids, row), question), join(about, " · ")),
         "gold": shortened(row["gold"], 100) or None,
-        "answer": shortened(row["answer"] or row["error"], 140) or None,
+        "answer": shortened(row["error"] or row["answer"], 140) or None,
         "outcome": stacked(
             join([outcome_badge(row["outcome"]), label], " "), CAUSES.get(row["cause"])
         ),

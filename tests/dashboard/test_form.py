@@ -1,0 +1,140 @@
+import pytest
+
+from recallboard_dashboard.launch.draft import Draft
+from recallboard_dashboard.launch.offered import component, options_of
+from recallboard_runner.presets import describe_presets
+from recallboard_runner.registry import MEMORIES, READERS
+from recallboard_runner.setup import resolve
+from recallboard_runner.spec import parse_spec
+from recallboard_store import InputError
+from tests.support.pages import Page
+
+
+def command(page):
+    return page.app.sidebar.code[0].value
+
+
+def resolved(spec):
+    return resolve(spec).spec.model_dump(mode="json")
+
+
+def with_options(store):
+    page = Page(store, "runs")
+    page.app.session_state["form_options"] = True
+    return page.redraw()
+
+
+def test_the_command_follows_the_form(store_folder):
+    page = Page(store_folder, "runs")
+    assert command(page) == "recallboard run synthetic"
+    page.set("selectbox", "Memory", "oracle").set("number_input", "Budget, $", 2.5)
+    assert command(page) == "recallboard run synthetic --memory oracle --max-usd 2.5"
+
+
+def test_options_come_from_the_memorys_model_and_go_with_it(store_folder):
+    page = with_options(store_folder)
+    assert page.widget("number_input", "k1").value == 1.5
+    assert command(page.set("number_input", "k1", 0.9)).endswith("--set k1=0.9")
+    assert "k1" not in command(page.set("selectbox", "Memory", "none"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *(("memory", name) for name in MEMORIES.names()),
+        *(("preset", name) for name in describe_presets()),
+    ],
+)
+def test_every_shipped_configuration_has_a_form(store_folder, key, value):
+    page = Page(store_folder, "runs")
+    page.app.session_state["draft"] = Draft({"benchmark": "locomo", key: value})
+    page.app.session_state["form_options"] = True
+    assert command(page.redraw()) == f"recallboard run locomo --{key} {value}"
+
+
+def test_no_option_on_the_form_is_an_address_a_key_or_a_file():
+    def texts(model):
+        for name, option in options_of(model).items():
+            if option.kind == "name":
+                yield name
+            yield from texts(option.group)
+
+    classes = [component("memory", name) for name in MEMORIES.names()]
+    classes += [component("reader", name) for name in (*READERS.names(), "any-model")]
+    classes.append(component("judge", "any-model"))
+    typed = {name for each in classes for name in texts(getattr(each, "Options", None))}
+    assert typed == {"model", "reasoning_effort"}
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        {"memory": "mine.py:Memory"},
+        {"reader": "plugins/mine.py:Reader"},
+        {"judge": "mine.py:Judge"},
+        {"reader": "http://127.0.0.1:9/v1"},
+        {"reader": "sk-pasted-in-the-wrong-box"},
+        {"base_url": "http://127.0.0.1:9/v1"},
+        {"reader": "gpt-4o", "reader_options": {"base_url": "http://127.0.0.1:9/v1"}},
+        {"memory": "observational", "memory_options": {"observer": {"api_key_env": "OTHER"}}},
+        {"memory": "program", "memory_options": {"command": ["true"]}},
+        {"data": "questions.json"},
+    ],
+)
+def test_a_draft_refuses_what_only_the_command_line_may_set(chosen):
+    with pytest.raises(InputError, match="command line") as refusal:
+        Draft({"benchmark": "synthetic", **chosen}).spec(may_name_files=False)
+    assert "pasted" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"memory_options": {"k1": 0.9}, "sample": 30, "top_k": 5, "categories": ["temporal"]},
+        {"memory": "none", "reader": "none"},
+        {"reader": "gpt-4o", "judge": "gpt-4o", "prices": {"gpt-4o": [1, 2]}, "max_usd": 3},
+        {"memory": "observational", "memory_options": {"reflector": "gpt-4o"}},
+        {"preset": "canonical-hybrid", "memory_options": {"rerank": {"pool": 20}}},
+        {"preset": "canonical-hybrid", "memory": "bm25", "reader": "none"},
+        *({"preset": name} for name in describe_presets()),
+    ],
+)
+def test_a_clone_resolves_to_the_same_run(fields):
+    stored = resolved(parse_spec({"benchmark": "synthetic", **fields}))
+    draft = Draft.cloned(stored, may_name_files=True)
+    assert draft.left_out == []
+    assert resolved(draft.spec(may_name_files=True)) == stored
+
+
+def test_a_clone_names_what_it_leaves_out():
+    stored = resolved(parse_spec({"benchmark": "synthetic", "reader": "gpt-4o"}))
+    stored |= {"memory": "mine.py:Memory", "base_url": "http://127.0.0.1:9/v1"}
+    draft = Draft.cloned(stored, may_name_files=True)
+    assert {"memory", "base_url"} <= set(draft.left_out)
+    spec = draft.spec(may_name_files=True)
+    assert (spec.memory, spec.base_url, spec.reader) == ("bm25", None, "gpt-4o")
+
+
+def test_clone_fills_the_form(own_store):
+    page = Page(own_store.path, "runs?run=run-2").press("Clone")
+    assert command(page) == "recallboard run locomo --reader medium-model-2031-01-01 --top-k 5"
+
+
+@pytest.mark.parametrize(
+    ("label", "value", "problem"),
+    [
+        ("Reader", "gpt-4o", "OPENAI_API_KEY is not set"),
+        ("Benchmark", "locomo", "not on this machine"),
+    ],
+)
+def test_a_missing_key_or_dataset_is_named_before_launch(store_folder, label, value, problem):
+    page = Page(store_folder, "runs").set("selectbox", label, value).press("Check and estimate")
+    assert problem in page.text
+    assert "Start run" not in [button.label for button in page.app.button]
+
+
+def test_a_changed_form_needs_a_new_estimate(store_folder):
+    page = Page(store_folder, "runs").press("Check and estimate")
+    assert page.widget("button", "Start run")
+    page.set("number_input", "Sample", 5)
+    assert [button.label for button in page.app.button] == ["Check and estimate"]

@@ -1,0 +1,189 @@
+"""What a user does, in Chromium, against real dashboard and run processes."""
+
+import csv
+import io
+import json
+import re
+import shutil
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect
+
+from recallboard_store import Store, display
+from tests.support.browser import CHROMIUM_MISSING, Visitor, chromium, chromium_path, dashboard
+from tests.support.fake_openai import usual
+from tests.support.made_up_store import MARKUP, run_name
+from tests.support.requirements import require
+
+
+# Playwright keeps an event loop running, so it must not outlive this module.
+@pytest.fixture(scope="module")
+def browser():
+    require(chromium_path(), CHROMIUM_MISSING)
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def store(five_runs, tmp_path_factory):
+    return Store(shutil.copytree(five_runs.path, tmp_path_factory.mktemp("visited") / "runs"))
+
+
+@pytest.fixture(scope="module")
+def visitor(browser, store):
+    with dashboard(store.path) as address, closing(Visitor(browser, address, 1024)) as window:
+        yield window
+        assert window.strays == []
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("", "Pareto front"),
+        ("?chart=intervals&reported=1", "Reported by others"),
+        ("?chart=categories&by=reader", "Mean accuracy"),
+        ("compare?run=run-0&run=run-2&run=run-4&tab=latency", "Milliseconds a question"),
+        ("cases?run=run-2", "Misses by cause"),
+        ("judge?run=run-0", "14 wrong answers that it accepted"),
+        ("runs", run_name(4)),
+    ],
+)
+def test_a_page_fits_a_narrow_window(visitor, path, text):
+    visitor.jump(path).sees(text)
+    assert visitor.flaws() == []
+
+
+def test_a_failed_case_is_two_clicks_from_the_leaderboard(visitor, store):
+    visitor.jump("?benchmark=locomo").follow("misses", then="Misses by cause")
+    visitor.follow(MARKUP, then="Recalled memories")
+    expect(visitor.main.get_by_role("heading", level=1)).to_have_text(MARKUP)
+    expect(visitor.main).to_contain_text("Wrong")
+    expect(visitor.main).to_contain_text(f"The fact behind {MARKUP}")
+    assert visitor.main.locator("img, b, .katex").count() == 0
+
+    visitor.main.get_by_text("Bad key", exact=True).click()
+    visitor.sees("Bad answer key")
+    assert store.labels("run-0")[["case_id", "label"]].values.tolist() == [["q0", "bad_key"]]
+
+    visitor.follow("Prompt", then=f"Answer this: {MARKUP}")
+    visitor.follow("Next", then="2 of 29")
+    visitor.page.go_back()
+    visitor.sees("1 of 29")
+
+
+def test_a_link_reopens_the_view(visitor):
+    visitor.jump("?benchmark=locomo")
+    visitor.choose("Category", "temporal")
+    visitor.sees("A subset (temporal)")
+    visitor.choose("Setting", "reader = small-model")
+    expect(visitor.rows("Leaderboard")).to_have_count(2)
+    visitor.settle().follow("Intervals", then="with 95% interval")
+    address, rows = visitor.page.url, visitor.rows("Leaderboard").all_inner_texts()
+
+    visitor.open(address).sees("with 95% interval")
+    assert visitor.rows("Leaderboard").all_inner_texts() == rows
+
+
+def test_a_downloaded_comparison_equals_the_command_lines(visitor, store, cli):
+    visitor.jump("compare?run=run-2")
+    visitor.choose("Runs, baseline first", run_name(0))
+    visitor.sees("is better than")
+    downloaded = visitor.download("comparison", "JSON")
+
+    printed = cli.json("compare", "run-2", "run-0", "--store", store.path)
+    parts = {"overall": printed, **printed["by_category"]}
+    rows = json.loads(downloaded)["rows"]
+    assert [row["category"] for row in rows] == list(parts)
+    for row in rows:
+        part = parts[row["category"]]
+        assert [row["ci_low"], row["ci_high"]] == part["ci"]
+        assert all(row[key] == part[key] for key in ("difference", "p_value", "wins", "losses"))
+
+
+def test_imported_locomo_runs_are_compared_down_to_a_flipped_case(visitor, store, cli, public_data):
+    results = public_data / "results" / "locomo-audit"
+    first = results / "full_context_gpt-4o-mini-cot.json"
+    base = cli.json(
+        "import", first, "--benchmark", "locomo", "--name", "base", "--store", store.path
+    )
+    visitor.jump("runs?tab=import")
+    visitor.main.locator("input[type=file]").set_input_files(
+        results / "full_context_gpt-4.1-mini-cot.json"
+    )
+    expect(visitor.main.get_by_role("button", name=re.compile("^Remove"))).to_be_visible()
+    visitor.choose("Its benchmark", "locomo")
+    visitor.main.get_by_role("button", name="Import", exact=True).click()
+    visitor.follow("Open full_context", then="92.7%")
+
+    visitor.follow("On the leaderboard", then="1,540 cases")
+    visitor.follow("compare", then="base is worse than full_context_gpt-4.1-mini-cot")
+    visitor.rows("Flipped cases").first.get_by_role("link").click()
+    visitor.sees("All matching cases")
+    expect(visitor.main).to_contain_text("Correct")
+    expect(visitor.main).to_contain_text("Wrong")
+    assert base["run_id"] in visitor.page.url
+
+
+def _review(visitor, command):
+    expect(visitor.sidebar).to_contain_text(command)
+    visitor.settle().press("Check and estimate", visitor.sidebar)
+    expect(visitor.sidebar).to_contain_text("Start run")
+    visitor.settle()
+
+
+def test_a_run_from_the_sidebar_reaches_the_leaderboard(browser, store_folder):
+    with dashboard(store_folder) as address, closing(Visitor(browser, address)) as visitor:
+        visitor.open().sees("Run the demo")
+        visitor.type("Sample", "40", visitor.sidebar)
+        _review(visitor, "recallboard run synthetic --sample 40")
+        expect(visitor.sidebar).to_contain_text("40 cases · 0 model calls")
+        visitor.sidebar.get_by_role("button", name="Start run").dblclick()
+        visitor.sees("Archive")
+        [run] = Store(store_folder).summaries()
+        assert len(list(store_folder.glob(".jobs/*/job.json"))) == 1
+
+        visitor.go_to("Leaderboard", then="Judge FPR")
+        expect(visitor.rows("Leaderboard")).to_contain_text(display.percent(run["accuracy"]))
+        [row] = csv.DictReader(
+            io.StringIO(visitor.download("leaderboard", "CSV").decode("utf-8-sig"))
+        )
+        assert (row["run_id"], float(row["accuracy"])) == (run["run_id"], run["accuracy"])
+        visitor.follow("misses", then="Misses by cause")
+        visitor.rows("Cases").first.get_by_role("link").click()
+        visitor.sees("Recalled memories").sees("Wrong")
+
+
+def test_a_run_outlives_tab_and_server_and_is_cancelled_and_resumed(browser, store_folder, server):
+    def stall_after_ten(request):
+        response = usual(request)
+        response.delay = 3600 if len(server.calls) > 10 else 0
+        return response
+
+    server.respond = stall_after_ten
+    key = "key-5f0c1e7d9b"
+    environment = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": key}
+    with (
+        dashboard(store_folder, **environment) as address,
+        closing(Visitor(browser, address)) as visitor,
+    ):
+        visitor.open().choose("Reader", "gpt-4o-mini", visitor.sidebar)
+        expect(visitor.sidebar).to_contain_text("--reader gpt-4o-mini")
+        visitor.settle().type("Sample", "30", visitor.sidebar)
+        _review(visitor, "--sample 30")
+        visitor.press("Start run", visitor.sidebar)
+        visitor.sees("10 of 30 cases").page.reload()
+        path = visitor.sees("10 of 30 cases").page.url.removeprefix(f"{address}/")
+
+    with (
+        dashboard(store_folder, **environment) as address,
+        closing(Visitor(browser, address)) as visitor,
+    ):
+        visitor.open(path).sees("10 of 30 cases").press("Cancel")
+        visitor.sees("Incomplete: 20 pending")
+        server.respond = usual
+        visitor.press("Resume")
+        visitor.sees("Rejudge").follow("Log", then="Continue with")
+        assert key not in visitor.page.content()
+    [run] = Store(store_folder).summaries()
+    assert (run["status"], run["n"], run["errors"]) == ("complete", 30, 0)

@@ -1,0 +1,72 @@
+"""Draws a page in this process, without a browser: quick, but blind to layout and links."""
+
+import html
+import os
+import re
+from unittest import mock
+from urllib.parse import parse_qs, urlsplit
+
+from streamlit.testing.v1 import AppTest
+
+from recallboard_dashboard.access import MODE_VARIABLE
+from recallboard_dashboard.shell import FAULT
+
+
+def _script(name):
+    from recallboard_dashboard.shell import show_page
+
+    show_page(name)
+
+
+class Page:
+    def __init__(self, store, address, mode="allow-launch"):
+        parts = urlsplit(address.removeprefix("./"))
+        self._environment = {"RECALLBOARD_STORE": str(store), MODE_VARIABLE: mode}
+        self.app = AppTest.from_function(
+            _script, args=[parts.path or "leaderboard"], default_timeout=180
+        )
+        self.app.query_params.update(parse_qs(parts.query))
+        self.redraw()
+
+    def redraw(self):
+        with mock.patch.dict(os.environ, self._environment):
+            self.app.run()
+        assert not self.app.exception, self.app.exception
+        assert FAULT not in self.text
+        return self
+
+    @property
+    def html(self):
+        return "\n".join(element.proto.body for element in self.app.get("html"))
+
+    @property
+    def text(self):
+        return _text(self.html)
+
+    @property
+    def links(self):
+        return [
+            html.unescape(each) for each in re.findall(r'rb-link[^>]*href="([^"]*)"', self.html)
+        ]
+
+    def rows(self, label):
+        """The text of each cell of a table's body."""
+        body = re.search(f'aria-label="{label}".*?<tbody>(.*?)</tbody>', self.html, re.DOTALL)[1]
+        return [
+            [_text(cell) for cell in row.split("</td>")[:-1]] for row in body.split("</tr>")[:-1]
+        ]
+
+    def widget(self, kind, label):
+        return next(each for each in getattr(self.app, kind) if each.label == label)
+
+    def set(self, kind, label, value):
+        self.widget(kind, label).set_value(value)
+        return self.redraw()
+
+    def press(self, label):
+        self.widget("button", label).click()
+        return self.redraw()
+
+
+def _text(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", markup)).split())
