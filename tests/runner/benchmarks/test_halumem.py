@@ -98,6 +98,12 @@ def test_one_unreadable_verdict_costs_one_item(case, pooled):
     assert rates["false_memory_resistance"] == 0
 
 
+def test_only_a_verbatim_turn_is_judged_without_its_session(case):
+    kept = [Recalled("user: I keep bees."), Recalled("I keep")]
+    _, prompts = judged(HALUMEM, case["s0_writes"], ["0"] * 3 + ["2 yes"] * 2, "", kept)
+    assert ["user: I live in Ghent." in each for each in prompts[3:]] == [False, True]
+
+
 def test_storing_nothing_needs_no_judge(case, pooled):
     rates = pooled(judged(HALUMEM, case["s2_writes"], [])[0].metrics)
     assert (rates["update_omission"], rates["extraction_recall"], rates["extraction_f1"]) == (

@@ -41,6 +41,7 @@ class Beam(Benchmark):
     default_judge = "rule"
     primary = "score"
     prompts = scoring.PROMPTS
+    judged_tokens = 300
 
     @property
     def variant(self) -> str | None:

@@ -36,6 +36,10 @@ class HaluMem(Benchmark):
     default_judge = "rule"
     prompts = answers.PROMPTS | writes.PROMPTS
 
+    @property
+    def judged_tokens(self) -> int:
+        return 1200 if self.options.check_writes else 150
+
     def files(self, data: Path) -> list[Path]:
         found = data_files(data, JSON_SUFFIXES) if data.is_dir() else [data]
         if len(found) != 1:

@@ -110,9 +110,12 @@ async def grade(case: Case, notes: Sequence[str], ask: Ask) -> Verdict:
             tally.add_update(await verdict("update", _UPDATES, **about) if notes else "omission")
         else:
             tally.add_point(point, await verdict("point", _GRADES, **about) if notes else 0)
-    source = {"dialogue": case.gold.details["dialogue"], "points": case.gold.answer}
+    dialogue = case.gold.details["dialogue"]
     for note in notes:
-        graded = await verdict("note", _NOTE_GRADES, note=note, **source)
+        # A whole turn kept word for word is borne out by itself, at a tenth of the tokens.
+        said = note if f"\n{note}\n" in f"\n{dialogue}\n" else dialogue
+        about = {"note": note, "dialogue": said, "points": case.gold.answer}
+        graded = await verdict("note", _NOTE_GRADES, **about)
         tally.add("extraction_accuracy", None if graded is None else graded[0] / 2)
         if graded and graded[1]:
             tally.add("extraction_precision", graded[0] / 2)
