@@ -34,12 +34,18 @@ def pair(question: str, text: str) -> str:
 class CrossEncoder:
     def __init__(self) -> None:
         check_installed()
+        import torch
         import transformers
 
         transformers.logging.disable_progress_bar()
         folder = [model_file(NAME, _REVISION, name) for name in _FILES][-1].parent
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self._model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).eval()
+        # Twice as fast on processors that have the instructions, and far slower on the rest.
+        if hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get(
+            "avx512_bf16"
+        ):
+            self._model.to(torch.bfloat16)
 
     def score(self, pairs: Sequence[str]) -> Vectors:
         import torch
@@ -58,5 +64,5 @@ class CrossEncoder:
                 return_tensors="pt",
             )
             with torch.inference_mode():
-                scores[places] = self._model(**inputs).logits.numpy()
+                scores[places] = self._model(**inputs).logits.float().numpy()
         return scores

@@ -35,8 +35,8 @@ def with_entities(question: str, chunks: Sequence[Chunk], scores: Scores, weight
     wanted = entities_in(question)
     if not wanted:
         return scores
-    shares = np.array([len(wanted.intersection(terms(each.text))) / len(wanted) for each in chunks])
-    return (1 - weight) * scores + weight * shares
+    held: Scores = np.array([len(wanted.intersection(terms(each.text))) for each in chunks], float)
+    return (1 - weight) * scores + weight * held / len(wanted)
 
 
 def reranked(
@@ -63,7 +63,7 @@ def _local_scores(question: str, texts: Sequence[str], context: MemoryContext) -
 
 def _served_scores(reply: requests.Reply, count: int) -> Scores:
     try:
-        results = reply.body.get("results", reply.body.get("data"))
+        results = reply.body.get("results", reply.body.get("data", ()))
         found = {each["index"]: each.get("relevance_score", each.get("score")) for each in results}
         scores = np.array([float(found[place]) for place in range(count)])
     except (AttributeError, KeyError, TypeError, ValueError):

@@ -47,7 +47,7 @@ class Ranking:
     def boosts(self, now: float, as_of: bool) -> Scores:
         """A factor for each chunk, so that no signal can lift what is irrelevant."""
         weights = self._weights
-        boosts = 1 + weights.importance * self._importance
+        boosts: Scores = 1 + weights.importance * self._importance
         if weights.recency:
             age = np.maximum(now - self._index.days, 0)
             boosts += weights.recency * np.fmax(np.exp2(-age / self._half_lives), 0)

@@ -27,11 +27,8 @@ class SimilarWords:
         self._vectors: Vectors = np.empty((0, 0), np.float32)
 
     def learn(self, texts: Sequence[str], embed: Embed) -> None:
-        new: dict[str, str] = {}
-        for text in texts:
-            for term, word in spellings(text).items():
-                if term not in self._rows and term not in new and has_meaning(word):
-                    new[term] = word
+        words = spellings("\n".join(texts)).items()
+        new = {term: word for term, word in words if term not in self._rows and has_meaning(word)}
         if new:
             self._vectors = stacked(self._vectors, embed(list(new.values())))
             self._rows |= {term: row for row, term in enumerate(new, len(self._rows))}

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import chain
 
 from recallboard_runner.words import stems
 
@@ -26,9 +27,13 @@ def word_terms(word: str) -> tuple[str, ...]:
 
 
 def terms(text: str) -> list[str]:
-    return [term for word in WORD.findall(text) for term in word_terms(word)]
+    return list(chain.from_iterable(map(word_terms, WORD.findall(text))))
 
 
 def spellings(text: str) -> dict[str, str]:
-    """Each term → a word of the text that has it."""
-    return {term: word.lower() for word in WORD.findall(text) for term in word_terms(word)}
+    """Each term → the first word of the text that has it."""
+    found: dict[str, str] = {}
+    for word in dict.fromkeys(WORD.findall(text)):
+        for term in word_terms(word):
+            found.setdefault(term, word.lower())
+    return found
