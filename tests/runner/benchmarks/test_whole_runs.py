@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import benchmark_files as files
 from tests.support import listening_memory
+from tests.support.fake_openai import error
 
 ROOT = Path(__file__).parents[3]
 LISTENER = f"{listening_memory.__file__}:ListeningMemory"
@@ -99,6 +100,27 @@ def test_a_memory_that_cannot_list_has_no_extraction_figures(run, server):
     metrics = run("halumem-long", "--judge", "fake", "--base-url", server.url)["metrics"]
     assert metrics["qa_correct"] == 1
     assert metrics["extraction_recall"] is metrics["update_correct"] is None
+
+
+ADDED_UNDER_ANY_JUDGE = pytest.mark.xfail(reason="the engine adds them regardless", strict=True)
+
+
+@pytest.mark.parametrize(
+    ("judge", "metrics"),
+    [pytest.param("match", {}, marks=ADDED_UNDER_ANY_JUDGE), ("rule", {"nugget_score": 0})],
+)
+def test_a_failure_adds_no_metric_that_the_judge_does_not_give(run, server, judge, metrics):
+    server.respond = lambda request: error(400, "No.") if "Which seeds" in request.prompt else None
+    summary = run("beam-100k", "--reader", "fake", "--judge", judge, "--base-url", server.url)
+    assert summary["errors"] == 1
+    assert summary["by_category"]["knowledge_update"]["metrics"] == metrics
+
+
+def test_a_model_can_fill_in_what_a_keyless_run_left_unsupported(run, cli, server):
+    server.respond = lambda request: None if "yes or no" in request.prompt else "none"
+    first = run("memoryagentbench")
+    again = cli.json("rejudge", first["run_id"], "--judge", "fake", "--base-url", server.url)
+    assert (first["unsupported"], again["unsupported"], again["n"]) == (3, 0, 11)
 
 
 def test_a_keyless_run_can_be_judged_again_by_a_model(run, cli, server):
