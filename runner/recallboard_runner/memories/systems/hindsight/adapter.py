@@ -48,7 +48,7 @@ class Hindsight:
 
     @classmethod
     def label(cls, options: Options) -> str:
-        return options.mode
+        return options.mode if options.url else f"{options.mode}, no reranker"
 
     @classmethod
     def cost_visible(cls, options: Options) -> bool:
