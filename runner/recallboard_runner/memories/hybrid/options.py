@@ -28,6 +28,12 @@ class Embedder(Stage, EndpointOptions):
     model: str = Field(MINILM, min_length=1, description="minilm, hash or an endpoint's model")
     batch: int = Field(100, ge=1, le=2048, description="Most texts in one request")
 
+    @model_validator(mode="after")
+    def _endpoint_has_a_model(self) -> Self:
+        if (self.base_url or self.api_key_env) and "model" not in self.model_fields_set:
+            raise ValueError("name the endpoint's model with embedder.model")
+        return self
+
 
 class ModelStage(Stage, EndpointOptions):
     model: str | None = Field(None, min_length=1, description="Without one, the stage is off")
@@ -35,8 +41,10 @@ class ModelStage(Stage, EndpointOptions):
     @model_validator(mode="before")
     @classmethod
     def _off(cls, value: Any) -> Any:
+        if isinstance(value, cls):
+            return value
         fields = value if isinstance(value, dict) else {"model": value}
-        if fields.get("model") is True:
+        if fields and fields.get("model", True) is True:
             raise ValueError("name the model that does the work")
         return {**fields, "model": None} if fields.get("model") in (False, "none") else value
 

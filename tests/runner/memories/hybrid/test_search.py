@@ -153,7 +153,9 @@ def test_long_chunks_move_weight_from_the_surroundings_to_plain_fusion():
         ("signals.recency=2", "signals.recency"),
         ("signals.recncy=0", "recncy"),
         ("hyde=true", "name the model"),
-        ("rerank.pool=0", "rerank.pool"),
+        ("rerank.pool=50", "name the model"),
+        ("embedder.base_url=http://127.0.0.1:1/v1", "embedder.model"),
+        ("embedder.batch=0", "embedder.batch"),
     ],
 )
 def test_bad_options_are_named(cli, setting, cause):
