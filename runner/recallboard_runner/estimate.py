@@ -67,6 +67,7 @@ def _workload(setup: Setup, plan: Plan, selection: Selection) -> Workload:
     turns = fmean(plan.histories[case.history_id].turns for case in cases)
     items = min(spec.top_k, turns)
     context = rough_tokens(round(whole * items / max(turns, 1))) + round(items * _DATE_TOKENS)
+    judged = selection.cases if hasattr(setup.memory.target, "stored") else cases
     workload = Workload(
         cases=len(cases),
         histories=len(sizes),
@@ -76,7 +77,7 @@ def _workload(setup: Setup, plan: Plan, selection: Selection) -> Workload:
         top_k=spec.top_k,
         question_tokens=rough_tokens(round(fmean(len(case.question) for case in cases))),
         context_tokens=context,
-        judge_calls=sum(case.judge_calls for case in selection.cases),
+        judge_calls=sum(case.judge_calls for case in judged),
     )
     return replace(workload, context_tokens=setup.memory.expected_context_tokens(workload))
 

@@ -10,12 +10,16 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from recallboard_runner.models.requests import Model
 from recallboard_store.errors import InputError, unknown_name
 
-_SUPPLIED = frozenset({"options", "context", "name", "seed", "benchmark"})
+# Constructor arguments that the run supplies. Only a name or seed can be set in its place.
+_SUPPLIED = frozenset({"options", "context", "benchmark"})
+_DEFAULTED = _SUPPLIED | {"name", "seed"}
 
 
 def _plain_url(url: str) -> str:
+    url = url.strip()
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    is_web = parts.scheme in ("http", "https") and url.isprintable() and " " not in url
+    if not is_web or not parts.hostname or parts.port == 0:
         raise ValueError("give a full address, such as http://127.0.0.1:11434/v1")
     if parts.username or parts.password or parts.query:
         raise ValueError("addresses are stored with the run, so keep keys in the environment")
@@ -67,7 +71,7 @@ def parse_options(component: Any, given: Mapping[str, Any], name: str) -> Any:
                 raise unknown_name(what, key, parameters.keys() - _SUPPLIED)
     for key, each in parameters.items():
         named = each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-        if named and each.default is each.empty and key not in given and key not in _SUPPLIED:
+        if named and each.default is each.empty and key not in given and key not in _DEFAULTED:
             raise InputError(f"{name} needs the option '{key}'. Give it with --set.")
     return dict(given)
 
@@ -81,4 +85,4 @@ def build(component: Any, options: Any, **supplied: Any) -> Any:
     parameters = inspect.signature(component).parameters
     offered = {"options": options, **supplied}
     arguments = {key: value for key, value in offered.items() if key in parameters}
-    return component(**arguments, **(options if isinstance(options, dict) else {}))
+    return component(**(arguments | (options if isinstance(options, dict) else {})))

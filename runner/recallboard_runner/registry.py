@@ -48,7 +48,7 @@ class Registry:
             is_file = is_file_reference(name)
             loaded = _import_file(Path(location)) if is_file else importlib.import_module(location)
             return getattr(loaded, attribute)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(
                 f"Cannot load the {self.kind} '{name}': {type(error).__name__}: {error}"
             ) from error

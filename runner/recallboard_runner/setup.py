@@ -9,7 +9,7 @@ from recallboard_runner.benchmarks.base import Benchmark, Case, Response
 from recallboard_runner.contracts import Models
 from recallboard_runner.judges.llm import ModelJudge
 from recallboard_runner.judges.verdict import Verdict
-from recallboard_runner.models.client import unpriced_message
+from recallboard_runner.models.budget import unpriced_message
 from recallboard_runner.models.endpoints import resolve_endpoint
 from recallboard_runner.models.prices import PriceList
 from recallboard_runner.models.requests import ExpectedCalls, Model, Workload

@@ -43,8 +43,8 @@ class RunSpec(Options):
     memory_options: dict[str, Any] = Field(default_factory=dict)
     reader_options: dict[str, Any] = Field(default_factory=dict)
     judge_options: dict[str, Any] = Field(default_factory=dict)
-    top_k: int = Field(10, ge=1)
-    sample: int | None = Field(None, ge=1)
+    top_k: int = Field(10, ge=1, le=10**6)
+    sample: int | None = Field(None, ge=1, le=10**9)
     categories: list[str] | None = None
     seed: int = Field(42, ge=0, lt=2**32)
     repeat: int = Field(1, ge=1, le=1000)
@@ -59,7 +59,7 @@ class RunSpec(Options):
     retries: int = Field(6, ge=0, le=100)
     bootstrap_resamples: int = Field(10_000, ge=100, le=1_000_000)
     baseline_ms: float | None = Field(None, gt=0)
-    workers: int | None = Field(None, ge=1)
+    workers: int | None = Field(None, ge=1, le=256)
     scheduler: str | None = None
 
     @field_validator("categories", mode="before")

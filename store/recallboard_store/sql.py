@@ -1,5 +1,6 @@
 """SQL over a store. Tables are loaded first, then DuckDB loses all access to files."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -58,13 +59,21 @@ def run_query(query: str, tables: Mapping[str, pa.Table]) -> pa.Table:
             statements = connection.extract_statements(query)
             if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
                 raise InputError("Give one query that only reads, such as SELECT or DESCRIBE.")
-            return connection.sql(statements[0].query).to_arrow_table()
+            return _with_unique_names(connection.sql(statements[0].query).to_arrow_table())
     except duckdb.PermissionException as error:
         raise InputError(
             f"Queries cannot open files. Use these tables: {', '.join(TABLE_NAMES)}."
         ) from error
     except duckdb.Error as error:
         raise InputError(f"{error}\nTables: {', '.join(TABLE_NAMES)}.") from error
+
+
+def _with_unique_names(table: pa.Table) -> pa.Table:
+    names: list[str] = []
+    for name in table.column_names:
+        spellings = (f"{name}_{number}" if number else name for number in itertools.count())
+        names.append(next(each for each in spellings if each not in names))
+    return table.rename_columns(names)
 
 
 def runs_table(frame: pd.DataFrame, configs: Iterable[Mapping[str, object]]) -> pa.Table:

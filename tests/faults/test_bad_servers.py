@@ -127,3 +127,28 @@ def test_a_key_that_the_server_echoes_is_kept_nowhere(
 )
 def test_a_key_in_an_argument_is_refused_and_not_repeated(cli, arguments):
     assert KEY not in cli(*small(), *arguments, expect=2).stderr
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_a_key_that_stops_working_stops_the_run_and_costs_no_case(cli, server, status):
+    server.respond = lambda call: error(status, "disabled") if len(server.requests) > 20 else None
+    stopped = cli.json(*small(), *with_models(server), expect=1)
+    assert (stopped["status"], stopped["errors"]) == ("incomplete", 0)
+
+
+def test_a_silent_endpoint_stops_the_run_at_its_first_calls(cli, server):
+    server.delay = 600
+    assert "no reply" in cli(*small(), *with_models(server), "--timeout", 0.2, expect=1).stderr
+    assert server.calls == []
+
+
+@pytest.mark.parametrize("status", [200, 400])
+def test_an_echoed_key_is_hidden_however_json_spells_it(cli, server, monkeypatch, status):
+    monkeypatch.setenv("OPENAI_API_KEY", "abc/def+ghi12345")
+    text = rb'"abc\/def\u002Bghi12345"'
+    body = b'{"error": {"message": %s}, "choices": [{"message": {"content": %s}}]}' % (text, text)
+    server.respond = lambda call: None if call.is_preflight else Response(body, status)
+    cli(*small(1), *with_models(server), "--judge", "match", expect=None)
+    stored = cli("sql", "SELECT answer, error FROM cases").stdout
+    assert "[hidden]" in stored
+    assert "ghi12345" not in stored

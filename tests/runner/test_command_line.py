@@ -40,6 +40,9 @@ CONVERSATION = {
         (["run", "synthetic", "--config", "gone.toml"], "gone.toml"),
         (["run", "locomo", "--data", "gone.json"], "does not exist"),
         (["run", "locomo"], "recallboard download locomo"),
+        (["run", "synthetic", "--top-k", "9" * 20], "top_k"),
+        (["leaderboard", "--benchmark", "locomoo"], "Did you mean 'locomo'?"),
+        (["sql", "SELECT 'infinity'::DATE"], "VARCHAR"),
         (["show", "nothing"], "recallboard runs"),
         (["resume", "nothing"], "recallboard runs"),
         (["sql", "SELECT * FROM nowhere"], "Tables: runs"),
@@ -109,6 +112,7 @@ def test_sql_agrees_with_the_summary(cli):
     summary = cli.json(*small())
     rows = cli.json("sql", "SELECT count(*) AS n, sum(correct::INT) AS correct FROM cases")
     assert rows == [{"n": summary["n"], "correct": summary["correct"]}]
+    assert cli.json("sql", "SELECT 1 AS n, 2 AS n") == [{"n": 1, "n_1": 2}]
 
 
 @pytest.mark.parametrize("registry", [BENCHMARKS, MEMORIES, READERS, JUDGES], ids=lambda r: r.group)

@@ -14,8 +14,8 @@ from recallboard_runner.benchmarks.base import Benchmark, Case, Gold, Response
 from recallboard_runner.contracts import Query, Recalled
 from recallboard_runner.engine.outcomes import Failure
 from recallboard_runner.judges.verdict import UnreadableVerdictError, Verdict
-from recallboard_runner.models.client import MeteredModels
 from recallboard_runner.models.ledger import Purpose, Tally, total
+from recallboard_runner.models.metered import MeteredModels
 from recallboard_runner.models.requests import Model
 from recallboard_runner.models.standalone import StandaloneContext, open_context
 from recallboard_runner.notices import say

@@ -9,7 +9,7 @@ from typing import Any
 from recallboard_runner.audit import judging
 from recallboard_runner.audit.judging import Calling, Done, StoredAnswers
 from recallboard_runner.benchmarks.base import Benchmark, Case, Response
-from recallboard_runner.engine.answering import apply_verdict
+from recallboard_runner.engine.answering import apply_verdict, missed_metrics
 from recallboard_runner.judges.text import abstains
 from recallboard_runner.judges.verdict import Verdict
 from recallboard_runner.models.preflight import describe_models
@@ -51,7 +51,7 @@ def rejudge(
         _clear_verdict(record, benchmark, case, response)
         if record.auxiliary and not _can_grade_check(grader, record, response):
             record.status = "unsupported"
-            record.metrics = {**benchmark.metrics_on_error(case), **record.metrics}
+            record.metrics = missed_metrics(benchmark, grader, case, record.status) | record.metrics
         else:
             graded.append((record, case))
             work.append(judging.grading(grader, case, response, vars(record)))
@@ -65,7 +65,7 @@ def rejudge(
         listed = {call_id for done in results for call_id in done.tally.call_ids}
         calls = [call | {"listed": call["call_id"] in listed} for call in context.calls]
     for (record, case), done in zip(graded, results, strict=True):
-        _record_verdict(record, done, benchmark, case)
+        _record_verdict(record, done, benchmark, grader, case)
     return _write(parent, manifest, records, calls)
 
 
@@ -106,7 +106,7 @@ def _clear_verdict(
 
 
 def _record_verdict(
-    record: CaseRecord, done: Done[Verdict], benchmark: Benchmark, case: Case
+    record: CaseRecord, done: Done[Verdict], benchmark: Benchmark, judge: Judge, case: Case
 ) -> None:
     record.judge_usd = done.tally.usd
     record.prompt_cut = done.tally.prompt_cut or record.prompt_cut

@@ -137,6 +137,11 @@ class Benchmark:
         """Which of `prompts` grades this case."""
         return "abstention" if gold.unanswerable else "default"
 
+    @property
+    def judged_tokens(self) -> int:
+        """What a judge's prompt usually holds besides the question, for --dry-run."""
+        return 60
+
     def judge_calls(self, case: Case) -> int:
         """How often `grade_with_model` asks, for --dry-run."""
         return 1

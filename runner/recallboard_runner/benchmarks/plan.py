@@ -78,8 +78,10 @@ def read_histories(name: str, benchmark: Benchmark, data: Path) -> Iterator[Hist
 def load_plan(name: str, benchmark: Benchmark, data: Path) -> Plan:
     if benchmark.synthetic:
         return _make_plan(name, benchmark, data, None)
-    checksum = _dataset_checksum(benchmark.files(data))
-    key = content_hash([name, checksum, dump_options(benchmark.options), _code(benchmark)])
+    files = benchmark.files(data)
+    checksum = _dataset_checksum(files)
+    # With the paths, since some layouts take their ids from them.
+    key = content_hash([name, checksum, files, dump_options(benchmark.options), _code(benchmark)])
     path = user_cache() / "plans" / f"{key}.json"
     with suppress(OSError, ValueError, TypeError):
         cases, histories = orjson.loads(path.read_bytes())

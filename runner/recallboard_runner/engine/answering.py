@@ -4,14 +4,15 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from recallboard_runner.benchmarks.base import Case, Response
+from recallboard_runner.benchmarks.base import Benchmark, Case, Response
 from recallboard_runner.contracts import Answer, Recalled
 from recallboard_runner.engine.evidence import context_tokens, gold_among
 from recallboard_runner.engine.outcomes import Failure, Recall
 from recallboard_runner.judges.text import abstains
 from recallboard_runner.judges.verdict import UnreadableVerdictError, Verdict
-from recallboard_runner.models.client import MeteredModels, ModelClient
+from recallboard_runner.models.client import ModelClient
 from recallboard_runner.models.ledger import Purpose, total
+from recallboard_runner.models.metered import MeteredModels
 from recallboard_runner.setup import Component, Judge, Setup
 from recallboard_store.errors import RecallboardError
 from recallboard_store.journal import Journal
@@ -49,7 +50,8 @@ class Answering:
             record.correct = False if self._setup.judge else None
             record.latency_ms = None
         if record.status != "ok":
-            record.metrics = {**self._setup.benchmark.metrics_on_error(case), **record.metrics}
+            benchmark, judge = self._setup.benchmark, self._setup.judge
+            record.metrics = missed_metrics(benchmark, judge, case, record.status) | record.metrics
         tallies = recall.tally, reading.tally, judging.tally
         if self._cost_visible:
             record.answer_usd = total([recall.tally.usd, reading.tally.usd])
@@ -82,7 +84,7 @@ class Answering:
                 record.status = "unsupported"
         except RecallboardError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if isinstance(error, UnreadableVerdictError):
                 record.judge_reply = error.reply
             return Failure.of(stage, error)
@@ -97,7 +99,7 @@ class Answering:
         if not isinstance(answer.text, str):
             raise TypeError(f"Answer.text must be a str, not {type(answer.text).__name__}")
         record.answer, record.abstained = answer.text, abstains(answer.text)
-        record.reader_model = answer.model
+        record.reader_model = _text(answer.model)
         record.tags |= {name: str(value) for name, value in answer.tags.items()}
         # The calls' own time leaves out queueing and back-off, and survives the cache.
         record.read_ms = models.tally.ms if models.replies else elapsed
@@ -110,7 +112,11 @@ class Answering:
             record.tokens_in = _count([reply.tokens_in for reply in replies])
             record.tokens_out = _count([reply.tokens_out for reply in replies])
         if answer.prompt is not None:
-            part = {"case_id": record.case_id, "repeat": record.repeat, "prompt": answer.prompt}
+            part = {
+                "case_id": record.case_id,
+                "repeat": record.repeat,
+                "prompt": str(answer.prompt),
+            }
             self._journal.append("evidence", part)
 
     async def _judge(self, judge: Judge, open_case: OpenCase, models: MeteredModels) -> None:
@@ -120,17 +126,30 @@ class Answering:
         apply_verdict(record, Verdict(verdict) if isinstance(verdict, bool) else verdict)
 
 
+def missed_metrics(
+    benchmark: Benchmark, judge: Judge | None, case: Case, status: str
+) -> dict[str, float]:
+    """A failed case stays in the metrics that this judge gives other cases, and in no others."""
+    if status == "unsupported" or (judge and judge.trait("grades_checks", False)):
+        return _numbers(benchmark.metrics_on_error(case))
+    return _numbers(benchmark.recall_metrics(case, Response()))
+
+
 def apply_verdict(record: CaseRecord, verdict: Verdict) -> None:
     record.metrics |= _numbers(verdict.metrics)
     record.tags |= {name: str(value) for name, value in verdict.tags.items()}
-    record.judge_reply = verdict.reply
+    record.judge_reply = _text(verdict.reply)
     if record.answer is None:
-        record.answer = verdict.answer
+        record.answer = _text(verdict.answer)
     if verdict.supported:
         record.correct = bool(verdict.correct)
         record.score = None if verdict.score is None else float(verdict.score)
     else:
         record.status = "unsupported"
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
 def _numbers(metrics: Mapping[str, float]) -> dict[str, float]:

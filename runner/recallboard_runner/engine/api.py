@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,12 @@ from recallboard_runner.benchmarks.locate import find_data
 from recallboard_runner.benchmarks.plan import load_plan, read_histories
 from recallboard_runner.benchmarks.selection import select
 from recallboard_runner.engine.execution import INTERRUPTED, Execution
-from recallboard_runner.engine.provenance import new_manifest, planned_rows, prompt_hashes
+from recallboard_runner.engine.provenance import (
+    changes_since,
+    new_manifest,
+    planned_rows,
+    prompt_hashes,
+)
 from recallboard_runner.models.cache import ReplyCache
 from recallboard_runner.models.client import ModelClient
 from recallboard_runner.models.failures import RunStopped
@@ -109,11 +113,16 @@ def resume_run(run: str, store: Path, changes: dict[str, Any], *, progress: bool
         _check_resumable(writer)
         if changes.keys() & {"workers", "scheduler"}:
             changes = {"workers": None, "scheduler": None} | changes
+        if "prices" in changes:
+            changes["prices"] = manifest.spec["prices"] | changes["prices"]
         setup = resolve(parse_spec(manifest.spec | changes), apply_preset=False)
         _check(setup)
         data = _same_inputs(setup, manifest)
+        manifest.warnings += [
+            each for each in changes_since(manifest, setup) if each not in manifest.warnings
+        ]
         manifest.spec |= setup.spec.model_dump(mode="json", include=set(changes))
-        ledger = Ledger(writer.journal.rows("calls"))
+        ledger = Ledger(writer.journal)
         with _connected(setup, store, manifest, ledger) as connection:
             writer.mark_running()
             return _carry_out(setup, data, writer, connection, progress)
@@ -196,7 +205,7 @@ def _carry_out(
     client, manifest = connection.client, writer.manifest
     if progress:
         say(f"Run {manifest.run_id}")
-    client.ledger.write_to(partial(writer.journal.append, "calls"))
+    client.ledger.write_to(writer.journal)
     execution = Execution(setup, writer, client, connection.loop, connection.cache_folder)
     try:
         histories = read_histories(manifest.benchmark, setup.benchmark, data)

@@ -103,13 +103,13 @@ class ClusterPlayers:
         for thread in self._threads:
             thread.start()
 
-    @property
-    def capacity(self) -> int:
-        """One job more than the workers can take, so that none waits for its next."""
+    def wait_for_room(self) -> None:
+        """For one job more than the workers can take, so that none waits for its next."""
         try:
-            return int(sum(self._client.nthreads().values())) + 1
+            threads = sum(self._client.nthreads().values())
         except (OSError, RuntimeError) as error:
             raise _scheduler_lost(error) from error
+        self.playing.wait_for_fewer_than(threads + 1, lambda: self._supervisor.stopped)
 
     def start(self, job: Job, report: Report) -> None:
         number = next(self._numbers)

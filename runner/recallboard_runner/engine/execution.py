@@ -15,7 +15,7 @@ from recallboard_runner.engine import evidence
 from recallboard_runner.engine.answering import Answering, OpenCase
 from recallboard_runner.engine.guards import EmptyRecallGuard, FailureGuard
 from recallboard_runner.engine.outcomes import Failure, Ingest, Notice, Outcome, Recall
-from recallboard_runner.engine.playback import HISTORIES_AT_ONCE, Job
+from recallboard_runner.engine.playback import Job
 from recallboard_runner.engine.players import InProgress, LocalPlayers, Players
 from recallboard_runner.engine.progress import Progress
 from recallboard_runner.engine.remaining import Remaining
@@ -26,7 +26,7 @@ from recallboard_runner.models.failures import RunStopped
 from recallboard_runner.models.loop_thread import LoopThread
 from recallboard_runner.secrets import describe
 from recallboard_runner.setup import Setup
-from recallboard_store.errors import RecallboardError, StoreError
+from recallboard_store.errors import InputError, RecallboardError, StoreError
 from recallboard_store.records import CaseRecord, IngestRecord
 from recallboard_store.writer import RunWriter
 
@@ -66,12 +66,16 @@ class Execution:
         self._empty_guard = EmptyRecallGuard(
             setup.memory.name, self.stop, enabled=setup.benchmark.needs_reader and not proven
         )
-        self._failure_guard = FailureGuard(self.stop, enabled=self._remaining.is_fresh)
+        self._failure_guard = FailureGuard(self.stop, enabled=not self._remaining.has_succeeded)
 
     @property
     def stopped(self) -> bool:
         self.stop_reason = self.stop_reason or self._client.stop_reason
         return self.stop_reason is not None
+
+    @property
+    def readers_are_behind(self) -> bool:
+        return self._open_cases.count >= self._setup.spec.concurrency
 
     def stop(self, reason: str) -> None:
         if not self.stopped:
@@ -121,10 +125,7 @@ class Execution:
             from recallboard_runner.engine.cluster import ClusterPlayers
 
             return ClusterPlayers(memory, link, self, spec, self._cache_folder)
-        capacity = min(spec.concurrency, memory.trait("max_parallel", HISTORIES_AT_ONCE))
-        return LocalPlayers(
-            memory, link, self, capacity=capacity, spec=spec, cache_folder=self._cache_folder
-        )
+        return LocalPlayers(memory, link, self, spec=spec, cache_folder=self._cache_folder)
 
     def _play_all(self, histories: Iterable[History], players: Players) -> None:
         try:
@@ -159,9 +160,14 @@ class Execution:
                         job = Job(history.id, repeat, steps, wanted)
                         players.start(job, partial(self._take, key, repeat))
                         # Waiting before the next is parsed keeps memory flat and latency clean.
-                        players.playing.wait_for_fewer_than(players.capacity, lambda: self.stopped)
+                        players.wait_for_room()
             if self.stopped or not to_do:
                 return
+        if to_do:
+            raise InputError(
+                f"The data has no history '{next(iter(to_do))}', which this run planned. Give the "
+                "files their original names."
+            )
 
     def _take(self, key: AnswerKey, repeat: int, outcome: Outcome) -> None:
         if isinstance(outcome, Notice):

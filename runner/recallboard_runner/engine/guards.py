@@ -66,6 +66,8 @@ class FailureGuard:
         # A failed ingest fails all its history's cases, but is only one sign of trouble.
         self._failed.add(history_id if failure.stage == "ingest" else case_id)
         if self._enabled and len(self._failed) >= _FAILURES_TO_STOP:
+            remedy = "resume" if failure.retryable else "start a new run"
             self._stop(
-                f"Every case so far has failed, the last at {failure.stage}: {failure.message}"
+                f"Every case so far has failed, the last at {failure.stage}: {failure.message}. "
+                f"Mend that, then {remedy}."
             )

@@ -65,7 +65,7 @@ class Playback:
                     getattr(self._memory, "close", lambda: None)()
             except RunStopped:
                 pass
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 report(Notice(f"Closing {self._component.name} failed: {describe(error)}"))
 
     def _guarded(self, waiting: set[str], stopped: Callable[[], bool]) -> Iterator[Outcome]:
@@ -73,7 +73,7 @@ class Playback:
             yield from self._outcomes(waiting, stopped)
         except RecallboardError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             failure = Failure.of("ingest", error)
             if not failure.retryable:
                 yield self._ingested()
@@ -83,7 +83,9 @@ class Playback:
         steps, context = self._job.steps, self._context
         with context.measuring(self._ingest), context.waiting():
             component = self._component
-            self._memory = build(component.target, component.options, context=context)
+            self._memory = build(
+                component.target, component.options, context=context, seed=context.seed
+            )
         ingest_ends = max(
             (at for at, step in enumerate(steps) if not isinstance(step, Ask)), default=-1
         )
@@ -163,7 +165,7 @@ class Playback:
         except NotImplementedError as error:
             recall.supported = ask.action not in _ABILITIES
             recall.failure = Failure.of("recall", error) if recall.supported else None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             recall.failure = Failure.of("recall", error)
         return recall
 

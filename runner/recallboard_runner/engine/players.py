@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Protocol
 
 from recallboard_runner.engine.outcomes import Outcome
-from recallboard_runner.engine.playback import Job, Playback
+from recallboard_runner.engine.playback import HISTORIES_AT_ONCE, Job, Playback
 from recallboard_runner.models.context import Link, MeteredContext, SharedObjects
 from recallboard_runner.setup import Component
 from recallboard_runner.spec import RunSpec
 
 Report = Callable[[Outcome], None]
+
+_WATCH_SECONDS = 0.15
+_MOSTLY_WAITING = 0.4
 
 
 class Supervisor(Protocol):
@@ -22,6 +25,9 @@ class Supervisor(Protocol):
     @property
     def stopped(self) -> bool: ...
 
+    @property
+    def readers_are_behind(self) -> bool: ...
+
     def abort(self, error: BaseException) -> None: ...
 
 
@@ -29,18 +35,18 @@ class InProgress:
     """Counts unfinished work, and lets a thread wait for it to fall."""
 
     def __init__(self) -> None:
-        self._count = 0
+        self.count = 0
         self._changed = threading.Condition()
 
     def add(self, change: int) -> None:
         with self._changed:
-            self._count += change
+            self.count += change
             if change < 0:
                 self._changed.notify_all()
 
     def wait_for_fewer_than(self, limit: int, give_up: Callable[[], bool]) -> None:
         with self._changed:
-            while self._count >= limit and not give_up():
+            while self.count >= limit and not give_up():
                 self._changed.wait(0.1)
 
     def drain(self, seconds: float) -> None:
@@ -51,8 +57,7 @@ class InProgress:
 class Players(Protocol):
     playing: InProgress
 
-    @property
-    def capacity(self) -> int: ...
+    def wait_for_room(self) -> None: ...
 
     def start(self, job: Job, report: Report) -> None: ...
 
@@ -66,12 +71,16 @@ class LocalPlayers:
         link: Link,
         supervisor: Supervisor,
         *,
-        capacity: int,
         spec: RunSpec,
         cache_folder: Path | None,
     ) -> None:
         self.playing = InProgress()
-        self.capacity = capacity
+        declared = memory.trait("max_parallel", None)
+        self._most = min(spec.concurrency, declared or HISTORIES_AT_ONCE)
+        # Histories that compute would slow each other's recalls, so a memory that does not say
+        # gets company only once it is seen to wait.
+        self._capacity = self._most if declared else 1
+        self._watched_since = time.monotonic(), time.process_time()
         self._memory = memory
         self._supervisor = supervisor
         self._shared = SharedObjects()
@@ -82,6 +91,22 @@ class LocalPlayers:
         thread = threading.Thread(target=self._play, args=(job, report), daemon=True)
         self.playing.add(1)
         thread.start()
+
+    def wait_for_room(self) -> None:
+        while self.playing.count >= self._capacity and not self._supervisor.stopped:
+            self.playing.wait_for_fewer_than(
+                self._capacity, lambda: self._supervisor.stopped or self._widened()
+            )
+
+    def _widened(self) -> bool:
+        now, (since, computed) = time.monotonic(), self._watched_since
+        if self._capacity == self._most or now - since < _WATCH_SECONDS:
+            return False
+        self._watched_since = now, time.process_time()
+        busy = (time.process_time() - computed) / (now - since)
+        if busy < _MOSTLY_WAITING and not self._supervisor.readers_are_behind:
+            self._capacity = self._most
+        return self._capacity == self._most
 
     def _play(self, job: Job, report: Report) -> None:
         try:

@@ -5,6 +5,7 @@ import inspect
 import os
 import platform
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 from recallboard_runner.benchmarks.plan import Plan
 from recallboard_runner.benchmarks.selection import Selection
+from recallboard_runner.models.endpoints import resolve_endpoint
 from recallboard_runner.registry import is_file_reference
 from recallboard_runner.setup import Component, Setup
 from recallboard_runner.spec import NONE, ROLES, RunSpec
@@ -91,6 +93,19 @@ def new_manifest(
         warnings=_warnings(asked, setup, plan, selection),
         working_folder=str(Path.cwd()) if _uses_relative_paths(stored) else None,
     )
+
+
+def changes_since(manifest: Manifest, setup: Setup) -> Iterator[str]:
+    """What a resumed run does differently. It is allowed, since it may be the fix, but told."""
+    for name, version in _versions(setup).items():
+        if manifest.versions.get(name, version) != version:
+            yield f"Resumed with {name} {version}, after starting with {manifest.versions[name]}."
+    addresses = {each["base_url"] for each in manifest.models.values()}
+    for model in setup.models():
+        url = resolve_endpoint(model, setup.spec.base_url).base_url
+        if model.name in manifest.models and url not in addresses:
+            before = manifest.models[model.name]["base_url"]
+            yield f"Resumed with {model.name} at {url}, after calling it at {before}."
 
 
 def _uses_relative_paths(spec: dict[str, Any]) -> bool:

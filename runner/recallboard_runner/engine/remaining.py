@@ -21,7 +21,7 @@ class Remaining:
                 self.finished += 1
             else:
                 self.cases[row["history_id"]][row["repeat"]].append(row["case_id"])
-        self.is_fresh = not latest
+        self.has_succeeded = any(row["status"] == "ok" for row in latest.values())
         self.has_recalled = any(row["recalled"] for row in latest.values())
         self._ingested = set(first_ingests(journal))
         self._recalls = {

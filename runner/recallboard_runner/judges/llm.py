@@ -15,8 +15,6 @@ from recallboard_runner.templates import check_template, placeholders
 from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.manifest import content_hash
 
-_TYPICAL_ANSWER_AND_GOLD_TOKENS = 60
-
 
 class ModelJudgeOptions(EndpointOptions):
     prompts: Path | None = Field(None, description="A TOML file of your own prompts, by rule")
@@ -44,7 +42,7 @@ class ModelJudge:
 
     def expected_calls(self, options: object, workload: Workload) -> list[ExpectedCalls]:
         prompt = rough_tokens(sum(map(len, self.prompts.values())) // len(self.prompts))
-        tokens_in = prompt + workload.question_tokens + _TYPICAL_ANSWER_AND_GOLD_TOKENS
+        tokens_in = prompt + workload.question_tokens + self._benchmark.judged_tokens
         return [ExpectedCalls("judge", self._model, workload.judge_calls, tokens_in, 2)]
 
     async def grade(self, case: Case, response: Response, models: Models) -> Verdict:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import random
+import re
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -10,12 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from recallboard_runner.models.budget import Budget
+from recallboard_runner.models.budget import Budget, largest_usage, unpriced_message
 from recallboard_runner.models.cache import ReplyCache
 from recallboard_runner.models.dialect import Dialect, looks_cut, prompt_text
 from recallboard_runner.models.endpoints import Endpoint, resolve_endpoint
-from recallboard_runner.models.failures import CallFailed, RunStopped
-from recallboard_runner.models.ledger import Ledger, Purpose, Tally
+from recallboard_runner.models.failures import CallFailed, NoReply, RunStopped
+from recallboard_runner.models.ledger import Ledger, Purpose
 from recallboard_runner.models.prices import PriceList, Usage, read_usage
 from recallboard_runner.models.requests import (
     CHAT,
@@ -36,8 +37,6 @@ _LONGEST_BACKOFF_SECONDS = 30.0
 _LONGEST_RETRY_AFTER_SECONDS = 900.0
 _DEAD_AFTER_FAILED_CALLS = 3
 _MOST_ADAPTATIONS = 3
-# The most that a request which sets no limit is taken to be able to write.
-_UNLIMITED_REPLY_TOKENS = 32_768
 
 
 @dataclass
@@ -48,7 +47,6 @@ class Served:
     dialect: Dialect
     names: set[str] = field(default_factory=set)
     paused_until: float = 0.0
-    dearest_call: float = 0.0
     successes: int = 0
 
 
@@ -95,7 +93,7 @@ class ModelClient:
         # Vectors are cached text by text, by the memory that asks for them.
         uncached = request.verbatim or request.model.path == EMBEDDINGS
         cache = None if uncached or purpose.phase == "preflight" else self._cache
-        if cache and (hit := cache.get(key)):
+        if cache and (hit := cache.get(f"{served.endpoint.base_url} {key}")):
             call = self._entry(request, purpose, hit["body"], hit["ms"])
             call.cached, call.paid_usd = True, 0.0
             self.ledger.append(call)
@@ -103,13 +101,14 @@ class ModelClient:
         async with self._slots:
             reply = await self._send_with_retries(request, purpose)
         if cache:
-            cache.put(_key(served, request, purpose), reply.body, reply.ms)
+            key = _key(served, request, purpose)  # The model's dialect may have changed since.
+            cache.put(f"{served.endpoint.base_url} {key}", reply.body, reply.ms)
         return reply
 
     async def _send_with_retries(self, request: Request, purpose: Purpose) -> Reply:
         served = self.served[request.model]
         retries = self._spec.retries
-        tries = adaptations = 0
+        tries = adaptations = silences = 0
         wait = 0.0
         successes = served.successes
         while True:
@@ -125,9 +124,15 @@ class ModelClient:
                     adaptations, wait = adaptations + 1, 0.0
                     continue
                 self._stop_if_hopeless(served, failure, purpose)
-                # A mistyped address should fail at once, not after every retry.
-                unreachable = purpose.phase == "preflight" and failure.status == NOT_SENT
-                if not failure.retryable or tries >= (min(retries, 1) if unreachable else retries):
+                # A mistyped or silent address should fail soon, not after every retry.
+                silences += isinstance(failure, NoReply) or failure.status == NOT_SENT
+                unreachable = purpose.phase == "preflight" and silences > 1
+                if unreachable and isinstance(failure, NoReply):
+                    raise self.stop(
+                        f"{served.endpoint.base_url} gives {failure}. Resume when it is back, or "
+                        "with a longer --timeout."
+                    ) from None
+                if unreachable or not failure.retryable or tries >= retries:
                     self._give_up(request, purpose, failure, served.successes == successes)
                     raise
                 wait, tries = _backoff(tries), tries + 1
@@ -156,10 +161,11 @@ class ModelClient:
         served = self.served[request.model]
         worst_case = await self._reserve(request, sent)
         call: CallRecord | None = None
-        start = time.perf_counter()
         try:
             if self.stop_reason:
                 raise RunStopped(self.stop_reason)
+            self.ledger.hold(worst_case)
+            start = time.perf_counter()
             try:
                 body = await self._transport.post(served.endpoint, request.model.path, sent)
             except (CallFailed, asyncio.CancelledError) as error:
@@ -173,16 +179,18 @@ class ModelClient:
             return self._accept(request, purpose, call, body)
         finally:
             self.budget.settle(worst_case, call.budget_usd if call else 0.0)
+            if call:
+                self.ledger.hold(-worst_case)
 
     async def _reserve(self, request: Request, sent: Mapping[str, Any]) -> float:
         worst_case: float | None = 0.0
         if self.budget.cap is not None:
             served = self.served[request.model]
-            worst_case = self._prices.cost(request.model, served.endpoint, _largest_usage(sent))
+            worst_case = self._prices.cost(request.model, served.endpoint, largest_usage(sent))
         if worst_case is None:
             raise self.stop(unpriced_message(request.model.name))
         if worst_case:
-            worst_case = max(worst_case, self.served[request.model].dearest_call)
+            worst_case = max(worst_case, self.ledger.dearest_call.get(request.model.name, 0.0))
         try:
             await self.budget.reserve(worst_case)
         except RunStopped as error:
@@ -195,7 +203,6 @@ class ModelClient:
         served = self.served[request.model]
         usage = read_usage(body, request.model.path)
         usd = self._prices.cost(request.model, served.endpoint, usage)
-        served.dearest_call = max(served.dearest_call, usd or 0.0)
         if served_name := body.get("model"):
             served.names.add(str(served_name))
         return purpose.record(
@@ -232,7 +239,7 @@ class ModelClient:
         if request.model.path == CHAT and not request.verbatim:
             served.dialect.learn_from_reply(body, call.tokens_reasoning)
         if fault := fault_in(request, body):
-            call.error = str(fault)
+            call.error, fault.billed = str(fault), call
             declined = isinstance(fault, Declined)
             self.ledger.append(call, **{"key": _key(served, request, purpose)} if declined else {})
             raise fault
@@ -261,7 +268,9 @@ class ModelClient:
             raise self.stop(
                 f"{endpoint.model} asks to wait {failure.retry_after:,.0f} s. Resume after that."
             )
-        if failure.status in (401, 404) and purpose.phase != "preflight":
+        about_the_prompt = re.search("moderat|flagged|content.(policy|filter)", str(failure), re.I)
+        turned_down = failure.status in (401, 403, 404) and not about_the_prompt
+        if turned_down and purpose.phase != "preflight":
             raise self.stop(
                 f"{endpoint.base_url} turned {endpoint.model} down ({failure}). Check the model's "
                 f"name and {endpoint.key_variable}, then resume."
@@ -282,29 +291,6 @@ class ModelClient:
                 )
 
 
-class MeteredModels:
-    """The client as one reading or verdict gets it."""
-
-    def __init__(self, client: ModelClient, purpose: Purpose) -> None:
-        self._client = client
-        self._purpose = purpose
-        self.tally = Tally()
-        self.replies: list[Reply] = []
-
-    async def send(self, request: Request) -> Reply:
-        reply = await self._client.send(request, self._purpose)
-        self.tally.add_reply(reply)
-        self.replies.append(reply)
-        return reply
-
-
-def unpriced_message(model: str) -> str:
-    return (
-        f"--max-usd cannot be kept, because the price of '{model}' is unknown. Give it with "
-        f"--price {model}=IN,OUT in dollars per million tokens (0,0 for a local model)."
-    )
-
-
 def _translated(served: Served, request: Request) -> dict[str, Any]:
     as_written = request.verbatim or request.model.path != CHAT
     body = request.body if as_written else served.dialect.translate(request.body)
@@ -313,18 +299,8 @@ def _translated(served: Served, request: Request) -> dict[str, Any]:
 
 def _key(served: Served, request: Request, purpose: Purpose) -> str:
     """The whole request. With the repeat in it, repeats are real samples and not replays."""
-    whole = [served.endpoint.base_url, request.model.path, _translated(served, request)]
-    return hashlib.sha256(encode([*whole, purpose.repeat])).hexdigest()
-
-
-def _largest_usage(sent: Mapping[str, Any]) -> Usage:
-    """No tokenizer makes more tokens than there are bytes."""
-    size = len(encode(sent))
-    limit = sent.get("max_completion_tokens") or sent.get("max_tokens") or _UNLIMITED_REPLY_TOKENS
-    tokens_out = int(limit) * int(sent.get("n") or 1) if "messages" in sent else 0
-    # A search covers 100 pieces, and a long document counts as one piece per 500 tokens.
-    pieces = len(sent.get("documents", ())) + size // 500
-    return Usage(size, tokens_out, search_units=pieces // 100 + 1)
+    whole = [request.model.path, _translated(served, request), purpose.repeat]
+    return hashlib.sha256(encode(whole)).hexdigest()
 
 
 def _reply(request: Request, call: Mapping[str, Any], body: dict[str, Any]) -> Reply:

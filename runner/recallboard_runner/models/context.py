@@ -83,7 +83,7 @@ class MeteredContext:
         self.seed, self.base_url = spec.seed, spec.base_url
         self.prices: Mapping[str, Price] = spec.prices
         self.cache_folder = cache_folder
-        self.step = Step(Purpose("ingest"))
+        self._step = Step(Purpose("ingest"))
         self._link = link
         self._shared = shared
         self._lock = threading.Lock()
@@ -93,7 +93,7 @@ class MeteredContext:
     @contextmanager
     def measuring(self, step: Step) -> Iterator[None]:
         """Charge the block's time and calls to `step`."""
-        outer, self.step = self.step, step
+        outer, self._step = self._step, step
         start, correction = time.perf_counter(), step.correction_ms
         try:
             yield
@@ -103,7 +103,7 @@ class MeteredContext:
         finally:
             elapsed = (time.perf_counter() - start) * 1000
             step.ms += max(0.0, elapsed + step.correction_ms - correction)
-            self.step = outer
+            self._step = outer
         if step.failure:
             raise step.failure
 
@@ -122,18 +122,19 @@ class MeteredContext:
                     step.correction_ms -= (time.perf_counter() - self._waiting_since) * 1000
 
     def waiting(self) -> AbstractContextManager[None]:
-        return self._off_the_clock(self.step)
+        return self._off_the_clock(self._step)
 
     def send(self, request: Request) -> Reply:
         return self.send_all([request])[0]
 
     def send_all(self, requests: Sequence[Request]) -> list[Reply]:
-        step = self.step
+        step = self._step
         try:
             with self._off_the_clock(step):
                 replies = self._link.send_all(requests, step.purpose)
         except Exception as error:
             step.failure = step.failure or error
+            step.tally.add_failure(error)
             raise
         with self._lock:
             for reply in replies:
@@ -143,7 +144,7 @@ class MeteredContext:
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
-        step = self.step
+        step = self._step
         start, earlier = time.perf_counter(), step.correction_ms - step.tally.ms
         yield
         # Calls and stages inside the block have entries of their own.
@@ -154,7 +155,7 @@ class MeteredContext:
     def reused(
         self, stage: str, model: str | None, *, ms: float, usd: float | None, tokens: int = 0
     ) -> None:
-        step = self.step
+        step = self._step
         step.correction_ms += ms
         fields = {"model": model, "ms": ms, "usd": usd, "tokens_in": tokens or None}
         self._enter(step, step.purpose.record(stage, cached=True, paid_usd=0.0, **fields))
@@ -166,8 +167,8 @@ class MeteredContext:
             self._link.record(call)
 
     def note(self, name: str, value: str) -> None:
-        self.step.notes[name] = str(value)
+        self._step.notes[name] = str(value)
 
     def shared(self, key: str, make: Callable[[], T]) -> T:
-        with self._off_the_clock(self.step):
+        with self._off_the_clock(self._step):
             return self._shared.get(key, make)

@@ -58,7 +58,7 @@ class Dialect:
             reasoning_tokens
             or reply.get("reasoning")
             or reply.get("reasoning_content")
-            or str(reply.get("content")).lstrip().startswith("<think>")
+            or "think>" in str(reply.get("content"))
             or (finish_reason(body) == "length" and not chat_text(body))
         )
 

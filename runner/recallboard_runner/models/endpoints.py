@@ -77,7 +77,7 @@ def resolve_endpoint(model: Model, run_base_url: str | None) -> Endpoint:
         provider, name = _provider_of(model)
         url = _from_environment(provider) or _PROVIDERS[provider][0]
     hosts = {urlsplit(address).netloc: each for each, (address, *_) in _PROVIDERS.items()}
-    host = hosts.get(urlsplit(url).netloc)
+    host = hosts.get(urlsplit(url).netloc.replace("localhost:", "127.0.0.1:"))
     variable = model.api_key_env or _PROVIDERS[host or provider][1]
     key = read_key(variable)
     if key is None and model.api_key_env:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 from recallboard_store.errors import RecallboardError
+from recallboard_store.records import CallRecord
 
 _QUOTA_SIGNS = (
     "insufficient_quota",
@@ -32,6 +33,12 @@ class CallFailed(Exception):
         self.retryable = retryable
         self.status = status
         self.retry_after = retry_after
+        # Set when a reply came and was billed, but could not be used.
+        self.billed: CallRecord | None = None
+
+
+class NoReply(CallFailed):
+    """The deadline passed."""
 
 
 class RunStopped(RecallboardError):

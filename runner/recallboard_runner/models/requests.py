@@ -9,7 +9,8 @@ CHAT = "/chat/completions"
 EMBEDDINGS = "/embeddings"
 RERANK = "/rerank"
 
-_THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
+# A chat template may write the opening tag itself, which leaves only the closing one.
+_THINKING = re.compile(r"\A(.*?</think>|\s*<think>.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)

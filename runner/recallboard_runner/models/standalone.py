@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from recallboard_runner.models.cache import ReplyCache
-from recallboard_runner.models.client import MeteredModels, ModelClient
+from recallboard_runner.models.client import ModelClient
 from recallboard_runner.models.context import LocalLink, MeteredContext, SharedObjects
 from recallboard_runner.models.ledger import Ledger, Purpose
 from recallboard_runner.models.loop_thread import LoopThread
+from recallboard_runner.models.metered import MeteredModels
 from recallboard_runner.models.preflight import preflight
 from recallboard_runner.models.requests import Model
 from recallboard_runner.secrets import load_environment

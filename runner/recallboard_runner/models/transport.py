@@ -9,13 +9,15 @@ import orjson
 
 from recallboard_runner.models import failures
 from recallboard_runner.models.endpoints import Endpoint, is_loopback
-from recallboard_runner.models.failures import CallFailed
+from recallboard_runner.models.failures import CallFailed, NoReply
 from recallboard_runner.secrets import redact
+from recallboard_store.journal import encode
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 NOT_SENT = 0  # Stands in for a status when no connection was made, so that nothing was billed.
+_CONNECT_SECONDS = 15
 
 
 class Transport:
@@ -32,7 +34,7 @@ class Transport:
                 base_url=endpoint.base_url,
                 api_key=endpoint.key or "none",
                 max_retries=0,
-                timeout=None,
+                timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
                 # A proxy set for the internet cannot reach this machine's own servers.
                 http_client=openai.DefaultAsyncHttpxClient(
                     trust_env=not is_loopback(endpoint.base_url)
@@ -47,13 +49,13 @@ class Transport:
         try:
             # One deadline for the whole call, so that a reply that trickles cannot stall a run.
             async with asyncio.timeout(self._timeout):
-                content = await client.post(path, cast_to=bytes, content=_encode(body))
+                content = await client.post(path, cast_to=bytes, content=encode(body))
         except openai.APIStatusError as error:
             raise _rejection(
                 error.status_code, error.response.text, error.response.headers
             ) from None
         except TimeoutError:
-            raise CallFailed(f"no reply in {self._timeout:g} s", retryable=True) from None
+            raise NoReply(f"no reply in {self._timeout:g} s", retryable=True) from None
         except openai.APIError as error:
             cause = error.__cause__ or error
             raise CallFailed(
@@ -68,12 +70,6 @@ class Transport:
             await self._clients.popitem()[1].close()
 
 
-def _encode(body: Mapping[str, Any]) -> bytes:
-    from recallboard_store.journal import encode
-
-    return encode(body)
-
-
 def _decode(content: bytes) -> dict[str, Any]:
     text = redact(content.decode(errors="replace"))
     try:
@@ -85,7 +81,8 @@ def _decode(content: bytes) -> dict[str, Any]:
         raise CallFailed(f"the reply is not whole JSON: {text[:80]!r}", retryable=True) from None
     if not isinstance(body, dict):
         raise CallFailed(f"the reply is not a JSON object: {text[:80]!r}", retryable=True)
-    return body
+    # JSON may spell a key's characters with escapes, which the first pass does not see.
+    return orjson.loads(redact(encode(body).decode())) if "\\" in text else body
 
 
 def _rejection(status: int, text: str, headers: Mapping[str, str]) -> CallFailed:
@@ -97,7 +94,7 @@ def _rejection(status: int, text: str, headers: Mapping[str, str]) -> CallFailed
     except (ValueError, LookupError, TypeError, AttributeError):
         summary = text
     return CallFailed(
-        f"HTTP {status}: {' '.join(summary.split())[:400]}",
+        f"HTTP {status}: {' '.join(redact(summary).split())[:400]}",
         retryable=failures.is_retryable(status),
         status=402 if failures.is_out_of_quota(status, text) else status,
         retry_after=failures.retry_after(headers),

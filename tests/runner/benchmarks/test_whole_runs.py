@@ -102,12 +102,9 @@ def test_a_memory_that_cannot_list_has_no_extraction_figures(run, server):
     assert metrics["extraction_recall"] is metrics["update_correct"] is None
 
 
-ADDED_UNDER_ANY_JUDGE = pytest.mark.xfail(reason="the engine adds them regardless", strict=True)
-
-
 @pytest.mark.parametrize(
     ("judge", "metrics"),
-    [pytest.param("match", {}, marks=ADDED_UNDER_ANY_JUDGE), ("rule", {"nugget_score": 0})],
+    [("match", {}), ("rule", {"nugget_score": 0})],
 )
 def test_a_failure_adds_no_metric_that_the_judge_does_not_give(run, server, judge, metrics):
     server.respond = lambda request: error(400, "No.") if "Which seeds" in request.prompt else None

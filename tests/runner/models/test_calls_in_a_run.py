@@ -151,8 +151,9 @@ def test_an_unreadable_or_cut_verdict_is_a_judge_error(cli, server, store_folder
 
 def test_a_run_in_which_every_call_is_rejected_fails(cli, server):
     server.respond = lambda call: None if call.is_preflight else error(400, "no such parameter")
-    assert "no such parameter" in cli(*small(8), *with_models(server), expect=1).stderr
-    assert len(server.calls) < 8 * 18
+    assert "no such parameter" in cli(*small(16), *with_models(server), expect=1).stderr
+    cli("resume", cli.json("runs")[0]["run_id"], expect=1)
+    assert len(server.calls) < 16 * 18
 
 
 def test_a_silently_cut_prompt_is_reported(cli, server):
@@ -190,3 +191,38 @@ def test_the_judge_can_have_its_own_endpoint_and_key(cli, server, tmp_path):
         assert {(each.model, each.headers["authorization"]) for each in fake.requests} == {
             (model, f"Bearer {key}")
         }
+
+
+def test_a_reply_that_is_billed_but_useless_is_in_the_list_cost(cli, server):
+    def burn(call):
+        usage = {"prompt_tokens": 100, "completion_tokens": 4000}
+        spent = is_reading(call) and "Question: When" in call.prompt
+        return completion(call, "", finish_reason="length", usage=usage) if spent else None
+
+    server.respond = burn
+    summary = cli.json(*small(1), *with_models(server))
+    assert summary["by_category"]["temporal"]["usd"] == pytest.approx(2 * (200 + 40_000) / 1e6)
+
+
+def test_a_resume_remembers_how_dear_calls_were(cli, server):
+    usage = {"prompt_tokens": 10_000, "completion_tokens": 0}
+    server.respond = lambda call: completion(call, "yes", usage=usage)
+    stopped = cli.json(*small(), *with_models(server), "--max-usd", 0.1, expect=1)
+    resumed = cli.json("resume", stopped["run_id"], "--max-usd", 0.15, expect=1)
+    assert stopped["paid_usd"] <= 0.1 < resumed["paid_usd"] <= 0.15
+
+
+def test_a_resume_at_another_address_says_so_and_buys_nothing_twice(cli, server):
+    arguments = [*small(1), *with_models(server), "--no-cache"]
+    stopped = cli.json(*arguments, "--max-usd", 0.012, expect=1)
+    with FakeOpenAI() as moved:
+        resumed = cli.json("resume", stopped["run_id"], "--max-usd", 1, "--base-url", moved.url)
+    assert len(server.calls) > 0
+    assert len(server.calls) + len(moved.calls) == 36
+    assert moved.url in resumed["warnings"][0]
+
+
+def test_reasoning_without_its_opening_tag_is_no_part_of_the_answer(cli, server, store_folder):
+    server.respond = lambda call: "Leeds? Or Porto?</think>\nyes"
+    summary = cli.json(*small(1), *with_models(server))
+    assert set(Store(store_folder).cases(summary["run_id"])["answer"]) == {"yes"}

@@ -65,7 +65,15 @@ def leaderboard(
 
     opened = open_store(store)
     chosen = [name.strip() for name in categories.split(",") if name.strip()]
-    _print_list(opened, opened.ranked(benchmark, categories=chosen), as_json, print_leaderboard)
+    ranked = opened.ranked(benchmark, categories=chosen)
+    if benchmark and not ranked:
+        from recallboard_runner.registry import BENCHMARKS
+        from recallboard_store.errors import unknown_name
+
+        known = {*BENCHMARKS.names(), *(summary["benchmark"] for summary in opened.summaries())}
+        if benchmark not in known:
+            raise unknown_name("benchmark", benchmark, known)
+    _print_list(opened, ranked, as_json, print_leaderboard)
 
 
 def sql(
@@ -75,19 +83,22 @@ def sql(
 ) -> None:
     """Query the store with DuckDB's SQL. It can only read."""
     from recallboard_runner.cli.terminal import print_table
+    from recallboard_store.errors import InputError
 
     opened = open_store(store)
     table = opened._query(query)
     _warn_of_problems(opened)
+    try:
+        rows = table.to_pylist(maps_as_pydicts="lossy")
+    except (OverflowError, ValueError) as error:
+        raise InputError(
+            f"A value cannot be shown ({error}). Cast its column to VARCHAR."
+        ) from None
     if as_json:
-        print_json(table.to_pylist(maps_as_pydicts="lossy"))
-        return
-    columns = [column.to_pylist() for column in table.columns]
-    rows = (
-        ["NULL" if cell is None else str(cell) for cell in row]
-        for row in zip(*columns, strict=True)
-    )
-    print_table(table.column_names, rows, left=table.num_columns)
+        print_json(rows)
+    else:
+        cells = (["NULL" if cell is None else str(cell) for cell in row.values()] for row in rows)
+        print_table(table.column_names, cells, left=table.num_columns)
 
 
 def register(app: typer.Typer) -> None:

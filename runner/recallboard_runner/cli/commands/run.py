@@ -93,9 +93,12 @@ def run(
     spec = parse_spec(fields)
     if dry_run:
         from recallboard_runner.cli.estimate_text import print_estimate
+        from recallboard_runner.cli.outcome import output_to_stderr
         from recallboard_runner.estimate import estimate
 
-        (print_json if as_json else print_estimate)(estimate(spec))
+        with output_to_stderr():
+            estimated = estimate(spec)
+        (print_json if as_json else print_estimate)(estimated)
         return
 
     from recallboard_runner.cli.outcome import run_and_report
@@ -110,6 +113,7 @@ def resume(
     run: RunArgument,
     data: Annotated[Path | None, _option("PATH", "The dataset, if it has moved.")] = None,
     max_usd: MaxUsd = None,
+    price: Prices = None,
     concurrency: Concurrency = None,
     timeout: Timeout = None,
     retries: Retries = None,
@@ -123,9 +127,11 @@ def resume(
     from recallboard_runner.cli.outcome import run_and_report
     from recallboard_runner.engine.api import resume_run
     from recallboard_runner.spec import RunSpec
+    from recallboard_runner.spec_text import parse_prices
     from recallboard_store.location import store_path
 
     changes = {key: value for key, value in context.params.items() if key in RunSpec.model_fields}
+    changes["prices"] = parse_prices(price or ()) or None
     path = store_path(store)
     run_and_report(lambda: resume_run(run, path, changes, progress=True), store, as_json)
 

@@ -1,0 +1,24 @@
+"""The model client as one reading or verdict gets it."""
+
+from recallboard_runner.models.client import ModelClient
+from recallboard_runner.models.failures import CallFailed
+from recallboard_runner.models.ledger import Purpose, Tally
+from recallboard_runner.models.requests import Reply, Request
+
+
+class MeteredModels:
+    def __init__(self, client: ModelClient, purpose: Purpose) -> None:
+        self._client = client
+        self._purpose = purpose
+        self.tally = Tally()
+        self.replies: list[Reply] = []
+
+    async def send(self, request: Request) -> Reply:
+        try:
+            reply = await self._client.send(request, self._purpose)
+        except CallFailed as failure:
+            self.tally.add_failure(failure)
+            raise
+        self.tally.add_reply(reply)
+        self.replies.append(reply)
+        return reply
