@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from recallboard_runner.options import Options, Url, explain
+from recallboard_store.errors import InputError
 
 NONE = "none"
 ROLES = ("benchmark", "memory", "reader", "judge")
@@ -104,9 +105,20 @@ def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
     return _merged(kept, changes)
 
 
+def given_both_ways(key: str) -> InputError:
+    return InputError(
+        f"'{key}' is given both as one value and as a table. Give it all as a table, as in "
+        f"{key}.model=NAME."
+    )
+
+
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in changes.items():
+        # A bare name is short for a table's model or method, which other keys must not displace.
+        is_partial_table = isinstance(value, dict) and not value.keys() & {"model", "method"}
+        if is_partial_table and isinstance(merged.get(key), str):
+            raise given_both_ways(key)
         nested = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = _merged(merged[key], value) if nested else value
     return merged

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from recallboard_runner.spec import ROLES, RunSpec
+from recallboard_runner.spec import ROLES, RunSpec, given_both_ways
 from recallboard_store.errors import InputError
 
 _NOT_PLAIN_FLAGS = {"benchmark", "prices", "cache", *(f"{role}_options" for role in ROLES)}
@@ -26,9 +26,11 @@ def nest_settings(settings: Iterable[tuple[str, Any]]) -> dict[str, Any]:
         role = path.pop(0) if path[0] in ROLES and len(path) > 1 else "memory"
         table = fields.setdefault(f"{role}_options", {})
         for part in path[:-1]:
-            if not isinstance(table.get(part), dict):
-                table[part] = {}
-            table = table[part]
+            table = table.setdefault(part, {})
+            if not isinstance(table, dict):
+                raise given_both_ways(part)
+        if isinstance(table.get(path[-1]), dict):
+            raise given_both_ways(path[-1])
         table[path[-1]] = value
     return fields
 

@@ -43,6 +43,8 @@ CONVERSATION = {
         (["run", "synthetic", "--top-k", "9" * 20], "top_k"),
         (["leaderboard", "--benchmark", "locomoo"], "Did you mean 'locomo'?"),
         (["sql", "SELECT 'infinity'::DATE"], "VARCHAR"),
+        (["run", "synthetic", "--set", "rerank=a", "--set", "rerank.pool=5"], "both"),
+        (["run", "synthetic", "--set", "rerank.pool=5", "--set", "rerank=a"], "both"),
         (["show", "nothing"], "recallboard runs"),
         (["resume", "nothing"], "recallboard runs"),
         (["sql", "SELECT * FROM nowhere"], "Tables: runs"),
