@@ -84,7 +84,10 @@ def judge_name(judge_id: str | None) -> str:
 
 
 def group_title(run: Summary) -> str:
-    return display.group_title(run | {"judge_id": judge_name(run["judge_id"])})
+    worth_saying = run["synthetic"] and run["benchmark"] != "synthetic"
+    return display.group_title(
+        run | {"judge_id": judge_name(run["judge_id"]), "synthetic": worth_saying}
+    )
 
 
 def words(name: str) -> str:

@@ -12,9 +12,9 @@ WARM = COLOURS[4]
 # Plotly's symbol, then the same shape as text: filled and hollow.
 _SHAPES = (
     ("circle", "●", "○"),
-    ("square", "■", "□"),
     ("diamond", "◆", "◇"),
     ("triangle-up", "▲", "△"),
+    ("square", "■", "□"),
     ("triangle-down", "▼", "▽"),
 )
 

@@ -84,3 +84,23 @@ def test_cancel_spares_a_process_that_is_not_writing_the_run(tmp_path):
     (tmp_path / "progress.json").write_text(json.dumps(progress | {"pid": os.getpid()}))
     with pytest.raises(RecallboardError, match="not on this machine"):
         stop_run(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("button", "listed"), [("Start probing", 1), ("Grade the answers again", 2)]
+)
+def test_a_judge_is_probed_or_replaced_from_the_runs_page(cli, store_folder, button, listed):
+    run_id = cli.json("run", "synthetic", "--sample", "20")["run_id"]
+    Page(store_folder, f"runs?run={run_id}").set("selectbox", "New judge", "f1").press(button)
+    [job] = Jobs(store_folder).recent()
+    assert ended(job).state == "done", job.log()
+    runs = Store(store_folder).summaries()
+    assert len(runs) == listed
+    assert runs[0]["judge_audit"] or runs[0]["parent_run"] == run_id
+
+
+def test_an_empty_store_runs_the_demo(store_folder):
+    Page(store_folder, "").press("Run the demo")
+    [job] = Jobs(store_folder).recent()
+    assert ended(job).state == "done", job.log()
+    assert len(Page(store_folder, "").rows("Leaderboard")) >= 4

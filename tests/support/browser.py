@@ -50,7 +50,7 @@ _CLICK_LINK = """(address) => {
 
 _FLAWS = r"""() => {
   const main = document.querySelector('[data-testid="stMain"]');
-  const flaws = main.innerText.match(/\b(None|NaN|nan|null|undefined)\b/g) ?? [];
+  const flaws = main.innerText.match(/\b(None(?! was)|NaN|nan|null|undefined)\b/g) ?? [];
   for (const box of [main, ...main.querySelectorAll(".rb-table, .rb-card, .rb-tabs")]) {
     if (box.scrollWidth > box.clientWidth + 1) flaws.push(`too wide: ${box.innerText}`);
   }

@@ -43,7 +43,7 @@ def trade_off_plot(
         hoverinfo="skip",
     )
     behind = [each for each in points if not each.on_front]
-    for part, size, opacity in ((behind, 9, 0.65), (front, 13, 1)):
+    for part, size, opacity in ((behind, 9, 0.8), (front, 13, 1)):
         figure.add_scatter(
             x=[each.cost for each in part],
             y=[each.value for each in part],

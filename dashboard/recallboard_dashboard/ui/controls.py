@@ -1,5 +1,6 @@
 """Widgets whose values live in the URL, so that a link reproduces the view."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -44,6 +45,16 @@ def _bound(name: str, value: Any, resets: Sequence[str] = ()) -> dict[str, Any]:
     return {"key": key, "on_change": changed}
 
 
+def _distinct(options: Mapping[str, str]) -> Callable[[str], str]:
+    """Streamlit tells options apart by their labels, so a repeated label is numbered."""
+    seen: Counter[str] = Counter()
+    labels = {}
+    for value, label in options.items():
+        seen[label] += 1
+        labels[value] = f"{label} #{seen[label]}" if seen[label] > 1 else label
+    return labels.__getitem__
+
+
 def choice(
     label: str,
     name: str,
@@ -59,7 +70,7 @@ def choice(
         value = default if default and default in options else next(iter(options))
     # A default may change as the store grows, so the link names it.
     set_parameter(name, value)
-    shown: Callable[[str], str] = options.__getitem__
+    shown = _distinct(options)
     st.selectbox(label, list(options), format_func=shown, **_bound(name, value, resets), **looks)
     return value
 
@@ -67,7 +78,7 @@ def choice(
 def choices(label: str, name: str, options: Mapping[str, str], **looks: Any) -> list[str]:
     values = [each for each in dict.fromkeys(st.query_params.get_all(name)) if each in options]
     values = values[: looks.get("max_selections")]
-    shown: Callable[[str], str] = options.__getitem__
+    shown = _distinct(options)
     bound = _bound(name, values, looks.pop("resets", ()))
     st.multiselect(label, list(options), format_func=shown, select_all=False, **bound, **looks)
     return values

@@ -46,7 +46,7 @@ def run_link(board: Board, run_id: str, address: str | None = None) -> Markup:
 
 def go(address: str) -> None:
     parts = urlsplit(address)
-    page = st.session_state[_PAGES].get(parts.path.removeprefix("./") or HOME)
+    page = st.session_state.get(_PAGES, {}).get(parts.path.removeprefix("./") or HOME)
     if page is not None:
         st.switch_page(page, query_params=parse_qs(parts.query))
 

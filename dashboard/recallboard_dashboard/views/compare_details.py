@@ -8,15 +8,24 @@ import pandas as pd
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.charts.bars import latency_boxes
 from recallboard_dashboard.charts.canvas import show_chart
-from recallboard_dashboard.glossary import HELP, setting_text, shortened, words
+from recallboard_dashboard.glossary import HELP, setting_text, shortened
 from recallboard_dashboard.ui import controls
 from recallboard_dashboard.ui.links import link, run_link
-from recallboard_dashboard.ui.markup import badge, explained, heading, muted, show, stacked, tag
+from recallboard_dashboard.ui.markup import (
+    badge,
+    heading,
+    join,
+    muted,
+    show,
+    stacked,
+    tag,
+)
 from recallboard_dashboard.ui.table import Column, Row, exportable_heading, plain_rows, show_table
 from recallboard_dashboard.views.parts import case_address
 from recallboard_store import browse, display
 from recallboard_store.comparison import Comparison
 from recallboard_store.store import open_run
+from recallboard_store.summary import Summary
 
 _FLIPS_A_PAGE = 10
 _TOTALS = {
@@ -125,7 +134,11 @@ def _show_settings(board: Board, run_ids: Sequence[str], results: Sequence[Compa
         if keys
         else "The recorded settings are the same.",
         "settings",
-        lambda: _by_run(board, run_ids, "setting", values),
+        lambda: pd.DataFrame(
+            [[key, *row] for key, row in values.items()],
+            columns=["setting", *run_ids],
+            dtype=object,
+        ),
     )
     rows = (
         Row(
@@ -140,49 +153,42 @@ def _show_settings(board: Board, run_ids: Sequence[str], results: Sequence[Compa
         show_table("Settings", [Column("Setting"), *_run_columns(board, run_ids, "text")], rows)
 
 
-def _by_run(
-    board: Board, run_ids: Sequence[str], title: str, rows: dict[str, list[Any]]
-) -> pd.DataFrame:
-    columns = [title, *map(board.full_name, run_ids)]
-    return pd.DataFrame([[key, *row] for key, row in rows.items()], columns=columns, dtype=object)
-
-
 def _show_cost(board: Board, run_ids: Sequence[str]) -> None:
     runs = [board.runs[run_id] for run_id in run_ids]
-    amounts: dict[str, list[Any]] = {}
-    rows = []
-    for key, (title, explanation) in _TOTALS.items():
-        amounts[title] = [run[key] for run in runs]
-        cells = (tag("span", display.dollars(usd), css="strong") for usd in amounts[title])
-        rows.append(Row([explained(title, explanation), *cells]))
-        ledgers = [
-            {
-                (each["stage"], each["model"]): each
-                for each in run["stages"]
-                if key == f"{each['phase']}_usd"
-            }
-            for run in runs
-        ]
-        for stage in dict.fromkeys(stage for ledger in ledgers for stage in ledger):
-            name = " · ".join(filter(None, [words(stage[0]), stage[1]]))
-            entries = [ledger.get(stage) for ledger in ledgers]
-            amounts[f"{title}: {name}"] = [entry and entry["usd"] for entry in entries]
-            rows.append(Row([tag("div", name, css="indent"), *map(_stage_cell, entries)]))
     exportable_heading(
         "Cost by stage",
         "List prices for each whole run, whatever the category filter.",
         "cost-by-stage",
-        lambda: _by_run(board, run_ids, "usd", amounts),
+        lambda: pd.DataFrame([_cost_row(run) for run in runs]),
     )
-    show_table(
-        "Cost by stage", [Column("Stage", css="text"), *_run_columns(board, run_ids, "num")], rows
+    columns = [Column(title, explanation, "num") for title, explanation in _TOTALS.values()]
+    rows = (
+        Row([run_link(board, run["run_id"]), *(_cost_cell(run, key) for key in _TOTALS)])
+        for run in runs
     )
+    show_table("Cost by stage", [Column("Run", css="grow"), *columns], rows)
 
 
-def _stage_cell(entry: dict[str, Any] | None) -> str | None:
-    if entry is None:
-        return None
-    return stacked(display.dollars(entry["usd"]), display.count(entry["calls"], "call"))
+def _stages(run: Summary, total: str) -> dict[str, float | None]:
+    """The ledger's stages that make up one total."""
+    return {
+        " · ".join(filter(None, [each["stage"], each["model"]])): each["usd"]
+        for each in run["stages"]
+        if total == f"{each['phase']}_usd"
+    }
+
+
+def _cost_row(run: Summary) -> dict[str, Any]:
+    stages = {f"{key}: {name}": usd for key in _TOTALS for name, usd in _stages(run, key).items()}
+    return {key: run[key] for key in ("name", "run_id", *_TOTALS)} | stages
+
+
+def _cost_cell(run: Summary, total: str) -> str:
+    stages = (
+        tag("div", f"{name}: {display.dollars(usd)}", css="loose")
+        for name, usd in _stages(run, total).items()
+    )
+    return stacked(tag("span", display.dollars(run[total]), css="strong"), join(stages))
 
 
 def _show_latency(board: Board, run_ids: Sequence[str], categories: Sequence[str]) -> None:

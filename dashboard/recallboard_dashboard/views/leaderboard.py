@@ -34,8 +34,11 @@ def show_page(board: Board) -> None:
         notice("Every run is archived. Bring one back from the Runs page.")
         return
     title = st.container()
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    filters = st.container(horizontal=True, vertical_alignment="bottom")
+    with filters:
         groups, members = _choose_group(board)
+    # With a second choice in the first row, the other filters get a row of their own.
+    with filters if len(groups) == 1 else st.container(horizontal=True):
         settings = _varying_settings(members)
         categories, chosen, field = _choose_slice(members, settings)
     first = members[0]
@@ -68,7 +71,7 @@ def show_page(board: Board) -> None:
         leaderboard_tables.show_runs(board, shown, ranked, categories)
     footnotes(run_caveats(shown))
     if quoted:
-        reported.show_rows(quoted, categories)
+        quoted = reported.show_rows(quoted, categories)
     plotted = [] if retrieval_only(first) or categories else quoted
     leaderboard_charts.show_charts(board, ranked, shown, grouped, plotted)
     _show_other_groups({key: runs for key, runs in groups.items() if runs is not members})
@@ -91,10 +94,23 @@ def _choose_group(board: Board) -> tuple[Groups, list[Summary]]:
         resets=("group", *_GROUP_PARAMETERS),
     )
     groups = {runs[0]["group"]: runs for runs in ordered if runs[0]["benchmark"] == benchmark}
-    key = st.query_params.get("group", "")
-    key = key if key in groups else next(iter(groups))
-    controls.set_parameter("group", key)
+    if len(groups) == 1:
+        key = next(iter(groups))
+        controls.set_parameter("group", key)
+    else:
+        key = controls.choice(
+            "Cases and judge",
+            "group",
+            {key: _group_option(runs) for key, runs in groups.items()},
+            resets=_GROUP_PARAMETERS,
+            help="Runs rank together only on the same dataset file, cases, metric and judge.",
+        )
     return groups, groups[key]
+
+
+def _group_option(runs: Sequence[Summary]) -> str:
+    members = runs[0]["name"] if len(runs) == 1 else f"{len(runs):,} runs"
+    return f"{group_title(runs[0]).partition(' · ')[2]} · {members}"
 
 
 def _varying_settings(runs: Sequence[Summary]) -> Settings:

@@ -97,9 +97,9 @@ def _show_trade_offs(
         name, key, front, *_ = axis
         known = [run for run in ranked if run[front] is not None]
         if not known:
-            notes.append(f"No ranked run has a known {name}.")
+            notes.append(f"There is no {name} chart, as no ranked run has a known {name}.")
         elif not any(run[key] for run in known):
-            notes.append(f"Every run with a known {name} has a {name} of 0.")
+            notes.append(f"There is no {name} chart, as every known {name} is 0.")
         else:
             if len(known) > _POINTS_DRAWN:
                 known = [run for run in known if run[front] or run["run_id"] in on_page]

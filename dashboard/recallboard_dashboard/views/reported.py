@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.ui import controls
+from recallboard_dashboard.ui.links import HOME
 from recallboard_dashboard.ui.markup import Content, badge, footnotes, join, stacked, tag
 from recallboard_dashboard.ui.table import Column, Row, exportable_heading, show_table
 from recallboard_dashboard.views.parts import rate_cell
@@ -15,6 +16,8 @@ from recallboard_store.reported.catalogue import (
     reported_table,
 )
 from recallboard_store.reported.row import DIMENSIONS, ReportedRow
+
+_PAGE_SIZE = 8
 
 
 def choose_rows(board: Board, benchmark: str) -> list[ReportedRow]:
@@ -28,7 +31,9 @@ def choose_rows(board: Board, benchmark: str) -> list[ReportedRow]:
     return rows if rows and controls.switch("Reported rows", "reported", about) else []
 
 
-def show_rows(rows: Sequence[ReportedRow], categories: Sequence[str]) -> None:
+def show_rows(rows: list[ReportedRow], categories: Sequence[str]) -> list[ReportedRow]:
+    """Returns the rows on the page that is shown."""
+    shown = rows[controls.page_of(len(rows), _PAGE_SIZE, "quoted")]
     exportable_heading(
         "Reported by others",
         "Quoted, not rerun, and not ranked."
@@ -44,8 +49,10 @@ def show_rows(rows: Sequence[ReportedRow], categories: Sequence[str]) -> None:
         Column("Reader and judge", css="text"),
         Column("Not comparable on", "How the figure differs from a run measured here.", "text"),
     ]
-    show_table("Reported rows", columns, (Row(_cells(row), "quoted") for row in rows))
-    footnotes(reported_caveats(rows))
+    show_table("Reported rows", columns, (Row(_cells(row), "quoted") for row in shown))
+    controls.pager(HOME, len(rows), _PAGE_SIZE, "quoted")
+    footnotes(reported_caveats(shown))
+    return shown
 
 
 def _cells(row: ReportedRow) -> list[Content]:
