@@ -15,5 +15,5 @@ def unit_length(vectors: ArrayLike) -> Vectors:
 
 def similarities(rows: Vectors, vector: Vectors) -> Vectors:
     """Not `@`: its threads fight the embedder's for cores, and cost more than they save here."""
-    products: Vectors = np.einsum("ij,j->i", rows, vector)
+    products: Vectors = np.vecdot(rows, vector)
     return products

@@ -4,6 +4,7 @@ import calendar
 import math
 import re
 from datetime import datetime
+from typing import NamedTuple
 
 from recallboard_runner.memories.hybrid.chunks import day_number
 from recallboard_runner.memories.hybrid.terms import terms
@@ -71,7 +72,7 @@ def entities_in(text: str) -> set[str]:
     return {*names_in(text), *terms(" ".join(_NUMBER_OR_QUOTE.findall(text)))}
 
 
-def asked_terms(text: str) -> set[str]:
+def _asked_terms(text: str) -> set[str]:
     """Terms that the text has only in its questions."""
     if "?" not in text:
         return set()
@@ -81,11 +82,22 @@ def asked_terms(text: str) -> set[str]:
     return set(asked).difference(told)
 
 
-def tone(text: str) -> tuple[float, float, float, float]:
-    """Whether the text asks, whether it tells a time, and how personal and how past it is."""
+class Manner(NamedTuple):
+    """How a text is put, whatever it is about."""
+
+    asks: bool
+    tells_time: bool
+    personal: float
+    past: float
+    names: frozenset[str]
+    asked: set[str]
+
+
+def manner(text: str) -> Manner:
     lowered = text.lower()
-    personal, past = len(_SELF.findall(lowered)), len(_PAST.findall(lowered))
-    return "?" in text, bool(_TIME.search(lowered)), few(personal), few(past)
+    personal, past = few(len(_SELF.findall(lowered))), few(len(_PAST.findall(lowered)))
+    names, tells_time = frozenset(names_in(text)), bool(_TIME.search(lowered))
+    return Manner("?" in text, tells_time, personal, past, names, _asked_terms(text))
 
 
 def period_named(question: str, years: set[int]) -> list[tuple[float, float]]:

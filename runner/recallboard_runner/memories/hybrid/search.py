@@ -9,6 +9,7 @@ from recallboard_runner.contracts import MemoryContext
 from recallboard_runner.embedding.embedder import open_embedder
 from recallboard_runner.embedding.vectors import Vectors, similarities
 from recallboard_runner.memories.hybrid.chunks import Chunk
+from recallboard_runner.memories.hybrid.cues import Manner, manner
 from recallboard_runner.memories.hybrid.features import Features
 from recallboard_runner.memories.hybrid.fusion import best_first, from_0_to_1, fuse
 from recallboard_runner.memories.hybrid.index import Corpus, Index, stacked
@@ -40,6 +41,7 @@ class Search:
         )
         self._corpus = Corpus()
         self._words = SimilarWords()
+        self._manners: list[Manner] = []
         self._features: Features | None = None
         self._weights: dict[str, float] = {}
         self.index = Index(self._corpus)
@@ -56,7 +58,8 @@ class Search:
             self._corpus.extend(sessions, texts)
             self.index = Index(self._corpus)
             if self._fitted:
-                self._features = Features(self.index, self._words.over(self.index))
+                self._manners += (manner(each.said) for chunks in sessions for each in chunks)
+                self._features = Features(self.index, self._words.over(self.index), self._manners)
                 mean_terms = float(self.index.postings.lengths.mean())
                 self._weights = weights_for(mean_terms, self._options.ranker)
 
