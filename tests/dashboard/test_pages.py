@@ -149,7 +149,7 @@ def test_next_follows_the_flips_of_a_comparison(five_runs):
 
 def test_a_case_shows_every_other_runs_answer(five_runs):
     rows = Page(five_runs.path, "cases?run=run-0&case=q1&tab=runs").rows("Other runs")
-    assert [row[1] for row in rows] == ["answer 1"] * 4
+    assert sorted(row[1] for row in rows) == ["HTTP 400: too long", *["answer 1"] * 3]
 
 
 def test_a_label_and_its_note_are_stored_and_removed(own_store):

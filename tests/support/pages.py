@@ -3,6 +3,7 @@
 import html
 import os
 import re
+import sys
 from unittest import mock
 from urllib.parse import parse_qs, urlsplit
 
@@ -29,8 +30,13 @@ class Page:
         self.redraw()
 
     def redraw(self):
-        with mock.patch.dict(os.environ, self._environment):
-            self.app.run()
+        main = sys.modules["__main__"]
+        try:
+            with mock.patch.dict(os.environ, self._environment):
+                self.app.run()
+        finally:
+            # Streamlit leaves its script there, and later tests' child processes would run it.
+            sys.modules["__main__"] = main
         assert not self.app.exception, self.app.exception
         assert FAULT not in self.text
         return self
