@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from recallboard_store.journal import CaseKey, Journal, Row, case_key
 
 _INGEST_SHARES = {"ingest_usd": "usd", "ingest_ms": "ms", "index_wait_ms": "index_wait_ms"}
+# Rows past this are read again when their turn comes, which keeps memory flat.
+_EVIDENCE_BYTES_HELD = 16_000_000
 
 
 def latest_cases(journal: Journal) -> dict[CaseKey, Row]:
@@ -44,12 +46,12 @@ def call_rows(journal: Journal) -> list[Row]:
 
 def evidence_rows(journal: Journal, case_id: str | None = None) -> Iterator[Row]:
     """Each case's evidence, merged from the parts written after recall and after reading."""
-    offsets: dict[CaseKey, list[int]] = defaultdict(list)
+    cases: dict[CaseKey, list[Row | int]] = defaultdict(list)
     for offset, row in journal.located_rows("evidence"):
         if case_id in (None, row["case_id"]):
-            offsets[case_key(row)].append(offset)
-    for parts in offsets.values():
+            cases[case_key(row)].append(row if offset < _EVIDENCE_BYTES_HELD else offset)
+    for parts in cases.values():
         merged: Row = {}
-        for offset in parts:
-            merged |= journal.row_at("evidence", offset)
+        for part in parts:
+            merged |= journal.row_at("evidence", part) if isinstance(part, int) else part
         yield merged

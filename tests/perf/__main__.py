@@ -1,9 +1,13 @@
 """`python -m tests.perf [NAME…]` prints the speed ratios. Run it on a quiet machine."""
 
+import os
 import subprocess
 import sys
 
 NAMES = ("startup", "throughput", "latency", "workers", "scale", "store", "dashboard", "hybrid")
+
+# A warm run has its bytecode cached, as the rivals' installed packages do.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 for name in sys.argv[1:] or NAMES:
     print(f"\n== {name}", flush=True)

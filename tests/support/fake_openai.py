@@ -39,7 +39,8 @@ class Response:
 def completion(request, text, *, finish_reason="stop", usage=True, **message):
     """`usage` is True for plausible counts, None for none, or the object itself."""
     if usage is True:
-        usage = {"prompt_tokens": len(request.prompt) // 4 + 1, "completion_tokens": 3}
+        tokens = len(request.prompt) // 4 + 1
+        usage = {"prompt_tokens": tokens, "completion_tokens": 3, "total_tokens": tokens + 3}
     choice = {
         "index": 0,
         "message": {"role": "assistant", "content": text, **message},

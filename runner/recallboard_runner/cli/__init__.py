@@ -1,5 +1,7 @@
 """The `recallboard` command."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import signal
@@ -14,6 +16,7 @@ from recallboard_store.errors import RecallboardError
 
 # The rest follow in alphabetical order.
 _LISTED_FIRST = ("demo", "run", "browse", "dashboard", "compare")
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _show_version(asked: bool) -> None:
@@ -47,7 +50,14 @@ def build_app() -> typer.Typer:
     return app
 
 
+def _collect_garbage_seldom() -> None:
+    """Most objects here are imported modules. Walking them stalls calls in flight, and the exit."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _collect_garbage_seldom()
     # Both stop a run gracefully, also in a background job, which starts with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -193,10 +194,20 @@ def _connected(
         loop, client = LoopThread(), ModelClient(setup.spec, ledger, cache)
         stack.callback(loop.close)
         stack.callback(lambda: loop.run(client.close()))
+        for model in setup.models():
+            client.serve(model)
+        trials = loop.submit(preflight(client, setup.models(), manifest.models))
+        _import_what_finishing_needs()
         # A run that stops here is still stored, with the reason, ready to be resumed.
         with suppress(RunStopped):
-            loop.run(preflight(client, setup.models(), manifest.models))
+            trials.result()
         yield _Connection(client, loop, folder)
+
+
+def _import_what_finishing_needs() -> None:
+    """While the trial calls are out: the one wait in a run when no latency is being measured."""
+    for module in ("recallboard_store.store", "scipy.special"):
+        import_module(module)
 
 
 def _carry_out(

@@ -61,7 +61,7 @@ class Execution:
         self._ranked = setup.memory.trait("ranked", True)
         # Work that takes no time is done between recalls, where it cannot add to their latency.
         instant = all(each.trait("instant", False) for each in (setup.reader, setup.judge) if each)
-        self._backlog = 1 if instant else 2 * setup.spec.concurrency
+        self._backlog = 1 if instant else 3 * setup.spec.concurrency
         proven = self._remaining.has_recalled or setup.memory.trait("may_be_empty", False)
         self._empty_guard = EmptyRecallGuard(
             setup.memory.name, self.stop, enabled=setup.benchmark.needs_reader and not proven

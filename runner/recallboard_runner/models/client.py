@@ -61,7 +61,7 @@ class ModelClient:
         self._spec = spec
         self._cache = cache
         self._prices = PriceList(spec.prices)
-        self._transport = Transport(spec.timeout)
+        self._transport = Transport(spec.timeout, spec.concurrency)
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._stopped = asyncio.Event()
         self._failed_in_a_row: Counter[Model] = Counter()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Mapping
+from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -18,34 +19,33 @@ if TYPE_CHECKING:
 
 NOT_SENT = 0  # Stands in for a status when no connection was made, so that nothing was billed.
 _CONNECT_SECONDS = 15
+# A client looks over all its connections twice a call, so many small ones beat one large one.
+_CALLS_PER_CLIENT = 4
 
 
 class Transport:
-    def __init__(self, timeout: float) -> None:
+    """Takes at most `concurrency` calls at a time."""
+
+    def __init__(self, timeout: float, concurrency: int) -> None:
         self._timeout = timeout
-        self._clients: dict[tuple[str, str], AsyncOpenAI] = {}
+        self._concurrency = concurrency
+        self._clients: list[AsyncOpenAI] = []
+        # For each endpoint, every client once for each further call that it may take.
+        self._free: dict[tuple[str, str], list[AsyncOpenAI]] = {}
 
-    def connect(self, endpoint: Endpoint) -> "AsyncOpenAI":
+    def connect(self, endpoint: Endpoint) -> list["AsyncOpenAI"]:
         key = endpoint.base_url, endpoint.key_variable
-        if key not in self._clients:
-            import openai
-
-            self._clients[key] = openai.AsyncOpenAI(
-                base_url=endpoint.base_url,
-                api_key=endpoint.key or "none",
-                max_retries=0,
-                timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
-                # A proxy set for the internet cannot reach this machine's own servers.
-                http_client=openai.DefaultAsyncHttpxClient(
-                    trust_env=not is_loopback(endpoint.base_url)
-                ),
-            )
-        return self._clients[key]
+        if key not in self._free:
+            clients = _new_clients(endpoint, ceil(self._concurrency / _CALLS_PER_CLIENT))
+            self._clients += clients
+            self._free[key] = [client for client in clients for _ in range(_CALLS_PER_CLIENT)]
+        return self._free[key]
 
     async def post(self, endpoint: Endpoint, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
         import openai
 
-        client = self.connect(endpoint)
+        free = self.connect(endpoint)
+        client = free.pop()
         try:
             # One deadline for the whole call, so that a reply that trickles cannot stall a run.
             async with asyncio.timeout(self._timeout):
@@ -63,11 +63,33 @@ class Transport:
                 retryable=True,
                 status=NOT_SENT if "Connect" in type(cause).__name__ else None,
             ) from None
+        finally:
+            free.append(client)
         return _decode(content)
 
     async def close(self) -> None:
+        self._free.clear()
         while self._clients:
-            await self._clients.popitem()[1].close()
+            await self._clients.pop().close()
+
+
+def _new_clients(endpoint: Endpoint, count: int) -> list["AsyncOpenAI"]:
+    import httpx2
+    import openai
+
+    # A proxy set for the internet cannot reach this machine's own servers.
+    trust_env = not is_loopback(endpoint.base_url)
+    certificates = httpx2.create_ssl_context(trust_env=trust_env)
+    return [
+        openai.AsyncOpenAI(
+            base_url=endpoint.base_url,
+            api_key=endpoint.key or "none",
+            max_retries=0,
+            timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
+            http_client=openai.DefaultAsyncHttpxClient(trust_env=trust_env, verify=certificates),
+        )
+        for _ in range(count)
+    ]
 
 
 def _decode(content: bytes) -> dict[str, Any]:

@@ -29,8 +29,9 @@ def run_caveats(summaries: Sequence[Summary]) -> list[str]:
 
 
 def _listed(names: list[str]) -> str:
+    """A run's name may hold commas."""
     others = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {others} more" if others > 0 else "")
+    return "; ".join(names[:_NAMES_SHOWN]) + (f" and {others} more" if others > 0 else "")
 
 
 def _caveats_of(summary: Summary) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """95% intervals for means, ratios and quantiles."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from math import ceil, floor, sqrt
 
@@ -15,6 +16,7 @@ Z = 1.959963984540054
 _BLOCK_CELLS = 2_000_000
 _CACHE_SIZED_CELLS = 32_768
 _SHARED_WEIGHT_CELLS = 40_000_000
+_THREADS = 4
 
 
 def t_critical(degrees: float, probability: float = 0.975) -> float:
@@ -51,9 +53,14 @@ def blocks(n: int, resamples: int) -> list[tuple[int, int]]:
 
 def _draw_weights(n: int, start: int, rows: int) -> NDArray[np.uint8]:
     """How often each of n cases is drawn, in each of `rows` resamples."""
-    draws = np.random.default_rng([SEED, start]).integers(n, size=(rows, n), dtype=np.int32)
-    draws += np.arange(rows, dtype=np.int32)[:, None] * n
-    return np.bincount(draws.ravel(), minlength=rows * n).astype(np.uint8).reshape(rows, n)
+    generator, weights = np.random.default_rng([SEED, start]), np.empty((rows, n), np.uint8)
+    step = max(1, _CACHE_SIZED_CELLS // n)
+    offsets = np.arange(step)[:, None] * n
+    for at in range(0, rows, step):
+        part = weights[at : at + step]
+        draws = generator.integers(n, size=part.shape, dtype=np.int32) + offsets[: len(part)]
+        part[:] = np.bincount(draws.ravel(), minlength=part.size).reshape(part.shape)
+    return weights
 
 
 _shared_weights = lru_cache(maxsize=64)(_draw_weights)
@@ -65,10 +72,14 @@ def resampled_sums(columns: Floats, resamples: int) -> Floats:
     weights = _shared_weights if n * resamples <= _SHARED_WEIGHT_CELLS else _draw_weights
     sums = np.empty((resamples, columns.shape[1]))
     step = max(1, _CACHE_SIZED_CELLS // n)
-    for start, rows in blocks(n, resamples):
+
+    def fill(start: int, rows: int) -> None:
         block, into = weights(n, start, rows), sums[start : start + rows]
         for at in range(0, rows, step):
             np.dot(block[at : at + step].astype(np.float64), columns, out=into[at : at + step])
+
+    with ThreadPoolExecutor(_THREADS) as threads:
+        list(threads.map(fill, *zip(*blocks(n, resamples), strict=True)))
     return sums
 
 

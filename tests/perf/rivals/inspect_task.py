@@ -23,4 +23,5 @@ if __name__ == "__main__":
         max_connections=64,
         display="none",
     )
-    sys.exit(log.status != "success")
+    if log.error:
+        sys.exit(log.error.traceback)
