@@ -63,6 +63,7 @@ class ModelClient:
         self._prices = PriceList(spec.prices)
         self._transport = Transport(spec.timeout, spec.concurrency)
         self._slots = asyncio.Semaphore(spec.concurrency)
+        self._turnstile = asyncio.Lock()
         self._stopped = asyncio.Event()
         self._failed_in_a_row: Counter[Model] = Counter()
 
@@ -112,6 +113,7 @@ class ModelClient:
         wait = 0.0
         successes = served.successes
         while True:
+            await self._take_turn()
             waited = await self._pause(served, wait)
             sent = _translated(served, request)
             try:
@@ -143,6 +145,11 @@ class ModelClient:
                 served.successes += 1
                 self._failed_in_a_row[request.model] = 0
                 return reply
+
+    async def _take_turn(self) -> None:
+        """Calls that start together come back together, and queue here while they are timed."""
+        async with self._turnstile:
+            await asyncio.sleep(0)
 
     async def _pause(self, served: Served, seconds: float) -> float:
         """Back off, and wait out any Retry-After that this model has given to any call."""
