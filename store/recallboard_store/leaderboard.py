@@ -74,11 +74,14 @@ def _bands(sums: tuple[str, ...], sizes: str) -> list[int]:
 def _mark_fronts(rows: list[Summary], values: list[float]) -> None:
     """A run with an unknown figure is neither on nor off a front that weighs that figure."""
     columns = {key: np.array([row[key] for row in rows], dtype=float) for key in _FRONTS["pareto"]}
+    # The oracle is given the gold at no cost, and would push every real memory off the front.
+    usable = np.array([row["memory"] != "oracle" for row in rows])
     for name, keys in _FRONTS.items():
         weighed = [columns[key].round(12) for key in keys if not np.isnan(columns[key]).all()]
         if weighed:
             costs = np.column_stack([np.negative(values), *weighed])
-            known = np.flatnonzero(~np.isnan(costs).any(axis=1))
-            front = ranking.pareto_front(costs[known])
-            for place, on_front in zip(known.tolist(), front.tolist(), strict=True):
-                rows[place][name] = on_front
+            known = ~np.isnan(costs).any(axis=1)
+            front = np.zeros(len(rows), dtype=np.bool_)
+            front[known & usable] = ranking.pareto_front(costs[known & usable])
+            for place in np.flatnonzero(known).tolist():
+                rows[place][name] = bool(front[place])

@@ -39,6 +39,11 @@ def test_bands_and_fronts(store):
     assert store.leaderboard()["band"].tolist() == [1, 1, 2, 2]
 
 
+def test_the_oracle_pushes_no_memory_off_the_front(store):
+    write_run(store, "gold", cases([1] * 60, answer_usd=0.0, latency_ms=0.1), memory="oracle")
+    assert [row["pareto"] for row in store.ranked()] == [False, True, True, True, False]
+
+
 def test_an_unknown_cost_is_not_a_free_one(store):
     write_run(store, "unpriced", cases([1] * 60, latency_ms=1.0))
     rows = store.ranked()

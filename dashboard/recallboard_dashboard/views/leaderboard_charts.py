@@ -26,7 +26,7 @@ from recallboard_store.summary import Summary
 _POINTS_DRAWN = 100
 _FRONT_NAMED = 6
 _GROUP_MARK = Mark(NEUTRAL, "circle", "●")
-_FRONT_HELP = "No other run is at least as good on both axes and better on one."
+_FRONT_HELP = "No other run, the oracle aside, is at least as good on both axes and better on one."
 
 
 def show_charts(

@@ -45,6 +45,8 @@ def _caveats_of(summary: Summary) -> Iterator[str]:
         )
     if summary["synthetic"]:
         yield "The benchmark is synthetic, so it says little about real conversations."
+    if summary["memory"] == "oracle":
+        yield "The oracle is given the gold evidence. It is a control, and on no Pareto front."
     if summary["origin"] == "imported":
         yield "Imported from another tool's per-case file, not measured by Recallboard."
     if summary["status"] != "complete":
