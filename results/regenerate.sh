@@ -30,7 +30,7 @@ systems)
     locomo "mem0 (no inference, MiniLM)" --reader none --memory mem0
     locomo "agent-memory (library, MiniLM)" --reader none --memory agent-memory --set embedder=minilm
     locomo "agentos (standalone, keywords)" --reader none --memory agentos
-    locomo "hindsight (chunks, MiniLM)" --reader none --memory hindsight
+    locomo "hindsight (chunks, MiniLM, no reranker)" --reader none --memory hindsight
     ;;
 cross-encoder)
     # Needs the extra of that name.
