@@ -16,6 +16,8 @@ _SETTINGS = {
     "logger.hideWelcomeMessage": "true",
     "logger.level": "warning",
     "runner.magicEnabled": "false",
+    # A full collection after each redraw would walk every run's summary.
+    "runner.postScriptGC": "false",
     "server.baseUrlPath": "",
     "server.enableAgentApi": "false",
     "server.enableCORS": "true",

@@ -147,7 +147,7 @@ class Store:
         is_plain_name = run == Path(run).name and not run.startswith(".")
         if run and is_plain_name and os.path.isfile(self.path / run / MANIFEST_FILE):  # noqa: PTH113
             return run
-        run_ids = self._run_ids()
+        run_ids = self._runs_among(self._folder_names())
         manifests = self._each_run(lambda run_id: Manifest.load(self.path / run_id), run_ids)
         if named := [each for each in manifests if each.name == run]:
             hidden = archived_ids(self.path)
@@ -165,7 +165,9 @@ class Store:
     def run_ids(self, *, archived: bool = False) -> list[str]:
         """The ids of the listed runs, or of the archived ones, oldest first."""
         hidden = archived_ids(self.path)
-        return [run_id for run_id in self._run_ids() if (run_id in hidden) == archived]
+        return self._runs_among(
+            name for name in self._folder_names() if (name in hidden) == archived
+        )
 
     def _folder_names(self) -> list[str]:
         try:
@@ -177,12 +179,10 @@ class Store:
                 f"Cannot read the store {self.path}: {error.strerror}. Check --store."
             ) from error
 
-    def _run_ids(self) -> list[str]:
+    def _runs_among(self, names: Iterable[str]) -> list[str]:
         root = str(self.path)
         return sorted(
-            name
-            for name in self._folder_names()
-            if os.access(f"{root}/{name}/{MANIFEST_FILE}", os.F_OK)
+            name for name in names if os.access(f"{root}/{name}/{MANIFEST_FILE}", os.F_OK)
         )
 
     def _each_run(self, read: Callable[[str], T], run_ids: Iterable[str]) -> list[T]:
@@ -227,6 +227,8 @@ class Store:
         return _judge_audits(self.path, tuple(each for each in listings if each[1]))
 
     def _audited(self, index: Index, summaries: list[Summary]) -> list[Summary]:
+        if not summaries:
+            return []
         audits = self._judge_audits(index)
         for summary in summaries:
             key = judge_key(summary["benchmark"], summary["judge_id"], summary["run_id"])

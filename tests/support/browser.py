@@ -6,10 +6,11 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from playwright.sync_api import TimeoutError as WaitedTooLong
 from playwright.sync_api import expect, sync_playwright
 
 from recallboard_dashboard.shell import FAULT
@@ -135,7 +136,9 @@ class Visitor:
         if not self.page.url.startswith(self.address):
             return self.open(path)
         self.page.evaluate(_CLICK_LINK, f"./{path}")
-        self.page.wait_for_function("window.redrawn")
+        # A very quick redraw can end before the page has shown that it began.
+        with suppress(WaitedTooLong):
+            self.page.wait_for_function("window.redrawn", timeout=5000)
         return self.settle()
 
     def settle(self):
