@@ -13,6 +13,7 @@ from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch.form import show_form
 from recallboard_dashboard.ui import links
 from recallboard_dashboard.ui.markup import join, notice, tag
+from recallboard_dashboard.ui.widget_state import enter_page
 from recallboard_dashboard.views import cases, compare, judge, leaderboard, runs, welcome
 from recallboard_store import RecallboardError, Store, display
 
@@ -50,6 +51,7 @@ def show_app() -> None:
 
 def show_page(name: str) -> None:
     st.set_page_config(page_title=f"{name.capitalize()} · Recallboard")
+    enter_page(name)
     access = access_for(st.get_option("server.address"), os.environ.get(MODE_VARIABLE))
     try:
         board = Board(Store(), access)

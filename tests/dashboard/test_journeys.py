@@ -72,6 +72,16 @@ def test_a_failed_case_is_two_clicks_from_the_leaderboard(visitor, store):
     visitor.sees("1 of 29")
 
 
+def test_widgets_keep_their_values_from_page_to_page(visitor):
+    visitor.jump("compare?run=run-1").choose("Memory", "full-context", visitor.sidebar)
+    expect(visitor.sidebar).to_contain_text("--memory full-context")
+    for path in ("cases?run=run-1", "compare?run=run-1"):
+        visitor.settle().jump(path).sees(run_name(1))
+        expect(visitor.main.get_by_test_id("stMultiSelect").first).to_contain_text(run_name(1))
+        for label, value in (("Benchmark", "synthetic"), ("Memory", "full-context")):
+            expect(visitor.sidebar.get_by_role("combobox", name=label)).to_have_value(value)
+
+
 def test_a_link_reopens_the_view(visitor):
     visitor.jump("?benchmark=locomo")
     visitor.choose("Category", "temporal")

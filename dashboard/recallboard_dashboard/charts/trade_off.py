@@ -59,4 +59,7 @@ def trade_off_plot(
             hoverinfo="text",
         )
     spread_axis(figure, [each.cost for each in points], cost_title)
+    if len({each.value for each in points}) == 1:
+        # Plotly would centre a lone value in a range that passes 100%.
+        figure.update_yaxes(range=[0, 1])
     return figure.update_yaxes(tickformat=".1~%")

@@ -10,6 +10,7 @@ from recallboard_dashboard.glossary import setting_text
 from recallboard_dashboard.launch.draft import Draft
 from recallboard_dashboard.launch.offered import Option, component, options_of
 from recallboard_dashboard.ui.markup import muted, notice, show, tag
+from recallboard_dashboard.ui.widget_state import present
 from recallboard_store import InputError
 from recallboard_store.export.markup import markdown_text
 
@@ -17,8 +18,7 @@ from recallboard_store.export.markup import markdown_text
 def showing(name: str, value: Any, write: Callable[[Any], None]) -> dict[str, Any]:
     """Widget arguments that show `value`, and hand any change to `write`."""
     key = f"form_{name}"
-    if key not in st.session_state or st.session_state[key] != value:
-        st.session_state[key] = value
+    present(key, value)
     return {"key": key, "on_change": lambda: write(st.session_state[key])}
 
 

@@ -9,6 +9,7 @@ import streamlit as st
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.ui.links import here, link
 from recallboard_dashboard.ui.markup import muted, notice, show, tag
+from recallboard_dashboard.ui.widget_state import present
 from recallboard_store import RecallboardError
 
 PAGE = "page"
@@ -30,8 +31,7 @@ def whole_number(name: str, default: int) -> int:
 def _bound(name: str, value: Any, resets: Sequence[str] = ()) -> dict[str, Any]:
     """Widget arguments that show `value`, and write any change to the URL."""
     key = f"url_{type(value).__name__}_{name}"
-    if key not in st.session_state or st.session_state[key] != value:
-        st.session_state[key] = value
+    present(key, value)
 
     def changed() -> None:
         chosen = st.session_state[key]
