@@ -194,9 +194,11 @@ def _connected(
         loop, client = LoopThread(), ModelClient(setup.spec, ledger, cache)
         stack.callback(loop.close)
         stack.callback(lambda: loop.run(client.close()))
-        for model in setup.models():
+        models = setup.models()
+        # Serving imports the SDK, which must not race with the imports below.
+        for model in models:
             client.serve(model)
-        trials = loop.submit(preflight(client, setup.models(), manifest.models))
+        trials = loop.submit(preflight(client, models, manifest.models))
         _import_what_finishing_needs()
         # A run that stops here is still stored, with the reason, ready to be resumed.
         with suppress(RunStopped):

@@ -23,5 +23,5 @@ if __name__ == "__main__":
         max_connections=64,
         display="none",
     )
-    if log.error:
-        sys.exit(log.error.traceback)
+    if log.status != "success":
+        sys.exit(log.error.traceback if log.error else log.status)

@@ -135,7 +135,8 @@ class Features:
     def _measure_priors(self, manners: Sequence[cues.Manner]) -> dict[str, Scores]:
         """Signs that a chunk states something worth asking about, whatever the question."""
         index, postings = self._index, self._index.postings
-        asks, tells_time, personal, past = np.array([each[:4] for each in manners]).T
+        tones = [(each.asks, each.tells_time, each.personal, each.past) for each in manners]
+        asks, tells_time, personal, past = np.array(tones).T
         names = (each.names - index.speaker_terms for each in manners)
         new = np.bincount(postings.documents[postings.starts[:-1]], minlength=index.size)
         # Rare terms that a chunk brings into its session, and that the next chunk repeats.
