@@ -27,12 +27,18 @@ systems)
     locomo "hindsight (chunks, MiniLM, ms-marco reranker, 200 candidates)" --memory hindsight \
         --set reranker=ms-marco --set candidates=200
     ;;
+reader)
+    # Run it from the top of the checkout. It takes two hours on one core.
+    LOCAL_MODEL=smollm2-1.7b LOCAL_MODEL_THREADS=1 python scripts/local_model.py \
+        recallboard sweep "$results/reader.toml" --data "$data/locomo/locomo10.json" \
+        --out "$results/reader.md"
+    ;;
 ablations)
     exec recallboard sweep "$results/ablations.toml" --data "$data/locomo/locomo10.json" \
         --out "$results/ablations.md"
     ;;
 *)
-    echo "Name a part: suite, systems or ablations." >&2
+    echo "Name a part: suite, systems, reader or ablations." >&2
     exit 2
     ;;
 esac

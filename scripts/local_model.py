@@ -1,32 +1,42 @@
-"""Serves a small real chat model with Ollama on loopback while a command runs.
+"""Serves a small real chat model on loopback while a command runs.
 
     python scripts/local_model.py COMMAND…
 
 The command finds the server in OPENAI_BASE_URL and the model under the name `smollm2`.
-LOCAL_MODEL=smollm2-1.7b serves the larger model under that name instead.
+LOCAL_MODEL=smollm2-1.7b serves the larger model under that name instead, on LOCAL_MODEL_THREADS
+threads. That needs a C++ compiler: llama.cpp built for the processor reads prompts faster than Ollama.
 """
 
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-# Name → repository and quantisation.
-MODELS = {
-    "smollm2": ("HuggingFaceTB/SmolLM2-360M-Instruct", "q8_0"),
-    "smollm2-1.7b": ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "q4_K_M"),
+SMALL, LARGE = "smollm2", "smollm2-1.7b"
+REPOSITORIES = {
+    SMALL: "HuggingFaceTB/SmolLM2-360M-Instruct",
+    LARGE: "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
-NAME = os.environ.get("LOCAL_MODEL", "smollm2")
+NAME = os.environ.get("LOCAL_MODEL", SMALL)
 TOOLS = Path(os.environ.get("RECALLBOARD_TOOLS", ".tools")).absolute()
 CHATML = (
     'TEMPLATE """{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n'
     '{{ end }}<|im_start|>assistant\n"""\nPARAMETER stop <|im_end|>\n'
 )
+QUANTISE = """
+import sys, llama_cpp
+settings = llama_cpp.llama_model_quantize_default_params()
+settings.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0
+sys.exit(llama_cpp.llama_model_quantize(sys.argv[1].encode(), sys.argv[2].encode(), settings))
+"""
 
 
 def find_ollama() -> str:
@@ -45,53 +55,76 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def wait_until_up(ollama: str, environment: dict[str, str]) -> str:
-    """The server's list of models."""
-    for _ in range(100):
-        listing = subprocess.run([ollama, "list"], env=environment, capture_output=True, text=True)
-        if listing.returncode == 0:
-            return listing.stdout
-        time.sleep(0.3)
-    sys.exit(f"Ollama did not start. See {TOOLS / 'ollama.log'}.")
+@contextmanager
+def serving(command: list[str], port: int) -> Iterator[None]:
+    log = TOOLS / f"server-{port}.log"
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
+        try:
+            while True:
+                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                if server.poll() is not None:
+                    sys.exit(f"The server did not start. See {log}.")
+                time.sleep(0.3)
+            yield
+        finally:
+            server.terminate()
 
 
-def import_model(ollama: str, environment: dict[str, str]) -> None:
-    folder = TOOLS / NAME
-    repository, quantisation = MODELS[NAME]
-    snapshot_download(
-        repository,
-        local_dir=folder,
-        allow_patterns=["model.safetensors", "config.json", "tokenizer*.json", "special_*.json"],
-    )
-    modelfile = TOOLS / "Modelfile"
-    modelfile.write_text(f"FROM {folder}\n{CHATML}")
-    create = [ollama, "create", NAME, "-q", quantisation, "-f", str(modelfile)]
-    subprocess.run(create, env=environment, check=True)
+@contextmanager
+def ollama_with_model(port: int, *create_flags: str) -> Iterator[str]:
+    """Yields the model's file, which Ollama converts from the published weights."""
+    ollama = find_ollama()
+    os.environ["OLLAMA_HOST"] = f"127.0.0.1:{port}"
+    os.environ["OLLAMA_NO_CLOUD"] = "1"
+    os.environ["OLLAMA_MODELS"] = str(TOOLS / "ollama-models")
+    with serving([ollama, "serve"], port):
+        if f"{NAME}:" not in subprocess.check_output([ollama, "list"], text=True):
+            wanted = ["model.safetensors", "config.json", "tokenizer*.json", "special_*.json"]
+            snapshot_download(REPOSITORIES[NAME], local_dir=TOOLS / NAME, allow_patterns=wanted)
+            modelfile = TOOLS / "Modelfile"
+            modelfile.write_text(f"FROM {TOOLS / NAME}\n{CHATML}")
+            subprocess.run([ollama, "create", NAME, *create_flags, "-f", modelfile], check=True)
+        described = subprocess.check_output([ollama, "show", "--modelfile", NAME], text=True)
+        yield re.findall("^FROM (.*)", described, re.MULTILINE)[0]
+
+
+def llama_cpp_command(port: int) -> list[str]:
+    home, model = TOOLS / "llama-cpp", TOOLS / f"{NAME}.q4_0.gguf"
+    python = str(home / "bin" / "python")
+    if not model.exists():
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        install = [python, "-m", "pip", "install", "llama-cpp-python[server]==0.3.16"]
+        subprocess.run(install, check=True)
+        with ollama_with_model(free_port()) as whole:
+            subprocess.run([python, "-c", QUANTISE, whole, f"{model}.part"], check=True)
+        os.replace(f"{model}.part", model)
+    threads = os.environ.get("LOCAL_MODEL_THREADS", os.cpu_count())
+    settings = {
+        "model": model,
+        "model_alias": NAME,
+        "host": "127.0.0.1",
+        "port": port,
+        "n_threads": threads,
+        "n_threads_batch": threads,
+        "last_n_tokens_size": 0,  # No penalty on repeated words, since answers copy their source.
+        "logits_all": False,
+        "interrupt_requests": False,
+    }
+    return [python, "-m", "llama_cpp.server", *(f"--{k}={v}" for k, v in settings.items())]
 
 
 def main(command: list[str]) -> int:
-    if NAME not in MODELS:
-        sys.exit(f"LOCAL_MODEL must be one of: {', '.join(MODELS)}.")
+    if NAME not in REPOSITORIES:
+        sys.exit(f"LOCAL_MODEL must be one of: {', '.join(REPOSITORIES)}.")
     TOOLS.mkdir(exist_ok=True)
-    ollama = find_ollama()
-    host = f"127.0.0.1:{os.environ.get('LOCAL_MODEL_PORT') or free_port()}"
-    environment = os.environ | {
-        "OLLAMA_HOST": host,
-        "OLLAMA_NO_CLOUD": "1",
-        "OLLAMA_MODELS": str(TOOLS / "ollama-models"),
-        "OPENAI_BASE_URL": f"http://{host}/v1",
-        "OPENAI_API_KEY": "none",
-    }
-    with (
-        (TOOLS / "ollama.log").open("w") as log,
-        subprocess.Popen([ollama, "serve"], env=environment, stdout=log, stderr=log) as server,
-    ):
-        try:
-            if f"{NAME}:" not in wait_until_up(ollama, environment):
-                import_model(ollama, environment)
-            return subprocess.run(command, env=environment).returncode
-        finally:
-            server.terminate()
+    port = int(os.environ.get("LOCAL_MODEL_PORT") or free_port())
+    os.environ |= {"OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1", "OPENAI_API_KEY": "none"}
+    if NAME == LARGE:
+        with serving(llama_cpp_command(port), port):
+            return subprocess.run(command).returncode
+    with ollama_with_model(port, "-q", "q8_0"):
+        return subprocess.run(command).returncode
 
 
 if __name__ == "__main__":
