@@ -4,7 +4,7 @@
 
 The command finds the server in OPENAI_BASE_URL and the model under the name `smollm2`.
 LOCAL_MODEL=smollm2-1.7b serves the larger model under that name instead, on LOCAL_MODEL_THREADS
-threads. That needs a C++ compiler: llama.cpp built for the processor reads prompts faster than Ollama.
+threads. That needs a C++ compiler, because llama.cpp is built for this processor, to be quicker.
 """
 
 import os
@@ -96,9 +96,10 @@ def llama_cpp_command(port: int) -> list[str]:
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
         install = [python, "-m", "pip", "install", "llama-cpp-python[server]==0.3.16"]
         subprocess.run(install, check=True)
+        partial = model.with_suffix(".part")
         with ollama_with_model(free_port()) as whole:
-            subprocess.run([python, "-c", QUANTISE, whole, f"{model}.part"], check=True)
-        os.replace(f"{model}.part", model)
+            subprocess.run([python, "-c", QUANTISE, whole, partial], check=True)
+        partial.replace(model)
     threads = os.environ.get("LOCAL_MODEL_THREADS", os.cpu_count())
     settings = {
         "model": model,
