@@ -104,6 +104,8 @@ def llama_cpp_command(port: int) -> list[str]:
     settings = {
         "model": model,
         "model_alias": NAME,
+        # Ollama's conversion names no rule for splitting text, and the default breaks up "it's".
+        "kv_overrides": "tokenizer.ggml.pre=str:smollm",
         "host": "127.0.0.1",
         "port": port,
         "n_threads": threads,
