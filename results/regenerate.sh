@@ -29,9 +29,9 @@ systems)
     ;;
 reader)
     # Run it from the top of the checkout. It takes two hours on one core.
-    LOCAL_MODEL=smollm2-1.7b LOCAL_MODEL_THREADS=1 python scripts/local_model.py \
-        recallboard sweep "$results/reader.toml" --data "$data/locomo/locomo10.json" \
-        --out "$results/reader.md"
+    export LOCAL_MODEL=smollm2-1.7b LOCAL_SERVER=llama.cpp LOCAL_MODEL_THREADS=1
+    python scripts/local_model.py recallboard sweep "$results/reader.toml" \
+        --data "$data/locomo/locomo10.json" --out "$results/reader.md"
     ;;
 ablations)
     exec recallboard sweep "$results/ablations.toml" --data "$data/locomo/locomo10.json" \

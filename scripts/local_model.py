@@ -3,8 +3,10 @@
     python scripts/local_model.py COMMAND…
 
 The command finds the server in OPENAI_BASE_URL and the model under the name `smollm2`.
-LOCAL_MODEL=smollm2-1.7b serves the larger model under that name instead, on LOCAL_MODEL_THREADS
-threads. That needs a C++ compiler, because llama.cpp is built for this processor, to be quicker.
+LOCAL_MODEL=smollm2-1.7b serves the larger model under that name instead.
+
+The server is Ollama. LOCAL_SERVER=llama.cpp builds that for this processor, with a C++ compiler,
+and serves Q4_0 weights on LOCAL_MODEL_THREADS threads, which is quicker on long prompts.
 """
 
 import os
@@ -20,12 +22,12 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-SMALL, LARGE = "smollm2", "smollm2-1.7b"
-REPOSITORIES = {
-    SMALL: "HuggingFaceTB/SmolLM2-360M-Instruct",
-    LARGE: "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+# Name → repository, and quantisation under Ollama.
+MODELS = {
+    "smollm2": ("HuggingFaceTB/SmolLM2-360M-Instruct", "q8_0"),
+    "smollm2-1.7b": ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "q4_K_M"),
 }
-NAME = os.environ.get("LOCAL_MODEL", SMALL)
+NAME = os.environ.get("LOCAL_MODEL", "smollm2")
 TOOLS = Path(os.environ.get("RECALLBOARD_TOOLS", ".tools")).absolute()
 CHATML = (
     'TEMPLATE """{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n'
@@ -72,20 +74,20 @@ def serving(command: list[str], port: int) -> Iterator[None]:
 
 
 @contextmanager
-def ollama_with_model(port: int, *create_flags: str) -> Iterator[str]:
+def ollama_with_model(port: int, name: str, *create_flags: str) -> Iterator[str]:
     """Yields the model's file, which Ollama converts from the published weights."""
     ollama = find_ollama()
     os.environ["OLLAMA_HOST"] = f"127.0.0.1:{port}"
     os.environ["OLLAMA_NO_CLOUD"] = "1"
     os.environ["OLLAMA_MODELS"] = str(TOOLS / "ollama-models")
     with serving([ollama, "serve"], port):
-        if f"{NAME}:" not in subprocess.check_output([ollama, "list"], text=True):
+        if f"{name}:" not in subprocess.check_output([ollama, "list"], text=True):
             wanted = ["model.safetensors", "config.json", "tokenizer*.json", "special_*.json"]
-            snapshot_download(REPOSITORIES[NAME], local_dir=TOOLS / NAME, allow_patterns=wanted)
+            snapshot_download(MODELS[NAME][0], local_dir=TOOLS / NAME, allow_patterns=wanted)
             modelfile = TOOLS / "Modelfile"
             modelfile.write_text(f"FROM {TOOLS / NAME}\n{CHATML}")
-            subprocess.run([ollama, "create", NAME, *create_flags, "-f", modelfile], check=True)
-        described = subprocess.check_output([ollama, "show", "--modelfile", NAME], text=True)
+            subprocess.run([ollama, "create", name, *create_flags, "-f", modelfile], check=True)
+        described = subprocess.check_output([ollama, "show", "--modelfile", name], text=True)
         yield re.findall("^FROM (.*)", described, re.MULTILINE)[0]
 
 
@@ -97,7 +99,7 @@ def llama_cpp_command(port: int) -> list[str]:
         install = [python, "-m", "pip", "install", "llama-cpp-python[server]==0.3.16"]
         subprocess.run(install, check=True)
         partial = model.with_suffix(".part")
-        with ollama_with_model(free_port()) as whole:
+        with ollama_with_model(free_port(), f"{NAME}-whole") as whole:
             subprocess.run([python, "-c", QUANTISE, whole, partial], check=True)
         partial.replace(model)
     threads = os.environ.get("LOCAL_MODEL_THREADS", os.cpu_count())
@@ -118,15 +120,15 @@ def llama_cpp_command(port: int) -> list[str]:
 
 
 def main(command: list[str]) -> int:
-    if NAME not in REPOSITORIES:
-        sys.exit(f"LOCAL_MODEL must be one of: {', '.join(REPOSITORIES)}.")
+    if NAME not in MODELS:
+        sys.exit(f"LOCAL_MODEL must be one of: {', '.join(MODELS)}.")
     TOOLS.mkdir(exist_ok=True)
     port = int(os.environ.get("LOCAL_MODEL_PORT") or free_port())
     os.environ |= {"OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1", "OPENAI_API_KEY": "none"}
-    if NAME == LARGE:
+    if os.environ.get("LOCAL_SERVER") == "llama.cpp":
         with serving(llama_cpp_command(port), port):
             return subprocess.run(command).returncode
-    with ollama_with_model(port, "-q", "q8_0"):
+    with ollama_with_model(port, NAME, "-q", MODELS[NAME][1]):
         return subprocess.run(command).returncode
 
 
