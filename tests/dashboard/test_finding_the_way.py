@@ -2,6 +2,7 @@
 
 import json
 import re
+from unittest import mock
 
 import pytest
 
@@ -128,6 +129,21 @@ def test_the_overview_has_a_column_for_each_benchmark_and_the_spread_over_seeds(
             )
     [row] = Page(store.path, "overview").rows("Overview")
     assert [cell.removeprefix("best ") for cell in row] == ["bm25", *["37.5% ± 17.7, 2 seeds"] * 2]
+
+
+def test_a_wide_table_comes_in_parts_without_the_rows_that_a_part_lacks():
+    columns = [table.Column(f"c{number}") for number in range(9)]
+    rows = [table.Row(["full", *"12345678"]), table.Row(["half", *"1234", *[None] * 4])]
+    with mock.patch.object(table, "show_table") as shown:
+        table.show_wide_table("Wide", columns, rows)
+    parts = [["".join(row.cells) for row in call.args[2]] for call in shown.call_args_list]
+    assert parts == [["full1234", "half1234"], ["full5678"]]
+
+
+def test_a_column_with_nothing_to_show_steps_aside():
+    columns = [table.Column("Run"), table.Column("Answer"), table.Column("Outcome")]
+    drawn = table.table("Runs", columns, [table.Row(["bm25", None, "Correct"])])
+    assert re.findall("<th [^>]*>(.*?)</th>", drawn) == ["Run", "Outcome"]
 
 
 def test_results_are_shown_against_their_context(store):

@@ -75,6 +75,7 @@ def _add_run(store, number, **fields):
         usd=usd,
         paid_usd=usd,
         listed=True,
+        ms=600.0,
     )
     about = {"run_id": f"run-{number}", "benchmark": "locomo", "judge_id": "judge-model@1a2b3c4d"}
     about |= {"spec": {"benchmark": "locomo", **settings}, "command": "recallboard run locomo"}

@@ -13,6 +13,7 @@ from recallboard_dashboard.palette import NEUTRAL, Mark
 _GRID = "rgba(138,147,163,0.2)"
 _ROW_HEIGHT = 34
 _AXIS_HEIGHT = 64
+_LINE_HEIGHT = 14
 
 
 class Bound(NamedTuple):
@@ -46,9 +47,9 @@ def marker(marks: Sequence[Mark], size: int = 11) -> dict[str, Any]:
 
 
 def canvas(height: int, x_title: str = "", y_title: str = "") -> go.Figure:
-    def axis(title: str) -> dict[str, Any]:
+    def axis(title: str, standoff: int) -> dict[str, Any]:
         return {
-            "title": {"text": inert(title), "standoff": 8, "font": {"size": 13}},
+            "title": {"text": inert(title), "standoff": standoff, "font": {"size": 13}},
             "gridcolor": _GRID,
             "showgrid": True,
             "zeroline": False,
@@ -63,8 +64,8 @@ def canvas(height: int, x_title: str = "", y_title: str = "") -> go.Figure:
             "showlegend": False,
             "dragmode": False,
             "hoverlabel": {"align": "left"},
-            "xaxis": axis(x_title),
-            "yaxis": axis(y_title),
+            "xaxis": axis(x_title, 8),
+            "yaxis": axis(y_title, 20),
         }
     )
 
@@ -90,17 +91,17 @@ def one_line(text: str, width: int = 34) -> str:
 
 def draw_bounds(figure: go.Figure, bounds: Sequence[Bound], axis: Literal["x", "y"]) -> None:
     middle = 0.5
-    for title, value in bounds:
+    for line, (title, value) in enumerate(bounds):
         across = {"x0": value, "x1": value, "y0": 0, "y1": 1, "yref": "paper"}
         place = {"x": value, "y": 1, "yref": "paper"}
-        place |= {"xanchor": "right" if value > middle else "left"}
+        place |= {"xanchor": "right" if value > middle else "left", "yshift": line * _LINE_HEIGHT}
         if axis == "y":
             across = {"y0": value, "y1": value, "x0": 0, "x1": 1, "xref": "paper"}
             place = {"y": value, "x": 1, "xref": "paper", "xanchor": "right"}
         figure.add_shape(type="line", line={"color": NEUTRAL, "width": 1, "dash": "dash"}, **across)
         figure.add_annotation(text=one_line(title), showarrow=False, yanchor="bottom", **place)
     if bounds:
-        figure.update_layout(margin_t=24)
+        figure.update_layout(margin_t=24 + _LINE_HEIGHT * (len(bounds) - 1) * (axis == "x"))
 
 
 def show_chart(figure: go.Figure, key: str, description: str) -> None:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 from markupsafe import Markup, escape
@@ -17,6 +19,8 @@ from recallboard_store.export.charts import CHART_FORMATS, Chart
 from recallboard_store.export.formats import FORMATS, plain
 from recallboard_store.export.report import report_html
 from recallboard_store.export.views import View
+
+_MOST_FIGURES_ACROSS = 6
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,20 @@ class Row:
     css: str = ""
 
 
+def _is_missing(cell: Content) -> bool:
+    return cell in (None, MISSING)
+
+
 def table(label: str, columns: Sequence[Column], rows: Iterable[Row]) -> Markup:
+    """A column with nothing to show is left out."""
+    rows = list(rows)
+    empty = {
+        at
+        for at in range(1, len(columns))
+        if rows and all(_is_missing(row.cells[at]) for row in rows)
+    }
+    columns, rows = _only([at for at in range(len(columns)) if at not in empty], columns, rows)
+
     def header(column: Column) -> Markup:
         title = explained(column.title, column.explanation)
         if column.sort_address:
@@ -47,7 +64,7 @@ def table(label: str, columns: Sequence[Column], rows: Iterable[Row]) -> Markup:
     def line(row: Row) -> Markup:
         cells = (
             tag("td", MISSING, css=f"{column.css} missing")
-            if cell in (None, MISSING)
+            if _is_missing(cell)
             else tag("td", cell, css=column.css, data_title=title)
             for column, title, cell in zip(columns, titles, row.cells, strict=True)
         )
@@ -72,6 +89,22 @@ def plain_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 def show_table(label: str, columns: Sequence[Column], rows: Iterable[Row]) -> None:
     show(table(label, columns, rows))
+
+
+def show_wide_table(label: str, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+    """In as many parts as fit the page. Each repeats the first column, for the rows it has."""
+    parts = ceil((len(columns) - 1) / _MOST_FIGURES_ACROSS)
+    for places in np.array_split(range(1, len(columns)), parts):
+        its_columns, its_rows = _only([0, *places], columns, rows)
+        filled = (row for row in its_rows if not all(map(_is_missing, row.cells[1:])))
+        show_table(label, its_columns, filled)
+
+
+def _only(
+    places: Sequence[int], columns: Sequence[Column], rows: Sequence[Row]
+) -> tuple[list[Column], list[Row]]:
+    narrowed = [Row([row.cells[at] for at in places], row.css) for row in rows]
+    return [columns[at] for at in places], narrowed
 
 
 def _download_menu(

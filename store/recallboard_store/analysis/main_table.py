@@ -135,14 +135,16 @@ def _cells(methods: Runs, column: Column, usual: RunEntry, notes: list[str]) -> 
             notes.append(f"{name} is not ranked in {title}, because its cases or its judge differ.")
         elif _kind(entries[0]) != "control":
             sums[name] = np.mean([unpack(each["sums"]) for each in totals], axis=0)
-    if len(sums) < 2:
+    if len(sums) < 2 or not any(cells[name]["mean"] for name in sums):
         return cells
     ranked, sizes = sorted(sums, key=lambda name: -cells[name]["mean"]), unpack(like["sizes"])
     if len(sizes) >= paired.MIN_HISTORIES:
         bands = ranking.bands(np.stack([sums[name] for name in ranked]), sizes)
     else:
         bands = [0] * len(ranked)
-        place = f"{title}, {category}" if category else title
+        # A category has no more histories than its benchmark, whose note then covers it.
+        whole_is_tested = len(unpack(usual.totals["sizes"])) >= paired.MIN_HISTORIES
+        place = f"{title}, {category}" if category and whole_is_tested else title
         notes.append(f"{place} has too few histories to test, so its best may be best by chance.")
     for name, band in zip(ranked, bands, strict=True):
         is_best = cells[ranked[0]]["mean"] - cells[name]["mean"] <= paired.TIE

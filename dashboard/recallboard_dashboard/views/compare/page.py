@@ -160,7 +160,7 @@ def _show_figures(board: Board, results: Sequence[Comparison]) -> None:
             ),
             display.p_value(p_value).removeprefix("= "),
             f"{result['wins']:,} / {result['losses']:,}",
-            stacked(f"{result['n']:,}", display.count(result["histories"], "history", "histories")),
+            stacked(f"{result['n']:,}", display.count(result["histories"], "history")),
         ]
 
     baseline = [

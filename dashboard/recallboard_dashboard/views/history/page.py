@@ -88,9 +88,8 @@ def show_page(board: Board) -> None:
         }
         runs = by_key[controls.choice("Configuration", "track", titles, resets=("tag",))]["runs"]
         tags = sorted({f"{key}={value}" for run in runs for key, value in run["run_tags"].items()})
-        chosen = controls.choices(
-            "Tag", "tag", dict(zip(tags, tags, strict=True)), placeholder="Any"
-        )
+        offered = dict(zip(tags, tags, strict=True))
+        chosen = controls.choices("Tag", "tag", offered, placeholder="Any", disabled=not tags)
     runs = matching(runs, chosen)
     if not runs:
         notice("No run has all of these tags.")

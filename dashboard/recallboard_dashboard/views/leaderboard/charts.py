@@ -15,7 +15,14 @@ from recallboard_dashboard.ui import address, controls
 from recallboard_dashboard.ui.address import href
 from recallboard_dashboard.ui.links import link, run_link
 from recallboard_dashboard.ui.markup import Content, footnotes, muted, show
-from recallboard_dashboard.ui.table import Column, Row, chart_menu, exportable_heading, show_table
+from recallboard_dashboard.ui.table import (
+    Column,
+    Row,
+    chart_menu,
+    exportable_heading,
+    show_table,
+    show_wide_table,
+)
 from recallboard_dashboard.views.leaderboard.tables import PAGE_SIZE
 from recallboard_dashboard.views.parts import MOST_RUNS, cases_address
 from recallboard_store import display
@@ -237,10 +244,10 @@ def _show_own_metrics(board: Board, shown: Sequence[RankedSummary]) -> None:
         "metrics",
         lambda: pd.DataFrame([{"name": run["label"], **run["metrics"]} for run in shown]),
     )
-    show_table(
+    show_wide_table(
         "Metrics",
         [Column("Run", css="grow"), *(Column(words(name), css="num") for name in names)],
-        (
+        [
             Row(
                 [
                     run_link(board, run["run_id"]),
@@ -248,5 +255,5 @@ def _show_own_metrics(board: Board, shown: Sequence[RankedSummary]) -> None:
                 ]
             )
             for run in shown
-        ),
+        ],
     )

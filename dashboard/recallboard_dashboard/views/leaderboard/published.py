@@ -77,8 +77,8 @@ def show_as_published(board: Board, ranked: Sequence[Summary], categories: Seque
         Column("System", css="grow"),
         Column("As published", "Counted from the publisher's per-case verdicts.", "num"),
         Column("Correct", css="num"),
-        Column("Reader", css="text"),
-        Column("Judge", css="text"),
+        Column("Reader"),
+        Column("Judge"),
         Column("Under one judge", "The same answers, graded by the local judge.", "num"),
     ]
     show_table("As published", columns, (Row(cells(run)) for run in runs))

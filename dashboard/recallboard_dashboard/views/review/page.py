@@ -81,15 +81,16 @@ def _show_question(
         question.drafted_by and f"Drafted by {question.drafted_by}",
     ]
     heading(f"Question {at + 1:,} of {len(questions):,}", join(about, " "))
-    left, right = st.columns(2, gap="medium")
-    with right:
+    # The evidence comes first, so that a phone shows it above the buttons.
+    evidence, fields = st.columns(2, gap="medium")
+    with evidence:
         messages = "\n\n".join(question.context)
         show(
             card(
                 "From the log", prose(_marked(messages, question.quotes), "No messages are stored.")
             )
         )
-    with left:
+    with fields:
         if not board.access.may_change:
             show(facts([("Question", question.question), ("Answer", question.answer)]))
             return
