@@ -26,7 +26,7 @@ from recallboard_store.errors import Command, InputError, Remedy, StoreError, un
 from recallboard_store.format.archive import archived_ids, renamed, set_archived
 from recallboard_store.format.location import store_path
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest
-from recallboard_store.format.naming import run_labels, run_names
+from recallboard_store.format.naming import run_labels, run_titles, titles_of
 from recallboard_store.format.schemas import to_frame
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.case_values import Cases
@@ -166,7 +166,7 @@ class Store:
         if run and is_plain_name and os.path.isfile(self.path / run / MANIFEST_FILE):  # noqa: PTH113
             return run
         run_ids = self._runs_among(self._folder_names())
-        namesakes = [run_id for run_id, name in run_names(self.path).items() if name == run]
+        namesakes = [run_id for run_id, (name, _) in run_titles(self.path).items() if name == run]
         if named := self._each_run(lambda run_id: Manifest.load(self.path / run_id), namesakes):
             hidden = archived_ids(self.path)
             return max(named, key=lambda each: (each.run_id not in hidden, each.created_at)).run_id
@@ -257,7 +257,7 @@ class Store:
         """Adds what depends on the store's other runs, and so cannot be cached with one."""
         if not entries:
             return []
-        known = {each.summary["run_id"]: each.summary["name"] for each in entries}
+        known = titles_of(each.summary for each in entries)
         audits, labels = self._judge_audits(index), run_labels(self.path, known)
         # Older runs on a gzipped dataset join the group of newer runs on the same file.
         groups = {each.summary["former_group"]: each.summary["group"] for each in entries}

@@ -6,7 +6,7 @@ from recallboard_runner.cli.render import print_leaderboard, print_summary
 from recallboard_runner.cli.render_audit import print_agreement, print_comparison
 from recallboard_store import InputError, Store
 from recallboard_store.export import views
-from recallboard_store.format.naming import distinct_labels
+from recallboard_store.format.naming import Title, distinct_labels
 from recallboard_store.format.records import CallRecord, EvidenceItem, EvidenceRecord
 from tests.support.stored_runs import case, cases, write_run
 
@@ -134,7 +134,14 @@ def test_runs_that_share_a_name_keep_one_label_each(store):
     store.archive("day-aaaa")
     assert [store.summary(run)["label"] for run in ("day-a", "day-b")] == ["bm25 (aaaa)", "bm25"]
     clashing = {"x-1": "run", "y-1": "run", "z": "run (1)"}
-    assert len(set(distinct_labels(clashing).values())) == 3
+    titles = {run_id: Title(name, "quiz") for run_id, name in clashing.items()}
+    assert len(set(distinct_labels(titles).values())) == 3
+
+
+def test_a_name_that_is_shared_across_benchmarks_is_labelled_by_the_benchmark():
+    on = {"a-1": "locomo", "a-2": "beam", "a-3": "beam"}
+    labels = distinct_labels({run_id: Title("bm25", each) for run_id, each in on.items()})
+    assert list(labels.values()) == ["bm25 (locomo)", "bm25 (2)", "bm25 (3)"]
 
 
 def test_agreement_counts_the_answers_that_a_judge_failed_on(store, capsys):

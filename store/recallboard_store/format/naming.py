@@ -2,56 +2,66 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import orjson
 
 from recallboard_store.format.archive import archived_ids, renamed
 from recallboard_store.format.manifest import MANIFEST_FILE
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.results import RunIdentity
+from recallboard_store.results import RunIdentity, Summary
 
 
-def distinct_labels(names: Mapping[str, str], archived: Collection[str] = ()) -> dict[str, str]:
-    """By run id. A shared name gets the end of the id, or the whole id if that is shared too.
+class Title(NamedTuple):
+    name: str
+    benchmark: str
+
+
+def distinct_labels(titles: Mapping[str, Title], archived: Collection[str] = ()) -> dict[str, str]:
+    """By run id. A shared name gets the benchmark, or else the end of the id, or the whole id.
 
     An archived run does not change the label of a listed one.
     """
-    everywhere = Counter(names.values())
-    listed = Counter(name for run_id, name in names.items() if run_id not in archived)
-    labels = {
-        run_id: f"{name} ({run_id.rpartition('-')[2]})"
-        if (everywhere if run_id in archived else listed)[name] > 1
-        else name
-        for run_id, name in names.items()
-    }
-    taken = Counter(labels.values())
-    return {
-        run_id: label if taken[label] == 1 else f"{names[run_id]} ({run_id})"
-        for run_id, label in labels.items()
-    }
+    labels = {run_id: title.name for run_id, title in titles.items()}
+    alike = Counter(titles.values())
+    for step in range(3):
+        everywhere = Counter(labels.values())
+        listed = Counter(label for run_id, label in labels.items() if run_id not in archived)
+        for run_id, label in labels.items():
+            if (everywhere if run_id in archived else listed)[label] > 1:
+                title, end = titles[run_id], run_id.rpartition("-")[2]
+                marks = (title.benchmark if alike[title] == 1 else end, end, run_id)
+                labels[run_id] = f"{title.name} ({marks[step]})"
+    return labels
 
 
-def run_labels(store: Path, known: Mapping[str, str] | None = None) -> dict[str, str]:
-    return distinct_labels(run_names(store, known), archived_ids(store))
+def titles_of(runs: Iterable[Summary]) -> dict[str, Title]:
+    return {run["run_id"]: Title(run["name"], run["benchmark"]) for run in runs}
 
 
-def run_names(store: Path, known: Mapping[str, str] | None = None) -> dict[str, str]:
+def run_labels(store: Path, known: Mapping[str, Title] | None = None) -> dict[str, str]:
+    return distinct_labels(run_titles(store, known), archived_ids(store))
+
+
+def run_titles(store: Path, known: Mapping[str, Title] | None = None) -> dict[str, Title]:
     """By run id, for every run whose manifest can be read. A renamed run has its new name.
 
-    `known` names save reading those runs' manifests.
+    `known` titles save reading those runs' manifests.
     """
-    names = dict(known or {})
+    titles = dict(known or {})
     with suppress(OSError):
-        for run_id in os.listdir(store) - names.keys():  # noqa: PTH208 - thousands of runs a page
+        for run_id in os.listdir(store) - titles.keys():  # noqa: PTH208 - thousands of runs a page
             with suppress(OSError, ValueError, KeyError, TypeError):
                 path = f"{store}/{run_id}/{MANIFEST_FILE}"
-                names[run_id] = _name(path, os.stat(path).st_mtime_ns)  # noqa: PTH116
-    return names | {run_id: name for run_id, name in renamed(store).items() if run_id in names}
+                titles[run_id] = _title(path, os.stat(path).st_mtime_ns)  # noqa: PTH116
+    for run_id, name in renamed(store).items():
+        if run_id in titles:
+            titles[run_id] = titles[run_id]._replace(name=name)
+    return titles
 
 
 def identities(*runs: StoredRun) -> list[RunIdentity]:
@@ -66,5 +76,6 @@ def identities(*runs: StoredRun) -> list[RunIdentity]:
 
 
 @lru_cache(maxsize=65_536)
-def _name(manifest: str, changed: int) -> str:
-    return str(orjson.loads(Path(manifest).read_bytes())["name"])
+def _title(manifest: str, changed: int) -> Title:
+    fields = orjson.loads(Path(manifest).read_bytes())
+    return Title(str(fields["name"]), str(fields["benchmark"]))

@@ -14,7 +14,7 @@ from recallboard_store.export.publishing.leaderboard_page import MARK, leaderboa
 from recallboard_store.export.publishing.recomputing import RECORDS_FILE, write_records
 from recallboard_store.format.atomic import write_bytes
 from recallboard_store.format.manifest import Manifest, content_hash
-from recallboard_store.format.naming import distinct_labels
+from recallboard_store.format.naming import distinct_labels, titles_of
 from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run
 
@@ -55,7 +55,7 @@ def publish(
             entries = [run_folder.read_run(each) for each in published]
             if not entries and not page.exists():
                 raise InputError(f"{store.path} has no complete, scored run to publish.")
-            labels = distinct_labels({e.summary["run_id"]: e.summary["name"] for e in entries})
+            labels = distinct_labels(titles_of(each.summary for each in entries))
             for entry in entries:
                 entry.summary["label"] = labels[entry.summary["run_id"]]
             write_bytes(page, leaderboard_page(leaderboard.rank(entries)).encode())
