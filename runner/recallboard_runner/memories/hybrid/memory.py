@@ -22,6 +22,7 @@ from recallboard_runner.memories.postings import Scores
 
 # Candidates that the signals choose among when there is no reranker.
 _POOL = 50
+_GROWTH_BETWEEN_SAMPLES = 1.25
 
 
 class Hybrid:
@@ -41,6 +42,7 @@ class Hybrid:
         self._search = Search(self._options, context)
         self._waiting: list[list[Chunk]] = []
         self._ranking = Ranking(self._search.index, self._options)
+        self._sampled_at, self._is_not_english = 0, False
 
     @classmethod
     def max_parallel(cls, options: HybridOptions) -> int:
@@ -72,9 +74,12 @@ class Hybrid:
         if not (self._options.fusion.dense and self._options.embedder.model in (MINILM, STATIC)):
             return {}
         chunks = self._search.index.chunks
-        sample = " ".join(each.said[:200] for each in chunks[:: len(chunks) // 100 + 1])
+        # This is read after every recall, so the text is sampled only as it grows.
+        if len(chunks) > _GROWTH_BETWEEN_SAMPLES * self._sampled_at:
+            sample = " ".join(each.said[:200] for each in chunks[:: len(chunks) // 100 + 1])
+            self._sampled_at, self._is_not_english = len(chunks), is_not_english(sample)
         advice = f"The text is not English, but the embedder is. Set embedder={MULTILINGUAL}."
-        return {"English embedder": advice} if is_not_english(sample) else {}
+        return {"English embedder": advice} if self._is_not_english else {}
 
     def add(self, session: Session) -> None:
         """Indexing waits for the next read, so that many sessions share a batch."""

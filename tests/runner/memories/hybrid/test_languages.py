@@ -93,6 +93,7 @@ GERMAN = (
 )
 def test_an_english_embedder_warns_of_other_languages(context, lines, warned):
     memory = Hybrid(Hybrid.Options(embedder="static"), context)
+    assert not memory.missing_parts
     memory.add(Session("s", [Turn(str(number), "", line) for number, line in enumerate(lines)]))
     memory.wait_until_indexed()
     assert ("English embedder" in memory.missing_parts) == warned
