@@ -96,7 +96,8 @@ def _rerank(request):
 class FakeOpenAI:
     """Set `respond` to a function from Received to a Response, a reply's text, or None (usual)."""
 
-    def __init__(self, respond=None, delay=0.0):
+    def __init__(self, respond=None, delay=0.0, tls=None):
+        self._tls = tls
         self.respond = respond or usual
         self.delay = delay
         self.requests = []
@@ -121,8 +122,11 @@ class FakeOpenAI:
 
     async def _serve(self, ready):
         self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
-        server = await asyncio.start_server(self._converse, "127.0.0.1", 0, backlog=1024)
-        self.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        server = await asyncio.start_server(
+            self._converse, "127.0.0.1", 0, backlog=1024, ssl=self._tls
+        )
+        scheme = "https" if self._tls else "http"
+        self.url = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
         ready.set()
         await self._closing.wait()
         server.close()

@@ -28,7 +28,7 @@ class BatchApi:
     def __init__(
         self, transport: Transport, endpoint: Endpoint, timeout: float, retries: int
     ) -> None:
-        self._sdk = transport.connect(endpoint)[0]
+        self._sdk = transport.connect(endpoint)
         self._endpoint, self._timeout, self._retries = endpoint, timeout, retries
 
     async def upload(self, name: str, content: bytes) -> str:

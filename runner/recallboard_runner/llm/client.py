@@ -48,7 +48,7 @@ class ModelClient:
         self.stop_reason: str | None = None
         self._spec = spec
         self._cache = cache
-        self._transport = Transport(spec.timeout, spec.concurrency)
+        self._transport = Transport(spec.timeout)
         self.batches = Batches(spec, ledger, self.budget, self._transport, self.serve)
         self._prefixes = SharedPrefixes()
         self._slots = asyncio.Semaphore(spec.concurrency)

@@ -5,8 +5,9 @@ import json
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from math import ceil
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import orjson
 
@@ -21,27 +22,18 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 15
 _BAD_KEY = re.compile("API_KEY_INVALID|valid API key|API key (not valid|expired)")
-# A client looks over all its connections twice a call, so many small ones beat one large one.
-_CALLS_PER_CLIENT = 4
 
 
 class Transport:
-    """Takes at most `concurrency` calls at a time."""
-
-    def __init__(self, timeout: float, concurrency: int) -> None:
+    def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._concurrency = concurrency
-        self._clients: list[AsyncOpenAI] = []
-        # For each endpoint, every client once for each further call that it may take.
-        self._free: dict[tuple[str, str, str | None], list[AsyncOpenAI]] = {}
+        self._clients: dict[tuple[str, str, str | None], AsyncOpenAI] = {}
 
-    def connect(self, endpoint: Endpoint) -> list["AsyncOpenAI"]:
+    def connect(self, endpoint: Endpoint) -> "AsyncOpenAI":
         key = endpoint.base_url, endpoint.key_variable, endpoint.api_version
-        if key not in self._free:
-            clients = _new_clients(endpoint, ceil(self._concurrency / _CALLS_PER_CLIENT))
-            self._clients += clients
-            self._free[key] = [client for client in clients for _ in range(_CALLS_PER_CLIENT)]
-        return self._free[key]
+        if key not in self._clients:
+            self._clients[key] = _new_client(endpoint)
+        return self._clients[key]
 
     async def post(
         self,
@@ -53,13 +45,9 @@ class Transport:
         """`observe` is shown the headers of the reply, or of the refusal."""
         import httpx2
 
-        free = self.connect(endpoint)
-        client = free.pop()
-        try:
-            async with sdk_failures(endpoint, self._timeout, observe):
-                response = await client.post(path, cast_to=httpx2.Response, content=encode(body))
-        finally:
-            free.append(client)
+        client = self.connect(endpoint)
+        async with sdk_failures(endpoint, self._timeout, observe):
+            response = await client.post(path, cast_to=httpx2.Response, content=encode(body))
         observe(response.headers)
         reply = decode(response.content)
         # OpenRouter reports an upstream failure inside a reply with status 200.
@@ -69,9 +57,8 @@ class Transport:
         return reply
 
     async def close(self) -> None:
-        self._free.clear()
         while self._clients:
-            await self._clients.pop().close()
+            await self._clients.popitem()[1].close()
 
 
 @asynccontextmanager
@@ -100,26 +87,31 @@ async def sdk_failures(
         ) from None
 
 
-def _new_clients(endpoint: Endpoint, count: int) -> list["AsyncOpenAI"]:
-    import httpx2
+def _new_client(endpoint: Endpoint) -> "AsyncOpenAI":
     import openai
 
-    # A proxy set for the internet cannot reach this machine's own servers.
-    trust_env = not is_loopback(endpoint.base_url)
-    certificates = httpx2.create_ssl_context(trust_env=trust_env)
+    from recallboard_runner.llm.wire import Wire
+
+    # The SDK's own stack knows every kind of proxy.
+    url = endpoint.base_url
+    wire = None if _goes_by_proxy(url) else Wire(secure=urlsplit(url).scheme == "https")
     is_azure = endpoint.provider == "azure"
-    return [
-        openai.AsyncOpenAI(
-            base_url=endpoint.base_url,
-            api_key=endpoint.key or "none",
-            default_headers={"api-key": endpoint.key} if is_azure and endpoint.key else None,
-            default_query={"api-version": endpoint.api_version} if endpoint.api_version else None,
-            max_retries=0,
-            timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
-            http_client=openai.DefaultAsyncHttpxClient(trust_env=trust_env, verify=certificates),
-        )
-        for _ in range(count)
-    ]
+    return openai.AsyncOpenAI(
+        base_url=url,
+        api_key=endpoint.key or "none",
+        default_headers={"api-key": endpoint.key} if is_azure and endpoint.key else None,
+        default_query={"api-version": endpoint.api_version} if endpoint.api_version else None,
+        max_retries=0,
+        timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
+        http_client=openai.DefaultAsyncHttpxClient(transport=wire),
+    )
+
+
+def _goes_by_proxy(url: str) -> bool:
+    """A proxy set for the internet cannot reach this machine's own servers."""
+    parts = urlsplit(url)
+    is_set = not getproxies().keys().isdisjoint((parts.scheme, "all"))
+    return is_set and not is_loopback(url) and not proxy_bypass(parts.netloc)
 
 
 def decode(content: bytes) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Where histories run: in threads of this process, a few at a time."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -40,14 +41,15 @@ class Owner(Protocol):
 class InProgress:
     """Counts unfinished work, and lets a thread wait for the count to fall."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, wake_at: float = math.inf) -> None:
+        """A waiting thread is woken only once the count is down to `wake_at`."""
+        self.count, self.wake_at = 0, wake_at
         self._changed = threading.Condition()
 
     def add(self, change: int) -> None:
         with self._changed:
             self.count += change
-            if change < 0:
+            if change < 0 and self.count <= self.wake_at:
                 self._changed.notify_all()
 
     def wait_until(self, condition: Callable[[], bool]) -> None:

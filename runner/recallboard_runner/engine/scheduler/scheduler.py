@@ -71,11 +71,12 @@ class Scheduler:
         self.progress = Progress(
             writer, client.ledger, remaining.finished, len(remaining.planned), shown=show_progress
         )
-        self._open_cases = InProgress()
         self._manifest_lock = threading.Lock()
         # Work that takes no time is done between recalls, where it cannot add to their latency.
         instant = all(each.capabilities.instant for each in (setup.reader, setup.judge) if each)
         self._most_open = 1 if instant else 3 * self.spec.concurrency
+        # Waking the memory for each case would take the interpreter from the loop as often.
+        self._open_cases = InProgress(wake_at=self._most_open * 2 // 3)
         suspect = setup.benchmark.needs_reader and not remaining.has_recalled
         self._empty_guard = EmptyRecallGuard(setup.memory.name, self.stop, enabled=suspect)
         self._failure_guard = FailureGuard(self.stop, enabled=not remaining.has_succeeded)
@@ -219,9 +220,8 @@ class Scheduler:
         evidence.score_retrieval(row, self.spec.top_k)
         self._open_cases.add(1)
         self._loop.submit(self._finish(OpenCase(row, evidence, self._services), stages))
-        self._open_cases.wait_until(
-            lambda: self.stopped or self._open_cases.count < self._most_open
-        )
+        if (cases := self._open_cases).count >= self._most_open:
+            cases.wait_until(lambda: self.stopped or cases.count <= cases.wake_at)
 
     async def _finish(self, case: OpenCase, stages: Sequence[Stage]) -> None:
         try:
