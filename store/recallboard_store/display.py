@@ -38,7 +38,8 @@ def p_value(p: float) -> str:
 
 
 def count(number: float, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    plural = plural or re.sub("ry$", "rie", noun) + "s"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def dollars(usd: float | None, missing: str = "unknown") -> str:

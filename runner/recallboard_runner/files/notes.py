@@ -1,12 +1,12 @@
 """What a reader skipped, merged or guessed. It is printed, unless a caller collects it."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from recallboard_runner.notices import say
+from recallboard_store import display
 
 _collected: ContextVar[list[str] | None] = ContextVar("collected_notes", default=None)
 
@@ -28,11 +28,6 @@ def collected(notes: list[str] | None = None) -> Iterator[list[str]]:
         _collected.reset(token)
 
 
-def counted(count: int, noun: str) -> str:
-    plural = re.sub(r"(?<=r)y$", "ie", noun) + "s"
-    return f"{count:,} {noun if count == 1 else plural}"
-
-
 class Tally:
     """Counts things of a kind, so that each kind becomes one note."""
 
@@ -48,6 +43,6 @@ class Tally:
     def report(self) -> None:
         for (sentence, noun), count in self._counts.items():
             place = ("first: " if count > 1 else "") + self._first[sentence, noun]
-            note(f"{sentence.replace('{}', counted(count, noun))} ({place}).")
+            note(f"{sentence.replace('{}', display.count(count, noun))} ({place}).")
         self._counts.clear()
         self._first.clear()

@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,6 +14,7 @@ from recallboard_runner.config.secrets import load_environment, redact
 from recallboard_runner.config.spec import NONE, RunSpec, overlay, parse_spec
 from recallboard_runner.contracts.benchmark import Benchmark
 from recallboard_runner.contracts.requests import Model
+from recallboard_runner.files.working_folder import working_in
 from recallboard_runner.llm.served import check_model
 from recallboard_runner.plugins.components import (
     Component,
@@ -116,7 +116,7 @@ def resolve(spec: RunSpec, *, apply_preset: bool = True) -> Setup:
 
 def _in(folder: Path, load: Callable[..., T], *arguments: Any) -> T:
     """A plug-in may change folder as it loads. The next one is still named from the first."""
-    with chdir(folder):
+    with working_in(folder):
         loaded, moved_to = load(*arguments), Path.cwd()
     if moved_to != folder:
         os.chdir(moved_to)

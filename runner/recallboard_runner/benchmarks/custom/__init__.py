@@ -15,7 +15,8 @@ from recallboard_runner.config import options
 from recallboard_runner.contracts import Session
 from recallboard_runner.contracts.benchmark import Benchmark, Case, History
 from recallboard_runner.files.headers import keyword
-from recallboard_runner.files.notes import counted, note
+from recallboard_runner.files.notes import note
+from recallboard_store import display
 from recallboard_store.errors import InputError
 
 # Absolute, so that a run resumes from any folder.
@@ -54,7 +55,7 @@ class Custom(Benchmark):
         if unasked := [name for name in transcripts if name not in asked]:
             count = sum(len(each.messages) for name in unasked for each in transcripts[name])
             note(
-                f"Left out {counted(count, 'message')} that no question is about "
+                f"Left out {display.count(count, 'message')} that no question is about "
                 f"(first: those of '{unasked[0]}')."
             )
         for name, transcript in transcripts.items():

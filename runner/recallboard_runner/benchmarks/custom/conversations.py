@@ -7,7 +7,8 @@ from datetime import datetime
 
 from recallboard_runner.benchmarks.custom.logs import Message
 from recallboard_runner.contracts import Session, Turn
-from recallboard_runner.files.notes import Tally, counted, note
+from recallboard_runner.files.notes import Tally, note
+from recallboard_store import display
 from recallboard_store.errors import InputError
 
 EVERYONE = "all"
@@ -58,8 +59,8 @@ def _note_sharing(messages: Sequence[Message], conversations_apart: bool) -> Non
     shared = [name for name, users in Counter(name for name, _ in pairs).items() if users > 1]
     if shared:
         note(
-            f"Split {counted(len(shared), 'conversation')} between the memories of several users "
-            f"(first: '{min(shared)}'). If they are speakers, add --column speaker=FIELD."
+            f"Split {display.count(len(shared), 'conversation')} between the memories of several "
+            f"users (first: '{min(shared)}'). If they are speakers, add --column speaker=FIELD."
         )
 
 

@@ -8,6 +8,7 @@ from recallboard_runner.benchmarks.custom.conversations import Transcript, trans
 from recallboard_runner.benchmarks.custom.logs import read_log
 from recallboard_runner.benchmarks.custom.sources import find_conversations
 from recallboard_runner.files import notes
+from recallboard_store import display
 from recallboard_store.errors import InputError, Remedy, Setting
 
 _FIRST_LINES = 4
@@ -29,11 +30,11 @@ class Preview:
 
     @property
     def summary(self) -> str:
-        users = notes.counted(self.users, "user") if self.users else "no named user"
+        users = display.count(self.users, "user") if self.users else "no named user"
         dates = f"from {self.first_date} to {self.last_date}" if self.first_date else "undated"
         return (
-            f"Found {users}, {notes.counted(self.conversations, 'conversation')} and "
-            f"{notes.counted(self.messages, 'message')}, {dates}."
+            f"Found {users}, {display.count(self.conversations, 'conversation')} and "
+            f"{display.count(self.messages, 'message')}, {dates}."
         )
 
 

@@ -12,8 +12,9 @@ from recallboard_runner.contracts import NOT_MENTIONED, Query
 from recallboard_runner.contracts.benchmark import Case, Gold
 from recallboard_runner.files.dates import DateColumn
 from recallboard_runner.files.headers import keyword
-from recallboard_runner.files.notes import counted, note
+from recallboard_runner.files.notes import note
 from recallboard_runner.files.tables import Row, read_table, table_of_objects
+from recallboard_store import display
 from recallboard_store.errors import InputError, unknown_name
 
 _COLUMNS = {
@@ -45,12 +46,13 @@ def read_rows(path: Path, log: Log) -> list[Row]:
     if len(rejected) == len(rows):
         raise InputError(f"Every question in {path} was rejected in review. Draft some more.")
     if rejected:
-        note(f"Left out {counted(len(rejected), 'question')} rejected in review.")
+        note(f"Left out {display.count(len(rejected), 'question')} rejected in review.")
     pending = [row for row in drafted if row.text("review") not in REVIEWED]
     if pending:
         models = ", ".join(sorted({row.required_text("drafted_by") for row in pending}))
+        kept = display.count(len(rows) - len(rejected), "question")
         note(
-            f"Model-labelled: {len(pending):,} of {counted(len(rows) - len(rejected), 'question')} "
+            f"Model-labelled: {len(pending):,} of {kept} "
             f"came from {models}, and nobody has reviewed them."
         )
     return [row for row in rows if row.place not in rejected]

@@ -72,7 +72,7 @@ def _print_plan(plan: dict[str, Any]) -> None:
     from recallboard_store.stats.paired import MIN_HISTORIES
 
     goal = f"a difference of {plan['detect'] * 100:g} points in {plan['metric']}"
-    histories = count(plan["histories"], "history", "histories")
+    histories = count(plan["histories"], "history")
     size = f"{count(plan['questions'], 'question')} in {histories}"
     chance = f"{plan['power']:.0%} of the time"
     if plan["possible"]:

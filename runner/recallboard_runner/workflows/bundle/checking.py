@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
@@ -16,6 +16,7 @@ from recallboard_runner.benchmarks.plan import load_plan
 from recallboard_runner.config.secrets import load_environment
 from recallboard_runner.config.spec import ROLES, parse_spec
 from recallboard_runner.engine.api import start_run
+from recallboard_runner.files.working_folder import working_in
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.workflows.bundle.packing import (
     BUNDLE_FILE,
@@ -147,7 +148,7 @@ def _rerun(folder: Path, bundle: Bundle | None, rerunning: Rerunning) -> Rerun:
 @contextmanager
 def _in_a_copy(files: Path) -> Iterator[None]:
     """So that a rerun leaves nothing in the bundle."""
-    with tempfile.TemporaryDirectory() as copy, chdir(copy):
+    with tempfile.TemporaryDirectory() as copy, working_in(copy):
         if files.is_dir():
             shutil.copytree(files, copy, dirs_exist_ok=True)
         yield

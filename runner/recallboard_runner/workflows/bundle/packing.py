@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import chdir
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from recallboard_runner.config.references import IN_PROCESS
 from recallboard_runner.config.secrets import redact
 from recallboard_runner.config.spec import ROLES, parse_spec
 from recallboard_runner.engine.manifest import prompt_hashes
+from recallboard_runner.files.working_folder import working_in
 from recallboard_runner.plugins.loading import is_file_reference
 from recallboard_runner.plugins.registry import REGISTRIES
 from recallboard_runner.plugins.setup import Setup, resolve
@@ -64,7 +64,7 @@ def bundle_files(manifest: Manifest) -> dict[str, bytes]:
         bundle = Bundle(spec={}, obstacle="It was imported, so it was never run here.")
     else:
         folder = manifest.working_folder
-        with chdir(folder if folder and Path(folder).is_dir() else Path.cwd()):
+        with working_in(folder if folder and Path(folder).is_dir() else Path.cwd()):
             bundle = packer.pack()
     files = {f"{FILES}/{name}": content for name, content in packer.files.items()}
     if bundle.spec:

@@ -16,10 +16,11 @@ from recallboard_runner.benchmarks.custom.logs.reader import FileReader
 from recallboard_runner.files.dates import DateColumn
 from recallboard_runner.files.headers import MissingColumnError, folded
 from recallboard_runner.files.json_records import iter_records
-from recallboard_runner.files.notes import Tally, counted, note
+from recallboard_runner.files.notes import Tally, note
 from recallboard_runner.files.records import JSON_SUFFIXES, bare_name
 from recallboard_runner.files.tables import file_kind, table_objects
 from recallboard_runner.files.text import text_chunks
+from recallboard_store import display
 from recallboard_store.errors import InputError
 
 __all__ = ["Log", "Message", "holds_messages", "holds_questions", "in_zone", "read_log"]
@@ -157,9 +158,11 @@ def _into_one_zone(messages: Sequence[Message], batches: Sequence[Batch]) -> tim
         [(usual, count)] = offsets.most_common(1)
         zone = timezone(usual or timedelta())
         if moved := offsets.total() - count:
-            note(f"Converted {counted(moved, 'date')} to {zone}, the time zone of the others.")
+            note(
+                f"Converted {display.count(moved, 'date')} to {zone}, the time zone of the others."
+            )
         if unzoned:
-            note(f"Took {counted(unzoned, 'date')} without a time zone to be in {zone}.")
+            note(f"Took {display.count(unzoned, 'date')} without a time zone to be in {zone}.")
     for message in messages:
         message.date = in_zone(message.date, zone)
     for batch in batches:
