@@ -140,8 +140,9 @@ def test_runs_that_share_a_name_keep_one_label_each(store):
 
 def test_a_name_that_is_shared_across_benchmarks_is_labelled_by_the_benchmark():
     on = {"a-1": "locomo", "a-2": "beam", "a-3": "beam"}
-    labels = distinct_labels({run_id: Title("bm25", each) for run_id, each in on.items()})
-    assert list(labels.values()) == ["bm25 (locomo)", "bm25 (2)", "bm25 (3)"]
+    titles = {run_id: Title("bm25", each) for run_id, each in on.items()}
+    assert list(distinct_labels(titles).values()) == ["bm25 (locomo)", "bm25 (2)", "bm25 (3)"]
+    assert distinct_labels(titles, archived={"a-3"})["a-2"] == "bm25 (beam)"
 
 
 def test_agreement_counts_the_answers_that_a_judge_failed_on(store, capsys):

@@ -108,6 +108,8 @@ def current_capabilities(memory: Any, declared: Capabilities) -> Capabilities:
         value = _attribute(memory, name)
         if name == "cost_visible" and _accepts(value, 0):
             value = value()
+        if name == "missing_parts" and isinstance(value, dict) and value == declared.missing_parts:
+            continue  # The usual case, and this runs after every recall.
         if isinstance(value, kind) and value is not getattr(type(memory), name, None):
             with suppress(ValidationError):
                 own = value if isinstance(value, Capabilities) else Capabilities(**{name: value})

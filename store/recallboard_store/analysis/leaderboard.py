@@ -97,7 +97,7 @@ def _banded(ranked: Sequence[RunEntry]) -> tuple[dict[RunEntry, int], str]:
     if (histories := len(unpack(sizes))) < MIN_HISTORIES:
         return {}, (
             f"No bands: the test needs {MIN_HISTORIES} histories, and these cases have "
-            f"{count(histories, 'history', 'histories')}. The order is untested."
+            f"{count(histories, 'history')}. The order is untested."
         )
     found = _bands(tuple(entry.totals["sums"] for entry in paired), sizes)
     why_none = "No band: its cases fall into other histories than those of the other runs."

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -27,16 +27,23 @@ def distinct_labels(titles: Mapping[str, Title], archived: Collection[str] = ())
     An archived run does not change the label of a listed one.
     """
     labels = {run_id: title.name for run_id, title in titles.items()}
-    alike = Counter(titles.values())
+    twins = _sharing(titles, archived)
     for step in range(3):
-        everywhere = Counter(labels.values())
-        listed = Counter(label for run_id, label in labels.items() if run_id not in archived)
-        for run_id, label in labels.items():
-            if (everywhere if run_id in archived else listed)[label] > 1:
-                title, end = titles[run_id], run_id.rpartition("-")[2]
-                marks = (title.benchmark if alike[title] == 1 else end, end, run_id)
-                labels[run_id] = f"{title.name} ({marks[step]})"
+        for run_id in _sharing(labels, archived):
+            (name, benchmark), end = titles[run_id], run_id.rpartition("-")[2]
+            marks = (end if run_id in twins else benchmark, end, run_id)
+            labels[run_id] = f"{name} ({marks[step]})"
     return labels
+
+
+def _sharing(values: Mapping[str, Hashable], archived: Collection[str]) -> set[str]:
+    everywhere = Counter(values.values())
+    listed = Counter(value for run_id, value in values.items() if run_id not in archived)
+    return {
+        run_id
+        for run_id, value in values.items()
+        if (everywhere if run_id in archived else listed)[value] > 1
+    }
 
 
 def titles_of(runs: Iterable[Summary]) -> dict[str, Title]:

@@ -28,14 +28,12 @@ def associate(index: Index, scores: Scores, asked: Iterable[str], weight: float)
         for term in missing:
             supplied[postings.holding(term)] += rarity[term]
         links = [term for term in held.difference(known) if term in postings]
-        for link, frequency in zip(links, postings.frequencies(links).tolist(), strict=True):
-            if not 1 < frequency <= _MOST_LINKED:
-                continue
-            places = postings.holding(link)
-            for place in places[supplied[places] > 0].tolist():
-                if 0 <= scores[place] < scores[seed] and place != seed:
-                    together = 1 - (lacking - supplied[place]) / whole
-                    pull = weight * together**2 * supplied[place] / lacking
-                    moved = scores[place] + pull * (scores[seed] - scores[place])
-                    lifted[place] = max(lifted[place], moved)
+        frequencies = zip(links, postings.frequencies(links).tolist(), strict=True)
+        places = postings.holding(*(link for link, n in frequencies if 1 < n <= _MOST_LINKED))
+        for place in set(places[supplied[places] > 0].tolist()):
+            if 0 <= scores[place] < scores[seed]:
+                together = 1 - (lacking - supplied[place]) / whole
+                pull = weight * together**2 * supplied[place] / lacking
+                moved = scores[place] + pull * (scores[seed] - scores[place])
+                lifted[place] = max(lifted[place], moved)
     return lifted

@@ -54,6 +54,7 @@ class Features:
     def __init__(self, index: Index, traits: Traits, words: SimilarWords) -> None:
         self._index, self._traits, self._words = index, traits, words
         self._whitened: Vectors = np.empty(0, np.float32)
+        self._embedded_around: Scores = np.empty(0)
 
     def of(
         self, query: ParsedQuery, keyword: Scores, dense: Scores, wanted: Collection[str]
@@ -77,14 +78,16 @@ class Features:
     def _meaning(self, dense: Scores) -> dict[str, Scores]:
         index, dense = self._index, standardised(dense)
         near = {step: index.earlier(dense, step) for step in _REACH}
-        counted = np.array(index.embedded.values, np.float64)
-        count = counted + sum(index.earlier(counted, step) for step in _REACH)
+        if len(self._embedded_around) != index.size:
+            counted = np.array(index.embedded.values, np.float64)
+            around = sum(index.earlier(counted, step) for step in _REACH)
+            self._embedded_around = np.maximum(counted + around, 1)
         return {
             "dense": dense,
             "dense_before": near[1],
             "dense_two_before": near[2],
             "dense_after": near[-1],
-            "dense_around": (dense + sum(near.values())) / np.maximum(count, 1),
+            "dense_around": (dense + sum(near.values())) / self._embedded_around,
             "dense_in_session": index.session_best(dense)[index.sessions.values],
         }
 
@@ -98,21 +101,17 @@ class Features:
         weights /= weights.sum()
         asks = np.zeros(index.size)
         for term, weight in zip(query.terms, weights, strict=True):
-            asks[self._traits.asking.get(term, [])] += 5 * weight
-        nearby = own.copy()
+            if places := self._traits.asking.get(term):
+                asks[places] += 5 * weight
+        near = {step: index.earlier(own, step) for step in _REACH}
+        in_pair, nearby = np.maximum(own, near[1]), own.copy()
         for step, share in _REACH.items():
-            np.maximum(nearby, share * index.earlier(own, step), out=nearby)
-
-        def weighed(matches: Scores) -> Scores:
-            total: Scores = np.einsum("i,ij", weights, matches)
-            return total
-
-        in_session = weighed(index.session_best(own))[index.sessions.values]
+            np.maximum(nearby, np.multiply(near[step], share, out=near[step]), out=nearby)
+        weighed = [np.einsum("i,ij", weights, each) for each in (own, in_pair, nearby)]
+        weighed.append(np.einsum("i,ij", weights, index.session_best(own))[index.sessions.values])
+        names = "similar_words", "words_in_pair", "words_nearby", "words_in_session"
         return {
-            "similar_words": standardised(weighed(own)),
-            "words_in_pair": standardised(weighed(np.maximum(own, index.earlier(own, 1)))),
-            "words_nearby": standardised(weighed(nearby)),
-            "words_in_session": standardised(in_session),
+            **dict(zip(names, standardised(np.array(weighed)), strict=True)),
             "only_asks": asks,
             "answers_question": index.earlier(asks, 1),
         }

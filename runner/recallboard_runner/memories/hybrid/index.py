@@ -25,6 +25,8 @@ class Index:
         self.session_starts = Column(np.intp)
         # Of people's names. "user" and "assistant" are roles, and ordinary words in a question.
         self.speaker_terms: set[str] = set()
+        # Gap → for each chunk from that place on, 1 if the one so far before is in its session.
+        self._same_session: dict[int, Vectors] = {}
 
     @property
     def size(self) -> int:
@@ -44,6 +46,7 @@ class Index:
         for name in {each.speaker for each in chunks if each.speaker.lower() != each.role}:
             self.speaker_terms.update(terms(name))
         self.chunks += chunks
+        self._same_session = {}
         return self.postings.add(counts)
 
     def rarities(self, wanted: Iterable[str]) -> dict[str, float]:
@@ -56,8 +59,10 @@ class Index:
         """For each chunk, the score of the one `step` places before it (after it, if negative).
         Zero where its session has none there. Chunks run along the last axis.
         """
-        shifted, gap = np.zeros_like(scores), abs(step)
-        same_session = self.positions.values[gap:] >= gap
+        shifted, gap = np.zeros(scores.shape, scores.dtype), abs(step)
+        if (same_session := self._same_session.get(gap)) is None:
+            same_session = (self.positions.values[gap:] >= gap).astype(np.float32)
+            self._same_session[gap] = same_session
         if step > 0:
             np.multiply(scores[..., :-gap], same_session, out=shifted[..., gap:])
         else:
