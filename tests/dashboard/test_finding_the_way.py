@@ -143,7 +143,7 @@ def test_a_wide_table_comes_in_parts_without_the_rows_that_a_part_lacks():
 def test_a_column_with_nothing_to_show_steps_aside():
     columns = [table.Column("Run"), table.Column("Answer"), table.Column("Outcome")]
     drawn = table.table("Runs", columns, [table.Row(["bm25", None, "Correct"])])
-    assert re.findall("<th [^>]*>(.*?)</th>", drawn) == ["Run", "Outcome"]
+    assert re.findall("<th [^>]*><span>(.*?)</span>", drawn) == ["Run", "Outcome"]
 
 
 def test_results_are_shown_against_their_context(store):

@@ -13,7 +13,7 @@ VIEWS = [
     ("cases?run=run-2&case=q0", "Recalled memories"),
     ("judge?run=run-0", "14 wrong answers that it accepted"),
     ("runs?run=run-2", "To reproduce it"),
-    ("overview?categories=1", "Knowledge update"),
+    ("overview?categories=1", "Knowledge-update"),
     ("runs", run_name(4)),
 ]
 
