@@ -1,11 +1,14 @@
 """Labels, notes, renaming and deleting, below the pages."""
 
 import pytest
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
+from recallboard_runner.workflows.drafting import review
 from recallboard_store import Store, StoreError, browse, deleting
 from recallboard_store.audit.labels import Change, read_marks, write_labels
 from recallboard_store.format.locking import lock_run
 from recallboard_store.store import open_run
+from tests.support.pages import Page
 from tests.support.stored_runs import case, cases, write_run
 
 
@@ -99,3 +102,21 @@ def test_a_run_that_is_being_written_is_not_deleted(family):
         deleting.delete_run(family, "apart")
     lock.release()
     assert "apart" in family.run_ids()
+
+
+def test_a_second_click_between_an_action_and_its_move_does_not_lose_the_move(
+    own_store, tmp_path, monkeypatch
+):
+    path = tmp_path / "questions.jsonl"
+    drafts = [review.DraftedQuestion(id=f"d{n}", question="Who?", answer="Rex") for n in (1, 2)]
+    review.add_questions(path, drafts)
+    monkeypatch.setattr(review, "drafted_files", lambda _: [path])
+    save = review.review
+
+    def save_and_be_interrupted(*arguments, **edits):
+        save(*arguments, **edits)
+        get_script_run_ctx().script_requests.request_stop()
+
+    monkeypatch.setattr(review, "review", save_and_be_interrupted)
+    page = Page(own_store.path, "review").press("Accept").redraw()
+    assert page.destination.endswith("question=d2")

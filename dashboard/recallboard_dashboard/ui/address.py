@@ -7,6 +7,7 @@ changed filter, or `go`. `navigation.js` is the browser's half.
 import json
 import secrets
 from collections.abc import Collection, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
@@ -18,7 +19,6 @@ HOME = "leaderboard"
 Value = str | int | Sequence[str] | None
 
 _VIEW = "view"
-_MOVE = "move"
 _SCRIPT = Path(__file__).with_name("navigation.js").read_text("utf-8")
 
 
@@ -30,13 +30,19 @@ class _View:
     asked: str
     # With the defaults of earlier draws, as the address bar has it.
     shown: str
+    # Where `go` leads. Every draw of one address shares it.
+    move: dict[str, object]
     # What the address asked for that does not exist here, such as "category 'temporal'".
     ignored: list[str] = field(default_factory=list)
 
 
+# A second click ends a draw at its next use of Streamlit, the session's state included. Held here,
+# the view lets a draw that has done something still say where that leads.
+_drawing: ContextVar[_View | None] = ContextVar("view", default=None)
+
+
 def _view() -> _View:
-    view: _View = st.session_state[_VIEW]
-    return view
+    return _drawing.get() or st.session_state[_VIEW]
 
 
 def _listed(value: Value) -> list[str]:
@@ -53,11 +59,13 @@ def href(page: str, /, **parameters: Value) -> str:
 def enter(page: str) -> None:
     parameters = {name: st.query_params.get_all(name) for name in st.query_params}
     asked, before = href(page, **parameters), st.session_state.get(_VIEW)
+    move: dict[str, object] = {}
     # Streamlit does not learn of the defaults that the last draw wrote into the address bar.
     if before and before.asked == asked:
-        parameters = before.parameters
+        parameters, move = before.parameters, before.move
     parameters.pop("afresh", None)
-    st.session_state[_VIEW] = _View(page, parameters, asked, href(page, **parameters))
+    view = st.session_state[_VIEW] = _View(page, parameters, asked, href(page, **parameters), move)
+    _drawing.set(view)
 
 
 def page() -> str:
@@ -121,17 +129,12 @@ def change(changes: Mapping[str, Value]) -> None:
 
 def go(address: str, *, replace: bool = False) -> NoReturn:
     """Leave for another view. With `replace`, Back skips the present one."""
-    move = {"to": address, "replace": replace, "id": secrets.token_hex(4)}
-    st.session_state[_MOVE] = _view().asked, move
+    _view().move.update(to=address, replace=replace, id=secrets.token_hex(4))
     st.rerun()
 
 
 def pending_move() -> dict[str, object] | None:
-    origin, move = st.session_state.get(_MOVE, (None, None))
-    if origin != _view().asked:
-        st.session_state.pop(_MOVE, None)
-        return None
-    return dict(move)
+    return dict(_view().move) or None
 
 
 def tell_browser() -> None:

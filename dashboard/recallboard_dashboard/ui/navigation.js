@@ -31,6 +31,12 @@ document.onclick = (event) => {
   visit(link.href, { stay: link.classList.contains("rb-stay") });
 };
 
+// The second half of a double click could land on the next case's button.
+memory.once ??= (event) => {
+  if (event.detail > 1 && event.target.closest?.('[data-testid^="stBaseButton"]')) event.stopPropagation();
+};
+document.addEventListener("click", memory.once, { capture: true });
+
 // A chart's point holds the address of its cases.
 document.onpointerover = (event) => {
   const chart = event.target.closest?.(".js-plotly-plot");
