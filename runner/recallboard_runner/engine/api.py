@@ -131,8 +131,7 @@ def resume_run(run: str, store: Path, changes: Mapping[str, Any], *, progress: b
             return folder.name
         spec, changed = resuming.spec_to_resume(writer, changes)
         # Plug-ins and prompt files may have been named relative to where the run began.
-        began_in = Path(manifest.working_folder or ".")
-        with working_in(began_in if began_in.is_dir() else "."):
+        with working_in(manifest.working_folder):
             setup = resolve(spec, apply_preset=False)
             _check(setup)
             data = resuming.check_unchanged(setup, writer)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 
 @contextmanager
-def working_in(folder: Path | str) -> Iterator[None]:
-    """Like `contextlib.chdir`, but long work may outlive the folder that it would return to."""
+def working_in(folder: Path | str | None) -> Iterator[None]:
+    """Like `contextlib.chdir`, but either folder may be gone: a run outlives where it began."""
     before = Path.cwd()
-    os.chdir(folder)
+    if folder and Path(folder).is_dir():
+        os.chdir(folder)
     try:
         yield
     finally:

@@ -1,6 +1,6 @@
 """Where calls are written down, and what one piece of work adds up to."""
 
-import secrets
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Purpose:
     repeat: int = 0
 
     def record(self, stage: str, **fields: Any) -> CallRecord:
-        return CallRecord(call_id=secrets.token_hex(8), stage=stage, **vars(self), **fields)
+        return CallRecord(call_id=os.urandom(8).hex(), stage=stage, **vars(self), **fields)
 
 
 def total(amounts: Iterable[float | None]) -> float | None:

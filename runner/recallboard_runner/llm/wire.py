@@ -12,7 +12,7 @@ _LONGEST_HEADER = 65_536
 
 
 class Wire(httpx2.AsyncBaseTransport):
-    """Redirects, cookies and decompression are left to the layers above. Nothing is retried."""
+    """Redirects, cookies and decompression are left to the layers above. No POST is retried."""
 
     def __init__(self, *, secure: bool) -> None:
         # The SDK's own choice of authorities, which is slow to load where it is not needed.

@@ -65,6 +65,9 @@ class Postings:
         """The documents of each term in turn. Every term must be in the index."""
         return self._pairs(terms)[0]
 
+    def frequency(self, term: str) -> int:
+        return len(self._entries.get(term, ())) // 2
+
     def frequencies(self, terms: Sequence[str]) -> Places:
         sizes = map(len, map(self._entries.__getitem__, terms))
         return np.fromiter(sizes, np.intp, len(terms)) // 2

@@ -48,6 +48,8 @@ class MemoryDriver:
                 self._task.close()
             raise
         self._methods = {each: hooks.method(self.memory, each) for each in hooks.OPTIONAL_METHODS}
+        self._set_on_itself: dict[str, Any] = {}
+        self._current = self._declared
 
     def _meet_factory_product(self, component: Component) -> None:
         what = f"What the memory '{component.name}' returned"
@@ -59,7 +61,10 @@ class MemoryDriver:
 
     @property
     def capabilities(self) -> Capabilities:
-        return hooks.current_capabilities(self.memory, self._declared)
+        """This is read after every recall, so it is validated again only after a change."""
+        if (values := hooks.set_on_itself(self.memory)) != self._set_on_itself:
+            self._set_on_itself, self._current = values, hooks.updated(self._declared, values)
+        return self._current
 
     def can(self, ability: Ability) -> bool:
         return ability == "recall" or self._methods[ability] is not None

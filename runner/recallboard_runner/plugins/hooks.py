@@ -32,7 +32,9 @@ OPTIONAL_METHODS = ("wait_until_indexed", "recall_as_of", "decide", "stored", "c
 # Nobody uses these names for anything else, so a value that does not fit is a mistake.
 _UNMISTAKABLE = {"max_parallel", "cost_visible", "may_be_empty"}
 # What a memory may learn only once it is built, and so may set on itself.
-_SET_LATER = dict.fromkeys(("ranked", "cost_visible", "may_be_empty"), bool) | {
+_SET_LATER: dict[str, type] = {
+    "capabilities": Capabilities,
+    **dict.fromkeys(("ranked", "cost_visible", "may_be_empty"), bool),
     "version": str,
     "missing_parts": dict,
 }
@@ -102,18 +104,24 @@ def read_capabilities(holder: Any, options: Any, what: str) -> Capabilities:
     return found
 
 
-def current_capabilities(memory: Any, declared: Capabilities) -> Capabilities:
-    """With what a built memory has set on itself since."""
-    for name, kind in {"capabilities": Capabilities, **_SET_LATER}.items():
+def set_on_itself(memory: Any) -> dict[str, Any]:
+    """The capabilities that a built memory has set on itself, not yet validated."""
+    found: dict[str, Any] = {}
+    for name, kind in _SET_LATER.items():
         value = _attribute(memory, name)
-        if name == "cost_visible" and _accepts(value, 0):
+        if name == "cost_visible" and callable(value) and _accepts(value, 0):
             value = value()
-        if name == "missing_parts" and isinstance(value, dict) and value == declared.missing_parts:
-            continue  # The usual case, and this runs after every recall.
         if isinstance(value, kind) and value is not getattr(type(memory), name, None):
-            with suppress(ValidationError):
-                own = value if isinstance(value, Capabilities) else Capabilities(**{name: value})
-                declared = merged(declared, own)
+            found[name] = dict(value) if isinstance(value, dict) else value
+    return found
+
+
+def updated(declared: Capabilities, values: dict[str, Any]) -> Capabilities:
+    """With those of the values from `set_on_itself` that fit."""
+    for name, value in values.items():
+        with suppress(ValidationError):
+            own = value if name == "capabilities" else Capabilities(**{name: value})
+            declared = merged(declared, own)
     return declared
 
 

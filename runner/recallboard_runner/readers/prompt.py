@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 
 from recallboard_runner.contracts import NOT_MENTIONED, Query, Recalled
 from recallboard_runner.contracts.requests import rough_tokens
@@ -21,6 +22,12 @@ DEFAULT_INSTRUCTIONS = "Be brief: give the answer itself, without explanation."
 
 
 def format_date(date: datetime) -> str:
+    # Without its zone, since the same moment in two zones would share an entry.
+    return _format_local(date.replace(tzinfo=None) if date.tzinfo else date)
+
+
+@lru_cache(maxsize=4096)
+def _format_local(date: datetime) -> str:
     return f"{date:%Y-%m-%d %H:%M, %A}"
 
 

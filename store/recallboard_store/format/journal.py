@@ -36,7 +36,7 @@ def encode(row: Any) -> bytes:
 
 class Journal:
     def __init__(self, run_folder: Path) -> None:
-        self.folder = run_folder / JOURNAL_FOLDER
+        self._run_folder, self.folder = run_folder, run_folder / JOURNAL_FOLDER
         self._files: dict[str, BinaryIO] = {}
         self._lock = threading.Lock()
 
@@ -44,8 +44,8 @@ class Journal:
         return self.folder / f"{table}.jsonl"
 
     def append(self, table: str, *rows: Any) -> None:
-        lines = memoryview(b"".join(encode(row) + b"\n" for row in rows))
-        with self._lock, writing_to(self.folder.parent):
+        lines = memoryview(b"".join([encode(row) + b"\n" for row in rows]))
+        with self._lock, writing_to(self._run_folder):
             file = self._files.get(table) or self._open(table)
             try:
                 while lines:
@@ -64,7 +64,7 @@ class Journal:
 
     def discard(self, table: str) -> None:
         """Only before the table has been appended to."""
-        with writing_to(self.folder.parent):
+        with writing_to(self._run_folder):
             self.path(table).unlink(missing_ok=True)
 
     def rows(self, table: str) -> Iterator[Row]:
@@ -95,7 +95,7 @@ class Journal:
 
     def sync(self) -> None:
         """Reach the disk itself, which bounds what a power cut can lose."""
-        with writing_to(self.folder.parent):
+        with writing_to(self._run_folder):
             for file in list(self._files.values()):
                 if not file.closed:
                     os.fsync(file.fileno())

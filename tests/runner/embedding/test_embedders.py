@@ -1,10 +1,14 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 from recallboard_runner import Model, TransientError
 from recallboard_runner.llm.embedding import cache
 from recallboard_runner.llm.embedding.embedder import open_embedder
-from recallboard_runner.llm.embedding.minilm import MiniLM
+from recallboard_runner.llm.embedding.minilm import MiniLM, tokenizer
 from recallboard_runner.llm.standalone import open_context
 from tests.support.fake_openai import FakeOpenAI, Response, usual
 
@@ -96,3 +100,15 @@ def test_static_vectors_know_meaning_and_depend_on_their_text_alone():
     assert not vectors[3:6].any()
     alone = [embed([text], "static")[0][0] for text in (TEXTS[1], "Kitten")]
     assert vectors[[1, 6]] == pytest.approx(np.array(alone), abs=1e-6)
+
+
+def test_a_downloaded_model_is_opened_without_a_word_to_the_hub(tmp_path):
+    tokenizer()
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    code = "from recallboard_runner.llm.embedding.minilm import tokenizer; tokenizer()"
+    with FakeOpenAI() as hub:
+        places = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": HF_HUB_CACHE}
+        others = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+        subprocess.run([sys.executable, "-c", code], env=others | places, check=True)
+        assert not hub.requests

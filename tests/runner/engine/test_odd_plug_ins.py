@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from recallboard_runner import RunSpec, resume, run
+from recallboard_runner.benchmarks.synthetic import Synthetic
 from recallboard_store import Store
 from recallboard_store.errors import InputError
 from tests.support.command import wait_until
@@ -190,3 +191,16 @@ def test_batches_pay_once_for_a_long_recall_that_is_never_the_same(cli, server, 
     memory = ["--memory", f"{PLUG_INS}:NeverTheSame"]
     summary = cli.json(*small(1), *memory, *with_models(server), "--batch", "--max-usd", 2)
     assert (summary["status"], len(provider.billed)) == ("complete", 2 * CASES_PER_HISTORY)
+
+
+def test_a_metric_that_fails_in_a_run_without_a_reader_fails_only_its_case(cli, monkeypatch):
+    faults = [ValueError("no metric")]
+
+    def recall_metrics(self, case, response):
+        if faults:
+            raise faults.pop()
+        return {}
+
+    monkeypatch.setattr(Synthetic, "recall_metrics", recall_metrics)
+    summary = cli.json(*small(1), "--memory", "bm25", "--reader", "none")
+    assert (summary["n"], summary["errors"]) == (CASES_PER_HISTORY, 1)

@@ -98,7 +98,7 @@ class OpenCase:
         except RecallboardError:
             raise
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if (task := asyncio.current_task()) and task.cancelling():
+            if _is_being_cancelled():
                 raise  # The run has cancelled it, not the plug-in.
             if isinstance(error, UnreadableVerdictError):
                 self.row.judge_reply = error.reply
@@ -125,6 +125,14 @@ class OpenCase:
         if answer.prompt is not None:
             part = {"case_id": row.case_id, "repeat": row.repeat, "prompt": str(answer.prompt)}
             self._services.writer.journal.append("evidence", part)
+
+
+def _is_being_cancelled() -> bool:
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # A run that only recalls finishes its cases outside the loop.
+        return False
+    return bool(task and task.cancelling())
 
 
 def _sum_if_known(tokens: Sequence[int | None]) -> int | None:

@@ -159,7 +159,7 @@ class MeasuredMemory:
             self._call = None
 
     def _report_capabilities(self) -> None:
-        if (now := self._driver.capabilities) != self._able:
+        if (now := self._driver.capabilities) is not self._able and now != self._able:
             self._able = now
             self._outbox.send(now)
 

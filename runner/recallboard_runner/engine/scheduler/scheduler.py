@@ -72,6 +72,8 @@ class Scheduler:
             writer, client.ledger, remaining.finished, len(remaining.planned), shown=show_progress
         )
         self._manifest_lock = threading.Lock()
+        self._only_recalls = not (setup.reader or setup.judge)
+        self._one_case_at_a_time = threading.Lock()
         # Work that takes no time is done between recalls, where it cannot add to their latency.
         instant = all(each.capabilities.instant for each in (setup.reader, setup.judge) if each)
         self._most_open = 1 if instant else 3 * self.spec.concurrency
@@ -219,7 +221,13 @@ class Scheduler:
         row = CaseRecord(**self._remaining.planned[evidence.case.id, repeat])
         evidence.score_retrieval(row, self.spec.top_k)
         self._open_cases.add(1)
-        self._loop.submit(self._finish(OpenCase(row, evidence, self._services), stages))
+        finishing = self._finish(OpenCase(row, evidence, self._services), stages)
+        if self._only_recalls:
+            # No stage has anything to wait for, and a trip to the loop would take the longest.
+            with self._one_case_at_a_time, suppress(StopIteration):
+                finishing.send(None)
+            return
+        self._loop.submit(finishing)
         if (cases := self._open_cases).count >= self._most_open:
             cases.wait_until(lambda: self.stopped or cases.count <= cases.wake_at)
 

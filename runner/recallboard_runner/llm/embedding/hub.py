@@ -1,12 +1,17 @@
 """Model files from the Hugging Face Hub."""
 
+import os
 from pathlib import Path
+from types import ModuleType
 
 from recallboard_store.errors import RecallboardError
 
 
 def model_file(repository: str, revision: str, name: str) -> Path:
-    """The revision is a commit, so a file already on disk needs no network."""
+    """A commit's file that is already on disk needs no network, nor the Hub's slow imports."""
+    folder = f"models--{repository.replace('/', '--')}"
+    if (path := Path(_settings().HF_HUB_CACHE, folder, "snapshots", revision, name)).is_file():
+        return path
     from huggingface_hub import hf_hub_download
 
     try:
@@ -16,3 +21,16 @@ def model_file(repository: str, revision: str, name: str) -> Path:
             f"Cannot download {name} of the model {repository} ({type(error).__name__}). "
             "Check the connection to huggingface.co, or point HF_HOME at a cache that holds it."
         ) from error
+
+
+def derived_file(name: str) -> Path:
+    """A place beside the downloaded models, for what is computed from them."""
+    return Path(_settings().HF_ASSETS_CACHE, "recallboard", name)
+
+
+def _settings() -> ModuleType:
+    # The library reports on its caller unless this is set before it is imported.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import constants
+
+    return constants

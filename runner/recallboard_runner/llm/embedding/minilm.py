@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,7 @@ class MiniLM:
         )
 
 
+@cache
 def tokenizer() -> Callable[[str], list[int]]:
     return load_tokenizer(_file("tokenizer.json"), _MAX_TOKENS)
 

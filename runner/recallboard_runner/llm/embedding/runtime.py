@@ -1,11 +1,12 @@
 """Runs small models on the CPU with ONNX Runtime, one text to a thread."""
 
-import json
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 _MAX_THREADS = 16
 # Far more than a token takes, so that a huge text is not tokenised only to be cut.
@@ -24,9 +25,10 @@ def thread_for_each_core(name: str) -> ThreadPoolExecutor:
 def load_tokenizer(path: Path, max_tokens: int) -> Callable[[str], list[int]]:
     from tokenizers import Tokenizer
 
-    settings = json.loads(path.read_bytes())
+    settings = orjson.loads(path.read_bytes())
     cut = {"max_length": max_tokens, "direction": "Right", "strategy": "LongestFirst", "stride": 0}
-    tokenizer: Any = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": cut}))
+    settings |= {"padding": None, "truncation": cut}
+    tokenizer: Any = Tokenizer.from_str(orjson.dumps(settings).decode())
     # From version 1.0, only a compiled tokenizer encodes.
     tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from recallboard_runner.llm.embedding.hub import derived_file
 from recallboard_runner.llm.embedding.minilm import MiniLM, tokenizer
 from recallboard_runner.llm.embedding.vectors import Vectors, unit_length
 from recallboard_runner.words import split
@@ -25,8 +25,8 @@ _TEXTS_AT_ONCE = 4096
 
 class StaticVectors:
     def __init__(self) -> None:
-        table, token_ids = _token_table().astype(np.float32), tokenizer()
-        self._table = table - table[_FIRST_WORD:].mean(axis=0)
+        self._table, token_ids = _token_table().astype(np.float32), tokenizer()
+        self._table -= self._table[_FIRST_WORD:].mean(axis=0)
         self._tokens = lru_cache(300_000)(lambda word: tuple(token_ids(word)[1:-1]))
 
     def embed(self, texts: Sequence[str]) -> Vectors:
@@ -65,10 +65,7 @@ def _sums(vectors: Vectors, used: Any, weights: Vectors, sizes: Iterable[int]) -
 
 def _token_table() -> Any:
     """Made once on a machine, in some ten seconds, and kept beside the downloaded models."""
-    from huggingface_hub import constants
-
-    name = MiniLM.identity.replace("/", "-")
-    path = Path(constants.HF_ASSETS_CACHE, "recallboard", f"{name}.npy")
+    path = derived_file(f"{MiniLM.identity.replace('/', '-')}.npy")
     with suppress(OSError, ValueError, EOFError):
         return np.load(path)
     with closing(MiniLM()) as model:

@@ -17,23 +17,21 @@ def associate(index: Index, scores: Scores, asked: Iterable[str], weight: float)
     postings = index.postings
     rarity = index.rarities(term for term in asked if term not in index.speaker_terms)
     known, whole = list(rarity), sum(rarity.values())
+    holders = {term: postings.holding(term) for term in known}
     lifted = scores.copy()
-    for seed in best_first(scores, _SEEDS):
-        held = index.chunks[seed].terms
+    for seed in best_first(scores, _SEEDS).tolist():
+        held, top = index.chunks[seed].terms, scores.item(seed)
         missing = [term for term in known if term not in held]
-        if not 0 < len(missing) < len(known) or scores[seed] <= 0:
+        if not 0 < len(missing) < len(known) or top <= 0:
             continue
         lacking = sum(rarity[term] for term in missing)
         supplied = np.zeros(index.size)
         for term in missing:
-            supplied[postings.holding(term)] += rarity[term]
-        links = [term for term in held.difference(known) if term in postings]
-        frequencies = zip(links, postings.frequencies(links).tolist(), strict=True)
-        places = postings.holding(*(link for link, n in frequencies if 1 < n <= _MOST_LINKED))
-        for place in set(places[supplied[places] > 0].tolist()):
-            if 0 <= scores[place] < scores[seed]:
-                together = 1 - (lacking - supplied[place]) / whole
-                pull = weight * together**2 * supplied[place] / lacking
-                moved = scores[place] + pull * (scores[seed] - scores[place])
-                lifted[place] = max(lifted[place], moved)
+            supplied[holders[term]] += rarity[term]
+        links = [t for t in held.difference(known) if 1 < postings.frequency(t) <= _MOST_LINKED]
+        for place in set(postings.holding(*links).tolist()):
+            if (share := supplied.item(place)) > 0 and 0 <= (own := scores.item(place)) < top:
+                together = 1 - (lacking - share) / whole
+                pull = weight * together**2 * share / lacking
+                lifted[place] = max(lifted.item(place), own + pull * (top - own))
     return lifted

@@ -32,6 +32,7 @@ class Search:
         embedder = options.embedder
         self._embed: Embed | None = None
         self._words: SimilarWords | None = None
+        self._weights: dict[str, float] = {}
         self.index = Index()
         self.traits = Traits(self.index, reads_replies=self._first_weights)
         self._session_postings, self._session_vectors = Postings(), Column(np.float32)
@@ -61,6 +62,9 @@ class Search:
                 part = slice(start, start := start + len(chunks))
                 counts = [Counter(chain(*map(word_terms, each))) for each in words[part]]
                 self._add(chunks, counts, None if vectors is None else vectors[part])
+        if self._fitted:
+            mean_terms, has_assistant = self.index.postings.mean_length, self.traits.has_assistant
+            self._weights = weights_for(self._options, mean_terms, has_assistant)
 
     def _vectors(self, sessions: Sequence[Sequence[Chunk]], texts: list[str]) -> Vectors | None:
         if self._embed is None:
@@ -111,11 +115,9 @@ class Search:
             if not self._fitted:
                 return from_0_to_1(fuse(keyword, dense, self._options.fusion)), keyword
             assert keyword is not None and dense is not None
-            mean_terms, has_assistant = self.index.postings.mean_length, self.traits.has_assistant
-            weights = weights_for(self._options, mean_terms, has_assistant)
             scores = np.zeros(self.index.size)
-            for name, values in self._features.of(query, keyword, dense, weights).items():
-                scores += weights[name] * values
+            for name, values in self._features.of(query, keyword, dense, self._weights).items():
+                scores += self._weights[name] * values
             return from_0_to_1(scores), keyword
 
     def features(self, query: ParsedQuery, wanted: Collection[str]) -> dict[str, Scores]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from os import PathLike
-from pathlib import Path
 from typing import Any, Unpack
 
 from recallboard_runner.contracts.benchmark import Case, Response
@@ -97,8 +96,7 @@ def _judge_of(run: StoredRun) -> Judge:
             f"Run {run.run_id} was judged by another tool, which cannot be called from here.",
             remedy=[remedy, Remedy("Or bring in its own probes with {}.", _IMPORT_PROBES)],
         )
-    folder = Path(manifest.working_folder or ".")
-    with working_in(folder if folder.is_dir() else "."):
+    with working_in(manifest.working_folder):
         benchmark = judging.benchmark_of(run)
         judge = load_judge(
             judge_that_graded(manifest) or "", manifest.spec.get("judge_options"), benchmark

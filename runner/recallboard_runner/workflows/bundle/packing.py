@@ -63,8 +63,7 @@ def bundle_files(manifest: Manifest) -> dict[str, bytes]:
     if manifest.origin != "measured" or "memory" not in manifest.spec:
         bundle = Bundle(spec={}, obstacle="It was imported, so it was never run here.")
     else:
-        folder = manifest.working_folder
-        with working_in(folder if folder and Path(folder).is_dir() else Path.cwd()):
+        with working_in(manifest.working_folder):
             bundle = packer.pack()
     files = {f"{FILES}/{name}": content for name, content in packer.files.items()}
     if bundle.spec:
