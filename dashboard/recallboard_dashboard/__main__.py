@@ -1,11 +1,14 @@
 """Serves the app. `recallboard dashboard` starts this as a process."""
 
 import argparse
+import gc
 import os
 from pathlib import Path
 
 from recallboard_dashboard.access import MODE_VARIABLE, MODES, is_loopback
 
+# By default, every few redraws would stall on a walk over every run's summary.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _SETTINGS = {
     "browser.gatherUsageStats": "false",
     "client.showErrorDetails": "type",
@@ -57,6 +60,7 @@ def main() -> None:
     parser.add_argument("--mode", required=True, choices=MODES)
     given = parser.parse_args()
     os.environ.update({"RECALLBOARD_STORE": given.store, MODE_VARIABLE: given.mode})
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     cli.main(streamlit_arguments(given.host, given.port), prog_name="streamlit")
 
 

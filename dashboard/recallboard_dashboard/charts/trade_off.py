@@ -88,20 +88,23 @@ def _label(
     logarithmic = figure.layout.xaxis.type == "log"
     xs = [math.log10(each.cost) if logarithmic else each.cost for each in points]
     middle = (max(xs) + (min(xs) if logarithmic else 0)) / 2
-    for point, x, line in zip(points, xs, lines, strict=True):
-        name = one_line(point.name, 28)
-        figure.add_annotation(
-            x=x,
-            y=point.value,
-            text=f"<b>{name}</b>" if point.on_front else name,
-            ax=-16 if x > middle else 16,
-            ay=line - depth(point.value),
-            xanchor="right" if x > middle else "left",
-            arrowcolor=NEUTRAL,
-            arrowwidth=1,
-            standoff=7,
-            font_size=12,
-        )
+    labels = [
+        {
+            "x": x,
+            "y": point.value,
+            "text": ("<b>{}</b>" if point.on_front else "{}").format(one_line(point.name, 28)),
+            "ax": -16 if x > middle else 16,
+            "ay": line - depth(point.value),
+            "xanchor": "right" if x > middle else "left",
+            "arrowcolor": NEUTRAL,
+            "arrowwidth": 1,
+            "standoff": 7,
+            "font": {"size": 12},
+        }
+        for point, x, line in zip(points, xs, lines, strict=True)
+    ]
+    # All at once, since `add_annotation` validates the earlier ones again.
+    figure.layout.annotations += tuple(labels)
 
 
 def spread_out(wanted: Sequence[float], gap: float, limit: float) -> list[float]:
