@@ -1,15 +1,17 @@
 """One look at the store, shared by everything that a single redraw shows."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from recallboard_dashboard.access import Access
 from recallboard_dashboard.launch.jobs import Jobs
 from recallboard_dashboard.palette import Mark, mark_at
 from recallboard_store import Store
+from recallboard_store.analysis import leaderboard
 from recallboard_store.published import ONE_JUDGE, view_of
-from recallboard_store.results import Summary
+from recallboard_store.results import RankedSummary, Summary
+from recallboard_store.store import newest_entries
 
 
 class Board:
@@ -20,7 +22,8 @@ class Board:
         self.archived = store.summaries(archived=True)
         self.problems = dict(store.problems)
         # Newest first.
-        self.listed = store.summaries()
+        self._entries = {each.summary["run_id"]: each for each in newest_entries(store)}
+        self.listed = [each.summary for each in self._entries.values()]
         self.problems |= store.problems
         self.runs = {run["run_id"]: run for run in (*self.listed, *self.archived)}
         self.focus: list[str] = []
@@ -42,6 +45,13 @@ class Board:
     @cached_property
     def _under_one_judge(self) -> dict[str | None, Summary]:
         return {run["parent_run"]: run for run in self.listed if view_of(run) == ONE_JUDGE}
+
+    def ranked(self, run_ids: Collection[str], categories: Collection[str]) -> list[RankedSummary]:
+        """Of those that are listed. Only figures that this look lacks send it back to the store."""
+        entries = [each for run_id, each in self._entries.items() if run_id in run_ids]
+        if categories or leaderboard.to_rank_by_session(each.summary for each in entries):
+            return self.store.ranked(categories=categories, runs=run_ids)
+        return leaderboard.rank(entries)
 
     def ranked_as(self, run: Summary) -> Summary:
         """A published run has no leaderboard of its own. Its copy under one judge stands for it."""

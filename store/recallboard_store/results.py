@@ -4,7 +4,8 @@ To a type checker a result is a TypedDict. At run time it is a dict, which also 
 attributes and shows as a table in a notebook. Rates run from 0 to 1, and None means unknown.
 """
 
-from typing import TYPE_CHECKING, Any, Literal, NotRequired
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypeVar
 
 from recallboard_store import display
 
@@ -22,9 +23,15 @@ else:
             return display.html_table(_overview(self))
 
 
+R = TypeVar("R")
 Interval = list[float]
 Level = Literal["turn", "session"]
 Control = Literal["ceiling", "floor"]
+
+
+def copied(kind: Callable[..., R], values: Mapping[str, object]) -> R:
+    """In one pass, where `kind(**values)` takes two. A page copies thousands of summaries."""
+    return kind(values)
 
 
 class Intervals(Result):

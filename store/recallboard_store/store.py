@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import fields, replace
 from functools import lru_cache
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,6 +40,7 @@ from recallboard_store.results import (
     RankedSummary,
     SettingGroup,
     Summary,
+    copied,
 )
 
 T = TypeVar("T")
@@ -87,11 +87,7 @@ class Store:
 
     def summaries(self, *, archived: bool = False) -> list[Summary]:
         """The listed runs, or the archived ones, newest first. Nested values are read-only."""
-        index = Index(self.path)
-        entries = self._completed(index, self._entries(index, self.run_ids(archived=archived)))
-        return sorted(
-            (each.summary for each in entries), key=itemgetter("created_at"), reverse=True
-        )
+        return [each.summary for each in newest_entries(self, archived=archived)]
 
     def ranked(
         self,
@@ -263,7 +259,7 @@ class Store:
         groups = {each.summary["former_group"]: each.summary["group"] for each in entries}
         names, completed = renamed(self.path), []
         for entry in entries:
-            run = Summary(**entry.summary)
+            run = copied(Summary, entry.summary)
             run["name"] = names.get(run["run_id"], run["name"])
             run["label"] = labels.get(run["run_id"], run["name"])
             run["group"] = groups.get(run["group"], run["group"])
@@ -315,6 +311,13 @@ def _add_judge_rates(figures: Figures, audit: dict[str, Any] | None) -> None:
 def open_run(store: Store, run: str) -> StoredRun:
     """For Recallboard's own modules: a run's files are not part of the public interface."""
     return StoredRun(store.path / store.resolve(run))
+
+
+def newest_entries(store: Store, *, archived: bool = False) -> list[RunEntry]:
+    """The summaries, with what ranking them takes."""
+    index = Index(store.path)
+    entries = store._completed(index, store._entries(index, store.run_ids(archived=archived)))
+    return sorted(entries, key=lambda each: each.summary["created_at"], reverse=True)
 
 
 def ranked_entries(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 import streamlit as st
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 # A plain string is escaped; Markup is kept; None is left out.
 Content = str | None
@@ -21,12 +21,12 @@ def join(parts: Iterable[Content], separator: str = "") -> Markup:
 
 def tag(name: str, *children: Content, css: str = "", **attributes: str | None) -> Markup:
     classes = " ".join(f"rb-{each}" for each in css.split())
-    pairs = (
-        Markup(' {}="{}"').format(key.replace("_", "-"), value)
+    pairs = "".join(
+        f' {key.replace("_", "-")}="{escape(value)}"'
         for key, value in {"class": classes, **attributes}.items()
         if value
     )
-    return Markup("<{0}{1}>{2}</{0}>").format(name, join(pairs), join(children))
+    return Markup(f"<{name}{pairs}>{join(children)}</{name}>")
 
 
 def show(*parts: Content) -> None:

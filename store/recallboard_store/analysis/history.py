@@ -53,7 +53,7 @@ def matching(runs: Iterable[Run], tags: Iterable[str] = (), commit: str | None =
     return list(filter(matches, runs))
 
 
-def tracks(runs: Iterable[Summary]) -> list[Track]:
+def tracks(runs: Iterable[Summary], *, shortest: int = 1) -> list[Track]:
     """The longest first."""
     found: dict[tuple[str, str], list[Summary]] = defaultdict(list)
     for run in runs:
@@ -62,6 +62,7 @@ def tracks(runs: Iterable[Summary]) -> list[Track]:
     return [
         Track(benchmark=benchmark, name=name, runs=sorted(each, key=_order))
         for (benchmark, name), each in sorted(found.items(), key=lambda item: -len(item[1]))
+        if len(each) >= shortest
     ]
 
 

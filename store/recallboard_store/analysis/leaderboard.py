@@ -12,13 +12,13 @@ from recallboard_store.metrics.history_totals import unpack
 from recallboard_store.metrics.retrieval import is_retrieval
 from recallboard_store.metrics.summary import control_of
 from recallboard_store.query.index import RunEntry
-from recallboard_store.results import Control, Place, RankedSummary, Summary
+from recallboard_store.results import Control, Place, RankedSummary, Summary, copied
 from recallboard_store.stats import ranking
 from recallboard_store.stats.paired import MIN_HISTORIES
 
 # What each front weighs against the primary metric.
 _FRONTS = {"pareto": ("usd", "p50_ms"), "pareto_cost": ("usd",), "pareto_latency": ("p50_ms",)}
-_UNRANKED = cast(Place, dict.fromkeys(Place.__annotations__))
+_UNRANKED = cast(RankedSummary, dict.fromkeys(Place.__annotations__))
 
 
 def to_rank_by_session(summaries: Iterable[Summary]) -> set[str]:
@@ -67,11 +67,15 @@ def _control(summary: Summary) -> Control | None:
     return summary.get("control") or control_of(summary["memory"], summary["origin"])
 
 
+def _unranked(summary: Summary) -> RankedSummary:
+    row = copied(RankedSummary, summary)
+    row.update(_UNRANKED)
+    row["control"] = _control(summary)
+    return row
+
+
 def _rank_group(group: list[RunEntry]) -> list[RankedSummary]:
-    rows = {
-        entry: RankedSummary({**entry.summary, **_UNRANKED, "control": _control(entry.summary)})
-        for entry in group
-    }
+    rows = {entry: _unranked(entry.summary) for entry in group}
     scored = {entry: value for entry in group if (value := ranked_value(entry)) is not None}
     ranked = [entry for entry in scored if not rows[entry]["control"]]
     if not ranked:

@@ -110,9 +110,7 @@ def _two_best(board: Board) -> list[str]:
     if not members:
         return [run["run_id"] for run in board.listed[:1]]
     categories = members[0]["by_category"].keys() & address.get_all("category")
-    return two_best(
-        board.store.ranked(runs={run["run_id"] for run in members}, categories=categories)
-    )
+    return two_best(board.ranked({run["run_id"] for run in members}, categories))
 
 
 def _compare(

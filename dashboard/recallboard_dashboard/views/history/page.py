@@ -72,7 +72,7 @@ _SERIES = {
 
 
 def has_history(board: Board) -> bool:
-    return any(len(track["runs"]) > 1 for track in tracks(board.listed))
+    return bool(tracks(board.listed, shortest=2))
 
 
 def show_page(board: Board) -> None:

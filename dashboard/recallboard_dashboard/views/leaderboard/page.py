@@ -40,7 +40,7 @@ def show_page(board: Board) -> None:
         settings = _varying_settings(members)
         categories, chosen, field = _choose_slice(members, settings)
     first = members[0]
-    ranked = board.store.ranked(first["benchmark"], categories=categories, runs=chosen)
+    ranked = board.ranked(chosen, categories)
     filters = ", ".join(each.replace("=", " = ", 1) for each in address.get_all("where"))
     about = group_title(ranked[0] if ranked else first) + f" · where {filters}" * bool(filters)
     with bar:
@@ -115,14 +115,12 @@ def _group_option(runs: Sequence[Summary]) -> str:
 
 def _varying_settings(runs: Sequence[Summary]) -> Settings:
     fields = dict.fromkeys([*RUN_FIELDS, *sorted({key for run in runs for key in run["config"]})])
-    settings: Settings = {}
-    for field in fields:
-        values = defaultdict(set)
-        for run in runs:
+    settings: Settings = {field: defaultdict(set) for field in fields}
+    # Run by run, since going over thousands of summaries is what takes the time.
+    for run in runs:
+        for field, values in settings.items():
             values[setting_text(setting(run, field))].add(run["run_id"])
-        if len(values) > 1:
-            settings[field] = values
-    return settings
+    return {field: values for field, values in settings.items() if len(values) > 1}
 
 
 def _choose_slice(runs: Sequence[Summary], settings: Settings) -> tuple[list[str], set[str], str]:

@@ -56,7 +56,7 @@ def wants_published_view(board: Board) -> bool:
 def show_as_published(board: Board, ranked: Sequence[Summary], categories: Sequence[str]) -> None:
     """The publishers' own verdicts on the answers of the `ranked` rows."""
     rejudged = {run["parent_run"] or "": run for run in ranked if run["published"]}
-    runs = board.store.ranked(categories=categories, runs=rejudged.keys())
+    runs = board.ranked(rejudged.keys(), categories)
     runs.sort(key=lambda run: -(run["accuracy"] or 0))
     notice(published.NO_BANDS)
 
