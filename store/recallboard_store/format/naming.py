@@ -27,9 +27,11 @@ def distinct_labels(titles: Mapping[str, Title], archived: Collection[str] = ())
     An archived run does not change the label of a listed one.
     """
     labels = {run_id: title.name for run_id, title in titles.items()}
-    twins = _sharing(titles, archived)
     for step in range(3):
-        for run_id in _sharing(labels, archived):
+        if not (alike := _sharing(labels, archived)):
+            break
+        twins = _sharing(titles, archived)
+        for run_id in alike:
             (name, benchmark), end = titles[run_id], run_id.rpartition("-")[2]
             marks = (end if run_id in twins else benchmark, end, run_id)
             labels[run_id] = f"{name} ({marks[step]})"
@@ -38,6 +40,8 @@ def distinct_labels(titles: Mapping[str, Title], archived: Collection[str] = ())
 
 def _sharing(values: Mapping[str, Hashable], archived: Collection[str]) -> set[str]:
     everywhere = Counter(values.values())
+    if len(everywhere) == len(values):
+        return set()
     listed = Counter(value for run_id, value in values.items() if run_id not in archived)
     return {
         run_id

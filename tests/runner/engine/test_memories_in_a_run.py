@@ -1,8 +1,11 @@
+import gc
 import json
 
 import pytest
 
 from recallboard_runner import RunSpec, run
+from recallboard_runner.contracts import Recalled, Turn
+from recallboard_runner.memories.hybrid.chunks import Chunk
 from recallboard_store import Store
 from tests.support.fake_openai import error
 from tests.support.planted_memories import planted
@@ -119,3 +122,18 @@ def test_histories_overlap_when_the_memory_mostly_waits(cli):
 @pytest.mark.parametrize("role", ["--memory", "--reader"])
 def test_a_plug_in_that_exits_fails_its_cases(cli, role):
     assert cli.json(*small(1), role, planted("Exits"), expect=1)["errors"] == CASES_PER_HISTORY
+
+
+@pytest.mark.parametrize("memory", ["bm25", "full-context", "hybrid", "best-local", "fast-local"])
+def test_a_finished_history_is_freed_without_a_garbage_collection(cli, memory):
+    def alive():
+        return sum(type(each) in (Turn, Recalled, Chunk) for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = alive()
+        cli.json(*small(3), "--preset" if "local" in memory else "--memory", memory)
+        assert alive() <= before
+    finally:
+        gc.enable()

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from recallboard_runner.contracts import Recalled, Session, Turn
 
@@ -63,49 +63,58 @@ class Citation:
     session_only: bool = False
 
 
+@dataclass(frozen=True)
+class _Given:
+    """The dataset's own turns and sessions, by the ids that a memory was given."""
+
+    turns: dict[str, tuple[Turn, Session]]
+    sessions: dict[str, Session]
+
+
 class Citations:
     """Resolves the ids that a memory was given for one history."""
 
     def __init__(self) -> None:
-        self._turns: dict[str, tuple[Turn, Session]] = {}
-        self._sessions: dict[str, Session] = {}
+        self._given = _Given({}, {})
         # A memory that returns whole sessions returns the same ones for many questions.
-        self._of_sessions = lru_cache(maxsize=64)(self._search)
+        # Not a bound method, whose cycle would keep the history alive until a full collection.
+        self._of_sessions = lru_cache(maxsize=64)(partial(_search, self._given))
 
     def register(self, given: Session, original: Session) -> None:
-        self._sessions[given.id] = original
+        self._given.sessions[given.id] = original
         for opaque, turn in zip(given.turns, original.turns, strict=True):
-            self._turns[opaque.id] = turn, original
+            self._given.turns[opaque.id] = turn, original
 
     def of(self, item: Recalled) -> Citation:
         """Ids that we never gave out stand for nothing."""
         sources = item.source_ids
-        if len(sources) == 1 and (named := self._turns.get(sources[0])):
+        if len(sources) == 1 and (named := self._given.turns.get(sources[0])):
             return Citation((named[0].id,), (named[1].id,))
-        if any(id in self._sessions for id in sources):
+        if any(id in self._given.sessions for id in sources):
             return self._of_sessions(item.text, tuple(sources))
-        return self._search(item.text, tuple(sources))
+        return _search(self._given, item.text, tuple(sources))
 
-    def _search(self, text: str, sources: tuple[str, ...]) -> Citation:
-        searchable = SearchableText(text)
-        known = [id for id in dict.fromkeys(sources) if id in self._turns or id in self._sessions]
-        named = Counter(self._turns[id][1].id for id in known if id in self._turns)
-        earned: dict[str, Turn] = {}
-        sessions: dict[str, None] = {}
-        unquoted = False
-        for id in known:
-            if session := self._sessions.get(id):
-                turns, trusted = session.turns, False
-            else:
-                turn, session = self._turns[id]
-                # Naming every turn of a session says no more than naming the session.
-                turns, trusted = [turn], not 1 < len(session.turns) == named[session.id]
-            sessions[session.id] = None
-            for turn in turns:
-                if trusted or searchable.holds(turn):
-                    earned[turn.id] = turn
-                elif turn.text.strip():
-                    unquoted = True
-        quoted = sum(len(turn.line) for turn in earned.values())
-        is_excerpt = bool(earned) and 2 * quoted + _HEADING_CHARACTERS >= len(text)
-        return Citation(list(earned), list(sessions), unquoted and not is_excerpt)
+
+def _search(given: _Given, text: str, sources: tuple[str, ...]) -> Citation:
+    searchable = SearchableText(text)
+    known = [id for id in dict.fromkeys(sources) if id in given.turns or id in given.sessions]
+    named = Counter(given.turns[id][1].id for id in known if id in given.turns)
+    earned: dict[str, Turn] = {}
+    sessions: dict[str, None] = {}
+    unquoted = False
+    for id in known:
+        if session := given.sessions.get(id):
+            turns, trusted = session.turns, False
+        else:
+            turn, session = given.turns[id]
+            # Naming every turn of a session says no more than naming the session.
+            turns, trusted = [turn], not 1 < len(session.turns) == named[session.id]
+        sessions[session.id] = None
+        for turn in turns:
+            if trusted or searchable.holds(turn):
+                earned[turn.id] = turn
+            elif turn.text.strip():
+                unquoted = True
+    quoted = sum(len(turn.line) for turn in earned.values())
+    is_excerpt = bool(earned) and 2 * quoted + _HEADING_CHARACTERS >= len(text)
+    return Citation(list(earned), list(sessions), unquoted and not is_excerpt)
