@@ -9,6 +9,7 @@ from dataclasses import fields, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 import pyarrow as pa
@@ -46,6 +47,8 @@ from recallboard_store.results import (
 T = TypeVar("T")
 
 _judge_audits = lru_cache(maxsize=4)(JudgeAudits)
+# Copying thousands of summaries afresh would take a third of a leaderboard's time.
+_last_completed: WeakKeyDictionary[RunEntry, tuple[object, RunEntry]] = WeakKeyDictionary()
 
 
 class Store:
@@ -87,7 +90,7 @@ class Store:
 
     def summaries(self, *, archived: bool = False) -> list[Summary]:
         """The listed runs, or the archived ones, newest first. Nested values are read-only."""
-        return [each.summary for each in newest_entries(self, archived=archived)]
+        return [copied(Summary, each.summary) for each in newest_entries(self, archived=archived)]
 
     def ranked(
         self,
@@ -259,22 +262,13 @@ class Store:
         groups = {each.summary["former_group"]: each.summary["group"] for each in entries}
         names, completed = renamed(self.path), []
         for entry in entries:
-            run = copied(Summary, entry.summary)
-            run["name"] = names.get(run["run_id"], run["name"])
-            run["label"] = labels.get(run["run_id"], run["name"])
-            run["group"] = groups.get(run["group"], run["group"])
-            damaged = [*entry.problems, *audits.problems.get(run["run_id"], ())]
-            run["warnings"] = run["warnings"] + damaged
-            key = judge_key(run["benchmark"], run["judge_id"], run["run_id"])
-            run["judge_audit"] = audit = audits.figures(key, tuple(run["slice"] or ()))
-            if audit:
-                run["by_category"] = {
-                    name: part.copy() for name, part in run["by_category"].items()
-                }
-                _add_judge_rates(run, audit)
-                for name, part in run["by_category"].items():
-                    _add_judge_rates(part, audit["by_category"].get(name))
-            completed.append(replace(entry, summary=run))
+            own = entry.summary
+            name = names.get(run_id := own["run_id"], own["name"])
+            facts = name, labels.get(run_id, name), groups.get(own["group"], own["group"]), audits
+            last = _last_completed.get(entry)
+            if last is None or last[0] != facts:
+                last = _last_completed[entry] = facts, _complete(entry, *facts)
+            completed.append(last[1])
         return completed
 
     def _stacked(self, name: str) -> pa.Table:
@@ -303,6 +297,20 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
+def _complete(entry: RunEntry, name: str, label: str, group: str, audits: JudgeAudits) -> RunEntry:
+    run = copied(Summary, entry.summary)
+    run["name"], run["label"], run["group"] = name, label, group
+    run["warnings"] = [*run["warnings"], *entry.problems, *audits.problems.get(run["run_id"], ())]
+    key = judge_key(run["benchmark"], run["judge_id"], run["run_id"])
+    run["judge_audit"] = audit = audits.figures(key, tuple(run["slice"] or ()))
+    if audit:
+        run["by_category"] = {each: part.copy() for each, part in run["by_category"].items()}
+        _add_judge_rates(run, audit)
+        for category, part in run["by_category"].items():
+            _add_judge_rates(part, audit["by_category"].get(category))
+    return replace(entry, summary=run)
+
+
 def _add_judge_rates(figures: Figures, audit: dict[str, Any] | None) -> None:
     if audit:
         figures["judge_fpr"], figures["judge_fnr"] = audit["fpr"]["rate"], audit["fnr"]["rate"]
@@ -314,7 +322,7 @@ def open_run(store: Store, run: str) -> StoredRun:
 
 
 def newest_entries(store: Store, *, archived: bool = False) -> list[RunEntry]:
-    """The summaries, with what ranking them takes."""
+    """The summaries, with what ranking them takes. They are shared, so read-only."""
     index = Index(store.path)
     entries = store._completed(index, store._entries(index, store.run_ids(archived=archived)))
     return sorted(entries, key=lambda each: each.summary["created_at"], reverse=True)

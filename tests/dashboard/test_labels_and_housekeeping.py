@@ -6,6 +6,7 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 from recallboard_runner.workflows.drafting import review
 from recallboard_store import Store, StoreError, browse, deleting
 from recallboard_store.audit.labels import Change, read_marks, write_labels
+from recallboard_store.format import archive
 from recallboard_store.format.locking import lock_run
 from recallboard_store.store import open_run
 from tests.support.pages import Page
@@ -120,3 +121,12 @@ def test_a_second_click_between_an_action_and_its_move_does_not_lose_the_move(
     monkeypatch.setattr(review, "review", save_and_be_interrupted)
     page = Page(own_store.path, "review").press("Accept").redraw()
     assert page.destination.endswith("question=d2")
+
+
+def test_a_changed_summary_does_not_reach_the_next_reader_but_a_new_name_does(family):
+    for read in (family.summaries, family.ranked, lambda: [family.summary("root")]):
+        for run in read():
+            run["name"] = "scribbled"
+    archive.rename(family.path, "apart", "alone")
+    for read in (family.summaries, family.ranked):
+        assert {run["name"] for run in read()} == {"root", "child", "grandchild", "alone"}
