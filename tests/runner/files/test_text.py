@@ -35,7 +35,7 @@ def test_the_first_accent_may_come_late_or_straddle_two_chunks(tmp_path, encodin
     [
         (b"", "is empty"),
         (b"\xef\xbb\xbf \r\n", "is empty"),
-        (gzip.compress(TEXT.encode())[:-12], "truncated or damaged gzip"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-12], "truncated or damaged gzip"),
         ("é è à".encode() + b"\xff more", "byte 8: this is not valid utf-8"),
         ("é è €".encode()[:-1], "ends inside a character"),
         (b"PK\x03\x04rest", "zip archive"),
@@ -64,7 +64,7 @@ def test_a_missing_file_and_a_folder(tmp_path):
         (b"a = " + b"[" * 5000 + b"]" * 5000, "nested more than"),
         (b"a." * 300 + b"a = 1", "nested more than"),
         (b"#" * 2_000_000, "more than 1 MB"),
-        (gzip.compress(b"#" * 5_000_000), "more than 1 MB"),
+        (gzip.compress(b"#" * 5_000_000, mtime=0), "more than 1 MB"),
     ],
     ids=range(6),
 )
