@@ -27,11 +27,9 @@ def distinct_labels(titles: Mapping[str, Title], archived: Collection[str] = ())
     An archived run does not change the label of a listed one.
     """
     labels = {run_id: title.name for run_id, title in titles.items()}
+    twins = _sharing(titles, archived)
     for step in range(3):
-        if not (alike := _sharing(labels, archived)):
-            break
-        twins = _sharing(titles, archived)
-        for run_id in alike:
+        for run_id in _sharing(labels, archived):
             (name, benchmark), end = titles[run_id], run_id.rpartition("-")[2]
             marks = (end if run_id in twins else benchmark, end, run_id)
             labels[run_id] = f"{name} ({marks[step]})"
