@@ -48,3 +48,22 @@ def test_a_killed_run_resumes(store):
     assert store.summary("killed")["pending"] == 5
     resumed = resume("killed", store.path)
     assert (resumed["status"], resumed["n"], resumed["pending"]) == ("complete", 8, 0)
+
+
+def test_catalogue_runs_tags_and_a_rename_are_kept(tmp_path):
+    store = Store(shutil.copytree(FIXTURE.with_name("format-1-350db8e"), tmp_path / "runs"))
+    summaries = store.summaries() + store.summaries(archived=True)
+    assert store.problems == {}
+    assert {each["name"]: (each["n"], each["correct"]) for each in summaries} == {
+        "renamed run": (12, 7),
+        "by f1": (12, None),
+        "Zep": (1540, 1194),
+        "Zep (as published)": (1540, 1157),
+        "Zep, run by MIRIX": (1540, 686),
+        "Zep, run by MIRIX (as published)": (1540, 756),
+    }
+    assert [each["name"] for each in store.summaries(archived=True)] == ["Zep (as published)"]
+    assert store.manifest("renamed run")["run_tags"] == {"team": "search", "branch": "main"}
+    published = store.summary("Zep, run by MIRIX")["published"]
+    assert (published["run_by"], published["by_rival"]) == ("MIRIX", True)
+    assert "disputes" in published["note"]
