@@ -9,9 +9,10 @@ from urllib.parse import urlencode
 
 from PIL import Image
 
+from recallboard import Store
 from recallboard_runner.workflows.catalogue import add_catalogue
 from recallboard_runner.workflows.demo import run_demo
-from recallboard_store import Store, browse
+from recallboard_store import browse
 from tests.support.browser import Visitor, chromium, dashboard
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"

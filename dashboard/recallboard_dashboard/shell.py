@@ -29,7 +29,8 @@ from recallboard_dashboard.views.overview import page as overview
 from recallboard_dashboard.views.parts import board_address
 from recallboard_dashboard.views.review import page as review
 from recallboard_dashboard.views.runs import page as runs
-from recallboard_store import Store, display
+from recallboard_store import display
+from recallboard_store.store import Store
 
 FAULT = "This view could not be drawn. The terminal that runs the dashboard has the details."
 

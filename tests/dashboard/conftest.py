@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.support.made_up_store import made_up_store
 
 

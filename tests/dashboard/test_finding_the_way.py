@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
+from recallboard import Store
 from recallboard_dashboard.ui import table
-from recallboard_store import Store
 from recallboard_store.format.records import EvidenceRecord
 from tests.support.pages import Page
 from tests.support.stored_runs import case, cases, write_run

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from recallboard_store.format.records import CallRecord, EvidenceItem, EvidenceRecord
 from tests.support.pages import Page
 from tests.support.stored_runs import case, cases, write_run

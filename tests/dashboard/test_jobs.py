@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from recallboard import RecallboardError, Store
 from recallboard_dashboard.launch.jobs import Jobs, readable
 from recallboard_dashboard.launch.live import read_progress, stop_run
-from recallboard_store import RecallboardError, Store
 from tests.support.command import wait_until
 from tests.support.fake_openai import usual
 from tests.support.pages import Page

@@ -3,8 +3,9 @@
 import pytest
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
+from recallboard import Store, StoreError
 from recallboard_runner.workflows.drafting import review
-from recallboard_store import Store, StoreError, browse, deleting
+from recallboard_store import browse, deleting
 from recallboard_store.audit.labels import Change, read_marks, write_labels
 from recallboard_store.format import archive
 from recallboard_store.format.locking import lock_run

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.support.fake_openai import Response, completion, error, usual
 from tests.support.small_runs import small, with_models
 

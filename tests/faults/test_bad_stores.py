@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.support.command import wait_until
 from tests.support.fake_openai import Response, usual
 from tests.support.requirements import require

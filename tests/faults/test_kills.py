@@ -5,8 +5,7 @@ from collections import Counter
 
 import pandas as pd
 
-from recallboard_runner import RunSpec, resume, run
-from recallboard_store import Store
+from recallboard import RunSpec, Store, resume, run
 from tests.support.command import wait_until
 from tests.support.crashing import MOMENTS, run_until_killed
 from tests.support.small_runs import small, untimed_cases, with_models

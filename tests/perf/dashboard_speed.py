@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.perf.generated_store import generate_store
 from tests.perf.measuring import report
 from tests.support.browser import Visitor, chromium, dashboard

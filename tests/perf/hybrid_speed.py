@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from recallboard_runner import RunSpec, run
+from recallboard import RunSpec, run
 from recallboard_runner.llm.embedding.minilm import MiniLM
 from tests.perf.measuring import LOCOMO, RECALLBOARD, report, run_process
 

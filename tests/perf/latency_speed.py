@@ -3,7 +3,7 @@
 import json
 import tempfile
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.perf.measuring import LOCOMO, RECALLBOARD, report, run_process
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.small_runs import with_models

@@ -10,7 +10,8 @@ import duckdb
 import numpy as np
 import scipy.stats
 
-from recallboard_store import Store, browse
+from recallboard import Store
+from recallboard_store import browse
 from recallboard_store.stats.intervals import rate_interval
 from tests.perf.generated_store import generate_store
 from tests.perf.measuring import RECALLBOARD, median_seconds, report, run_process

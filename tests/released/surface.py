@@ -8,6 +8,7 @@ import dataclasses
 import inspect
 import io
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -17,22 +18,20 @@ from pathlib import Path
 import typer
 from pydantic import BaseModel
 
+import recallboard
+from recallboard import Store
 from recallboard_runner.cli import build_app
-from recallboard_store import Store
+from recallboard_runner.plugins import registry
 
 HERE = Path(__file__).parent
 FORMAT_1 = HERE.parent / "fixtures" / "format-1"
 
-PACKAGES = ("recallboard_runner", "recallboard_store")
-# What the docs import, or link to as the reference for a hook.
+# What the docs import from outside `recallboard`.
 DOCUMENTED = {
     "recallboard_runner.memories.hybrid": ["Hybrid"],
     "recallboard_runner.memories.systems.metering.proxy": ["MeteringProxy"],
-    "recallboard_runner.assistant": ["Assistant"],
-    "recallboard_runner.benchmarks.base": ["Benchmark", "Response", "RemoteFile", "Ask"],
-    "recallboard_runner.contracts": ["Memory", "MemoryContext", "Models", "Reader"],
-    "recallboard_store.records": ["CaseRecord", "CallRecord"],
 }
+DOCS = HERE.parents[1] / "docs"
 REGISTRIES = ("BENCHMARKS", "MEMORIES", "READERS", "JUDGES")
 REJUDGED = "20261225-065756-rejudged-0190"
 
@@ -135,15 +134,18 @@ def describe(module, name):
 
 
 def names():
-    public = {package: import_module(package).__all__ for package in PACKAGES} | DOCUMENTED
-    return {
-        f"{module}:{name}": describe(module, name) for module in public for name in public[module]
-    }
+    """The public names, with those of their members that the docs show."""
+    text = " ".join(page.read_text() for page in DOCS.rglob("*.md"))
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", text))))
+    public = {"recallboard": recallboard.__all__} | DOCUMENTED
+    found = {f"{each}:{name}": describe(each, name) for each in public for name in public[each]}
+    for each in found.values():
+        each["members"] = {key: value for key, value in each["members"].items() if key in shown}
+    return found
 
 
 def components():
     """Each built-in's name, with the options that `--set` takes."""
-    registry = import_module("recallboard_runner.registry")
     return {
         f"{kind.kind} {name}": sorted(getattr(options, "model_fields", ()))
         for kind in (getattr(registry, each) for each in REGISTRIES)

@@ -5,19 +5,18 @@ import os
 
 import pytest
 
-from recallboard_runner import RunSpec, open_assistant, run
-from recallboard_store import InputError, Store
+from recallboard import InputError, RunSpec, Store, open_assistant, run
 
 PLUG_INS = """
 from datetime import datetime
 
 from pydantic import BaseModel
 
-from recallboard_runner import (
+from recallboard import (
     Answer, Benchmark, Case, Decision, Gold, History, Model, Query, Recalled, Session,
     TransientError, Turn, Verdict, chat,
 )
-from recallboard_store import InputError
+from recallboard import InputError
 
 
 def record(event):

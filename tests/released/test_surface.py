@@ -1,14 +1,14 @@
-"""Everything that a release offered is still offered. Additions are free."""
+"""What the docs of a release show is still offered. Additions are free."""
 
 import json
 import shutil
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.released import surface
 
-RELEASES = ("09ef3aa",)
+RELEASES = ("350db8e",)
 
 
 @pytest.fixture(params=RELEASES)

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from recallboard import Store
 from recallboard_runner.cli.wide_table import print_wide_table
-from recallboard_store import Store
 from tests.support.small_runs import small
 from tests.support.stored_runs import cases, write_run
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from recallboard import Store
 from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, MEMORIES, READERS
-from recallboard_store import Store
 from tests.support.small_runs import small, with_models
 
 CONVERSATION = {

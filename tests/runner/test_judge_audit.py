@@ -5,10 +5,10 @@ import random
 import pytest
 
 import recallboard
+from recallboard import Store
 from recallboard_runner.contracts import Query
 from recallboard_runner.contracts.benchmark import Case, Gold
 from recallboard_runner.workflows.audit import probe_rules
-from recallboard_store import Store
 from tests.support.fake_openai import error
 from tests.support.small_runs import small, with_models
 

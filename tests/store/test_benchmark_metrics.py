@@ -1,6 +1,6 @@
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from recallboard_store.format.records import CaseRecord
 from tests.support.stored_runs import write_run
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from recallboard_store.analysis.conclusion import conclusion
 from recallboard_store.export.caveats import split_caveats
 from recallboard_store.stats import paired, ranking

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_runner import resume
-from recallboard_store import Store
+from recallboard import Store, resume
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 

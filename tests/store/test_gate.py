@@ -1,6 +1,6 @@
 import pytest
 
-from recallboard_store import InputError, Store
+from recallboard import InputError, Store
 from recallboard_store.analysis.gate import gate
 from recallboard_store.analysis.gate_baseline import Baseline
 from recallboard_store.store import open_run

@@ -2,9 +2,9 @@
 
 import pytest
 
+from recallboard import InputError, Store
 from recallboard_runner.cli.render import print_leaderboard, print_summary
 from recallboard_runner.cli.render_audit import print_agreement, print_comparison
-from recallboard_store import InputError, Store
 from recallboard_store.export import views
 from recallboard_store.format.naming import Title, distinct_labels
 from recallboard_store.format.records import CallRecord, EvidenceItem, EvidenceRecord

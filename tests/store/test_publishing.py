@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recallboard_store import InputError, Store, StoreError
+from recallboard import InputError, Store, StoreError
 from recallboard_store.export.publishing.publish import publish
 from recallboard_store.export.publishing.scrubbing import command_without_paths, without_paths
 from tests.support.stored_runs import case, cases, write_run

@@ -8,7 +8,8 @@ from typing import Any, Literal, NotRequired, Union, get_args, get_origin, get_t
 
 import pytest
 
-from recallboard_store import Store, results
+from recallboard import Store
+from recallboard_store import results
 from tests.support.made_up_store import made_up_store
 from tests.support.stored_runs import cases, write_run
 

@@ -1,6 +1,6 @@
 import pytest
 
-from recallboard_store import InputError, Store
+from recallboard import InputError, Store
 from recallboard_store.format.journal import encode
 from recallboard_store.format.records import CallRecord
 from tests.support.stored_runs import case, cases, write_run

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 
-from recallboard_runner import RunSpec
+from recallboard import RunSpec
 from recallboard_runner.engine.api import resume_run, start_run
 from recallboard_store.format.journal import Journal, encode
 from recallboard_store.format.writer import RunWriter

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from itertools import count
 
-from recallboard_runner import Query, Session, Turn
+from recallboard import Query, Session, Turn
 from recallboard_runner.memories.hybrid import Hybrid
 
 NOW = datetime(2025, 3, 1, 12)

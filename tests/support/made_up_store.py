@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recallboard_store import Store
+from recallboard import Store
 from recallboard_store.audit.probes import Probe, save_probes
 from recallboard_store.format.records import CallRecord, EvidenceItem, EvidenceRecord
 from recallboard_store.store import open_run

@@ -7,7 +7,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from recallboard_runner import Recalled, TransientError
+from recallboard import Recalled, TransientError
 from recallboard_runner.contracts.requests import Model, chat
 
 

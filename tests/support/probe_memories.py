@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from recallboard_runner import Recalled
+from recallboard import Recalled
 from recallboard_runner.benchmarks.probes.world import ATTRIBUTES
 from recallboard_runner.words import stems
 

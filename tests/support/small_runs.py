@@ -1,6 +1,6 @@
 """Arguments for quick runs on the generated benchmark."""
 
-from recallboard_store import Store
+from recallboard import Store
 
 CASES_PER_HISTORY = 18
 TIMINGS = ["recall_ms", "read_ms", "latency_ms", "ingest_ms", "index_wait_ms"]

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.support.fake_openai import FakeOpenAI, usual
 from tests.support.small_runs import small, with_models
 from tests.support.warm_process import WarmProcess

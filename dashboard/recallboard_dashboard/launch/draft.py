@@ -9,7 +9,7 @@ from recallboard_dashboard.launch.offered import component, is_model, split_offe
 from recallboard_runner.config.options import dump_options, parse_options
 from recallboard_runner.config.presets import describe_presets, load_preset
 from recallboard_runner.config.spec import NONE, ROLES, RunSpec, overlay, parse_spec
-from recallboard_store import InputError
+from recallboard_store.errors import InputError
 from recallboard_store.format.manifest import OPERATIONAL_SETTINGS
 
 BUDGET_FIELD = "form_max_usd"

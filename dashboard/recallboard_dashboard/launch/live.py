@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from recallboard_store import RecallboardError
+from recallboard_store.errors import RecallboardError
 
 _asked_to_stop: set[tuple[Path, int]] = set()
 

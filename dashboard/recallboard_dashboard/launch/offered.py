@@ -19,7 +19,7 @@ from recallboard_runner.plugins.registry import (
     MEMORIES,
     READERS,
 )
-from recallboard_store import InputError
+from recallboard_store.errors import InputError
 
 _PLAIN_SETTINGS = {
     "top_k",

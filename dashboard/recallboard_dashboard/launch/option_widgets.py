@@ -12,7 +12,7 @@ from recallboard_dashboard.launch.offered import Option, component, options_of
 from recallboard_dashboard.ui.forms import number_text, parse_number
 from recallboard_dashboard.ui.markup import muted, show, tag
 from recallboard_dashboard.ui.widget_state import showing
-from recallboard_store import InputError
+from recallboard_store.errors import InputError
 from recallboard_store.export.markup import markdown_text
 
 

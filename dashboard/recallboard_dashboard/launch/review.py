@@ -11,7 +11,7 @@ from typing import Any
 from recallboard_dashboard.launch.jobs import RECALLBOARD, environment, read_error, readable
 from recallboard_runner.config.spec import RunSpec
 from recallboard_runner.config.spec_text import run_arguments
-from recallboard_store import RecallboardError
+from recallboard_store.errors import RecallboardError
 from recallboard_store.format.writer import new_run_id
 
 _TIMEOUT_SECONDS = 900

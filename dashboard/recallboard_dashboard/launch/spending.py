@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import streamlit as st
 
 from recallboard_dashboard.ui.forms import number_text, parse_dollars
-from recallboard_store import InputError
+from recallboard_store.errors import InputError
 from recallboard_store.export.markup import markdown_text
 
 BUDGET = "Budget, $"

@@ -12,7 +12,7 @@ from recallboard_dashboard.ui.address import here
 from recallboard_dashboard.ui.links import link, step
 from recallboard_dashboard.ui.markup import muted, show, tag
 from recallboard_dashboard.ui.widget_state import showing
-from recallboard_store import RecallboardError
+from recallboard_store.errors import RecallboardError
 
 PAGE = "page"
 # An emptied choice of runs must differ from no choice, which means the default runs.

@@ -12,7 +12,7 @@ import streamlit as st
 
 from recallboard_dashboard.ui.markup import notice
 from recallboard_dashboard.ui.problems import problem_text
-from recallboard_store import InputError, RecallboardError
+from recallboard_store.errors import InputError, RecallboardError
 
 # In "1,500" the comma may group digits or begin the decimals.
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.support.browser import CHROMIUM_MISSING, Visitor, chromium, chromium_path, dashboard
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.requirements import require

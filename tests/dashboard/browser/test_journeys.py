@@ -7,7 +7,8 @@ from contextlib import closing
 
 from playwright.sync_api import expect
 
-from recallboard_store import Store, display
+from recallboard import Store
+from recallboard_store import display
 from tests.support.browser import Visitor, dashboard
 from tests.support.fake_openai import usual
 from tests.support.made_up_store import MARKUP, run_name

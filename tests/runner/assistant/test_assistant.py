@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_runner import open_assistant
+from recallboard import InputError, open_assistant
 from recallboard_runner.llm.failures import RunStopped
-from recallboard_store import InputError
 from tests.support.routing import is_classifying
 
 PAGE = Path(__file__).parents[3] / "docs/guides/assistant.md"

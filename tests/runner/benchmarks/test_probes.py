@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recallboard_runner import RunSpec, Session, run
+from recallboard import RunSpec, Session, run
 from recallboard_runner.benchmarks.probes import Probes
 from recallboard_runner.benchmarks.probes.world import codes_in
 from recallboard_runner.contracts.benchmark import Case

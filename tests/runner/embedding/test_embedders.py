@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from recallboard_runner import Model, TransientError
+from recallboard import Model, TransientError
 from recallboard_runner.llm.embedding import cache
 from recallboard_runner.llm.embedding.embedder import open_embedder
 from recallboard_runner.llm.embedding.minilm import MiniLM, tokenizer

@@ -6,7 +6,7 @@ import random
 import threading
 from pathlib import Path
 
-from recallboard_runner import Answer, Recalled
+from recallboard import Answer, Recalled
 
 
 class Citing:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.support import planted_memories
 from tests.support.command import wait_until
 from tests.support.planted_memories import planted

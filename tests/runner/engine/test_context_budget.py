@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.support.fake_openai import error
 from tests.support.small_runs import small, untimed_cases, with_models
 

@@ -2,9 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_runner import Recalled, RunSpec, Session, Turn, run
+from recallboard import Recalled, RunSpec, Session, Store, Turn, run
 from recallboard_runner.engine.history.citations import Citations
-from recallboard_store import Store
 
 PLUG_INS = Path(__file__).with_name("odd_plug_ins.py")
 

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_runner import RunSpec, resume, run
+from recallboard import RunSpec, Store, resume, run
 from recallboard_runner.benchmarks.synthetic import Synthetic
-from recallboard_store import Store
 from recallboard_store.errors import InputError
 from tests.support.command import wait_until
 from tests.support.fake_batches import FakeBatches

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.support.planted_memories import planted
 
 SAMPLES = {

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from recallboard import InputError, Store
 from recallboard_runner.workflows.importers.api import ImportRequest, import_results, preview
-from recallboard_store import InputError, Store
 
 PETS = ("newt", "ferret", "gecko", "parrot", "beetle", "rabbit")
 CASES = [

@@ -5,6 +5,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from recallboard import InputError, Store
 from recallboard_runner.contracts.benchmark import Gold, RemoteFile
 from recallboard_runner.judges.local import LocalJudge, model
 from recallboard_runner.plugins.components import load_benchmark
@@ -12,7 +13,7 @@ from recallboard_runner.workflows import catalogue
 from recallboard_runner.workflows.catalogue.own_runs import lay_beside
 from recallboard_runner.workflows.catalogue.sources import Originals, Source, sources
 from recallboard_runner.workflows.catalogue.verdicts import shipped_verdicts
-from recallboard_store import InputError, Store, published
+from recallboard_store import published
 
 # Counted from the publishers' files by a separate script.
 CORRECT = {

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from recallboard import InputError, Store
 from recallboard_runner.workflows.importers.api import ImportRequest, import_run
-from recallboard_store import InputError, Store
 
 DOCUMENTS = {
     "evermemos": {

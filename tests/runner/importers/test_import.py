@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from recallboard import Store
 from recallboard_runner.workflows.importers.api import import_results
-from recallboard_store import Store
 
 QUESTIONS = [
     ("Where does Ida live?", "Bergen", 4),

@@ -2,8 +2,8 @@
 
 import pytest
 
+from recallboard import Store
 from recallboard_runner.workflows.importers.api import ImportRequest, preview
-from recallboard_store import Store
 
 VERDICTS = "results/longmemeval/memory_agents_oracle.jsonl.eval-results-gpt-4o"
 

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from recallboard import InputError
 from recallboard_runner.contracts import Query
 from recallboard_runner.contracts.benchmark import Case, Gold, Response
 from recallboard_runner.contracts.judge import UnreadableVerdictError
 from recallboard_runner.plugins.components import load_benchmark, load_judge
-from recallboard_store import InputError
 
 WORDS = 'all = "Grade {answer}"\n[verdict]\ncorrect = "CORRECT"\nwrong = ["WRONG", "INCORRECT"]\n'
 IN_JSON = WORDS + 'field = "label"'

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recallboard_runner import Query, RunSpec, Session, Turn, run
+from recallboard import Query, RunSpec, Session, Turn, run
 from recallboard_runner.llm.standalone import open_context
 from recallboard_runner.memories.observational import Observational
 from recallboard_runner.memories.observational.notes import Note, batches, read_notes

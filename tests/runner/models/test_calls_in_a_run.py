@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.support.fake_openai import FakeOpenAI, completion, error
 from tests.support.small_runs import small, with_models
 

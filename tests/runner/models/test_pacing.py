@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from recallboard import Store
 from recallboard_runner.llm import pacing
-from recallboard_store import Store
 from tests.support import fake_limits
 from tests.support.fake_limits import PrefixCache, TokenBucket
 from tests.support.fake_openai import Received

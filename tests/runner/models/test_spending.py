@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from tests.support.fake_openai import completion
 from tests.support.small_runs import small, with_models
 

@@ -7,15 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_runner import (
+from recallboard import (
     Benchmark,
     Case,
     Gold,
     History,
+    InputError,
     Model,
     Query,
     RunSpec,
     Session,
+    Store,
     Turn,
     chat,
     run,
@@ -23,7 +25,6 @@ from recallboard_runner import (
 from recallboard_runner.contracts import Capabilities, Recalled
 from recallboard_runner.workflows.assistant import open_assistant
 from recallboard_runner.workflows.memory_check import check_memory
-from recallboard_store import InputError, Store
 
 SAID = ["My kayak is orange.", "My cat is called Miso.", "The kayak lives in the shed."]
 QUESTION = "Where is the kayak, the shed?"

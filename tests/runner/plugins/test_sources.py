@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_runner import RunSpec
+from recallboard import RunSpec
 from recallboard_runner.plugins.setup import resolve
 
 MEMORY = """
 import json
 import numpy
-from recallboard_runner import Recalled
+from recallboard import Recalled
 from kit.words import WORD
 
 class Mine:
@@ -28,7 +28,7 @@ FILES = {
     "kit/deep/below.py": "WORD = 'one'",
     "kit/unused.py": "",
     "others.py": """
-from recallboard_runner import Answer, Verdict
+from recallboard import Answer, Verdict
 import lately
 
 class Reads:

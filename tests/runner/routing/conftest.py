@@ -1,6 +1,6 @@
 import pytest
 
-from recallboard_runner import RunSpec, run
+from recallboard import RunSpec, run
 
 
 @pytest.fixture

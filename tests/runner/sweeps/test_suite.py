@@ -4,9 +4,9 @@ from statistics import fmean, stdev
 
 import pytest
 
+from recallboard import Store
 from recallboard_runner.plugins.setup import resolve
 from recallboard_runner.workflows.sweeps.definition import load_sweep
-from recallboard_store import Store
 from recallboard_store.export.main_table import main_view, overview, suite_table
 from recallboard_store.reported.catalogue import add_rows
 from recallboard_store.reported.row import ReportedRow

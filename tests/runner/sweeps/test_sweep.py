@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from recallboard import Store
 from recallboard_runner.workflows.sweeps.definition import load_sweep
-from recallboard_store import Store
 from tests.support.fake_openai import completion, usual
 
 RETRIEVAL = """

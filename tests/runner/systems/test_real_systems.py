@@ -6,7 +6,7 @@ from importlib import metadata
 
 import pytest
 
-from recallboard_runner import Query, Session, Turn
+from recallboard import Query, Session, Turn
 from recallboard_runner.llm.standalone import open_context
 from recallboard_runner.memories.systems.hindsight import Hindsight
 from recallboard_runner.memories.systems.hindsight.server import HindsightServer

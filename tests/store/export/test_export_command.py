@@ -5,7 +5,7 @@ import duckdb
 import pandas as pd
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from recallboard_store.export.formats import FORMATS
 from recallboard_store.format.records import EvidenceRecord
 from tests.support.stored_runs import cases, write_run

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from recallboard_store import Store
+from recallboard import Store
 from recallboard_store.export import charts, views
 from recallboard_store.export.formats import table_bytes
 from recallboard_store.export.report import report_html

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from recallboard_runner import Recalled
+from recallboard import Recalled
 from tests.support.fake_systems.server import best
 
 

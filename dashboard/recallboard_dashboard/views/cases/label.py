@@ -10,8 +10,8 @@ from recallboard_dashboard.glossary import BAD_KEY_HELP, LABELS
 from recallboard_dashboard.ui.forms import reporting
 from recallboard_dashboard.ui.markup import notice
 from recallboard_dashboard.ui.widget_state import showing
-from recallboard_store import RecallboardError
 from recallboard_store.audit.labels import Change, write_labels
+from recallboard_store.errors import RecallboardError
 from recallboard_store.store import open_run
 
 _FAILURE = "note_failure"

@@ -11,7 +11,8 @@ from recallboard_dashboard.ui.problems import problem_text
 from recallboard_dashboard.ui.table import Column, Row, exportable_heading, plain_rows, show_table
 from recallboard_dashboard.views.judge import actions
 from recallboard_dashboard.views.parts import case_address, outcome_badge
-from recallboard_store import InputError, browse, display
+from recallboard_store import browse, display
+from recallboard_store.errors import InputError
 from recallboard_store.results import Agreement, AgreementFigures, Summary
 
 _PAGE_SIZE = 10

@@ -7,7 +7,8 @@ from recallboard_dashboard.ui import controls
 from recallboard_dashboard.ui.markup import Content, badge, footnotes, join, stacked, tag
 from recallboard_dashboard.ui.table import Column, Row, exportable_heading, show_table
 from recallboard_dashboard.views.parts import rate_cell, source_link
-from recallboard_store import StoreError, display
+from recallboard_store import display
+from recallboard_store.errors import StoreError
 from recallboard_store.reported.catalogue import (
     USER_FILE,
     reported_caveats,

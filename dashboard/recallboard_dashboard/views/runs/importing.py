@@ -21,7 +21,8 @@ from recallboard_runner.benchmarks.locate import find_data
 from recallboard_runner.config.secrets import load_environment
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.plugins.registry import BENCHMARKS
-from recallboard_store import RecallboardError, display
+from recallboard_store import display
+from recallboard_store.errors import RecallboardError
 
 Reading = dict[str, Any]
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recallboard_runner import Session, Turn
+from recallboard import Session, Turn
 from recallboard_runner.memories.hybrid.chunks import cut
 from recallboard_store.errors import InputError
 from tests.support.hybrid import NOW, said, talk

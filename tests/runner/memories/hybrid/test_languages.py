@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recallboard_runner import Query, Session, Turn
+from recallboard import Query, Session, Turn
 from recallboard_runner.memories.bm25 import Bm25
 from recallboard_runner.memories.hybrid import Hybrid
 from recallboard_runner.words import fold, stems

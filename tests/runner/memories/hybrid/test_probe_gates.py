@@ -2,7 +2,7 @@
 
 import pytest
 
-from recallboard_runner import RunSpec, run
+from recallboard import RunSpec, run
 
 SIZE = {"size": 30, "histories": 1, "scales": [50]}
 

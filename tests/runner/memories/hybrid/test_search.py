@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recallboard_runner import Query, Session, Turn
+from recallboard import Query, Session, Turn
 from recallboard_runner.llm.standalone import open_context
 from recallboard_runner.memories.hybrid import Hybrid, cues
 from recallboard_runner.memories.hybrid.chunks import day_number

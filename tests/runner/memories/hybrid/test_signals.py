@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from recallboard_runner import Query, Session, Turn
+from recallboard import Query, Session, Turn
 from tests.support.hybrid import NOW, holding, recalled, said
 
 
