@@ -21,15 +21,15 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import cohen_kappa_score
 
+from recallboard_runner.catalogue.sources import Originals, sources
 from recallboard_runner.contracts.benchmark import Gold
+from recallboard_runner.embeddings import minilm
 from recallboard_runner.files.json_records import iter_records
+from recallboard_runner.importing.reading import ImportRequest, Results, read_results
 from recallboard_runner.judges import local
 from recallboard_runner.judges.local import meaning, passages
-from recallboard_runner.judges.text import abstains, contains
-from recallboard_runner.llm.embedding import minilm
+from recallboard_runner.judges.matching import abstains, contains
 from recallboard_runner.plugins.components import load_benchmark
-from recallboard_runner.workflows.catalogue.sources import Originals, sources
-from recallboard_runner.workflows.importers.reading import ImportRequest, Results, read_results
 
 KNOWN_WRONG = {"specific": "ap_v1_scored.json", "vague": "ap_v2_scored.json"}
 MORE_LONGMEMEVAL = "memory_agents_oracle.jsonl.eval-results-gpt-4o"

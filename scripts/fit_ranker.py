@@ -16,17 +16,16 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from recallboard_runner.config.presets import load_preset
 from recallboard_runner.contracts import Session
 from recallboard_runner.contracts.benchmark import Case
-from recallboard_runner.llm.standalone import open_context
-from recallboard_runner.memories.hybrid.chunks import cut
-from recallboard_runner.memories.hybrid.features import GROUPS
+from recallboard_runner.llm.context import open_context
+from recallboard_runner.memories.hybrid.index import cut
 from recallboard_runner.memories.hybrid.options import HybridOptions
+from recallboard_runner.memories.hybrid.ranker import GROUPS, weights_file
 from recallboard_runner.memories.hybrid.search import Search
-from recallboard_runner.memories.hybrid.weights import weights_file
 from recallboard_runner.plugins.components import load_benchmark
-from recallboard_store.format.location import CACHE_FOLDER, store_path
+from recallboard_runner.presets import load_preset
+from recallboard_store.format.disk import CACHE_FOLDER, store_path
 
 FOLDS = 5
 CANDIDATES = 200

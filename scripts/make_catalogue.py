@@ -10,13 +10,18 @@ import json
 import sys
 from pathlib import Path
 
+from recallboard_runner.catalogue.sources import (
+    VERDICTS_FILE,
+    CatalogueCase,
+    Marks,
+    Originals,
+    sources,
+)
 from recallboard_runner.contracts.benchmark import Gold
+from recallboard_runner.importing.reading import ImportRequest, Results, read_results
 from recallboard_runner.judges.local import LocalJudge, model
-from recallboard_runner.judges.text import abstains
+from recallboard_runner.judges.matching import abstains
 from recallboard_runner.plugins.components import load_benchmark
-from recallboard_runner.workflows.catalogue.sources import Originals, sources
-from recallboard_runner.workflows.catalogue.verdicts import VERDICTS_FILE, CatalogueCase, Marks
-from recallboard_runner.workflows.importers.reading import ImportRequest, Results, read_results
 from recallboard_store.format.records import CaseRecord
 
 KNOWN_WRONG = {"specific": "ap_v1_scored.json", "vague": "ap_v2_scored.json"}

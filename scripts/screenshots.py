@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 from PIL import Image
 
 from recallboard import Store
-from recallboard_runner.workflows.catalogue import add_catalogue
-from recallboard_runner.workflows.demo import run_demo
+from recallboard_runner.catalogue import add_catalogue
+from recallboard_runner.catalogue.demo import run_demo
 from recallboard_store import browse
 from tests.support.browser import Visitor, chromium, dashboard
 

@@ -4,9 +4,8 @@ import signal
 import threading
 from contextlib import closing, suppress
 
-from recallboard_runner.llm.standalone import open_context
-from recallboard_runner.memories.systems.hindsight import Hindsight
-from recallboard_runner.memories.systems.hindsight.server import HindsightServer
+from recallboard_runner.llm.context import open_context
+from recallboard_runner.memories.systems.hindsight import Hindsight, HindsightServer
 
 signal.signal(signal.SIGTERM, signal.default_int_handler)
 Hindsight.check(options := Hindsight.Options())

@@ -4,7 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from recallboard_store.stats import calibration, intervals, paired, ranking
+from recallboard_store.stats import intervals, paired
+from recallboard_store.stats import intervals as calibration
+from recallboard_store.stats import paired as ranking
 
 TRIALS = 4000
 LOCOMO = np.array([152, 81, 152, 199, 178, 123, 150, 191, 156, 158])

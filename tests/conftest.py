@@ -25,6 +25,7 @@ def isolated_session(tmp_path_factory):
         for name in filter(_USERS_OWN.search, list(os.environ)):
             patch.delenv(name)
         patch.setenv("RECALLBOARD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("RECALLBOARD_OFFLINE", "1")
         patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         patch.chdir(tmp_path_factory.mktemp("elsewhere"))  # Away from the checkout's .env.

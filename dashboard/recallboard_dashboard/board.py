@@ -7,7 +7,7 @@ from functools import cached_property
 from recallboard_dashboard.access import Access
 from recallboard_dashboard.launch.jobs import Jobs
 from recallboard_dashboard.palette import Mark, mark_at
-from recallboard_store.analysis import leaderboard
+from recallboard_store import leaderboard
 from recallboard_store.published import ONE_JUDGE, view_of
 from recallboard_store.results import RankedSummary, Summary
 from recallboard_store.store import Store, newest_entries

@@ -13,22 +13,23 @@ from recallboard_dashboard.access import MODE_VARIABLE, access_for
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.glossary import retrieval_only
 from recallboard_dashboard.launch.form import show_form
+from recallboard_dashboard.pages import (
+    cases,
+    compare,
+    history,
+    judge,
+    leaderboard,
+    overview,
+    review,
+    runs,
+    welcome,
+)
 from recallboard_dashboard.ui import address
 from recallboard_dashboard.ui.address import HOME, href
 from recallboard_dashboard.ui.forms import reporting
-from recallboard_dashboard.ui.links import link
 from recallboard_dashboard.ui.markup import join, notice, show, tag
+from recallboard_dashboard.ui.parts import board_address, link
 from recallboard_dashboard.ui.problems import in_page_terms
-from recallboard_dashboard.views import welcome
-from recallboard_dashboard.views.cases import page as cases
-from recallboard_dashboard.views.compare import page as compare
-from recallboard_dashboard.views.history import page as history
-from recallboard_dashboard.views.judge import page as judge
-from recallboard_dashboard.views.leaderboard import page as leaderboard
-from recallboard_dashboard.views.overview import page as overview
-from recallboard_dashboard.views.parts import board_address
-from recallboard_dashboard.views.review import page as review
-from recallboard_dashboard.views.runs import page as runs
 from recallboard_store import display
 from recallboard_store.store import Store
 

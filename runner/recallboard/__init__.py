@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from recallboard_runner.config.options import Options as Options
-    from recallboard_runner.config.spec import RunSpec as RunSpec
+    from recallboard_runner.assistant import Assistant as Assistant
+    from recallboard_runner.assistant import open_assistant as open_assistant
+    from recallboard_runner.catalogue import add_catalogue as add_catalogue
+    from recallboard_runner.check_memory import check_memory as check_memory
     from recallboard_runner.contracts import Answer as Answer
     from recallboard_runner.contracts import Capabilities as Capabilities
     from recallboard_runner.contracts import Decision as Decision
@@ -24,21 +26,19 @@ if TYPE_CHECKING:
     from recallboard_runner.contracts.benchmark import History as History
     from recallboard_runner.contracts.benchmark import Judge as Judge
     from recallboard_runner.contracts.benchmark import Response as Response
-    from recallboard_runner.contracts.judge import Verdict as Verdict
+    from recallboard_runner.contracts.benchmark import Verdict as Verdict
     from recallboard_runner.contracts.requests import Model as Model
     from recallboard_runner.contracts.requests import chat as chat
-    from recallboard_runner.engine.api import resume as resume
-    from recallboard_runner.engine.api import run as run
-    from recallboard_runner.workflows.assistant import Assistant as Assistant
-    from recallboard_runner.workflows.assistant import open_assistant as open_assistant
-    from recallboard_runner.workflows.audit.probing import probe_judge as probe_judge
-    from recallboard_runner.workflows.audit.rejudge import rejudge as rejudge
-    from recallboard_runner.workflows.catalogue import add_catalogue as add_catalogue
-    from recallboard_runner.workflows.gate import assert_gate as assert_gate
-    from recallboard_runner.workflows.gate import gate as gate
-    from recallboard_runner.workflows.importers.api import import_results as import_results
-    from recallboard_runner.workflows.memory_check import check_memory as check_memory
-    from recallboard_runner.workflows.sweeps.driver import sweep as sweep
+    from recallboard_runner.gate import assert_gate as assert_gate
+    from recallboard_runner.gate import gate as gate
+    from recallboard_runner.importing.api import import_results as import_results
+    from recallboard_runner.options import Options as Options
+    from recallboard_runner.probe_judge import probe_judge as probe_judge
+    from recallboard_runner.rejudge import rejudge as rejudge
+    from recallboard_runner.run.api import resume as resume
+    from recallboard_runner.run.api import run as run
+    from recallboard_runner.spec import RunSpec as RunSpec
+    from recallboard_runner.sweep import sweep as sweep
     from recallboard_store.errors import InputError as InputError
     from recallboard_store.errors import RecallboardError as RecallboardError
     from recallboard_store.errors import StoreError as StoreError
@@ -48,8 +48,8 @@ if TYPE_CHECKING:
     from recallboard_store.store import Store as Store
 
 _EXPORTS = {
-    "recallboard_runner.config.options": ("Options",),
-    "recallboard_runner.config.spec": ("RunSpec",),
+    "recallboard_runner.options": ("Options",),
+    "recallboard_runner.spec": ("RunSpec",),
     "recallboard_runner.contracts": (
         "Answer",
         "Capabilities",
@@ -71,18 +71,18 @@ _EXPORTS = {
         "History",
         "Judge",
         "Response",
+        "Verdict",
     ),
-    "recallboard_runner.contracts.judge": ("Verdict",),
     "recallboard_runner.contracts.requests": ("Model", "chat"),
-    "recallboard_runner.engine.api": ("resume", "run"),
-    "recallboard_runner.workflows.assistant": ("Assistant", "open_assistant"),
-    "recallboard_runner.workflows.audit.probing": ("probe_judge",),
-    "recallboard_runner.workflows.audit.rejudge": ("rejudge",),
-    "recallboard_runner.workflows.catalogue": ("add_catalogue",),
-    "recallboard_runner.workflows.gate": ("assert_gate", "gate"),
-    "recallboard_runner.workflows.importers.api": ("import_results",),
-    "recallboard_runner.workflows.memory_check": ("check_memory",),
-    "recallboard_runner.workflows.sweeps.driver": ("sweep",),
+    "recallboard_runner.run.api": ("resume", "run"),
+    "recallboard_runner.assistant": ("Assistant", "open_assistant"),
+    "recallboard_runner.probe_judge": ("probe_judge",),
+    "recallboard_runner.rejudge": ("rejudge",),
+    "recallboard_runner.catalogue": ("add_catalogue",),
+    "recallboard_runner.gate": ("assert_gate", "gate"),
+    "recallboard_runner.importing.api": ("import_results",),
+    "recallboard_runner.check_memory": ("check_memory",),
+    "recallboard_runner.sweep": ("sweep",),
     "recallboard_store.errors": ("InputError", "RecallboardError", "StoreError"),
     "recallboard_store.results": ("Agreement", "Comparison", "Summary"),
     "recallboard_store.store": ("Store",),

@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recallboard_store.audit.findings import Findings
+from recallboard_store.audit.inspection import Findings
 from recallboard_store.audit.labels import read_marks
 from recallboard_store.errors import InputError, StoreError
-from recallboard_store.format.schemas import to_frame
-from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.query.explained import explained_cases
+from recallboard_store.format.stored_run import StoredRun, to_frame
+from recallboard_store.index import explained_cases
 from recallboard_store.store import Store, open_run
 
 _SEARCHED = ("case_id", "question", "gold", "answer", "note")

@@ -4,9 +4,8 @@ import shutil
 
 from recallboard_store.audit.labels import read_marks
 from recallboard_store.display import count
-from recallboard_store.format.archive import forget
-from recallboard_store.format.atomic import writing_to
-from recallboard_store.format.locking import lock_run
+from recallboard_store.format.disk import lock_run, writing_to
+from recallboard_store.format.names import forget
 from recallboard_store.store import Store, open_run
 
 _NAMED = 3

@@ -14,26 +14,28 @@ from weakref import WeakKeyDictionary
 import pandas as pd
 import pyarrow as pa
 
-from recallboard_store.analysis import leaderboard
-from recallboard_store.analysis.comparison import compare, compare_with_base, shared_metric
-from recallboard_store.analysis.grouping import group_by
+from recallboard_store import leaderboard, sql
 from recallboard_store.audit import inspection
 from recallboard_store.audit.agreement import judge_agreement
-from recallboard_store.audit.findings import Findings
+from recallboard_store.audit.inspection import Findings
 from recallboard_store.audit.labels import blind_queue, read_marks, write_labels
 from recallboard_store.audit.probes import JudgeAudits, Probe, judge_key
+from recallboard_store.compare import compare, compare_with_base, shared_metric
 from recallboard_store.errors import Command, InputError, Remedy, StoreError, unknown_name
-from recallboard_store.format.archive import archived_ids, renamed, set_archived
-from recallboard_store.format.location import store_path
+from recallboard_store.format.disk import store_path
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest
-from recallboard_store.format.naming import run_labels, run_titles, titles_of
-from recallboard_store.format.schemas import to_frame
-from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics.case_values import Cases
-from recallboard_store.query import sql
-from recallboard_store.query.explained import explained_cases
-from recallboard_store.query.index import Index, RunEntry
-from recallboard_store.query.tables import summary_table
+from recallboard_store.format.names import (
+    archived_ids,
+    renamed,
+    run_labels,
+    run_titles,
+    set_archived,
+    titles_of,
+)
+from recallboard_store.format.stored_run import StoredRun, to_frame
+from recallboard_store.index import Index, RunEntry, explained_cases
+from recallboard_store.leaderboard import group_by
+from recallboard_store.metrics.cases import Cases
 from recallboard_store.results import (
     Agreement,
     Comparison,
@@ -43,6 +45,7 @@ from recallboard_store.results import (
     Summary,
     copied,
 )
+from recallboard_store.sql import summary_table
 
 T = TypeVar("T")
 

@@ -1,13 +1,12 @@
 import pytest
 
 from recallboard import InputError
-from recallboard_dashboard.launch.draft import Draft
-from recallboard_dashboard.launch.offered import component, judges_for, options_of
+from recallboard_dashboard.launch.draft import Draft, component, judges_for, options_of
 from recallboard_dashboard.ui.forms import parse_dollars
-from recallboard_runner.config.presets import describe_presets
-from recallboard_runner.config.spec import parse_spec
 from recallboard_runner.plugins.registry import MEMORIES, READERS
 from recallboard_runner.plugins.setup import resolve
+from recallboard_runner.presets import describe_presets
+from recallboard_runner.spec import parse_spec
 from tests.support.pages import Page
 
 

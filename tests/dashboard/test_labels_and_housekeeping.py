@@ -4,11 +4,11 @@ import pytest
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from recallboard import Store, StoreError
-from recallboard_runner.workflows.drafting import review
+from recallboard_runner.drafting import review
 from recallboard_store import browse, deleting
 from recallboard_store.audit.labels import Change, read_marks, write_labels
-from recallboard_store.format import archive
-from recallboard_store.format.locking import lock_run
+from recallboard_store.format import names as archive
+from recallboard_store.format.disk import lock_run
 from recallboard_store.store import open_run
 from tests.support.pages import Page
 from tests.support.stored_runs import case, cases, write_run

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from recallboard_store.format.manifest import Manifest, case_set_hash
 from recallboard_store.format.records import CaseRecord, EvidenceItem, EvidenceRecord
-from recallboard_store.format.schemas import to_table
+from recallboard_store.format.stored_run import to_table
 
 _CATEGORIES = ("single-hop", "multi-hop", "temporal", "open-domain")
 _HISTORIES = 10

@@ -9,12 +9,12 @@ from unittest import mock
 import numpy as np
 
 from recallboard import RunSpec, run
-from recallboard_runner.llm.embedding.minilm import MiniLM
+from recallboard_runner.embeddings.minilm import MiniLM
 from tests.perf.measuring import LOCOMO, RECALLBOARD, report, run_process
 
 EMBED_ALONE = """
 import json, sys
-from recallboard_runner.llm.embedding.minilm import MiniLM
+from recallboard_runner.embeddings.minilm import MiniLM
 MiniLM().embed(json.load(open(sys.argv[1])))
 """
 

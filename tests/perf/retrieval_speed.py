@@ -3,7 +3,7 @@
 import json
 import tempfile
 
-from recallboard_runner.llm.embedding.static import StaticVectors
+from recallboard_runner.embeddings.minilm import StaticVectors
 from tests.perf.measuring import DATA, LOCOMO, RECALLBOARD, report, run_process
 
 FILES = {"locomo": LOCOMO, "longmemeval-s": DATA / "longmemeval" / "s_cleaned_199.json.gz"}

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from recallboard import Store
-from recallboard_runner.cli.wide_table import print_wide_table
+from recallboard_runner.cli.terminal import print_wide_table
 from tests.support.small_runs import small
 from tests.support.stored_runs import cases, write_run
 

@@ -8,7 +8,7 @@ import recallboard
 from recallboard import Store
 from recallboard_runner.contracts import Query
 from recallboard_runner.contracts.benchmark import Case, Gold
-from recallboard_runner.workflows.audit import probe_rules
+from recallboard_runner.judges import probes as probe_rules
 from tests.support.fake_openai import error
 from tests.support.small_runs import small, with_models
 
@@ -119,7 +119,7 @@ def test_rejudging_mends_judge_errors_and_keeps_reader_errors(cli, server):
 
 def test_rejudging_grades_what_the_old_judge_could_not(cli, tmp_path):
     (tmp_path / "picky.py").write_text(
-        "from recallboard_runner.contracts.judge import Verdict\n"
+        "from recallboard_runner.contracts.benchmark import Verdict\n"
         "class Picky:\n"
         "    async def grade(self, case, response, models):\n"
         "        return Verdict(True, supported=not case.query.text.startswith('When'))\n"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from recallboard_runner.benchmarks.selection import stratified_sample
-from recallboard_runner.config.spec import RunSpec
-from recallboard_runner.workflows.planning import _questions, _sizes
+from recallboard_runner.planning import _questions, _sizes
+from recallboard_runner.spec import RunSpec
 from recallboard_store.stats.paired import ALPHA, sign_flip_p
 from recallboard_store.stats.power import estimate_spread
 from tests.support.small_runs import small, with_models

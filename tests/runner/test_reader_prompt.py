@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta, timezone
 
-from recallboard_runner.readers.prompt import format_date
+from recallboard_runner.readers import format_date
 
 
 def test_one_moment_in_two_zones_keeps_each_zones_own_day():

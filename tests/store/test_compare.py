@@ -3,7 +3,7 @@ import json
 import pytest
 
 from recallboard import InputError, Store
-from recallboard_store.analysis.comparison import compare_with_base
+from recallboard_store.compare import compare_with_base
 from recallboard_store.store import open_run
 from tests.support.stored_runs import case, cases, write_run
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from recallboard import Store
-from recallboard_store.analysis.conclusion import conclusion
 from recallboard_store.export.caveats import split_caveats
-from recallboard_store.stats import paired, ranking
+from recallboard_store.leaderboard import conclusion
+from recallboard_store.stats import paired
+from recallboard_store.stats import paired as ranking
 from tests.support.stored_runs import case, cases, write_run
 
 

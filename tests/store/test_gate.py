@@ -1,8 +1,7 @@
 import pytest
 
 from recallboard import InputError, Store
-from recallboard_store.analysis.gate import gate
-from recallboard_store.analysis.gate_baseline import Baseline
+from recallboard_store.gate import Baseline, gate
 from recallboard_store.store import open_run
 from tests.support.stored_runs import case, cases, write_run
 

@@ -3,10 +3,10 @@
 import pytest
 
 from recallboard import InputError, Store
+from recallboard_runner.cli.judging import print_agreement, print_comparison
 from recallboard_runner.cli.render import print_leaderboard, print_summary
-from recallboard_runner.cli.render_audit import print_agreement, print_comparison
 from recallboard_store.export import views
-from recallboard_store.format.naming import Title, distinct_labels
+from recallboard_store.format.names import Title, distinct_labels
 from recallboard_store.format.records import CallRecord, EvidenceItem, EvidenceRecord
 from tests.support.stored_runs import case, cases, write_run
 

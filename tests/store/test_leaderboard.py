@@ -3,9 +3,8 @@ import shutil
 import pytest
 
 from recallboard import InputError, Store
-from recallboard_store import browse
+from recallboard_store import browse, index
 from recallboard_store.format.records import EvidenceItem, EvidenceRecord
-from recallboard_store.query import index
 from tests.support.stored_runs import case, cases, write_run
 
 

@@ -9,7 +9,9 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.inter_rater import cohens_kappa
 from statsmodels.stats.multitest import multipletests
 
-from recallboard_store.stats import calibration, intervals, paired, ranking
+from recallboard_store.stats import intervals, paired
+from recallboard_store.stats import intervals as calibration
+from recallboard_store.stats import paired as ranking
 from tests.support.stored_runs import LOCOMO_SIZES, clustered_sums
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

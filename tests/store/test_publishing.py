@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from recallboard import InputError, Store, StoreError
-from recallboard_store.export.publishing.publish import publish
-from recallboard_store.export.publishing.scrubbing import command_without_paths, without_paths
+from recallboard_store.export.scrub import command_without_paths, without_paths
+from recallboard_store.publish import publish
 from tests.support.stored_runs import case, cases, write_run
 
 MANUAL = Path(__file__).parents[2] / "docs/guides/publish.md"

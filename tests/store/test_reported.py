@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from recallboard_runner.plugins.registry import BENCHMARKS
-from recallboard_store.reported.catalogue import shipped_rows
+from recallboard_store.reported import shipped_rows
 
 
 def test_shipped_rows_say_where_they_come_from_and_how_they_differ():

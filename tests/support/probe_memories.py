@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from recallboard import Recalled
-from recallboard_runner.benchmarks.probes.world import ATTRIBUTES
+from recallboard_runner.benchmarks.probes_world import ATTRIBUTES
 from recallboard_runner.words import stems
 
 _CODE = re.compile(r"[A-Z]{2}\d{5}")

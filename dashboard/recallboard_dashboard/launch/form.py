@@ -1,29 +1,190 @@
-"""The sidebar form: compose a run, see its cost, start it."""
+"""Asks the command line what a run would cost or an import would read, and what would stop it."""
 
-from collections.abc import Iterable
+import json
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import streamlit as st
+from pydantic import BaseModel
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.glossary import words
-from recallboard_dashboard.launch.draft import BUDGET_FIELD, Draft
-from recallboard_dashboard.launch.offered import is_model_name, judges_for
-from recallboard_dashboard.launch.option_widgets import decimal_field, show_options
-from recallboard_dashboard.launch.review import Review, review
+from recallboard_dashboard.glossary import setting_text, words
+from recallboard_dashboard.launch.draft import (
+    BUDGET_FIELD,
+    Draft,
+    Option,
+    component,
+    is_model_name,
+    judges_for,
+    options_of,
+)
+from recallboard_dashboard.launch.jobs import RECALLBOARD, environment, read_error, readable
 from recallboard_dashboard.launch.spending import BUDGET, PRICES
-from recallboard_dashboard.ui.address import go, href
-from recallboard_dashboard.ui.forms import reporting
-from recallboard_dashboard.ui.markup import card, folded, join, notice, show, tag
+from recallboard_dashboard.ui.address import go, href, showing
+from recallboard_dashboard.ui.forms import number_text, parse_number, reporting
+from recallboard_dashboard.ui.markup import card, folded, join, muted, notice, show, tag
 from recallboard_dashboard.ui.problems import in_page_terms, problem_text
-from recallboard_dashboard.ui.widget_state import showing
-from recallboard_runner.config.presets import describe_presets
-from recallboard_runner.config.spec import NONE, ROLES, RunSpec
-from recallboard_runner.config.spec_text import run_arguments, run_command
 from recallboard_runner.plugins.registry import BENCHMARKS, MEMORIES, READERS
+from recallboard_runner.presets import describe_presets
+from recallboard_runner.spec import NONE, ROLES, RunSpec, run_arguments, run_command
 from recallboard_store import display
+from recallboard_store.errors import InputError, RecallboardError
 from recallboard_store.export.markup import markdown_text
+from recallboard_store.format.writer import new_run_id
+
+_TIMEOUT_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Review:
+    spec: RunSpec
+    # Made here and not at the start, so that starting twice names the same run.
+    run_id: str
+    problems: list[RecallboardError]
+    estimate: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def needs_download(self) -> bool:
+        return any(problem.names("download") for problem in self.problems)
+
+    @property
+    def unpriced_models(self) -> list[str]:
+        return [stage["model"] for stage in self.estimate.get("stages", ()) if stage["usd"] is None]
+
+
+def review(spec: RunSpec, store: Path) -> Review:
+    run_id = new_run_id(spec.name or spec.preset or spec.memory)
+    try:
+        estimate = dry_run(run_arguments(spec), store)
+    except RecallboardError as error:
+        return Review(spec, run_id, [error])
+    problems = [RecallboardError.from_data(each) for each in estimate["problem_details"]]
+    return Review(spec, run_id, problems, estimate)
+
+
+def dry_run(arguments: Sequence[str], store: Path) -> dict[str, Any]:
+    """What `recallboard ARGUMENTS --dry-run` says. Nothing is downloaded."""
+    with tempfile.TemporaryDirectory() as folder:
+        error_file = Path(folder, "error.json")
+        try:
+            done = subprocess.run(
+                [*RECALLBOARD, *arguments, "--dry-run", "--json"],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                env=environment(store, error_file) | {"RECALLBOARD_OFFLINE": "1"},
+                timeout=_TIMEOUT_SECONDS,
+            )
+            return dict(json.loads(done.stdout))
+        except subprocess.TimeoutExpired:
+            raise RecallboardError("The check took too long. Try it in a terminal.") from None
+        except ValueError:
+            last_line = readable(done.stderr).rpartition("\n")[2] or "The check failed."
+            raise read_error(error_file) or RecallboardError(last_line) from None
+
+
+def decimal_field(
+    draft: Draft,
+    key: str,
+    label: str,
+    value: float | None,
+    write: Callable[[float | None], None],
+    **looks: Any,
+) -> None:
+    """What is not a number stays on show, and keeps the run from starting."""
+
+    def read(text: str) -> None:
+        try:
+            write(parse_number(text, label))
+            draft.unreadable.pop(key, None)
+        except InputError as error:
+            draft.unreadable[key] = text, str(error)
+
+    text, _ = draft.unreadable.get(key, (number_text(value), ""))
+    st.text_input(label, **looks, **showing(key, text, read))
+
+
+def show_options(draft: Draft, role: str) -> None:
+    name = draft.components()[role]
+    model = getattr(component(role, name), "Options", None)
+    if not (model and model.model_fields):
+        return
+    show(tag("div", f"{role.capitalize()}: {name}", css="caption"))
+    try:
+        values = draft.options(role)
+    except InputError:
+        # The estimate names the mistake. Here the fields must stay, so that it can be mended.
+        values = draft.effective[f"{role}_options"]
+    _show_fields(draft, role, (), model, values)
+    if others := [key for key in model.model_fields if key not in options_of(model)]:
+        show(tag("div", muted(f"Only on the command line: {', '.join(others)}"), css="below"))
+
+
+def _show_fields(
+    draft: Draft,
+    role: str,
+    parents: tuple[str, ...],
+    model: type[BaseModel],
+    values: Mapping[str, Any],
+) -> None:
+    for key, option in options_of(model).items():
+        field = model.model_fields[key]
+        default = None if field.is_required() else field.get_default(call_default_factory=True)
+        value = values.get(key, default)
+        _show_field(draft, role, (*parents, key), option, value)
+        if option.group and value is not None:
+            _show_fields(draft, role, (*parents, key), option.group, _as_table(value))
+
+
+def _as_table(value: Any) -> Mapping[str, Any]:
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    return value if isinstance(value, dict) else {"model": value} if isinstance(value, str) else {}
+
+
+def _show_field(draft: Draft, role: str, path: tuple[str, ...], option: Option, value: Any) -> None:
+    label = ".".join(path)
+    name = f"form_{role}.{draft.components()[role]}.{label}"
+    about: dict[str, Any] = {"help": option.description and markdown_text(option.description)}
+
+    def write(chosen: Any) -> None:
+        draft.choose_option(role, path, None if chosen == "" else chosen)
+
+    match option.kind:
+        case "group" if option.optional:
+            st.toggle(
+                label,
+                **about,
+                **showing(name, value is not None, lambda on: write({} if on else None)),
+            )
+        case "switch":
+            st.toggle(label, **about, **showing(name, bool(value), write))
+        case "choice":
+            choices = [*[""] * option.optional, *option.choices]
+            shown = showing(name, value if value in choices else choices[0], write)
+            st.selectbox(label, choices, format_func=setting_text, **about, **shown)
+        case "whole":
+            st.number_input(
+                label,
+                value=None,
+                step=1,
+                placeholder="not set",
+                **about,
+                **showing(name, value, write),
+            )
+        case "number":
+            decimal_field(draft, name, label, value, write, placeholder="not set", **about)
+        case "name":
+            st.text_input(
+                label, placeholder="not set", **about, **showing(name, value or "", write)
+            )
+
 
 DRAFT = "draft"
 MODEL_HELP = (

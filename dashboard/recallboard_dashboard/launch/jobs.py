@@ -17,9 +17,9 @@ import psutil
 from filelock import FileLock
 
 from recallboard_dashboard.launch import supervisor
-from recallboard_runner.config.secrets import load_environment, redact
+from recallboard_runner.secrets import load_environment, redact
 from recallboard_store.errors import ERROR_FILE_VARIABLE, RecallboardError
-from recallboard_store.format.atomic import write_bytes, writing_to
+from recallboard_store.format.disk import write_bytes, writing_to
 from recallboard_store.format.manifest import now
 
 # -P keeps the working folder off the import path, as the `recallboard` script does.

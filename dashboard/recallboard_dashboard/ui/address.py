@@ -6,11 +6,11 @@ changed filter, or `go`. `navigation.js` is the browser's half.
 
 import json
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 from urllib.parse import urlencode
 
 import streamlit as st
@@ -146,3 +146,12 @@ def tell_browser() -> None:
     with st.container(key="script"):
         script = f"<script>{{ const view = {json.dumps(state)};\n{_SCRIPT} }}</script>"
         st.html(script, unsafe_allow_javascript=True)
+
+
+def showing(key: str, value: Any, write: Callable[[Any], None]) -> dict[str, Any]:
+    """Widget arguments that show `value`, and hand any change to `write`."""
+    state, told_on = st.session_state, f"told_{key}"
+    # On another page the browser has a new widget, which shows its default until it is told.
+    if key not in state or state[key] != value or state.get(told_on) != page():
+        state[key], state[told_on] = value, page()
+    return {"key": key, "on_change": lambda: write(state[key])}

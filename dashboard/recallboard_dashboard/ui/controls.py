@@ -8,10 +8,9 @@ import streamlit as st
 
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.ui import address
-from recallboard_dashboard.ui.address import here
-from recallboard_dashboard.ui.links import link, step
+from recallboard_dashboard.ui.address import here, showing
 from recallboard_dashboard.ui.markup import muted, show, tag
-from recallboard_dashboard.ui.widget_state import showing
+from recallboard_dashboard.ui.parts import link, step
 from recallboard_store.errors import RecallboardError
 
 PAGE = "page"

@@ -3,7 +3,7 @@
 import re
 
 from recallboard_store.errors import Command, RecallboardError, Remedy, Setting
-from recallboard_store.format.location import store_path
+from recallboard_store.format.disk import store_path
 
 _FIELDS = {
     "benchmark": "Benchmark",

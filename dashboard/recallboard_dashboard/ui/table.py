@@ -11,13 +11,13 @@ import pandas as pd
 import streamlit as st
 from markupsafe import Markup, escape
 
-from recallboard_dashboard.ui.links import link
 from recallboard_dashboard.ui.markup import Content, explained, facts, folded, show, tag
+from recallboard_dashboard.ui.parts import link
 from recallboard_store.display import MISSING
 from recallboard_store.export.charts import CHART_FORMATS, Chart
 from recallboard_store.export.formats import FORMATS, plain
-from recallboard_store.export.report import report_html
 from recallboard_store.export.views import View
+from recallboard_store.report import report_html
 from recallboard_store.store import Store
 
 _MOST_FIGURES_ACROSS = 6

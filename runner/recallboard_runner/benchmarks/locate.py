@@ -8,7 +8,7 @@ from platformdirs import user_cache_path
 from recallboard_runner.contracts.benchmark import Benchmark, RemoteFile
 from recallboard_runner.notices import say
 from recallboard_store.errors import Command, InputError, Remedy, Setting
-from recallboard_store.format.atomic import replacing
+from recallboard_store.format.disk import replacing
 
 _TIMEOUT_SECONDS = (5, 60)
 _DATA = Setting("data", "PATH")

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from recallboard_runner.benchmarks.records import list_field, text_field
 from recallboard_runner.contracts import Query, Session, Turn
 from recallboard_runner.contracts.benchmark import (
     GENERAL_PROMPTS,
@@ -14,9 +15,8 @@ from recallboard_runner.contracts.benchmark import (
     History,
     RemoteFile,
 )
-from recallboard_runner.files.dates import parse_date
 from recallboard_runner.files.json_records import iter_records
-from recallboard_runner.files.records import list_field, text_field
+from recallboard_runner.files.values import parse_date
 
 # By the upstream scorer. Other harnesses permute these names, so join by number only.
 CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open-domain", 4: "single-hop", 5: "adversarial"}

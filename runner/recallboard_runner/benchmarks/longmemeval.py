@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from recallboard_runner.benchmarks.records import list_field, text_field
 from recallboard_runner.contracts import Query, Session, Turn
 from recallboard_runner.contracts.benchmark import (
     GENERAL_PROMPTS,
@@ -15,10 +16,8 @@ from recallboard_runner.contracts.benchmark import (
     History,
     RemoteFile,
 )
-from recallboard_runner.files.cells import as_flag
-from recallboard_runner.files.dates import parse_date
 from recallboard_runner.files.json_records import iter_records
-from recallboard_runner.files.records import list_field, text_field
+from recallboard_runner.files.values import as_flag, parse_date
 from recallboard_store.errors import InputError
 
 _REPOSITORY = "https://huggingface.co/datasets/xiaowu0162/longmemeval-cleaned"

@@ -5,24 +5,24 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recallboard_runner.benchmarks.plan import Plan, PlannedCase
-from recallboard_runner.config.spec import RunSpec
+from recallboard_runner.benchmarks.inventory import Inventory, ListedCase
 from recallboard_runner.contracts.benchmark import Benchmark
+from recallboard_runner.spec import RunSpec
 from recallboard_store.errors import InputError, unknown_name
 
 
 @dataclass(frozen=True)
 class Selection:
-    cases: list[PlannedCase]
+    cases: list[ListedCase]
     # How these differ from the benchmark's usual cases; None if they do not.
     subset: str | None
 
     @property
-    def counted(self) -> list[PlannedCase]:
+    def counted(self) -> list[ListedCase]:
         return [case for case in self.cases if not case.auxiliary]
 
 
-def select(plan: Plan, benchmark: Benchmark, spec: RunSpec) -> Selection:
+def select(plan: Inventory, benchmark: Benchmark, spec: RunSpec) -> Selection:
     present = {case.category for case in plan.cases if not case.auxiliary}
     usual = present & set(benchmark.default_categories or present)
     chosen = _named(spec.categories, present, benchmark) if spec.categories else usual
@@ -70,12 +70,12 @@ def _named(names: Sequence[str], present: set[str], benchmark: Benchmark) -> set
     return chosen
 
 
-def stratified_sample(cases: Sequence[PlannedCase], size: int, seed: int) -> list[PlannedCase]:
+def stratified_sample(cases: Sequence[ListedCase], size: int, seed: int) -> list[ListedCase]:
     """Each category in proportion, and at least once where the size allows.
 
     Cases are ordered by a hash, so the sample does not depend on the file's order or on Python.
     """
-    strata: dict[str, list[PlannedCase]] = defaultdict(list)
+    strata: dict[str, list[ListedCase]] = defaultdict(list)
     for case in cases:
         strata[case.category].append(case)
     taken = dict.fromkeys(sorted(strata), int(size >= len(strata)))
@@ -83,7 +83,7 @@ def stratified_sample(cases: Sequence[PlannedCase], size: int, seed: int) -> lis
         neediest = max(taken, key=lambda name: len(strata[name]) * size / len(cases) - taken[name])
         taken[neediest] += 1
 
-    def lot(case: PlannedCase) -> bytes:
+    def lot(case: ListedCase) -> bytes:
         return hashlib.sha256(f"{seed}:{case.id}".encode(errors="replace")).digest()
 
     return [case for name, n in taken.items() for case in sorted(strata[name], key=lot)[:n]]

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from recallboard_runner.config.options import Options
 from recallboard_runner.contracts import Query, Session, Turn
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History
+from recallboard_runner.options import Options
 
 
 @dataclass(frozen=True)

@@ -4,23 +4,45 @@ import atexit
 import gc
 import json
 import os
-import pkgutil
 import signal
 import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from recallboard_runner.cli import commands
-from recallboard_runner.config.secrets import load_environment, redact
 from recallboard_runner.notices import say
+from recallboard_runner.secrets import load_environment, redact
 from recallboard_store.errors import ERROR_FILE_VARIABLE, RecallboardError
 
-# The rest follow in alphabetical order.
-_LISTED_FIRST = ("demo", "run", "browse", "dashboard", "compare")
+HELP_GROUPS = {
+    "Start here": "demo run leaderboard show compare dashboard check-memory list",
+    "Run more": "resume sweep plan download fit-router",
+    "Study results": "runs diagnose cost misses history sql gate",
+    "Your own chats": "preview draft",
+    "Check a judge": "rejudge probe-judge label errata",
+    "Others' results": "catalogue import audit reported",
+    "Share": "report export chart publish check-bundle",
+    "Tidy up": "rename archive delete",
+}
+_COMMAND_MODULES = (
+    *("running", "planning", "results", "gating", "dashboard", "memories", "drafting"),
+    *("judging", "catalogue", "importing", "sharing", "housekeeping"),
+)
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
+
+class _GroupedByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, names in HELP_GROUPS.items():
+            commands = [each for name in names.split() if (each := self.commands.get(name))]
+            rows = [(f"{c.name:{width}}", c.get_short_help_str(limit=200)) for c in commands]
+            with formatter.section(job):
+                formatter.write_dl(rows)
 
 
 def _show_version(asked: bool) -> None:
@@ -33,6 +55,7 @@ def _show_version(asked: bool) -> None:
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
+        cls=_GroupedByJob,
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
@@ -48,9 +71,8 @@ def build_app() -> typer.Typer:
     ) -> None:
         """Benchmark the memory of AI agents. Start with `recallboard demo`."""
 
-    found = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in dict.fromkeys([*(name for name in _LISTED_FIRST if name in found), *found]):
-        import_module(f"{commands.__name__}.{name}").register(app)
+    for module in _COMMAND_MODULES:
+        import_module(f"{__name__}.{module}").register(app)
     return app
 
 

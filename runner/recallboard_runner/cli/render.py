@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from recallboard_runner.cli import render_details
-from recallboard_runner.cli.terminal import print_line, print_table
-from recallboard_runner.cli.wide_table import print_rows
-from recallboard_store.analysis.conclusion import conclusion
+from recallboard_runner.cli.terminal import print_line, print_rows, print_table
 from recallboard_store.display import group_title, marked_label, percent
 from recallboard_store.export.caveats import band_caveats, run_warnings
 from recallboard_store.export.reading import category_rows, figure_row, own_metric_rows
+from recallboard_store.leaderboard import conclusion
 from recallboard_store.results import RankedSummary, Summary
 
 

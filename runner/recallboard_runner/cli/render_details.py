@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recallboard_runner.cli.render_audit import corrected_text
-from recallboard_runner.cli.terminal import print_line, print_table
-from recallboard_runner.cli.wide_table import print_wide_table
+from recallboard_runner.cli.judging import corrected_text
+from recallboard_runner.cli.terminal import print_line, print_table, print_wide_table
 from recallboard_store import display
 from recallboard_store.display import MISSING, count, dollars, duration, percent, with_interval
 from recallboard_store.metrics.attribution import CAUSES

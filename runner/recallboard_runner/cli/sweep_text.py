@@ -4,14 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.cli.terminal import print_line, print_table
-from recallboard_runner.cli.wide_table import print_wide_table
+from recallboard_runner.cli.terminal import print_line, print_table, print_wide_table
 from recallboard_store import display
 from recallboard_store.errors import InputError
 from recallboard_store.export.formats import FORMATS
 from recallboard_store.export.sheet import Strong
 from recallboard_store.export.sweep_report import Report, report_view
-from recallboard_store.format.atomic import write_bytes, writing_to
+from recallboard_store.format.disk import write_bytes, writing_to
 
 
 def print_report(report: Report, by_category: bool = False) -> None:

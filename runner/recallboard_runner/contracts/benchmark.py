@@ -1,15 +1,46 @@
-"""What a benchmark provides. Gold labels live on these types, which only judges receive."""
+"""Verdicts, and reading them strictly from a model's reply."""
 
+import re
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
-from recallboard_runner.config import options as component_options
+from recallboard_runner import options as component_options
 from recallboard_runner.contracts import Decision, Models, Query, Recalled, Session
-from recallboard_runner.contracts.judge import Verdict, yes_or_no
 from recallboard_store.errors import InputError
+
+_BARE_VERDICT = re.compile(r"[\s*_`\"'“”]*(yes|no)[\s*_`\"'“”.!]*", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    correct: bool
+    score: float | None = None
+    reply: str | None = None
+    # The benchmark's own per-case metrics, which the store averages, and labels, which it counts.
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    tags: Mapping[str, str] = field(default_factory=dict)
+    # Shown as the answer when no reader wrote one.
+    answer: str | None = None
+    # False when the case cannot be scored with this memory or judge: it reads "not supported".
+    supported: bool = True
+
+
+class UnreadableVerdictError(Exception):
+    """A judge error: it is neither a pass nor a fail, and a retry would only roll the dice."""
+
+    def __init__(self, reply: str, expected: str = "a bare yes or no") -> None:
+        super().__init__(f"the judge's reply is not {expected}")
+        self.reply = reply
+
+
+def yes_or_no(reply: str) -> bool:
+    if verdict := _BARE_VERDICT.fullmatch(reply):
+        return verdict[1].lower() == "yes"
+    raise UnreadableVerdictError(reply)
+
 
 Action = Literal["recall", "as_of", "decide", "stored"]
 

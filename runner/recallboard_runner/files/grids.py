@@ -11,12 +11,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recallboard_runner.files import binary, limits, number_formats
-from recallboard_runner.files.cells import Formatted, is_blank
-from recallboard_runner.files.headers import Wanted, folded
+from recallboard_runner.files import number_formats
+from recallboard_runner.files import text as binary
+from recallboard_runner.files import text as limits
+from recallboard_runner.files.columns import Wanted, folded
 from recallboard_runner.files.notes import Tally
 from recallboard_runner.files.text import empty_file, read_lines
 from recallboard_runner.files.totals import Totals
+from recallboard_runner.files.values import Formatted, is_blank
 from recallboard_store.errors import InputError
 
 NumberedRow = tuple[int, Sequence[Any]]

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from recallboard_runner.files import limits
+from recallboard_runner.files import text as limits
 from recallboard_runner.files.text import empty_file, read_text, text_chunks
 from recallboard_store.errors import InputError
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.files import binary
+from recallboard_runner.files import text as binary
 from recallboard_store.errors import InputError
 
 

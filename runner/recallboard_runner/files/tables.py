@@ -9,8 +9,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
-from recallboard_runner.files import binary, cells, dates, grids
-from recallboard_runner.files.headers import Wanted, folded
+from recallboard_runner.files import grids
+from recallboard_runner.files import text as binary
+from recallboard_runner.files import values as cells
+from recallboard_runner.files import values as dates
+from recallboard_runner.files.columns import Wanted, folded
 from recallboard_runner.files.json_records import numbered_records
 from recallboard_runner.files.notes import Tally, note
 from recallboard_runner.files.parquet import parquet_rows

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from recallboard_runner.files import cells
+from recallboard_runner.files import values as cells
 from recallboard_store.errors import InputError
 
 _WORDS = (

@@ -1,6 +1,7 @@
 """Finds a gold answer in a response, in any script, without losing a sign, a letter or a mark."""
 
 import re
+import string
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -195,3 +196,42 @@ def _splits_at(text: str, at: int, is_end: bool = False) -> bool:
     letter_then_digit = re.fullmatch(r"[^a-zA-Z]?[a-zA-Z]", before) and after[0].isdigit()
     digit_then_letter = before[-1].isdigit() and re.fullmatch(r"[a-zA-Z][^a-zA-Z]?", after)
     return not (letter_then_digit or digit_then_letter)
+
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLE = re.compile(r"\b(a|an|the)\b")
+_WORD = re.compile(
+    r"[\u3040-\u30ff\u3400-\u9fff]|\d+(?:\.\d+)?|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+"
+)
+_JOINERS = re.compile(r"(?<=\d),(?=\d{3})|['’]")
+_ABSTENTION = re.compile(
+    r"not mentioned|no information|not enough information|insufficient information"
+    r"|\b(do not|don['’]t) (know|have (any |enough |that )?information)"
+    r"|\b(cannot|can['’]t|unable to) (be )?(answer|determine)"
+    r"|\b(does not|doesn['’]t|do not|don['’]t|did not|didn['’]t|never) (mention|specify)"
+    r"|\bnot (specified|stated|provided)\b",
+    re.IGNORECASE,
+)
+_NOTHING_KNOWN = re.compile(r"\bno (mention|record|idea|evidence|answer|way to)", re.IGNORECASE)
+
+
+def normalise(text: str) -> str:
+    """SQuAD's rule: lower case, with ASCII punctuation and articles deleted."""
+    return " ".join(_ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split())
+
+
+def plain_words(text: str) -> list[str]:
+    """Words and numbers, whatever the case, punctuation or articles. 3.5 stays apart from 35."""
+    words = _WORD.findall(_JOINERS.sub("", unicodedata.normalize("NFKC", text).casefold()))
+    return [word for word in words if not _ARTICLE.fullmatch(word)] or words
+
+
+def contains(answer: str, gold: str) -> bool:
+    """Whole words only, so that 3 is not found in 2023, nor "no" in a refusal."""
+    if not abstains(gold) and not _NOTHING_KNOWN.search(gold):
+        answer = _NOTHING_KNOWN.sub(" … ", _ABSTENTION.sub(" … ", answer))
+    return find(answer, gold)
+
+
+def abstains(answer: str) -> bool:
+    return bool(_ABSTENTION.search(answer))

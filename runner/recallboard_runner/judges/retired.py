@@ -1,10 +1,9 @@
 """Earlier versions of judges, so that a run which began under one is finished and probed by it."""
 
 from recallboard_runner.contracts import Capabilities, Models
-from recallboard_runner.contracts.benchmark import Case, Response
-from recallboard_runner.contracts.judge import Verdict
+from recallboard_runner.contracts.benchmark import Case, Response, Verdict
+from recallboard_runner.judges.matching import abstains, plain_words
 from recallboard_runner.judges.rules import TokenF1
-from recallboard_runner.judges.text import abstains, plain_words
 from recallboard_store.format.manifest import Manifest
 
 

@@ -9,10 +9,8 @@ from statistics import fmean
 import Stemmer
 
 from recallboard_runner.contracts import Capabilities, Models
-from recallboard_runner.contracts.benchmark import Benchmark, Case, Response
-from recallboard_runner.contracts.judge import Verdict
-from recallboard_runner.judges.matching import words
-from recallboard_runner.judges.text import abstains, contains
+from recallboard_runner.contracts.benchmark import Benchmark, Case, Response, Verdict
+from recallboard_runner.judges.matching import abstains, contains, words
 from recallboard_store.errors import InputError
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)

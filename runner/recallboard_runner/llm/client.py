@@ -1,19 +1,21 @@
-"""Sends model requests: cache, cap, rate limits, retries and the ledger, in one place."""
+"""An event loop on its own thread. Callers stay synchronous, in a notebook too."""
 
 import asyncio
 import re
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from recallboard_runner.config.spec import RunSpec
 from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, Model, Reply, Request
-from recallboard_runner.llm.batches import Batches
+from recallboard_runner.llm.batch import Batches
 from recallboard_runner.llm.budget import Budget, Claim
 from recallboard_runner.llm.cache import ReplyCache
+from recallboard_runner.llm.deployment import ServedModel
 from recallboard_runner.llm.dialect import looks_cut
 from recallboard_runner.llm.failures import (
     NOT_SENT,
@@ -23,13 +25,46 @@ from recallboard_runner.llm.failures import (
     RunStopped,
     backoff,
 )
-from recallboard_runner.llm.ledger import Ledger, Purpose
-from recallboard_runner.llm.loop_thread import LoopThread
-from recallboard_runner.llm.pacing import Ticket, cost_of
-from recallboard_runner.llm.prefixes import SharedPrefixes
-from recallboard_runner.llm.served import ServedModel
+from recallboard_runner.llm.ledger import Ledger, Purpose, Tally
+from recallboard_runner.llm.pacing import SharedPrefixes, Ticket, cost_of
 from recallboard_runner.llm.transport import Transport
+from recallboard_runner.spec import RunSpec
 from recallboard_store.format.records import CallRecord
+
+T = TypeVar("T")
+
+
+class LoopThread:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return self.submit(coroutine).result()
+
+    def call_soon(self, function: Callable[..., object], *arguments: object) -> None:
+        self._loop.call_soon_threadsafe(function, *arguments)
+
+    def cancel_all(self) -> None:
+        async def cancel() -> None:
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+
+        self.run(cancel())
+
+    def close(self) -> None:
+        self.cancel_all()
+        self.run(self._loop.shutdown_asyncgens())
+        self.call_soon(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
 
 _LONGEST_RETRY_AFTER_SECONDS = 900.0
 _DEAD_AFTER_FAILED_CALLS = 3
@@ -273,3 +308,31 @@ def _reply(request: Request, call: Mapping[str, Any], body: dict[str, Any]) -> R
     cut = request.model.path == CHAT and looks_cut(request.body, call["tokens_in"])
     fields = {name: call[name] for name in ("call_id", "usd", "tokens_in", "tokens_out", "cached")}
     return Reply(body, ms=call["ms"] or 0.0, timed=call["ms"] is not None, prompt_cut=cut, **fields)
+
+
+class MeteredModels:
+    def __init__(self, client: ModelClient, purpose: Purpose) -> None:
+        self._client = client
+        self._purpose = purpose
+        self.tally = Tally()
+        self.replies: list[Reply] = []
+        self._last: Request | None = None
+
+    async def send(self, request: Request) -> Reply:
+        try:
+            reply = await self._client.send(request, self._purpose, may_batch=True)
+        except CallFailed as failure:
+            self.tally.add_failure(failure)
+            raise
+        self.tally.add_reply(reply)
+        self.replies.append(reply)
+        self._last = request
+        return reply
+
+    def evict_last_reply(self) -> bool:
+        """If the last reply came from the cache, remove it from there and start afresh."""
+        if self._last is None or not self.replies[-1].cached:
+            return False
+        self._client.evict(self._last, self._purpose)
+        self.tally, self.replies, self._last = Tally(), [], None
+        return True

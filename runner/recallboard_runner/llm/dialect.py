@@ -5,8 +5,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from recallboard_runner.contracts.requests import chat_text, finish_reason, message, prompt_text
+from recallboard_runner.contracts import requests
+from recallboard_runner.contracts.requests import (
+    Request,
+    chat_text,
+    finish_reason,
+    message,
+    prompt_text,
+)
 from recallboard_runner.llm.endpoints import Endpoint
+from recallboard_runner.llm.failures import CallFailed, Declined
 
 REASONING_ROOM = 4096
 
@@ -87,3 +95,39 @@ def looks_cut(body: Mapping[str, Any], tokens_in: int | None) -> bool:
     # Common tokenizers spend at least one token on each word, and any window holds a short prompt.
     words = len(prompt.split())
     return tokens_in < 0.9 * words and (tokens_in >= 256 or words >= 1000)
+
+
+def fault_in(request: Request, body: Mapping[str, Any]) -> CallFailed | None:
+    if request.verbatim:
+        return None
+    if request.model.path == requests.CHAT:
+        return _chat_fault(body)
+    if request.model.path == requests.EMBEDDINGS:
+        return _list_fault(body.get("data"), len(request.body["input"]), "vectors")
+    if request.model.path == requests.RERANK:
+        documents = len(request.body["documents"])
+        wanted = min(documents, request.body.get("top_n", documents))
+        return _list_fault(body.get("results", body.get("data")), wanted, "scores")
+    return None
+
+
+def _chat_fault(body: Mapping[str, Any]) -> CallFailed | None:
+    if not requests.message(body):
+        return CallFailed(f"the reply has no choices: {str(body)[:120]}", retryable=True)
+    reason = requests.finish_reason(body)
+    if requests.message(body).get("refusal") or reason in ("content_filter", "refusal"):
+        return Declined("the model refused", retryable=True)
+    if reason == "error":
+        return CallFailed("the provider broke off its reply", retryable=True)
+    if requests.chat_text(body):
+        return None
+    if reason == "length":
+        return CallFailed("the model used all its tokens before it replied", retryable=False)
+    return Declined("the model's reply is empty", retryable=True)
+
+
+def _list_fault(items: Any, wanted: int, noun: str) -> CallFailed | None:
+    found = len(items) if isinstance(items, list) else 0
+    if found == wanted:
+        return None
+    return CallFailed(f"the reply has {found} {noun} for {wanted} texts", retryable=True)

@@ -4,13 +4,14 @@ import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
-from recallboard_runner.config.options import Url
-from recallboard_runner.config.secrets import read_key
 from recallboard_runner.contracts.requests import RERANK, Model
+from recallboard_runner.options import Options, Url, VariableName
+from recallboard_runner.secrets import read_key
 from recallboard_store.errors import InputError, Remedy, Setting
 
 # prefix → (address, key variable, the provider's name in the price table)
@@ -131,3 +132,29 @@ def is_loopback(url: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+DEFAULT_MODEL = "gpt-5-mini"
+
+
+class EndpointOptions(Options):
+    base_url: Url | None = Field(None, description="This model's own endpoint")
+    api_key_env: VariableName | None = Field(None, description="The variable holding its key")
+
+    def at_endpoint(self, name: str) -> Model:
+        return Model(name, self.base_url, self.api_key_env)
+
+
+class ModelChoice(EndpointOptions):
+    """A model's name alone, or a table with its endpoint too."""
+
+    model: str = DEFAULT_MODEL
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+    @property
+    def served(self) -> Model:
+        return self.at_endpoint(self.model)

@@ -1,14 +1,15 @@
 """Keeps a model's calls within its rate limits, so that few are refused."""
 
+import asyncio
 import re
 import time
 from collections import deque
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from recallboard_runner.contracts.requests import rough_tokens
+from recallboard_runner.contracts.requests import Model, Request, prompt_text, rough_tokens
 from recallboard_store.format.journal import encode
 
 _UNITS = ("requests", "tokens")
@@ -140,3 +141,32 @@ def _seconds(duration: str) -> float:
     if _DURATION_PART.sub("", duration):
         return 0.0
     return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(duration))
+
+
+# Providers cache from about 1,024 tokens.
+_SHORTEST_CACHED_CHARACTERS = 4096
+# What follows this share of a prompt may be the question.
+_SHARED_PART = 0.9
+
+
+class SharedPrefixes:
+    def __init__(self) -> None:
+        self._first_calls: dict[tuple[Model, int], asyncio.Event] = {}
+
+    @asynccontextmanager
+    async def in_turn(self, request: Request) -> AsyncIterator[None]:
+        """Calls that start together would all miss, since a prefix is cached once it is read."""
+        prompt = prompt_text(request.body)
+        # A power of two, so that prompts of nearly the same length are cut at the same place.
+        length = 1 << int(len(prompt) * _SHARED_PART).bit_length() >> 1
+        if length < _SHORTEST_CACHED_CHARACTERS:
+            yield
+            return
+        own = asyncio.Event()
+        first = self._first_calls.setdefault((request.model, hash(prompt[:length])), own)
+        try:
+            if first is not own:
+                await first.wait()
+            yield
+        finally:
+            own.set()

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from recallboard_runner.config.spec import Price
 from recallboard_runner.contracts.requests import EMBEDDINGS, RERANK, Model
 from recallboard_runner.llm.endpoints import Endpoint
+from recallboard_runner.spec import Price
 
 # Dollars per search, as third parties listed them in 2026. Cohere's own list was not found.
 _SEARCH_PRICES = {"rerank-v3.5": 0.002, "rerank-v4.0-fast": 0.002, "rerank-v4.0-pro": 0.0025}

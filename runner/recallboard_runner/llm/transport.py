@@ -11,10 +11,10 @@ from urllib.request import getproxies, proxy_bypass
 
 import orjson
 
-from recallboard_runner.config.secrets import redact
 from recallboard_runner.llm import failures
 from recallboard_runner.llm.endpoints import Endpoint, is_loopback
 from recallboard_runner.llm.failures import NOT_SENT, CallFailed, NoReply
+from recallboard_runner.secrets import redact
 from recallboard_store.format.journal import encode
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ async def sdk_failures(
 def _new_client(endpoint: Endpoint) -> "AsyncOpenAI":
     import openai
 
-    from recallboard_runner.llm.wire import Wire
+    from recallboard_runner.llm.aiohttp_transport import Wire
 
     # The SDK's own stack knows every kind of proxy.
     url = endpoint.base_url

@@ -1,30 +1,57 @@
-"""Sends each question to the memory that suits its predicted category."""
+"""Keeps a question's expected cost within a budget, by the figures in the routing table."""
 
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from math import inf
 from statistics import fmean
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from recallboard_runner.contracts import (
-    Capabilities,
-    MemoryContext,
-    Query,
-    Recalled,
-    Session,
-)
+from recallboard_runner import routing as classifier
+from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload
 from recallboard_runner.plugins.components import Component, load_memory
 from recallboard_runner.plugins.driver import INDEXING_SECONDS, MemoryDriver
-from recallboard_runner.routing import classifier
-from recallboard_runner.routing.options import RouterOptions
-from recallboard_runner.routing.query_budget import BudgetMode, within_budget
-from recallboard_runner.routing.table import Table
+from recallboard_runner.routing import Category, Expected, RouterOptions, Table
 from recallboard_store.errors import InputError
-from recallboard_store.format.route_tags import route_tags
+from recallboard_store.format.records import route_tags
+
+BudgetMode = Literal["cheapest-fallback", "soft", "hard"]
+
+
+class OverBudgetError(Exception):
+    """Fails the case, since a retry would be routed the same way."""
+
+
+def within_budget(
+    category: Category, picked: str, budget: float, mode: BudgetMode
+) -> tuple[str, str]:
+    """The route to take, and the outcome: kept, fell-back or exceeded."""
+    expected = {name: each for name, each in category.expected.items() if each.usd is not None}
+    if _usd(expected[picked]) <= budget:
+        return picked, "kept"
+    if mode == "hard":
+        raise OverBudgetError(
+            f"the route '{picked}' is expected to cost ${_usd(expected[picked]):g}, and the "
+            f"budget is ${budget:g} a question"
+        )
+    cheapest = min(sorted(expected), key=lambda name: _usd(expected[name]))
+    better_value = _usd_per_correct(expected[picked]) < _usd_per_correct(expected[cheapest])
+    if mode == "soft" and better_value:
+        return picked, "exceeded"
+    return cheapest, "fell-back" if _usd(expected[cheapest]) <= budget else "exceeded"
+
+
+def _usd(expected: Expected) -> float:
+    return inf if expected.usd is None else expected.usd
+
+
+def _usd_per_correct(expected: Expected) -> float:
+    return _usd(expected) / expected.quality if expected.quality else inf
+
 
 _USUALLY_AT_ONCE = 4
 

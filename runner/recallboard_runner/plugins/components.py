@@ -7,18 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.config.options import DelegatingOptions, build, dump_options, parse_options
-from recallboard_runner.config.references import IN_PROCESS, as_name, definition
-from recallboard_runner.config.spec import NONE
 from recallboard_runner.contracts import Answer, Capabilities, Models, Query, Recalled
-from recallboard_runner.contracts.benchmark import Benchmark, Case, Response
-from recallboard_runner.contracts.judge import Verdict
+from recallboard_runner.contracts.benchmark import Benchmark, Case, Response, Verdict
 from recallboard_runner.contracts.requests import ExpectedCalls, Model, Workload
+from recallboard_runner.options import DelegatingOptions, build, dump_options, parse_options
 from recallboard_runner.plugins import hooks
 from recallboard_runner.plugins.concurrency import call_with_models, is_async
-from recallboard_runner.plugins.loading import is_reference
+from recallboard_runner.plugins.loading import Code, is_reference, script_sources
 from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, MEMORIES, READERS, Registry
-from recallboard_runner.plugins.sources import Code, script_sources
+from recallboard_runner.references import IN_PROCESS, as_name, definition
+from recallboard_runner.spec import NONE
 from recallboard_store.errors import InputError
 from recallboard_store.format.manifest import Primary, content_hash
 

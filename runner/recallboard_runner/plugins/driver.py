@@ -7,9 +7,6 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
-from recallboard_runner.config.options import build
-from recallboard_runner.config.references import definition
-from recallboard_runner.config.secrets import redact
 from recallboard_runner.contracts import (
     Capabilities,
     Decision,
@@ -18,9 +15,12 @@ from recallboard_runner.contracts import (
     Recalled,
     Session,
 )
+from recallboard_runner.options import build
 from recallboard_runner.plugins import hooks
 from recallboard_runner.plugins.components import Component
 from recallboard_runner.plugins.concurrency import MemoryTask
+from recallboard_runner.references import definition
+from recallboard_runner.secrets import redact
 
 INDEXING_SECONDS = 600.0
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from recallboard_runner.config.options import explain
 from recallboard_runner.contracts import Capabilities
+from recallboard_runner.options import explain
 from recallboard_runner.plugins.concurrency import is_async
 from recallboard_store.errors import InputError
 

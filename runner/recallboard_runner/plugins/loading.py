@@ -1,26 +1,182 @@
-"""Imports `file.py:Class` and `package.module:Class`, as their files are now."""
+"""The files that a plug-in's behaviour depends on: its own, and the user's modules it imports.
+
+Imports are read from the text, so one inside a function counts before it has ever run.
+"""
 
 import ast
+import hashlib
 import importlib
 import importlib.util
 import re
+import site
 import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, reduce
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from recallboard_runner.config.references import FILE_MODULE_PREFIX, IN_PROCESS, Given
-from recallboard_runner.plugins.sources import (
-    Sources,
-    file_hash,
-    file_sources,
-    is_users_module,
-    module_sources,
-    package_of,
-)
+from recallboard_runner.references import FILE_MODULE_PREFIX, IN_PROCESS, Given
 from recallboard_store.format.manifest import content_hash
+
+_OUR_PACKAGES = ("recallboard", "recallboard_runner", "recallboard_store", "recallboard_dashboard")
+_SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".go", ".jar", ".php"}
+
+# A path from the folder that imports start in, such as `notes/index.py` → where the file is.
+Sources = dict[str, Path]
+
+
+@dataclass(frozen=True)
+class Code:
+    """What a plug-in is made of."""
+
+    files: Sources = field(default_factory=dict)
+    hashes: dict[str, str] = field(default_factory=dict)
+    # The source of a plug-in that has no file.
+    text: str = ""
+
+    @classmethod
+    def of(cls, files: Sources) -> "Code":
+        return cls(files, {name: file_hash(path) for name, path in files.items()})
+
+    def __or__(self, other: "Code") -> "Code":
+        """Two routes may each have a file of the same name."""
+        files = dict(self.files)
+        for name, path in other.files.items():
+            files[name if files.get(name, path) == path else f"{path.parent.name}/{name}"] = path
+        return Code.of(files)
+
+
+def file_hash(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+
+
+def file_sources(path: Path) -> Sources:
+    """Of a script, or of a plug-in given as `file.py:Class`."""
+    path = path.expanduser().resolve()
+    found = {path.name: path}
+    if path.suffix == ".py":
+        root, package = package_of(path)
+        _follow(_imports(path.read_bytes(), package), found, [str(path.parent), str(root)], "")
+    return found
+
+
+def package_of(path: Path) -> tuple[Path, str]:
+    """The folder from which a file would be imported, and its package there."""
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
+    return root, ".".join(path.parent.relative_to(root).parts)
+
+
+def is_users_module(module: str) -> bool:
+    return any(_module_and_parents(module.partition(".")[0], [str(Path.cwd())], ""))
+
+
+def users_sources(modules: Iterable[str]) -> Sources:
+    found: Sources = {}
+    _follow(sorted(modules), found, [], "")
+    return found
+
+
+def module_sources(module: str) -> Sources:
+    """Of an importable module. Its own package counts, wherever it is installed."""
+    found: Sources = {}
+    _follow([module], found, [], module.partition(".")[0])
+    return found
+
+
+def script_sources(command: Iterable[str]) -> Sources:
+    """Of the scripts that a command line names."""
+    found: Sources = {}
+    for path in map(Path, command):
+        with suppress(OSError, ValueError):
+            if path.suffix in _SCRIPT_SUFFIXES and path.is_file():
+                found |= file_sources(path)
+    return found
+
+
+def _follow(modules: Iterable[str], found: Sources, folders: list[str], own_package: str) -> None:
+    waiting, seen = list(modules), set()
+    while waiting:
+        if (module := waiting.pop()) in seen:
+            continue
+        seen.add(module)
+        for name, spec in _module_and_parents(module, folders, own_package):
+            if name in _OUR_PACKAGES or not (spec.origin and spec.origin.endswith(".py")):
+                continue
+            is_package = spec.submodule_search_locations is not None
+            relative = name.replace(".", "/") + ("/__init__.py" if is_package else ".py")
+            path = Path(spec.origin)
+            if relative not in found and path.is_file():
+                found[relative] = path
+                package = name if is_package else name.rpartition(".")[0]
+                waiting += _imports(path.read_bytes(), package)
+
+
+def _module_and_parents(
+    module: str, folders: list[str], own_package: str
+) -> Iterator[tuple[str, ModuleSpec]]:
+    """Nothing is imported. Libraries are left out: their versions stand for them."""
+    name, *rest = module.split(".")
+    if name == "__main__":
+        return
+    if name != own_package and (name in sys.stdlib_module_names or name in _OUR_PACKAGES):
+        return
+    spec = PathFinder.find_spec(name, folders)
+    if spec is None or spec.origin is None:
+        with suppress(ImportError, ValueError):
+            spec = find_spec(name) or spec
+    if spec is None or (name != own_package and _is_library(spec)):
+        return
+    yield name, spec
+    for part in rest:
+        # By its last name alone, since looking up a dotted name needs the parent imported.
+        spec = PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
+        if spec is None:
+            return
+        name += f".{part}"
+        yield name, spec
+
+
+def _is_library(spec: ModuleSpec) -> bool:
+    places = [spec.origin] if spec.origin else list(spec.submodule_search_locations or ())
+    return all(place.startswith(_library_folders()) for place in places)
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    installed = (each for each in sys.path if each.endswith(("site-packages", "dist-packages")))
+    return (sysconfig.get_path("stdlib"), site.getusersitepackages(), *installed)
+
+
+@lru_cache(maxsize=512)
+def _imports(source: bytes, package: str) -> Sequence[str]:
+    """Every dotted name that might be a module."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return ()
+    names: list[str] = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import():
+                names += [alias.name for alias in node.names]
+            case ast.ImportFrom():
+                with suppress(ImportError):
+                    parent = resolve_name("." * node.level + (node.module or ""), package)
+                    names += [f"{parent}.{alias.name}" for alias in node.names]
+            case ast.Call(
+                func=ast.Attribute(attr="import_module") | ast.Name(id="import_module"),
+                args=[ast.Constant(value=str(name)), *_],
+            ):
+                with suppress(ImportError):
+                    names.append(resolve_name(name, package))
+    return [name for name in names if name]
+
 
 _MODULE_REFERENCE = re.compile(r"([^\W\d]\w*(?:\.\w+)*):([^\W\d][\w.]*)")
 

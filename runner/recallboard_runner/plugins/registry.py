@@ -7,10 +7,15 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
-from recallboard_runner.config.references import IN_PROCESS, Given
-from recallboard_runner.plugins.definitions import describe_definition
-from recallboard_runner.plugins.loading import is_reference, load_reference, reference_sources
-from recallboard_runner.plugins.sources import Code, Sources, users_sources
+from recallboard_runner.plugins.loading import (
+    Code,
+    Sources,
+    is_reference,
+    load_reference,
+    reference_sources,
+    users_sources,
+)
+from recallboard_runner.references import IN_PROCESS, Given, describe_definition
 from recallboard_store.errors import InputError, unknown_name
 
 
@@ -142,8 +147,8 @@ MEMORIES = Registry(
             "agent-memory-sdk (extra: agent-memory)",
         ),
         "hindsight": ("systems.hindsight:Hindsight", "A Hindsight server"),
-        "agentos": ("systems.agentos:AgentOS", "AgentOS, through the Node bridge"),
-        "mastra-om": ("systems.mastra:MastraOM", "Mastra's observational memory, through Node"),
+        "agentos": ("systems.node:AgentOS", "AgentOS, through the Node bridge"),
+        "mastra-om": ("systems.node:MastraOM", "Mastra's observational memory, through Node"),
         "supermemory": ("systems.supermemory:Supermemory", "Supermemory (tested on a fake only)"),
         "zep": ("systems.zep:Zep", "Zep (tested on a fake only)"),
         "cortex": ("systems.cortex:Cortex", "A Cortex daemon (tested on a fake only)"),
@@ -158,7 +163,7 @@ READERS = Registry(
     "readers",
     {
         "extractive": ("extractive:Extractive", "Keyless: quotes the best recalled sentence"),
-        "two-call": ("two_call:TwoCall", "Extracts facts, then answers from them"),
+        "two-call": ("llm:TwoCall", "Extracts facts, then answers from them"),
         "router": ("router:ReaderRouter", "Picks a model for each question"),
     },
     for_models="llm:ModelReader",

@@ -8,14 +8,11 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
-from recallboard_runner.config.options import dump_options
-from recallboard_runner.config.presets import load_preset
-from recallboard_runner.config.secrets import load_environment, redact
-from recallboard_runner.config.spec import NONE, RunSpec, overlay, parse_spec
 from recallboard_runner.contracts.benchmark import Benchmark
 from recallboard_runner.contracts.requests import Model
-from recallboard_runner.files.working_folder import working_in
-from recallboard_runner.llm.served import check_model
+from recallboard_runner.files.text import working_in
+from recallboard_runner.llm.deployment import check_model
+from recallboard_runner.options import dump_options
 from recallboard_runner.plugins.components import (
     Component,
     Judge,
@@ -25,8 +22,11 @@ from recallboard_runner.plugins.components import (
     load_memory,
     load_reader,
 )
+from recallboard_runner.plugins.loading import Code
 from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, READERS
-from recallboard_runner.plugins.sources import Code
+from recallboard_runner.presets import load_preset
+from recallboard_runner.secrets import load_environment, redact
+from recallboard_runner.spec import NONE, RunSpec, overlay, parse_spec
 from recallboard_store.errors import InputError, Remedy, Setting
 
 T = TypeVar("T")

@@ -1,16 +1,17 @@
 """A chat model answers from the recalled texts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import Field
 
-from recallboard_runner.config.templates import check_template, placeholders
 from recallboard_runner.contracts import Answer, Capabilities, Models, Query, Recalled
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload, chat, rough_tokens
 from recallboard_runner.files.text import read_text
-from recallboard_runner.llm.model_choice import EndpointOptions
-from recallboard_runner.readers.prompt import TEMPLATE, reader_prompt, within
+from recallboard_runner.llm.endpoints import EndpointOptions
+from recallboard_runner.options import check_template, placeholders
+from recallboard_runner.readers import TEMPLATE, reader_prompt, within
 
 _TYPICAL_ANSWER_TOKENS = 40
 
@@ -67,3 +68,80 @@ class ModelReader:
         reply = await models.send(request)
         tags = {"answer_length": "hit the token limit"} if reply.truncated else {}
         return Answer(reply.text, prompt, self._model.name, len(shown), tags)
+
+
+FACTS_TEMPLATE = (
+    "Below are excerpts from earlier conversations, with their dates where known.\n\n"
+    "{context}\n\n"
+    "Someone else will answer the question below. List for them the facts in the excerpts that "
+    'bear on it, up to twenty, one to a line starting with "- ". Give each fact its date, and '
+    "copy names and numbers exactly. Include facts that conflict. Do not answer the question. "
+    'If nothing bears on it, write "- none".\n\n'
+    "{today}Question: {question}\nFacts:"
+)
+_FACTS_HEADING = "Facts drawn from the conversations:\n"
+_TYPICAL_FACT_TOKENS = 200
+
+
+class TwoCallOptions(ModelReaderOptions):
+    model: str = "gpt-4o"
+    facts_tokens: int = Field(1200, ge=1, description="Longest list of facts")
+    keep_excerpts: bool = Field(False, description="The second call sees the excerpts as well")
+    date_in_first_call: bool = Field(True, description="The first call is told today's date")
+
+
+class TwoCall:
+    """The second call is the plain reader's, so a comparison with it isolates the first."""
+
+    Options = TwoCallOptions
+
+    def __init__(self, options: TwoCallOptions) -> None:
+        self._options = options
+        self._model = options.at_endpoint(options.model)
+        # The limit on context is applied once, to what the first call reads.
+        unlimited = options.model_copy(update={"max_context_tokens": None})
+        self._second = ModelReader(options.model, unlimited)
+        template = f"{FACTS_TEMPLATE}\n\n{self._second.template}"
+        self.capabilities = Capabilities(models=(self._model,), template=template)
+
+    def expected_calls(self, options: object, workload: Workload) -> list[ExpectedCalls]:
+        context = min(workload.context_tokens, self._options.max_context_tokens or 10**9)
+        facts = min(self._options.facts_tokens, _TYPICAL_FACT_TOKENS)
+        tokens_in = rough_tokens(len(FACTS_TEMPLATE)) + context + workload.question_tokens
+        second = replace(workload, context_tokens=facts + context * self._options.keep_excerpts)
+        return [
+            ExpectedCalls(
+                "extract",
+                self._model,
+                workload.cases,
+                tokens_in,
+                facts,
+                max_tokens=self._options.facts_tokens,
+            ),
+            *self._second.expected_calls(options, second),
+        ]
+
+    async def read(self, query: Query, recalled: Sequence[Recalled], models: Models) -> Answer:
+        options = self._options
+        shown = within(recalled, options.max_context_tokens)
+        asked = query if options.date_in_first_call else replace(query, date=None)
+        prompt = reader_prompt(asked, shown, FACTS_TEMPLATE)
+        facts = await models.send(
+            chat(
+                self._model,
+                prompt,
+                stage="extract",
+                max_tokens=options.facts_tokens,
+                temperature=options.temperature,
+                reasoning_effort=options.reasoning_effort,
+            )
+        )
+        context = [Recalled(_FACTS_HEADING + facts.text), *(shown if options.keep_excerpts else ())]
+        answer = await self._second.read(query, context, models)
+        cut = {"facts_length": "hit the token limit"} if facts.truncated else {}
+        return replace(
+            answer,
+            prompt=f"First call:\n{prompt}\n\nSecond call:\n{answer.prompt}",
+            items_read=len(shown),
+            tags={**answer.tags, **cut},
+        )

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from pydantic import Field
 
+from recallboard_runner import routing as classifier
 from recallboard_runner.contracts import Answer, Capabilities, Models, Query, Recalled
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload
 from recallboard_runner.plugins.components import load_reader
-from recallboard_runner.routing import classifier
-from recallboard_runner.routing.options import RouterOptions
-from recallboard_runner.routing.table import Table
-from recallboard_store.format.route_tags import route_tags
+from recallboard_runner.routing import RouterOptions, Table
+from recallboard_store.format.records import route_tags
 
 
 class ReaderRouterOptions(RouterOptions):

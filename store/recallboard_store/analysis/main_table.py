@@ -7,11 +7,12 @@ from typing import Literal, TypedDict
 
 import numpy as np
 
-from recallboard_store.analysis.leaderboard import ranked_value
-from recallboard_store.metrics.history_totals import Totals, unpack
-from recallboard_store.query.index import RunEntry
+from recallboard_store.index import RunEntry
+from recallboard_store.leaderboard import ranked_value
+from recallboard_store.metrics.cases import Totals, unpack
 from recallboard_store.results import Figures
-from recallboard_store.stats import paired, ranking
+from recallboard_store.stats import paired
+from recallboard_store.stats import paired as ranking
 
 # Method → its runs, one for each seed.
 Runs = Mapping[str, Sequence[RunEntry]]

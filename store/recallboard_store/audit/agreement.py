@@ -6,10 +6,10 @@ import pandas as pd
 
 from recallboard_store.display import count
 from recallboard_store.errors import Command, InputError, Remedy
-from recallboard_store.format.naming import identities
+from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.results import Agreement, AgreementFigures
-from recallboard_store.stats.calibration import kappa
+from recallboard_store.stats.intervals import kappa
 
 
 def judge_agreement(a: StoredRun, b: StoredRun) -> Agreement:

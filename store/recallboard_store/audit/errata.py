@@ -8,7 +8,7 @@ from typing import Any
 
 from recallboard_store.audit import files
 from recallboard_store.errors import InputError
-from recallboard_store.format.atomic import writing_to
+from recallboard_store.format.disk import writing_to
 from recallboard_store.format.manifest import Manifest, content_hash, now
 from recallboard_store.format.stored_run import StoredRun
 

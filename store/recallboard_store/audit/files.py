@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from recallboard_store.errors import StoreError
-from recallboard_store.format.atomic import write_bytes, writing_to
+from recallboard_store.format.disk import write_bytes, writing_to
 from recallboard_store.format.journal import encode
 
 # Inside the run's folder, so that a copied run takes its probes and labels along.

@@ -15,11 +15,12 @@ from filelock import FileLock
 
 from recallboard_store.audit import files
 from recallboard_store.errors import InputError, StoreError, unknown_name
-from recallboard_store.format.atomic import writing_to
+from recallboard_store.format.disk import writing_to
 from recallboard_store.format.manifest import MANIFEST_FILE, now
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics.case_values import Cases, values_of
-from recallboard_store.stats import calibration, intervals
+from recallboard_store.metrics.cases import Cases, values_of
+from recallboard_store.stats import intervals
+from recallboard_store.stats import intervals as calibration
 
 LABELS = ("right", "wrong", "bad_key", "unsure")
 MIN_LABELS = 20

@@ -10,7 +10,7 @@ from typing import Any
 
 from recallboard_store.audit import files
 from recallboard_store.errors import InputError, StoreError
-from recallboard_store.format.atomic import writing_to
+from recallboard_store.format.disk import writing_to
 from recallboard_store.format.manifest import content_hash, now
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.stats.intervals import wilson

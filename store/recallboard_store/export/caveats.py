@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from recallboard_store.analysis.comparison import EQUAL_BUDGET, unequal_contexts
+from recallboard_store.compare import EQUAL_BUDGET, unequal_contexts
 from recallboard_store.display import percent
 from recallboard_store.metrics.retrieval import is_retrieval
 from recallboard_store.results import Summary

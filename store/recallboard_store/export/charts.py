@@ -12,8 +12,8 @@ import numpy as np
 
 from recallboard_store import display
 from recallboard_store.errors import InputError, unknown_name
-from recallboard_store.query.tables import comparison_parts
 from recallboard_store.results import Comparison, Interval, RankedSummary
+from recallboard_store.sql import comparison_parts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

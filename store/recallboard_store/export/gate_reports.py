@@ -6,8 +6,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 from recallboard_store import display
-from recallboard_store.analysis.changes import Flip
 from recallboard_store.export.markup import markdown_text
+from recallboard_store.gate import Flip
 
 _MOST_CASES = 20
 _MOST_CHARACTERS = 200

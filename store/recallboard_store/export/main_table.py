@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from recallboard_store import display
-from recallboard_store.analysis.leaderboard import ranked_value, ranking_groups
 from recallboard_store.analysis.main_table import (
     Cell,
     Column,
@@ -22,10 +21,10 @@ from recallboard_store.export.caveats import run_warnings
 from recallboard_store.export.sheet import Heading, Strong
 from recallboard_store.export.views import View
 from recallboard_store.format.manifest import content_hash
+from recallboard_store.index import RunEntry
+from recallboard_store.leaderboard import ranked_value, ranking_groups
 from recallboard_store.metrics.retrieval import is_retrieval
-from recallboard_store.query.index import RunEntry
-from recallboard_store.reported.catalogue import reported_rows
-from recallboard_store.reported.row import ReportedRow
+from recallboard_store.reported import ReportedRow, reported_rows
 from recallboard_store.store import Store, ranked_entries
 
 TIED = "†"

@@ -9,8 +9,8 @@ import pandas as pd
 from recallboard_store import display
 from recallboard_store.export.sheet import cell_text
 from recallboard_store.metrics.retrieval import headline_cutoff
-from recallboard_store.query.tables import comparison_parts
 from recallboard_store.results import Comparison, Figures, SettingGroup, Summary
+from recallboard_store.sql import comparison_parts
 
 # Cells by their headings. None means that there is nothing to say.
 Row = dict[str, Any]

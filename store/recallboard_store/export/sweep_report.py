@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from recallboard_store import display
-from recallboard_store.analysis.comparison import compare, compare_with_base
+from recallboard_store.compare import compare, compare_with_base
 from recallboard_store.errors import InputError
 from recallboard_store.export.caveats import run_caveats
 from recallboard_store.export.main_table import main_view, suite_table

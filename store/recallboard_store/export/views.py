@@ -20,9 +20,9 @@ from recallboard_store.export.reading import (
     setting_text,
 )
 from recallboard_store.metrics.attribution import CAUSES
-from recallboard_store.query.tables import comparison_table, summary_row, summary_table
-from recallboard_store.reported.catalogue import reported_caveats, reported_rows, reported_table
+from recallboard_store.reported import reported_caveats, reported_rows, reported_table
 from recallboard_store.results import Comparison, SettingGroup, Summary
+from recallboard_store.sql import comparison_table, summary_row, summary_table
 from recallboard_store.store import Store, ranked_runs
 
 _FOR_READING = {"markdown", "latex"}

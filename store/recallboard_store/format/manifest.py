@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from recallboard_store.errors import StoreError
-from recallboard_store.format.atomic import write_bytes
+from recallboard_store.format.disk import write_bytes
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"

@@ -142,3 +142,11 @@ class IngestRecord:
     ms: float = 0.0
     index_wait_ms: float = 0.0
     call_ids: list[str] = field(default_factory=list)
+
+
+# The predicted category of a question whose classifier reply named none.
+UNREADABLE = "unreadable"
+
+
+def route_tags(role: str, predicted: str | None, route: str) -> dict[str, str]:
+    return {f"{role}_category": predicted or UNREADABLE, f"{role}_route": route}

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Self
 
 from recallboard_store.errors import InputError
-from recallboard_store.format import assembly
-from recallboard_store.format.atomic import replacing, writing_to
+from recallboard_store.format import journal as assembly
+from recallboard_store.format.disk import lock_run, replacing, writing_to
 from recallboard_store.format.journal import Journal, Row
-from recallboard_store.format.locking import lock_run
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest, now
 from recallboard_store.format.records import CaseRecord
 
@@ -108,7 +107,7 @@ class RunWriter:
     def _write(self, name: str, groups: Iterable[list[Row]]) -> None:
         import pyarrow.parquet as pq
 
-        from recallboard_store.format.schemas import SCHEMAS, to_table
+        from recallboard_store.format.stored_run import SCHEMAS, to_table
 
         with (
             replacing(self.folder / f"{name}.parquet") as path,

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from recallboard_store.metrics.case_values import Cases, Flags, row_values
+from recallboard_store.metrics.cases import Cases, Flags, row_values
 from recallboard_store.metrics.figures import whole
 from recallboard_store.stats.intervals import Floats
 

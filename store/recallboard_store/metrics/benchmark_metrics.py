@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 from statistics import fmean
 from typing import Any
 
-from recallboard_store.metrics.case_values import Cases, values_of
+from recallboard_store.metrics.cases import Cases, values_of
 
 Metrics = dict[str, float | None]
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from recallboard_store import display
 from recallboard_store.format.manifest import Manifest
-from recallboard_store.format.route_tags import UNREADABLE
+from recallboard_store.format.records import UNREADABLE
 
 ROLES = ("memory", "reader")
 

@@ -4,8 +4,8 @@ import json
 
 from playwright.sync_api import expect
 
-from recallboard_runner.workflows.drafting import review
-from recallboard_runner.workflows.drafting.review import DraftedQuestion
+from recallboard_runner.drafting import review
+from recallboard_runner.drafting.review import DraftedQuestion
 from tests.support.stored_runs import cases, write_run
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from recallboard import Case, InputError, RunSpec, Session, Store, StoreError, open_assistant, run
-from recallboard_runner.llm.embedding.hashing import hash_words
-from recallboard_runner.llm.embedding.minilm import MiniLM
+from recallboard_runner.assistant import KeptWork
+from recallboard_runner.assistant.memory_file import MemoryFile
+from recallboard_runner.embeddings import hash_words
+from recallboard_runner.embeddings.minilm import MiniLM
 from recallboard_runner.plugins.components import load_benchmark
-from recallboard_runner.workflows.assistant.kept_work import KeptWork
-from recallboard_runner.workflows.assistant.memory_file import MemoryFile
 
 ROOT = Path(__file__).parents[3]
 SECRET = "My locker code is zanzibar."

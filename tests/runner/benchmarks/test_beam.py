@@ -6,10 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recallboard_runner.benchmarks.beam.chats import without_markers
-from recallboard_runner.benchmarks.beam.scoring import order_metrics
-from recallboard_runner.contracts.benchmark import Response
-from recallboard_runner.contracts.judge import UnreadableVerdictError
+from recallboard_runner.benchmarks.beam import order_metrics, without_markers
+from recallboard_runner.contracts.benchmark import Response, UnreadableVerdictError
 from recallboard_store.errors import InputError
 from tests.support import benchmark_files as files
 from tests.support.benchmark_files import benchmark, cases_of, judged, sessions_of, turns_of

@@ -5,8 +5,7 @@ import pytest
 
 from recallboard import Store
 from recallboard_runner.contracts import Recalled
-from recallboard_runner.contracts.benchmark import Response
-from recallboard_runner.contracts.judge import UnreadableVerdictError
+from recallboard_runner.contracts.benchmark import Response, UnreadableVerdictError
 from recallboard_store.format.records import CaseRecord
 from tests.support.benchmark_files import benchmark, cases_of, halumem_file, judged, sessions_of
 from tests.support.stored_runs import write_run

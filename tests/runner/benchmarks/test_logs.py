@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recallboard_runner.benchmarks.custom.logs import read_log
-from recallboard_runner.benchmarks.custom.preview import open_log
+from recallboard_runner.chatlogs.sources import read_log
+from recallboard_runner.chatlogs.transcripts import open_log
 from recallboard_runner.files import notes
 from recallboard_store.errors import InputError
 from tests.support.benchmark_files import benchmark, cases_of, write_json, write_lines

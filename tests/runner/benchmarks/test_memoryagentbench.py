@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recallboard_runner.benchmarks.memoryagentbench import contexts
+from recallboard_runner.benchmarks import memoryagentbench as contexts
 from recallboard_runner.contracts import Query
-from recallboard_runner.contracts.benchmark import Case, Gold, Response
-from recallboard_runner.contracts.judge import UnreadableVerdictError
+from recallboard_runner.contracts.benchmark import Case, Gold, Response, UnreadableVerdictError
 from recallboard_store.errors import InputError
 from tests.support import benchmark_files as files
 from tests.support.benchmark_files import benchmark, cases_of, judged, sessions_of, turns_of
@@ -52,7 +51,7 @@ def test_each_context_is_cut_where_its_items_end(history):
     st.sampled_from([None, 1, 4096]),
 )
 def test_cutting_loses_nothing_and_keeps_the_order(parts, layout, tokens):
-    sessions = contexts.sessions("".join(parts), layout, tokens, "context")
+    sessions = contexts._sessions("".join(parts), layout, tokens, "context")
     texts = [turn.text for session in sessions for turn in session.turns]
     assert " ".join(texts).split() == "".join(parts).split()
     assert all(sum(len(turn.text) for turn in each.turns) <= 4 * 4096 for each in sessions)

@@ -4,8 +4,7 @@ import json
 import pytest
 
 from recallboard import Capabilities, Case, InputError, RunSpec, Session, Store, run
-from recallboard_runner.benchmarks.personamem import PersonaMem32K
-from recallboard_runner.benchmarks.personamem.choices import chosen_letter
+from recallboard_runner.benchmarks.personamem import PersonaMem32K, chosen_letter
 
 OPTIONS = ["(a) Try a kayak.", "(b) Try a chess club, since it's what you enjoy.", "(c) Rest."]
 CONTEXT = [

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from recallboard import RunSpec, Session, run
 from recallboard_runner.benchmarks.probes import Probes
-from recallboard_runner.benchmarks.probes.world import codes_in
+from recallboard_runner.benchmarks.probes_world import codes_in
 from recallboard_runner.contracts.benchmark import Case
 from tests.support import probe_memories
 

@@ -3,13 +3,13 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recallboard_runner.benchmarks.plan import PlannedCase
+from recallboard_runner.benchmarks.inventory import ListedCase
 from recallboard_runner.benchmarks.selection import stratified_sample
 
 
 def planned(sizes):
     return [
-        PlannedCase(f"{kind}-{number}", "h", f"kind {kind}", False, "q", "a", False, 1, 1)
+        ListedCase(f"{kind}-{number}", "h", f"kind {kind}", False, "q", "a", False, 1, 1)
         for kind, size in enumerate(sizes)
         for number in range(size)
     ]

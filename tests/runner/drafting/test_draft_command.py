@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_runner.workflows.drafting import review
+from recallboard_runner.drafting import review
 from recallboard_store.errors import InputError
 from tests.support.chat_logs import ANSWERS, chatgpt_export, drafting_model
 from tests.support.fake_openai import error

@@ -4,16 +4,10 @@ from datetime import datetime
 
 import pytest
 
-from recallboard_runner.benchmarks.custom.conversations import Sitting
-from recallboard_runner.benchmarks.custom.logs import Message
-from recallboard_runner.workflows.drafting import filters, passages
-from recallboard_runner.workflows.drafting.passages import (
-    ACROSS,
-    CHANGED,
-    FACT,
-    TIME,
-    UNANSWERABLE,
-)
+from recallboard_runner.chatlogs.sources import Message
+from recallboard_runner.chatlogs.transcripts import Sitting
+from recallboard_runner.drafting import filters, passages
+from recallboard_runner.drafting.passages import ACROSS, CHANGED, FACT, TIME, UNANSWERABLE
 
 SAID = [
     "I ride a green moped to the harbour office.",

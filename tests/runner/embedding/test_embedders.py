@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from recallboard import Model, TransientError
-from recallboard_runner.llm.embedding import cache
-from recallboard_runner.llm.embedding.embedder import open_embedder
-from recallboard_runner.llm.embedding.minilm import MiniLM, tokenizer
-from recallboard_runner.llm.standalone import open_context
+from recallboard_runner.embeddings import embedder as cache
+from recallboard_runner.embeddings.embedder import open_embedder
+from recallboard_runner.embeddings.minilm import MiniLM, tokenizer
+from recallboard_runner.llm.context import open_context
 from tests.support.fake_openai import FakeOpenAI, Response, usual
 
 TEXTS = ["a small cat", "a young kitten", "quarterly tax returns"]
@@ -106,7 +106,7 @@ def test_a_downloaded_model_is_opened_without_a_word_to_the_hub(tmp_path):
     tokenizer()
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    code = "from recallboard_runner.llm.embedding.minilm import tokenizer; tokenizer()"
+    code = "from recallboard_runner.embeddings.minilm import tokenizer; tokenizer()"
     with FakeOpenAI() as hub:
         places = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": HF_HUB_CACHE}
         others = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}

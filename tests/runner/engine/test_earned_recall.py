@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from recallboard import Recalled, RunSpec, Session, Store, Turn, run
-from recallboard_runner.engine.history.citations import Citations
+from recallboard_runner.run.answer_key import Citations
 
 PLUG_INS = Path(__file__).with_name("odd_plug_ins.py")
 

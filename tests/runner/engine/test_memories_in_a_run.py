@@ -5,7 +5,7 @@ import pytest
 
 from recallboard import RunSpec, Store, run
 from recallboard_runner.contracts import Recalled, Turn
-from recallboard_runner.memories.hybrid.chunks import Chunk
+from recallboard_runner.memories.hybrid.index import Chunk
 from tests.support.fake_openai import error
 from tests.support.planted_memories import planted
 from tests.support.small_runs import CASES_PER_HISTORY, small, with_models

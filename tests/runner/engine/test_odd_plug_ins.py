@@ -130,7 +130,7 @@ def test_dotenv_may_hold_any_letters_under_an_ascii_locale(tmp_path):
     (tmp_path / ".env").write_text("GREETING=grüß 你\n", encoding="utf-8")
     ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     code = (
-        "import os, sys; from recallboard_runner.config.secrets import load_environment;"
+        "import os, sys; from recallboard_runner.secrets import load_environment;"
         "load_environment(); sys.stdout.buffer.write(os.environb[b'GREETING'])"
     )
     command = [sys.executable, "-c", code]

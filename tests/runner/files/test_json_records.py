@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recallboard_runner.files import binary, json_records, limits
+from recallboard_runner.files import json_records
+from recallboard_runner.files import text as binary
+from recallboard_runner.files import text as limits
 from recallboard_runner.files.json_records import iter_records, load_json, numbered_records
 from recallboard_store.errors import InputError
 

@@ -7,7 +7,7 @@ from datetime import datetime, time, timedelta
 import openpyxl
 import pytest
 
-from recallboard_runner.benchmarks.plan import load_plan
+from recallboard_runner.benchmarks.inventory import load_inventory
 from recallboard_runner.files import notes
 from recallboard_runner.files.number_formats import shown
 from recallboard_runner.files.tables import read_table
@@ -216,7 +216,7 @@ def test_a_plan_keeps_its_notes_and_knows_gzipped_data_by_its_content(tmp_path):
     (tmp_path / "chats.csv").write_bytes(content)
     (tmp_path / "chats.csv.gz").write_bytes(gzip.compress(content))
     plain, packed, cached = (
-        load_plan("custom", benchmark("custom"), tmp_path / name)
+        load_inventory("custom", benchmark("custom"), tmp_path / name)
         for name in ("chats.csv", "chats.csv.gz", "chats.csv.gz")
     )
     assert plain.checksum == packed.checksum != packed.packed_checksum

@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recallboard_runner.files.cells import as_number, as_texts
-from recallboard_runner.files.dates import parse_date
 from recallboard_runner.files.tables import read_table
+from recallboard_runner.files.values import as_number, as_texts, parse_date
 from recallboard_store.errors import InputError
 
 COLUMNS = {"id": ("question_id", "id"), "text": (), "cost": (), "day": ()}
@@ -59,7 +58,7 @@ def test_totals_are_no_row_and_one_column_settles_anothers_decimal_mark(tmp_path
 
 @pytest.mark.parametrize("text", ["id,text\n" + "1,a\n" * 9, '{"id": 1, "text": "a"}\n' * 9])
 def test_too_many_rows_are_refused(tmp_path, monkeypatch, text):
-    monkeypatch.setattr("recallboard_runner.files.limits.TABLE_ROWS", 8)
+    monkeypatch.setattr("recallboard_runner.files.text.TABLE_ROWS", 8)
     (tmp_path / "table").write_text(text)
     with pytest.raises(InputError, match="at most 8 rows"):
         read(tmp_path / "table")

@@ -2,9 +2,8 @@ import gzip
 
 import pytest
 
-from recallboard_runner.files import binary
-from recallboard_runner.files.text import read_text
-from recallboard_runner.files.toml_file import load_toml
+from recallboard_runner.files import text as binary
+from recallboard_runner.files.text import load_toml, read_text
 from recallboard_store.errors import InputError
 
 TEXT = "name = 'Zoë’s café'\nprice = '5 €'\n"

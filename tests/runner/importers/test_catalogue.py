@@ -6,13 +6,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from recallboard import InputError, Store
+from recallboard_runner import catalogue
+from recallboard_runner.catalogue import lay_beside
+from recallboard_runner.catalogue.sources import Originals, Source, shipped_verdicts, sources
 from recallboard_runner.contracts.benchmark import Gold, RemoteFile
 from recallboard_runner.judges.local import LocalJudge, model
 from recallboard_runner.plugins.components import load_benchmark
-from recallboard_runner.workflows import catalogue
-from recallboard_runner.workflows.catalogue.own_runs import lay_beside
-from recallboard_runner.workflows.catalogue.sources import Originals, Source, sources
-from recallboard_runner.workflows.catalogue.verdicts import shipped_verdicts
 from recallboard_store import published
 
 # Counted from the publishers' files by a separate script.

@@ -3,7 +3,7 @@
 import pytest
 
 from recallboard import Store
-from recallboard_runner.workflows.importers.api import ImportRequest, preview
+from recallboard_runner.importing.api import ImportRequest, preview
 
 VERDICTS = "results/longmemeval/memory_agents_oracle.jsonl.eval-results-gpt-4o"
 

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recallboard_runner.judges.matching import words
-from recallboard_runner.judges.text import contains
+from recallboard_runner.judges.matching import contains, words
 from recallboard_runner.plugins.components import load_benchmark, load_judge
 
 WRONG = [

@@ -5,8 +5,7 @@ import pytest
 
 from recallboard import InputError
 from recallboard_runner.contracts import Query
-from recallboard_runner.contracts.benchmark import Case, Gold, Response
-from recallboard_runner.contracts.judge import UnreadableVerdictError
+from recallboard_runner.contracts.benchmark import Case, Gold, Response, UnreadableVerdictError
 from recallboard_runner.plugins.components import load_benchmark, load_judge
 
 WORDS = 'all = "Grade {answer}"\n[verdict]\ncorrect = "CORRECT"\nwrong = ["WRONG", "INCORRECT"]\n'

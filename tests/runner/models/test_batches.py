@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from recallboard import Store
-from recallboard_runner.llm import batches
+from recallboard_runner.llm import batch as batches
 from tests.support.command import wait_until
 from tests.support.fake_batches import FakeBatches
 from tests.support.fake_openai import Response, completion, error, usual

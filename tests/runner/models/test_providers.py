@@ -7,9 +7,9 @@ import pytest
 
 from recallboard import Store
 from recallboard_runner.contracts.requests import Model, Request, chat
+from recallboard_runner.llm.context import open_context
 from recallboard_runner.llm.endpoints import resolve_endpoint
 from recallboard_runner.llm.prices import PriceList, Usage
-from recallboard_runner.llm.standalone import open_context
 from tests.support.fake_openai import Response, completion, error
 from tests.support.small_runs import small, with_models
 

@@ -22,9 +22,9 @@ from recallboard import (
     chat,
     run,
 )
+from recallboard_runner.assistant import open_assistant
+from recallboard_runner.check_memory import check_memory
 from recallboard_runner.contracts import Capabilities, Recalled
-from recallboard_runner.workflows.assistant import open_assistant
-from recallboard_runner.workflows.memory_check import check_memory
 
 SAID = ["My kayak is orange.", "My cat is called Miso.", "The kayak lives in the shed."]
 QUESTION = "Where is the kayak, the shed?"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from recallboard import Store
-from recallboard_store.analysis.routing.fitting import Outcomes, best_route, policy_figures
+from recallboard_store.routing import Outcomes, best_route, policy_figures
 from tests.support.routing import when_is_temporal
 from tests.support.stored_runs import case, write_run
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from recallboard_runner.config.presets import describe_presets
+from recallboard_runner.presets import describe_presets
 from tests.support.routing import is_classifying
 
 HOSTED = ("canonical-hybrid", "m-tuned", "emergence-simple-fast")

@@ -1,8 +1,8 @@
 import pytest
 
 from recallboard import InputError, Store
-from recallboard_runner.routing.query_budget import OverBudgetError, within_budget
-from recallboard_runner.routing.table import Category
+from recallboard_runner.memories.router import OverBudgetError, within_budget
+from recallboard_runner.routing import Category
 from tests.support.routing import is_classifying, table, when_is_temporal
 
 

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recallboard import Store, resume
-from recallboard_runner.routing.classifier import read_category
-from recallboard_runner.routing.table import load_table
+from recallboard_runner.routing import load_table, read_category
 from tests.support.fake_openai import error
 from tests.support.routing import is_classifying, table, when_is_temporal
 

@@ -6,10 +6,9 @@ import pytest
 
 from recallboard import Store
 from recallboard_runner.plugins.setup import resolve
-from recallboard_runner.workflows.sweeps.definition import load_sweep
+from recallboard_runner.sweep_file import load_sweep
 from recallboard_store.export.main_table import main_view, overview, suite_table
-from recallboard_store.reported.catalogue import add_rows
-from recallboard_store.reported.row import ReportedRow
+from recallboard_store.reported import ReportedRow, add_rows
 from tests.support.stored_runs import cases, write_run
 
 GUESSING = """

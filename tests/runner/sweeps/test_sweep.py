@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from recallboard import Store
-from recallboard_runner.workflows.sweeps.definition import load_sweep
+from recallboard_runner.sweep_file import load_sweep
 from tests.support.fake_openai import completion, usual
 
 RETRIEVAL = """

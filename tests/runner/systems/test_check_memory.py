@@ -45,7 +45,7 @@ def test_late_indexing_is_named_as_the_cause(cli):
 
 
 def test_a_memory_that_returns_nothing_passes_no_check_by_default(cli, monkeypatch):
-    monkeypatch.setattr("recallboard_runner.workflows.memory_check.suite._LATE_SECONDS", 0)
+    monkeypatch.setattr("recallboard_runner.check_memory._LATE_SECONDS", 0)
     found = shortfalls(cli, "none", expect=1)
     assert found["write then find"] == "fail"
     assert found["isolation"] == found["k respected"] == "not supported"

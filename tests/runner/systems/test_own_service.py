@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recallboard_runner.memories.systems.daemon import free_port
-from recallboard_runner.memories.systems.http.templates import fill, fill_path, pick
+from recallboard_runner.memories.systems.http import fill, fill_path, pick
 from tests.support.fake_systems.helpers import EXAMPLES, ledger, settings, short_run, shortfalls
 from tests.support.fake_systems.server import KEY
 from tests.support.fake_systems.supermemory import FakeSupermemory

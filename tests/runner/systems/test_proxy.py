@@ -5,8 +5,8 @@ from contextlib import closing
 import openai
 import pytest
 
-from recallboard_runner.llm.embedding.minilm import MiniLM
-from recallboard_runner.llm.standalone import open_context
+from recallboard_runner.embeddings.minilm import MiniLM
+from recallboard_runner.llm.context import open_context
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
 from tests.support.fake_openai import Response, completion, error
 

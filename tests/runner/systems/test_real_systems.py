@@ -7,9 +7,8 @@ from importlib import metadata
 import pytest
 
 from recallboard import Query, Session, Turn
-from recallboard_runner.llm.standalone import open_context
-from recallboard_runner.memories.systems.hindsight import Hindsight
-from recallboard_runner.memories.systems.hindsight.server import HindsightServer
+from recallboard_runner.llm.context import open_context
+from recallboard_runner.memories.systems.hindsight import Hindsight, HindsightServer
 from recallboard_runner.memories.systems.mem0 import Mem0
 from tests.support.fake_openai import Response, completion, error, usual
 from tests.support.fake_systems.helpers import (

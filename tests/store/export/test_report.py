@@ -11,8 +11,8 @@ import pytest
 from recallboard import Store
 from recallboard_store.export import charts, views
 from recallboard_store.export.formats import table_bytes
-from recallboard_store.export.report import report_html
 from recallboard_store.export.sheet import Heading, Strong
+from recallboard_store.report import report_html
 from recallboard_store.store import compared_runs
 from tests.support.made_up_store import MARKUP, made_up_store, run_name
 from tests.support.requirements import require
@@ -65,8 +65,8 @@ def test_a_report_holds_no_dataset_text_unless_asked(tmp_path):
 
 
 def test_a_report_of_a_large_store_stays_small_and_says_what_it_left_out(tmp_path, monkeypatch):
-    monkeypatch.setattr("recallboard_store.export.report._MOST_BYTES", 20_000)
-    monkeypatch.setattr("recallboard_store.export.report._MOST_ROWS", 2)
+    monkeypatch.setattr("recallboard_store.report._MOST_BYTES", 20_000)
+    monkeypatch.setattr("recallboard_store.report._MOST_ROWS", 2)
     store = Store(tmp_path)
     for number in range(9):
         write_run(store, f"r{number}", cases([1, 0]), judge_id=f"judge {max(number, 2)}")

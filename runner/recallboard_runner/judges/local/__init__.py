@@ -13,13 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from recallboard_runner.contracts import Capabilities, Models
-from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, Response
-from recallboard_runner.contracts.judge import Verdict
+from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, Response, Verdict
 from recallboard_runner.judges.local.features import features
 from recallboard_runner.judges.local.guess_lists import before_lucky_guess
 from recallboard_runner.judges.local.passages import REFUSAL, plain, terms
-from recallboard_runner.judges.matching import words
-from recallboard_runner.judges.text import abstains, contains
+from recallboard_runner.judges.matching import abstains, contains, words
 from recallboard_store.display import percent
 
 MODEL_FILE = Path(__file__).with_name("model.json")

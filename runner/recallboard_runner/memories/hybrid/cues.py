@@ -6,8 +6,7 @@ import re
 from datetime import datetime
 from typing import NamedTuple
 
-from recallboard_runner.memories.hybrid.chunks import day_number
-from recallboard_runner.memories.hybrid.terms import terms
+from recallboard_runner.memories.hybrid.index import day_number, terms
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (

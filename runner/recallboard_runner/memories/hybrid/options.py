@@ -4,9 +4,9 @@ from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
 from pydantic import Field, model_validator
 
-from recallboard_runner.config.options import Options
-from recallboard_runner.llm.embedding.embedder import MINILM
-from recallboard_runner.llm.model_choice import EndpointOptions
+from recallboard_runner.embeddings.embedder import MINILM
+from recallboard_runner.llm.endpoints import EndpointOptions
+from recallboard_runner.options import Options
 
 CROSS_ENCODER = "cross-encoder"
 FIRST_WEIGHTS: Final = "best-1"

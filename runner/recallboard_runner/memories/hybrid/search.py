@@ -9,18 +9,25 @@ import numpy as np
 
 from recallboard_runner.contracts import MemoryContext
 from recallboard_runner.contracts.requests import Model
-from recallboard_runner.llm.embedding.embedder import MINILM, STATIC, Embed, open_embedder
-from recallboard_runner.llm.embedding.vectors import Vectors, similarities, unit_length
-from recallboard_runner.memories.hybrid.chunks import Chunk
-from recallboard_runner.memories.hybrid.features import Features, ParsedQuery
-from recallboard_runner.memories.hybrid.fusion import from_0_to_1, fuse
-from recallboard_runner.memories.hybrid.index import Index
+from recallboard_runner.embeddings import Vectors, similarities, unit_length
+from recallboard_runner.embeddings.embedder import MINILM, STATIC, Embed, open_embedder
+from recallboard_runner.memories.bm25 import Column, Postings, Scores, best_first
+from recallboard_runner.memories.hybrid.index import (
+    Chunk,
+    Index,
+    from_0_to_1,
+    fuse,
+    spellings,
+    word_terms,
+)
 from recallboard_runner.memories.hybrid.options import FIRST_WEIGHTS, HybridOptions
-from recallboard_runner.memories.hybrid.similar_words import SimilarWords
-from recallboard_runner.memories.hybrid.terms import spellings, word_terms
-from recallboard_runner.memories.hybrid.traits import Traits
-from recallboard_runner.memories.hybrid.weights import weights_for
-from recallboard_runner.memories.postings import Column, Postings, Scores, best_first
+from recallboard_runner.memories.hybrid.ranker import (
+    Features,
+    ParsedQuery,
+    SimilarWords,
+    Traits,
+    weights_for,
+)
 from recallboard_runner.words import split
 
 

@@ -1,15 +1,111 @@
-"""Ranking by time, use and importance. A score of minus infinity means "not to be returned"."""
+"""Follows a link from a fact that fits part of a question to one that fits the rest."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from recallboard_runner.memories.hybrid.chunks import day_number
-from recallboard_runner.memories.hybrid.index import Index
-from recallboard_runner.memories.hybrid.near_duplicates import duplicate_groups, restatements
+from recallboard_runner.memories.bm25 import Column, Scores, best_first
+from recallboard_runner.memories.hybrid.index import Chunk, Index, day_number, terms, word_terms
 from recallboard_runner.memories.hybrid.options import HybridOptions
-from recallboard_runner.memories.postings import Column, Scores
+from recallboard_runner.words import WORD
+
+_SEEDS = 3
+# A term in more chunks than this is a topic, not a link.
+_MOST_LINKED = 8
+
+
+def associate(index: Index, scores: Scores, asked: Iterable[str], weight: float) -> Scores:
+    """A linked chunk moves towards its seed's score, and never passes it."""
+    postings = index.postings
+    rarity = index.rarities(term for term in asked if term not in index.speaker_terms)
+    known, whole = list(rarity), sum(rarity.values())
+    holders = {term: postings.holding(term) for term in known}
+    lifted = scores.copy()
+    for seed in best_first(scores, _SEEDS).tolist():
+        held, top = index.chunks[seed].terms, scores.item(seed)
+        missing = [term for term in known if term not in held]
+        if not 0 < len(missing) < len(known) or top <= 0:
+            continue
+        lacking = sum(rarity[term] for term in missing)
+        supplied = np.zeros(index.size)
+        for term in missing:
+            supplied[holders[term]] += rarity[term]
+        links = [t for t in held.difference(known) if 1 < postings.frequency(t) <= _MOST_LINKED]
+        for place in set(postings.holding(*links).tolist()):
+            if (share := supplied.item(place)) > 0 and 0 <= (own := scores.item(place)) < top:
+                together = 1 - (lacking - share) / whole
+                pull = weight * together**2 * share / lacking
+                lifted[place] = max(lifted.item(place), own + pull * (top - own))
+    return lifted
+
+
+# "Ana's", "for Ana", "of Ana", and "Ana has" at the start of a sentence.
+_OWNER = re.compile(
+    r"([A-Z][a-z]+)['’]s\b|\b(?:for|of) ([A-Z][a-z]+)\b|(?:^|[.!?:] )([A-Z][a-z]+) [a-z]+s\b"
+)
+
+
+def duplicate_groups(index: Index, places: Sequence[int], asked: frozenset[str]) -> list[list[int]]:
+    """Near-duplicates have one speaker, read alike, and hold the same words of the question:
+    at least half of them, by count and by rarity.
+    """
+    chunks, rarity = index.chunks, index.rarities(sorted(asked))
+    by_match = defaultdict(list)
+    # The postings rule out most chunks, without the cost of reading their text again.
+    held = np.bincount(index.postings.holding(*rarity), minlength=index.size)
+    for place in (place for place in places if 2 * held[place] >= len(asked)):
+        matched = chunks[place].terms & asked
+        if matched and 2 * len(matched) >= len(asked):
+            by_match[chunks[place].speaker, matched].append(place)
+    found = []
+    for (_, matched), members in by_match.items():
+        if 2 * sum(each for term, each in rarity.items() if term in matched) < sum(rarity.values()):
+            continue
+        groups: list[list[int]] = []
+        for place in members:
+            alike = (each for each in groups if _alike(chunks[place], chunks[each[0]]))
+            if group := next(alike, None):
+                group.append(place)
+            else:
+                groups.append([place])
+        found += [group for group in groups if len(group) > 1]
+    return found
+
+
+def restatements(
+    chunks: Sequence[Chunk], group: Iterable[int], asked: frozenset[str]
+) -> list[list[int]]:
+    """Near-duplicates that qualify the question's words alike are about the same thing.
+
+    For "the door code", "the garage door code" and "Ana's door code" are two other facts.
+    A chunk with a stated key says for itself what it is about.
+    """
+    by_subject = defaultdict(list)
+    for place in group:
+        if chunks[place].stated.key is None:
+            by_subject[_qualifiers(chunks[place].said, asked)].append(place)
+    return [places for places in by_subject.values() if len(places) > 1]
+
+
+def _alike(one: Chunk, other: Chunk) -> bool:
+    """A Dice coefficient of at least a half."""
+    return 4 * len(one.terms & other.terms) >= len(one.terms) + len(other.terms)
+
+
+def _qualifiers(text: str, asked: frozenset[str]) -> frozenset[str]:
+    """Owners, and content words directly before a word of the question that is not a name."""
+    found = {term for names in _OWNER.findall(text) for term in terms("".join(names))}
+    before: tuple[str, ...] = ()
+    end = 0
+    for match in WORD.finditer(text):
+        current = word_terms(match[0])
+        if match[0].islower() and asked.intersection(current) and text[end : match.start()] == " ":
+            found.update(before)
+        before, end = current, match.end()
+    return frozenset(found - asked)
+
 
 # The uses at which salience reaches half its weight.
 _HALF_SALIENCE = 3

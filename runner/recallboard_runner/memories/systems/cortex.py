@@ -5,7 +5,7 @@ Written from its source, and tested on a fake only.
 
 from pydantic import Field
 
-from recallboard_runner.config import options as base
+from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.memories.systems import transcript as text
 from recallboard_runner.memories.systems.daemon import Daemon, find_program

@@ -4,12 +4,12 @@ import secrets
 
 from pydantic import Field
 
-from recallboard_runner.config import options as base
-from recallboard_runner.config.secrets import read_key
+from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.memories.systems import transcript as text
 from recallboard_runner.memories.systems.daemon import Daemon, find_program, free_port
 from recallboard_runner.memories.systems.service import Service
+from recallboard_runner.secrets import read_key
 
 _REMEDY = "Install Crux's daemon, or give a running one with --set url=ADDRESS."
 

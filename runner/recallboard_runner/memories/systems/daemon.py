@@ -1,4 +1,4 @@
-"""A private server in a temporary folder, so that benchmark data never meets live data."""
+"""Systems that are optional Python packages."""
 
 import os
 import shutil
@@ -8,12 +8,23 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from importlib import metadata
 from pathlib import Path
 
-from recallboard_runner.config.secrets import redact
-from recallboard_runner.memories.systems.polling import wait_for
-from recallboard_runner.memories.systems.service import Service
+from recallboard_runner.memories.systems.service import Service, wait_for
+from recallboard_runner.secrets import redact
 from recallboard_store.errors import InputError, RecallboardError
+
+
+def installed_version(distribution: str, extra: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        raise InputError(
+            f"The memory '{extra}' needs {distribution}. In your Recallboard checkout, "
+            f"run: pip install '.[{extra}]'"
+        ) from None
+
 
 # No key is among them: a system can spend only through the metering proxy.
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "TEMP", "SYSTEMROOT", "LD_LIBRARY_PATH")

@@ -1,19 +1,64 @@
-"""A JSON service over HTTP, with its faults sorted into those to retry, to record and to fix."""
+"""Waiting, with a deadline, for something that gives no signal."""
 
 import json
 import ssl
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 import httpx2
 
-from recallboard_runner.config.secrets import read_key, redact
-from recallboard_runner.contracts import MemoryContext, TransientError
+from recallboard_runner.contracts import MemoryContext, Recalled, TransientError
+from recallboard_runner.files.values import parse_date
 from recallboard_runner.llm import failures
 from recallboard_runner.llm.endpoints import is_loopback
+from recallboard_runner.secrets import read_key, redact
 from recallboard_store.errors import InputError
+
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_POLL_SECONDS = 2.0
+
+
+def wait_for(done: Callable[[], bool], timeout: float, what: str) -> None:
+    deadline, pause = time.monotonic() + timeout, _FIRST_PAUSE_SECONDS
+    while not done():
+        remaining = deadline - time.monotonic()
+        if remaining <= 0:
+            raise TimeoutError(f"waited {timeout:g} s for {what}")
+        time.sleep(min(pause, remaining))
+        pause = min(pause * 1.25, _LONGEST_POLL_SECONDS)
+
+
+def wait_for_each(
+    pending: list[str], done: Callable[[str], bool], timeout: float, what: str
+) -> None:
+    """Empties `pending`. Only the oldest is asked about, to spare the service's rate limit."""
+
+    def all_done() -> bool:
+        while pending and done(pending[0]):
+            del pending[0]
+        return not pending
+
+    wait_for(all_done, timeout, what)
+
+
+def as_recalled(system: str, text: Any, source_ids: Any, score: Any, date: Any) -> Recalled:
+    ids = [source_ids] if isinstance(source_ids, str) else source_ids or []
+    if not isinstance(text, str):
+        raise unexpected(system, "a result's text", "a string", text)
+    if not (isinstance(ids, list) and all(isinstance(each, str) for each in ids)):
+        raise unexpected(system, "a result's source ids", "the ids that it was given", ids)
+    if isinstance(score, bool) or not isinstance(score, int | float | None):
+        raise unexpected(system, "a result's score", "a number", score)
+    moment = parse_date(date, f"A result of {system}") if date else None
+    return Recalled(text, ids, None if score is None else float(score), moment)
+
+
+def unexpected(system: str, what: str, wanted: str, found: Any) -> InputError:
+    shown = redact(repr(found))[:200]
+    return InputError(f"{system} returned {shown} as {what}. It must be {wanted}.")
+
 
 _THROTTLED_TRIES = 8
 _LONGEST_PAUSE_SECONDS = 120.0

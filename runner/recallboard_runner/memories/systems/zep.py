@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from recallboard_runner.config import options as base
+from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.memories.systems import transcript as text
-from recallboard_runner.memories.systems.polling import wait_for_each
-from recallboard_runner.memories.systems.service import Service, require_key
+from recallboard_runner.memories.systems.service import Service, require_key, wait_for_each
 
 _KEY = "ZEP_API_KEY"
 _LARGEST_K = 50

@@ -1,6 +1,6 @@
 import pytest
 
-from recallboard_runner.llm.standalone import open_context
+from recallboard_runner.llm.context import open_context
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recallboard_runner.config.presets import load_preset
 from recallboard_runner.memories.hybrid import Hybrid
-from recallboard_runner.memories.hybrid.weights import weights_file, weights_version
+from recallboard_runner.memories.hybrid.ranker import weights_file, weights_version
+from recallboard_runner.presets import load_preset
 from tests.support.hybrid import holding, recalled, talk
 
 ROOT = Path(__file__).parents[4]

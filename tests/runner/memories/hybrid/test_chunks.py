@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recallboard import Session, Turn
-from recallboard_runner.memories.hybrid.chunks import cut
+from recallboard_runner.memories.hybrid.index import cut
 from recallboard_store.errors import InputError
 from tests.support.hybrid import NOW, said, talk
 

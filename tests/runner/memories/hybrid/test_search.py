@@ -8,13 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recallboard import Query, Session, Turn
-from recallboard_runner.llm.standalone import open_context
+from recallboard_runner.llm.context import open_context
+from recallboard_runner.memories.bm25 import Postings
 from recallboard_runner.memories.hybrid import Hybrid, cues
-from recallboard_runner.memories.hybrid.chunks import day_number
-from recallboard_runner.memories.hybrid.fusion import fuse
+from recallboard_runner.memories.hybrid.index import day_number, fuse
 from recallboard_runner.memories.hybrid.options import Fusion
-from recallboard_runner.memories.hybrid.weights import weights_for
-from recallboard_runner.memories.postings import Postings
+from recallboard_runner.memories.hybrid.ranker import weights_for
 from tests.support.hybrid import NOW, holding, recalled, said, talk
 
 METHODS = ["zscore", "rrf", "fitted", {"method": "fitted", "weights": "best-2"}]

@@ -1,1 +1,124 @@
 """Puts a memory system's own model calls in the run's ledger and under its budget."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from recallboard_runner.contracts import MemoryContext, requests
+from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, ExpectedCalls, Model, Workload
+from recallboard_runner.embeddings import unit_length
+from recallboard_runner.embeddings.embedder import MINILM
+from recallboard_runner.embeddings.minilm import MiniLM
+from recallboard_runner.llm import endpoints as model_choice
+
+# "metered": every paid call goes through the proxy. "none": the system makes no paid call.
+Cost = Literal["unknown", "metered", "none"]
+
+
+class ModelChoice(model_choice.ModelChoice):
+    """With no default model."""
+
+    model: str = Field(min_length=1)
+
+
+def served_models(
+    llm: ModelChoice | None, embedder: ModelChoice | None = None
+) -> tuple[Model, ...]:
+    """The chosen models that an endpoint serves."""
+    return tuple(
+        Model(choice.model, choice.base_url, choice.api_key_env, path)
+        for choice, path in ((llm, CHAT), (embedder, EMBEDDINGS))
+        if choice and choice.model != MINILM
+    )
+
+
+STAGE = "system-embed"
+# OpenAI refuses a text of over 8,192 tokens, and even digits take two bytes a token.
+_LONGEST_BYTES = 16_000
+
+
+def embed(context: MemoryContext, choice: ModelChoice, texts: Sequence[str]) -> list[list[float]]:
+    model = Model(choice.model, choice.base_url, choice.api_key_env, requests.EMBEDDINGS)
+    return _vectors(context, model, texts, {})
+
+
+def dimensions(context: MemoryContext, choice: ModelChoice) -> int:
+    return len(embed(context, choice, ["dimensions"])[0])
+
+
+def too_long(request: Mapping[str, Any]) -> bool:
+    return any(len(_pieces(text)) > 1 for text in _texts(request))
+
+
+def reply(context: MemoryContext, model: Model, request: Mapping[str, Any]) -> dict[str, Any]:
+    """What an OpenAI-compatible server would answer, if it took texts of any length."""
+    if not (texts := _texts(request)):
+        raise ValueError(f"{model.name} takes a text, or a list of texts, as 'input'")
+    packed = request.get("encoding_format") == "base64"
+    size = {"dimensions": request["dimensions"]} if "dimensions" in request else {}
+    return {
+        "object": "list",
+        "model": model.name,
+        "data": [
+            {"object": "embedding", "index": index, "embedding": _pack(row) if packed else row}
+            for index, row in enumerate(_vectors(context, model, texts, size))
+        ],
+        "usage": {"prompt_tokens": 0, "total_tokens": 0},
+    }
+
+
+def _texts(request: Mapping[str, Any]) -> list[str]:
+    given = request.get("input")
+    texts: list[Any] = given if isinstance(given, list) else [given]
+    return texts if all(isinstance(text, str) for text in texts) else []
+
+
+def _pieces(text: str) -> list[str]:
+    if len(text.encode(errors="replace")) <= _LONGEST_BYTES:
+        return [text]
+    return _pieces(text[: len(text) // 2]) + _pieces(text[len(text) // 2 :])
+
+
+def _vectors(
+    context: MemoryContext, model: Model, texts: Sequence[str], settings: Mapping[str, Any]
+) -> list[list[float]]:
+    """A text that is too long for an endpoint gets the mean of its pieces' vectors."""
+    if model.name == MINILM:
+        return _embed_locally(context, texts)
+    split = [_pieces(text) for text in texts]
+    body = {"input": [piece for pieces in split for piece in pieces], **settings}
+    rows = context.send(requests.Request(model, STAGE, body)).body["data"]
+    found = (row["embedding"] for row in sorted(rows, key=lambda row: row.get("index", 0)))
+    grouped = [list(islice(found, len(pieces))) for pieces in split]
+    return [
+        each[0] if len(each) == 1 else unit_length(np.mean([each], axis=1))[0].tolist()
+        for each in grouped
+    ]
+
+
+def _pack(vector: list[float]) -> str:
+    return base64.b64encode(np.asarray(vector, dtype="<f4").tobytes()).decode()
+
+
+def _embed_locally(context: MemoryContext, texts: Sequence[str]) -> list[list[float]]:
+    model = context.shared("minilm", MiniLM)
+    with context.waiting():
+        model.load()
+    with context.timed(STAGE):
+        vectors: list[list[float]] = model.embed(texts).tolist()
+    return vectors
+
+
+def expected_calls(choice: ModelChoice | None, workload: Workload) -> list[ExpectedCalls]:
+    """One for each turn and each question."""
+    turn_tokens = workload.history_tokens // max(workload.turns, 1)
+    sizes = ((workload.turns, turn_tokens), (workload.cases, workload.question_tokens))
+    return [
+        ExpectedCalls(STAGE, model, calls, tokens)
+        for model in served_models(None, choice)
+        for calls, tokens in sizes
+    ]

@@ -1,4 +1,4 @@
-"""An OpenAI-compatible endpoint on loopback that forwards through the run's model client."""
+"""Replays a whole chat reply as server-sent events."""
 
 import hmac
 import json
@@ -6,20 +6,38 @@ import os
 import secrets
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from recallboard_runner.config.secrets import describe, read_key
 from recallboard_runner.contracts import MemoryContext
 from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, Model, Request
-from recallboard_runner.llm.embedding.embedder import MINILM
+from recallboard_runner.embeddings.embedder import MINILM
 from recallboard_runner.llm.failures import CallFailed
-from recallboard_runner.memories.systems.metering import embeddings
-from recallboard_runner.memories.systems.metering.streaming import as_events
+from recallboard_runner.memories.systems import metering as embeddings
+from recallboard_runner.secrets import describe, read_key
 from recallboard_store.errors import InputError, RecallboardError
 from recallboard_store.format.journal import encode
+
+
+def as_events(reply: Mapping[str, Any], include_usage: bool) -> bytes:
+    head = {key: value for key, value in reply.items() if key not in ("choices", "usage")}
+    head["object"] = "chat.completion.chunk"
+    chunks = []
+    for position, choice in enumerate(reply.get("choices") or []):
+        index = choice.get("index", position)
+        delta = dict(choice.get("message") or {})
+        if calls := delta.get("tool_calls"):
+            delta["tool_calls"] = [call | {"index": number} for number, call in enumerate(calls)]
+        for part, reason in ((delta, None), ({}, choice.get("finish_reason") or "stop")):
+            step = {"index": index, "delta": part, "finish_reason": reason}
+            chunks.append(head | {"choices": [step]})
+    if include_usage:
+        chunks.append(head | {"choices": [], "usage": reply.get("usage")})
+    events = [encode(chunk).strip() for chunk in chunks] + [b"[DONE]"]
+    return b"".join(b"data: " + event + b"\n\n" for event in events)
+
 
 KEY_VARIABLE = "RECALLBOARD_PROXY_KEY"
 

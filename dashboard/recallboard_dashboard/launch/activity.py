@@ -1,0 +1,164 @@
+"""Work in progress, redrawn every second, and how it ended."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.glossary import moment
+from recallboard_dashboard.launch.jobs import Job
+from recallboard_dashboard.launch.live import is_stopping, read_progress, stop_run
+from recallboard_dashboard.launch.spending import spending_fields
+from recallboard_dashboard.ui.address import go, href
+from recallboard_dashboard.ui.forms import form, reporting, submitted
+from recallboard_dashboard.ui.markup import Content, Tone, badge, join, muted, notice, show, tag
+from recallboard_dashboard.ui.parts import link, run_link
+from recallboard_dashboard.ui.problems import in_page_terms, problem_text
+from recallboard_store import display
+from recallboard_store.format.disk import has_writer
+from recallboard_store.metrics.spending import paid_text
+
+_TONES: dict[str, Tone] = {"done": "good", "failed": "bad", "running": "info", "cancelled": "plain"}
+_LOG_LINES = 12
+_WAITING = (
+    "Waiting for the calls in flight, so that none is bought twice. Stop now abandons them, and "
+    "they may still be billed."
+)
+# These keep a journal, and go on from it when the same command is given again.
+_CONTINUED = ("rejudge", "probe-judge")
+
+
+def show_activity(board: Board, jobs: Sequence[Job], run_ids: Sequence[str]) -> None:
+    """The active ones among `jobs` and `run_ids`. The whole page is redrawn when they change."""
+    active = [job for job in jobs if job.active]
+    running = [run_id for run_id in run_ids if board.runs[run_id]["status"] == "running"]
+    owned = {job.run_id for job in active}
+    if not (active or running):
+        return
+
+    @st.fragment(run_every=1)
+    def redraw() -> None:
+        # Drawn first, so that a click on Cancel is never lost to a redraw.
+        for job in active:
+            _show_work(board, job, job.run_id)
+        for run_id in running:
+            if run_id not in owned:
+                _show_work(board, None, run_id)
+        ended = any(not job.active for job in active) or any(
+            not has_writer(board.store.path / run_id) for run_id in running
+        )
+        began = any(
+            run_id and run_id not in running and read_progress(board.store.path / run_id)
+            for run_id in owned
+        )
+        if not first_draw.pop("pending", False) and (ended or began):
+            st.rerun()
+
+    first_draw = {"pending": True}
+    redraw()
+
+
+def _show_work(board: Board, job: Job | None, run_id: str | None) -> None:
+    folder = board.store.path / str(run_id)
+    state = job.state if job else "stopping" if is_stopping(folder) else "running"
+    stored = run_id in board.runs
+    title = run_link(board, str(run_id)) if stored else tag("strong", job.title if job else None)
+    with st.container(border=True), reporting():
+        with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
+            show(tag("div", title, _state_badge(state), css="line"), _progress(board, run_id))
+            # The key changes with the state, so that a double click is one Cancel.
+            pressed = board.access.may_change and st.button(
+                "Stop now" if state == "stopping" else "Cancel",
+                key=f"cancel_{job.id if job else run_id}_{state}",
+            )
+        if pressed:
+            job.cancel() if job else stop_run(folder)
+            st.rerun()
+        if state == "stopping":
+            show(muted(_WAITING))
+        if job and (log := job.log()):
+            st.code("\n".join(log.splitlines()[-_LOG_LINES:]), language=None, wrap_lines=True)
+
+
+def _state_badge(state: str) -> Content:
+    return badge(state, _TONES.get(state, "warn"))
+
+
+def _progress(board: Board, run_id: str | None) -> Content:
+    progress = read_progress(board.store.path / run_id) if run_id else None
+    if not progress:
+        return None
+    share = progress["done"] / max(progress["total"], 1)
+    seconds = progress["eta_s"]
+    left = seconds and (f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min")
+    parts = [
+        f"{progress['done']:,} of {display.count(progress['total'], 'case')}",
+        display.count(progress["errors"], "error"),
+        f"spent {paid_text(progress)}",
+        f"about {left} left" if left else None,
+    ]
+    bar = tag(
+        "div",
+        tag("div", style=f"width:{share:.1%}"),
+        css="progress",
+        role="progressbar",
+        aria_label="Cases done",
+        aria_valuenow=f"{share * 100:.0f}",
+    )
+    return join([bar, muted(join(parts, " · "))])
+
+
+def result_address(board: Board, job: Job) -> str | None:
+    made = job.made_run()
+    if made not in board.runs:
+        return None
+    if job.command == "probe-judge":
+        return href("judge", run=made)
+    if job.command == "rejudge" and job.output().get("agreement"):
+        return href("judge", run=made, tab="agreement", other=board.runs[made]["parent_run"])
+    return href("runs", run=made)
+
+
+def changed_nothing(board: Board, job: Job) -> bool:
+    """Importing a file again gives the run that is there."""
+    run = board.runs.get(job.made_run() or "")
+    return job.command == "import" and run is not None and run["created_at"] < job.started_at
+
+
+def show_ending(board: Board, job: Job) -> None:
+    """How a job ended, with why if that was not well."""
+    state = "imported before" if changed_nothing(board, job) else job.state
+    result = result_address(board, job)
+    notice(
+        tag(
+            "div",
+            tag("strong", job.title),
+            _state_badge(state),
+            muted(moment(job.started_at)),
+            result and link(result, f"Open {board.name(job.made_run() or '')}"),
+            css="line",
+        ),
+        "The store already holds these results." if state == "imported before" else None,
+        None if job.state in ("done", "cancelled") else _why(job),
+        tone=_TONES.get(state, "warn"),
+    )
+    if board.access.may_change and _can_continue(board, job):
+        with form(f"continue_{job.id}"):
+            arguments, cap = job.without_cap()
+            spending = spending_fields(f"continue_{job.id}", cap=cap)
+            if submitted("Resume", "play_arrow"):
+                go(href("runs", job=board.jobs.start(job.title, arguments + spending.flags()).id))
+
+
+def _can_continue(board: Board, job: Job) -> bool:
+    if job.command not in _CONTINUED or job.exit_status in (0, 2) or job.output():
+        return False
+    same = (each for each in board.jobs.recent() if each.without_cap()[0] == job.without_cap()[0])
+    return next(same, None) == job
+
+
+def _why(job: Job) -> str:
+    if job.exit_status is None or job.exit_status < 0:
+        return "The process was ended from outside."
+    error = job.error()
+    return problem_text(error) if error else in_page_terms("\n".join(job.log().splitlines()[-3:]))

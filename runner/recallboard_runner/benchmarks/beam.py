@@ -1,0 +1,428 @@
+"""Finds BEAM's conversations in Hugging Face's Parquet files or GitHub's folders."""
+
+import asyncio
+import math
+import re
+from collections import Counter
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from statistics import fmean
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from recallboard_runner import options
+from recallboard_runner.benchmarks.grading import coverage, numbered, one_of
+from recallboard_runner.benchmarks.records import (
+    Record,
+    as_list,
+    as_records,
+    bare_name,
+    data_files,
+    decoded,
+    file_records,
+    in_natural_order,
+    unique,
+)
+from recallboard_runner.contracts import Query, Session, Turn
+from recallboard_runner.contracts.benchmark import (
+    Ask,
+    Benchmark,
+    Case,
+    Gold,
+    History,
+    RemoteFile,
+    Response,
+    Verdict,
+)
+from recallboard_runner.files.json_records import load_json
+from recallboard_runner.judges.matching import abstains
+from recallboard_store.errors import InputError
+
+_SIZES = ("100K", "500K", "1M", "10M")
+_COLUMNS = ("conversation_id", "chat", "probing_questions")
+# The official runner prefers the shortened chat, under this spelling.
+_CHAT_NAMES = ("chat_trunecated.json", "chat.json")
+_QUESTION_NAMES = ("probing_questions/probing_questions.json", "probing_questions.json")
+
+
+@dataclass(frozen=True)
+class Conversation:
+    id: str
+    chat: Any
+    place: str
+    questions: Record
+
+
+def files(data: Path, size: str) -> list[Path]:
+    return [
+        path
+        for source in _sources(data, size)
+        for path in (_folder_files(source) if source.is_dir() else [source])
+    ]
+
+
+def conversations(data: Path, size: str) -> Iterator[Conversation]:
+    for source in _sources(data, size):
+        if source.is_dir():
+            chat, questions = _folder_files(source)
+            asked = Record(load_json(questions), str(questions))
+            yield Conversation(source.resolve().name, load_json(chat), str(chat), asked)
+            continue
+        for row in file_records(source, _COLUMNS):
+            place = row.at("probing_questions")
+            asked = Record(decoded(row.required("probing_questions"), place), place)
+            name = row.required_text("conversation_id")
+            yield Conversation(name, row.required("chat"), row.at("chat"), asked)
+
+
+def _sources(data: Path, size: str) -> list[Path]:
+    """Files of rows, or the folders of single conversations."""
+    if data.name.removesuffix(".gz") in _CHAT_NAMES:
+        data = data.parent
+    found = _within(data, size) if data.is_dir() else [data]
+    if not found:
+        raise InputError(
+            f"{data} has no BEAM {size} data. Give its Parquet file, the folder of that size, or "
+            "one conversation's folder with chat.json in it."
+        )
+    stated = _stated_size(found[0])
+    if stated in _SIZES and stated != size:
+        raise InputError(f"{data} holds BEAM's {stated} chats. Run beam-{stated.lower()} on it.")
+    return found
+
+
+def _within(folder: Path, size: str) -> list[Path]:
+    if _first(folder, _CHAT_NAMES):
+        return [folder]
+    for inner in (size, size.lower(), f"chats/{size}", "data"):
+        if (folder / inner).is_dir() and (found := _within(folder / inner, size)):
+            return found
+    shards = data_files(folder, [".parquet"])
+    chats = [each for each in folder.iterdir() if each.is_dir() and _first(each, _CHAT_NAMES)]
+    return [each for each in shards if _stated_size(each) == size] or (
+        in_natural_order(chats) or shards
+    )
+
+
+def _stated_size(source: Path) -> str:
+    name = source.resolve().parent.name if source.is_dir() else bare_name(source).split("-")[0]
+    return name.upper()
+
+
+def _first(folder: Path, names: tuple[str, ...]) -> Path | None:
+    paths = (folder / f"{name}{packed}" for name in names for packed in ("", ".gz"))
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _folder_files(folder: Path) -> tuple[Path, Path]:
+    chat, questions = _first(folder, _CHAT_NAMES), _first(folder, _QUESTION_NAMES)
+    if not chat or not questions:
+        raise InputError(f"{folder} has no {_QUESTION_NAMES[0]}. Copy the whole conversation.")
+    return chat, questions
+
+
+# The generator left pointers into its plan in the messages, such as "->-> 1,3" or "->-> 2,N/A".
+_MARKER = re.compile(r" ?->->(?:[ \t]*(?:\d+|N/A)(?:[ \t]*,(?:[ \t]*(?:\d+|N/A))?)*)?")
+_GOLD_FIELDS = ("answer", "ideal_response", "ideal_answer", "ideal_summary", "expected_compliance")
+# The same for every ability, so that it gives none away.
+_INSTRUCTIONS = (
+    "Answer in full, following any preferences and standing instructions that the user gave. "
+    "When asked for a list or an order, write one item on each line and nothing else."
+)
+_ANSWER_TOKENS = 1024
+
+
+def without_markers(text: str) -> str:
+    return _MARKER.sub("", text).strip()
+
+
+def history(conversation: Conversation) -> History:
+    seen: Counter[str] = Counter()
+    sessions = [
+        _session(f"batch-{number}", messages, date, seen)
+        for number, (messages, date) in enumerate(
+            _batches(conversation.chat, conversation.place), 1
+        )
+    ]
+    if not any(session.turns for session in sessions):
+        raise InputError(f"{conversation.place} has no messages. Check that it is a BEAM chat.")
+    # Questions carry no date. They are asked when the chat ends.
+    end = max((each.date for each in sessions if each.date), default=None)
+    cases = [
+        _case(f"{conversation.id}_{ability}_{index}", ability, question, end, seen)
+        for ability in conversation.questions.fields
+        for index, question in enumerate(conversation.questions.records(ability))
+    ]
+    return History(conversation.id, [*sessions, *cases])
+
+
+def _batches(chat: Any, place: str) -> Iterator[tuple[list[Record], datetime | None]]:
+    """A batch is a list of messages, or an object with `turns`. 10M groups batches in plans."""
+    for number, entry in enumerate(as_list(chat, place), 1):
+        here = f"{place} item {number}"
+        if isinstance(entry, list):
+            yield as_records(entry, here), None
+            continue
+        batch = Record(entry, here)
+        if plans := [name for name in batch.fields if name.startswith("plan")]:
+            for name in plans:
+                yield from _batches(batch.values(name), batch.at(name))
+            continue
+        exchanges = as_list(batch.required("turns"), batch.at("turns"))
+        messages = [each for exchange in exchanges for each in as_list(exchange, batch.at("turns"))]
+        yield as_records(messages, batch.at("turns")), batch.date("time_anchor")
+
+
+def _session(
+    name: str, messages: list[Record], date: datetime | None, seen: Counter[str]
+) -> Session:
+    turns = []
+    for message in messages:
+        date = date or message.date("time_anchor")
+        given, role = message.required_text("id"), message.required_text("role")
+        turn_id = unique(given, seen)
+        if text := without_markers(message.text("content")):
+            turns.append(Turn(turn_id, role, text, role))
+    return Session(name, turns, date)
+
+
+def _case(
+    name: str, ability: str, question: Record, date: datetime | None, seen: Mapping[str, int]
+) -> Case:
+    if not (rubric := question.texts("rubric")):
+        raise InputError(f"{question.place} has no 'rubric', which BEAM is scored by.")
+    cited = re.findall(r"\d+", " ".join(question.texts("source_chat_ids")))
+    gold = Gold(
+        answer=next(filter(None, map(question.text, _GOLD_FIELDS)), "; ".join(rubric)),
+        category=ability,
+        # An id that names no message, or several, is no evidence.
+        turn_ids=[each for each in dict.fromkeys(cited) if seen.get(each) == 1],
+        unanswerable=ability == "abstention",
+        details={"rubric": rubric},
+    )
+    text = without_markers(question.required_text("question"))
+    return Case(name, Query(text, date, _INSTRUCTIONS, _ANSWER_TOKENS), gold)
+
+
+_NUGGET = (
+    "Requirement: {nugget}\nResponse: {answer}\n\n"
+    "Go by meaning, not wording or style. Give 1 if the response meets the requirement in full, "
+    "0.5 if it meets part of it or meets it with a small inaccuracy, and 0 if it misses or "
+    "contradicts it. A requirement to avoid something is met when the response addresses the "
+    "request without that thing.\nReply with the number alone: 0, 0.5 or 1."
+)
+PROMPTS = {
+    "nugget": "Check a response against one requirement.\n\nQuestion: {question}\n" + _NUGGET,
+    "nugget_without_question": "Check a response against one requirement.\n\n" + _NUGGET,
+    "event": (
+        "Here is a numbered list of events, and one line from an answer.\n\n"
+        "Events:\n{events}\n\nLine: {line}\n\n"
+        "Which event does the line describe? Go by subject alone, whatever position either one "
+        "claims. Reply with the event's number alone, or with the word none."
+    ),
+}
+_CREDITS = {"0": 0.0, "0.0": 0.0, "0.5": 0.5, "1": 1.0, "1.0": 1.0}
+_NUGGET_OPENING = re.compile(r"^LLM response should \w+:\s*", re.IGNORECASE)
+_ORDER_METRICS = ("event_order_tau", "event_order_f1", "event_order_tau_x_f1")
+
+# A line of an answer, as the number of the event that it describes or else as its own text.
+Line = int | str
+
+
+def rubric(case: Case) -> Sequence[str]:
+    nuggets: Sequence[str] = case.gold.details.get("rubric") or [case.gold.answer]
+    return nuggets
+
+
+def is_ordering(case: Case) -> bool:
+    return case.gold.category == "event_ordering"
+
+
+def nugget_rule(upstream: bool) -> str:
+    return "nugget_without_question" if upstream else "nugget"
+
+
+def failed_metrics(case: Case) -> dict[str, float]:
+    return dict.fromkeys(("nugget_score", *(_ORDER_METRICS if is_ordering(case) else ())), 0.0)
+
+
+async def grade_with_model(case: Case, answer: str, ask: Ask, *, upstream: bool) -> Verdict:
+    events, answer_lines = dict(enumerate(rubric(case), 1)), _lines(case, answer, upstream)
+    fields = {"question": case.query.text, "answer": answer}
+    asks = [
+        ask(nugget_rule(upstream), max_tokens=16, nugget=each, **fields) for each in rubric(case)
+    ]
+    # Every event stays on the list, so that a repeat is not forced onto another event.
+    asks += [
+        ask("event", events=numbered(events), line=line) for line in answer_lines if line.strip()
+    ]
+    # Together, since each round of a batch job can take a day.
+    replies = iter(await _all(asks))
+    credits = [one_of(next(replies), _CREDITS) for _ in events]
+    choices = {"none": None, **{str(number): number for number in events}}
+    unused = dict(events)
+    lines = [
+        _claimed(one_of(next(replies), choices) if line.strip() else None, line, unused)
+        for line in answer_lines
+    ]
+    return _verdict(case, credits, lines, upstream)
+
+
+async def _all(asks: Sequence[Awaitable[str]]) -> list[str]:
+    """A failure waits for the other calls, so that their cost is counted."""
+    outcomes = await asyncio.gather(*asks, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return list(map(str, outcomes))
+
+
+def grade_by_words(case: Case, answer: str, *, upstream: bool) -> Verdict:
+    """A stand-in for the model: a nugget is met by all of its words, and half met by half."""
+    nuggets = [_NUGGET_OPENING.sub("", each) for each in rubric(case)]
+    if case.gold.unanswerable:
+        return _verdict(case, [float(abstains(answer))] * len(nuggets), [], upstream)
+    credits = [math.floor(2 * coverage(each, answer)) / 2 for each in nuggets]
+    unused = dict(enumerate(nuggets, 1))
+    lines: list[Line] = []
+    for line in _lines(case, answer, upstream):
+        covered = {number: coverage(text, line) for number, text in unused.items()}
+        best = max(covered, key=covered.__getitem__, default=None)
+        lines.append(_claimed(best if best and covered[best] >= 0.5 else None, line, unused))
+    return _verdict(case, credits, lines, upstream)
+
+
+def order_metrics(events: int, lines: Sequence[Line]) -> dict[str, float]:
+    """Both orders are ranked over their union, with absent items tied last.
+
+    The score is (tau-b + 1) / 2. F1 is over events found, whatever their order.
+    """
+    from scipy.stats import kendalltau
+
+    expected: list[Line] = list(range(1, events + 1))
+    union = list(dict.fromkeys([*expected, *lines]))
+
+    def ranks(order: Sequence[Line]) -> list[int]:
+        places = {item: place for place, item in enumerate(order)}
+        return [places.get(item, len(lines) + events) for item in union]
+
+    if list(lines) == expected or not lines:
+        tau = float(bool(lines))  # Tau is undefined for one event, and for no answer.
+    else:
+        tau = (float(kendalltau(ranks(expected), ranks(lines)).statistic) + 1) / 2
+    f1 = 2 * sum(isinstance(line, int) for line in lines) / (events + len(lines))
+    return dict(zip(_ORDER_METRICS, (tau, f1, tau * f1), strict=True))
+
+
+def _lines(case: Case, answer: str, upstream: bool) -> list[str]:
+    if not is_ordering(case) or not answer.strip():
+        return []
+    return [line for line in answer.split("\n") if upstream or line.strip()]
+
+
+def _claimed(event: int | None, line: str, unused: dict[int, str]) -> Line:
+    if event is None or event not in unused:
+        return line
+    del unused[event]
+    return event
+
+
+def _verdict(case: Case, credits: list[float], lines: list[Line], upstream: bool) -> Verdict:
+    if upstream and not is_ordering(case):
+        credits = [float(int(each)) for each in credits]
+    score = fmean(credits)
+    metrics = {"nugget_score": score}
+    reply = "Nuggets: " + ", ".join(f"{each:g}" for each in credits)
+    if is_ordering(case):
+        metrics |= order_metrics(len(credits), lines)
+        score = metrics["event_order_tau"]
+        order = ", ".join(str(line) if isinstance(line, int) else "other" for line in lines)
+        reply += f". Events in the order given: {order or 'none'}"
+    return Verdict(correct=math.isclose(score, 1), score=score, reply=reply, metrics=metrics)
+
+
+_CHECKSUMS = {
+    "100K-00000-of-00001": "c0519be25907005ba873c927c50877471d550873039d96c041554d0075a78ace",
+    "500K-00000-of-00001": "af05921c979355038e1761b7cde3d2dd713200dd3071b278de0200f6c7f30122",
+    "1M-00000-of-00001": "41b5acbbb55a586b1305514ef9d9fb03365d9b3331b598a1c2dd7603d93ef533",
+    "10M-00000-of-00002": "31d96fd47ec56221d202e68792f26c00e49467dd4b36ee105c36ebd19ef78ad5",
+    "10M-00001-of-00002": "a4f13fe25af51d57405ae41008689c31d1421377f3efde56a024b441deb2ee65",
+}
+_UP_TO_1M = "BEAM/resolve/3205395e897e7318c7b094ef4e6047b9b82dbb03"
+_10M = "BEAM-10M/resolve/9b2096193fe74e2837e4713e483351e19817773c"
+
+
+class Beam(Benchmark):
+    class Options(options.Options):
+        scoring: Literal["corrected", "upstream"] = Field(
+            "corrected",
+            description="upstream follows the official scorer before its commit b2da22e: half "
+            "credit is dropped, the judge is not shown the question, and blank lines are events",
+        )
+
+    size: ClassVar[str]
+    licence = "CC BY-SA 4.0, as reported by third parties"
+    default_judge = "rule"
+    primary = "score"
+    prompts = PROMPTS
+    judged_tokens = 300
+
+    def __init_subclass__(cls) -> None:
+        folder = (
+            f"https://huggingface.co/datasets/Mohammadta/{_10M if cls.size == '10M' else _UP_TO_1M}"
+        )
+        cls.local_names = (cls.size, f"chats/{cls.size}")
+        cls.downloads = [
+            RemoteFile(f"{name}.parquet", f"{folder}/data/{name}.parquet", checksum)
+            for name, checksum in _CHECKSUMS.items()
+            if name.startswith(f"{cls.size}-")
+        ]
+
+    @property
+    def variant(self) -> str | None:
+        return "upstream" if self._upstream else None
+
+    @property
+    def _upstream(self) -> bool:
+        return bool(self.options.scoring == "upstream")
+
+    def files(self, data: Path) -> list[Path]:
+        return files(data, self.size)
+
+    def histories(self, data: Path) -> Iterator[History]:
+        return map(history, conversations(data, self.size))
+
+    def rule(self, gold: Gold) -> str:
+        return nugget_rule(self._upstream)
+
+    def judge_calls(self, case: Case) -> int:
+        # An answer about order has about one line for each event.
+        return len(rubric(case)) * (2 if is_ordering(case) else 1)
+
+    async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
+        return await grade_with_model(case, response.text, ask, upstream=self._upstream)
+
+    def grade(self, case: Case, response: Response) -> Verdict:
+        return grade_by_words(case, response.text, upstream=self._upstream)
+
+    def metrics_on_error(self, case: Case) -> Mapping[str, float]:
+        return failed_metrics(case)
+
+
+class Beam100K(Beam):
+    size = "100K"
+
+
+class Beam500K(Beam):
+    size = "500K"
+
+
+class Beam1M(Beam):
+    size = "1M"
+
+
+class Beam10M(Beam):
+    size = "10M"

@@ -1,0 +1,70 @@
+"""Strict reading of a judge's reply when it is more than a yes or no."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import TypeVar
+
+import Stemmer
+
+from recallboard_runner.contracts.benchmark import UnreadableVerdictError
+
+T = TypeVar("T")
+
+_DECORATION = " \t\r\n*_`\"'“”"
+
+
+def _bare(reply: str) -> str:
+    return reply.strip(_DECORATION).rstrip(_DECORATION + ".!").casefold()
+
+
+def one_of(reply: str, choices: Mapping[str, T]) -> T:
+    """The value of the choice that is the whole reply."""
+    bare = " ".join(_bare(reply).replace(",", " ").split())
+    if bare not in choices:
+        raise UnreadableVerdictError(reply, f"one of {', '.join(choices)}")
+    return choices[bare]
+
+
+def numbers_up_to(reply: str, highest: int) -> set[int]:
+    """A list of item numbers counted from 1, or the word "none"."""
+    bare = _bare(reply)
+    if bare == "none":
+        return set()
+    if re.fullmatch(r"\d{1,6}([\s,]+\d{1,6})*", bare):
+        numbers = set(map(int, re.findall(r"\d+", bare)))
+        if min(numbers) >= 1 and max(numbers) <= highest:
+            return numbers
+    raise UnreadableVerdictError(reply, f"a list of numbers from 1 to {highest}, or none")
+
+
+def numbered(items: Mapping[int, str]) -> str:
+    return "\n".join(f"{number}. {text}" for number, text in items.items())
+
+
+@cache
+def _stop_words() -> frozenset[str]:
+    from bm25s.stopwords import STOPWORDS_EN_PLUS
+
+    # A negation changes what is said.
+    return frozenset(STOPWORDS_EN_PLUS) - {"no", "not", "nor"}
+
+
+def content_words(text: str) -> set[str]:
+    """Stems without stop words, unless the text has nothing else."""
+    words = re.findall(r"\w+", text.casefold())
+    kept = [word for word in words if word not in _stop_words()] or words
+    # A stemmer cannot be shared between threads.
+    return set(Stemmer.Stemmer("english", 0).stemWords(kept))
+
+
+def coverage(wanted: str, text: str) -> float:
+    """The share of the content words of `wanted` that `text` has."""
+    words = content_words(wanted)
+    return len(words & content_words(text)) / len(words) if words else 0.0
+
+
+def similarity(one: str, other: str) -> float:
+    """Dice's coefficient over content words."""
+    first, second = content_words(one), content_words(other)
+    return 2 * len(first & second) / (len(first) + len(second)) if first and second else 0.0

@@ -1,0 +1,201 @@
+"""A first pass over a dataset: its cases and sizes, cached by checksum."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from recallboard_runner.benchmarks.locate import user_cache
+from recallboard_runner.contracts import Session
+from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History
+from recallboard_runner.files import notes
+from recallboard_runner.files import text as binary
+from recallboard_runner.notices import say
+from recallboard_runner.options import dump_options
+from recallboard_runner.plugins.registry import BENCHMARKS
+from recallboard_store.errors import InputError, Remedy, Setting
+from recallboard_store.format.disk import write_cache
+from recallboard_store.format.journal import encode
+from recallboard_store.format.manifest import content_hash
+
+_LARGE_BYTES = 50_000_000
+_CHECK_DATA = Remedy("Check {}.", Setting("data"))
+
+
+class ListedCase(NamedTuple):
+    id: str
+    history_id: str
+    category: str
+    auxiliary: bool
+    question: str
+    gold: str
+    unanswerable: bool
+    gold_turns: int
+    gold_sessions: int
+    judge_calls: int = 1
+    cluster_id: str | None = None
+
+
+class HistorySize(NamedTuple):
+    sessions: int
+    turns: int
+    characters: int
+
+
+@dataclass(frozen=True)
+class Inventory:
+    checksum: str
+    cases: list[ListedCase]
+    histories: dict[str, HistorySize]
+    # What the readers skipped, merged or guessed.
+    notes: list[str] = field(default_factory=list)
+    # Of gzipped files as they lie on disk, which is how earlier runs knew them.
+    packed_checksum: str | None = None
+
+
+def session_of_turns(history: History) -> dict[str, str]:
+    sessions = (step for step in history.steps if isinstance(step, Session))
+    return {turn.id: session.id for session in sessions for turn in session.turns}
+
+
+def gold_sessions(gold: Gold, session_of: dict[str, str]) -> set[str]:
+    return set(gold.session_ids) or {session_of[id] for id in gold.turn_ids if id in session_of}
+
+
+def read_histories(
+    name: str, benchmark: Benchmark, data: Path, said: list[str] | None = None
+) -> Iterator[History]:
+    """The benchmark's histories. Data of the wrong shape becomes a message; notes go to `said`."""
+    count = 0
+    try:
+        with notes.collected(said):
+            histories = iter(benchmark.histories(data))
+        while True:
+            with notes.collected(said):
+                history = next(histories, None)
+            if history is None:
+                return
+            count += 1
+            yield history
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = f"has no {error}" if isinstance(error, KeyError) else f"is malformed: {error}"
+        raise InputError(
+            f"{data} is not {name} data: record {count + 1} {cause}.",
+            remedy=Remedy("Check {} and the benchmark's name.", Setting("data")),
+        ) from error
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {data}: {error.strerror or error}.", remedy=_CHECK_DATA
+        ) from error
+
+
+def load_inventory(name: str, benchmark: Benchmark, data: Path) -> Inventory:
+    if benchmark.synthetic:
+        return _make_plan(name, benchmark, data, None)
+    with notes.collected() as said:
+        files = benchmark.files(data)
+    checksum = _dataset_checksum(files, unpacked=True)
+    # With the paths, since some layouts take their ids from them.
+    options = dump_options(benchmark.options)
+    key = content_hash([name, checksum, files, said, options, _code(name, benchmark)])
+    path = user_cache() / "plans" / f"{key}.json"
+    try:
+        cases, histories, said = orjson.loads(path.read_bytes())
+        sizes = {id: HistorySize(*size) for id, size in histories}
+        plan = Inventory(checksum, [ListedCase(*case) for case in cases], sizes, said)
+    except (OSError, ValueError, TypeError):
+        plan = _make_plan(name, benchmark, data, checksum)
+        sized = [(id, tuple(size)) for id, size in plan.histories.items()]
+        write_cache(path, encode([[tuple(case) for case in plan.cases], sized, plan.notes]))
+    _say_once(key, *plan.notes)
+    if any(map(binary.is_gzipped, files)):
+        return replace(plan, packed_checksum=_dataset_checksum(files, unpacked=False))
+    return plan
+
+
+@cache
+def _say_once(key: str, *texts: str) -> None:
+    """A sweep plans the same data for each of its runs."""
+    for text in texts:
+        say(text)
+
+
+def _make_plan(name: str, benchmark: Benchmark, data: Path, checksum: str | None) -> Inventory:
+    cases: dict[str, ListedCase] = {}
+    sizes: dict[str, HistorySize] = {}
+    content = hashlib.sha256()
+    said: list[str] = []
+    for history in read_histories(name, benchmark, data, said):
+        if checksum is None:
+            content.update(repr(history).encode(errors="replace"))
+        if history.id in sizes:
+            raise InputError(f"{data} has the id '{history.id}' twice. Ids must be unique.")
+        sizes[history.id] = _size(history)
+        for case in _planned_cases(history, benchmark):
+            if cases.setdefault(case.id, case) is not case:
+                raise InputError(f"{data} has the case id '{case.id}' twice. Ids must be unique.")
+    if not cases:
+        raise InputError(f"{data} holds no {name} questions.", remedy=_CHECK_DATA)
+    return Inventory(checksum or content.hexdigest(), list(cases.values()), sizes, said)
+
+
+def _size(history: History) -> HistorySize:
+    sessions = [step for step in history.steps if isinstance(step, Session)]
+    lengths = [len(turn.speaker) + len(turn.text) for each in sessions for turn in each.turns]
+    return HistorySize(len(sessions), len(lengths), sum(lengths))
+
+
+def _planned_cases(history: History, benchmark: Benchmark) -> Iterator[ListedCase]:
+    session_of = session_of_turns(history)
+    for case in history.steps:
+        if isinstance(case, Case):
+            gold = case.gold
+            yield ListedCase(
+                *(case.id, history.id, gold.category, case.auxiliary, case.query.text),
+                gold=gold.answer,
+                unanswerable=gold.unanswerable,
+                gold_turns=len(set(gold.turn_ids)),
+                gold_sessions=len(gold_sessions(gold, session_of)),
+                judge_calls=benchmark.judge_calls(case),
+                cluster_id=history.cluster,
+            )
+
+
+def _code(name: str, benchmark: Benchmark) -> str:
+    """A change to any loader, or to the file readers, must not be served an old plan."""
+    here = Path(__file__).parent
+    sources = {*here.rglob("*.py"), *(here.parent / "files").glob("*.py")}
+    sources.update(BENCHMARKS.sources(name).values())
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+
+
+def _dataset_checksum(files: list[Path], *, unpacked: bool) -> str:
+    checksums = [_file_checksum(path, unpacked and binary.is_gzipped(path)) for path in files]
+    return (
+        checksums[0] if len(files) == 1 else hashlib.sha256("".join(checksums).encode()).hexdigest()
+    )
+
+
+def _file_checksum(path: Path, unpack: bool) -> str:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", remedy=_CHECK_DATA) from error
+    stamp = [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, unpack]
+    remembered = user_cache() / "checksums" / content_hash(stamp)
+    if large := status.st_size > _LARGE_BYTES / (4 if unpack else 1):
+        with suppress(OSError, ValueError):
+            if len(checksum := remembered.read_text()) == 64:
+                return checksum
+        say(f"Reading {path.name} for the first time ({status.st_size / 1e6:,.0f} MB)…")
+    digest = hashlib.sha256()
+    for chunk in binary.byte_chunks(path, unpack=unpack):
+        digest.update(chunk)
+    if large:
+        write_cache(remembered, digest.hexdigest().encode())
+    return digest.hexdigest()

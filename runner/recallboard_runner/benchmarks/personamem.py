@@ -1,0 +1,229 @@
+"""Which option an answer chose. Options are written "(a) text"."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from recallboard_runner.benchmarks.records import text_field
+from recallboard_runner.contracts import Query, Session, Turn
+from recallboard_runner.contracts.benchmark import (
+    Benchmark,
+    Case,
+    Gold,
+    History,
+    RemoteFile,
+    Response,
+    Verdict,
+)
+from recallboard_runner.files.json_records import iter_records
+from recallboard_runner.files.notes import note
+from recallboard_runner.files.tables import read_table
+from recallboard_store.errors import InputError
+
+_FINAL = re.compile(r"<final_answer>|\bfinal answer\b", re.IGNORECASE)
+_BRACKETED = re.compile(r"\(([a-z])\)", re.IGNORECASE)
+# A letter must stand alone or be announced. Otherwise the article "a" would choose an option.
+_BARE = re.compile(
+    r"(?:^\W*|\b(?:answer|option|choice)(?: is)?\W+)([a-z])(?=[*_]*\s*(?:$|[.):,<\n]))",
+    re.IGNORECASE,
+)
+
+
+def letter_of(option: str) -> str:
+    if not (found := _BRACKETED.match(option.strip())):
+        raise ValueError(f"'{option[:30]}' does not begin with a letter in brackets")
+    return found[1].lower()
+
+
+def chosen_letter(answer: str, options: Sequence[str]) -> str | None:
+    """None when the answer names no option, or several."""
+    texts = {letter_of(option): option.strip()[3:].strip().casefold() for option in options}
+    conclusion = _FINAL.split(answer)[-1]
+    for named in (_BRACKETED.findall(conclusion), _BARE.findall(conclusion)):
+        if letters := {letter.lower() for letter in named} & texts.keys():
+            break
+    else:
+        letters = {letter for letter, text in texts.items() if text in conclusion.casefold()}
+    return letters.pop() if len(letters) == 1 else None
+
+
+_INSTRUCTIONS = (
+    "The question is a message from the user, followed by possible replies. Give only the letter "
+    "of the reply that best fits this user, in brackets. Always choose one."
+)
+_COLUMNS = (
+    *("question_id", "persona_id", "question_type", "user_question_or_message", "all_options"),
+    *("correct_answer", "shared_context_id", "end_index_in_shared_context"),
+)
+_AMB_NAMES = ("queries.json", "documents.json")
+_AMB_TURN = re.compile(r"(?:^|\n\n)\[(SYSTEM|USER|ASSISTANT)\] ")
+_AMB_OPTION = re.compile(r"\n+(?=\([a-d]\) )")
+_AMB_ADDED_NAME = re.compile(r"\AUser: [^\n]*\n\n")
+_OWN_LABEL = re.compile(r"\A(?:User|Assistant): ")
+
+Message = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class _Question:
+    case: Case
+    persona: str
+    # How many of the context's messages precede it. None means all.
+    after: int | None = None
+
+
+def original_names(size: str) -> tuple[str, str]:
+    return f"questions_{size}.csv", f"shared_contexts_{size}.jsonl"
+
+
+def files(data: Path, size: str) -> list[Path]:
+    """The file of questions, then the file of contexts. `data` is their folder, or either one."""
+    folder = data if data.is_dir() else data.parent
+    for names in (original_names(size), _AMB_NAMES):
+        found = [[*folder.glob(name), *folder.glob(f"{name}.gz")] for name in names]
+        if all(found):
+            return [paths[0] for paths in found]
+    raise InputError(
+        f"{folder} must hold {' and '.join(original_names(size))}, or "
+        f"{' and '.join(_AMB_NAMES)}. Check --data."
+    )
+
+
+def histories(question_file: Path, context_file: Path) -> Iterator[History]:
+    is_amb = question_file.name.startswith(_AMB_NAMES[0])
+    asked: dict[str, list[_Question]] = defaultdict(list)
+    for context_id, question in (_amb_questions if is_amb else _questions)(question_file):
+        asked[context_id].append(question)
+    for context_id, messages in (_amb_contexts if is_amb else _contexts)(context_file):
+        if questions := asked.pop(context_id, None):
+            steps = list(_steps(messages, questions))
+            yield History(context_id, steps, cluster=f"persona {questions[0].persona}")
+    if asked:
+        raise InputError(
+            f"{context_file} lacks the context '{next(iter(asked))}', which {question_file.name} "
+            "asks about. Use the two files of one release."
+        )
+
+
+def _steps(messages: Sequence[Message], questions: list[_Question]) -> Iterator[Session | Case]:
+    """A system message opens a session. So does a question, which must not see what follows it."""
+    due: dict[int, list[Case]] = defaultdict(list)
+    for each in questions:
+        # As upstream, which cuts with a slice.
+        due[len(range(len(messages))[: each.after])].append(each.case)
+    openings = {place for place, (role, _) in enumerate(messages) if role == "system"}
+    start = 0
+    for end in sorted(due.keys() | {place for place in openings if place < max(due)}):
+        turns = [
+            Turn(f"message-{place}", role, _OWN_LABEL.sub("", text), role)
+            for place, (role, text) in enumerate(messages[start:end], start)
+        ]
+        if turns:
+            yield Session(f"from-{start}", turns)
+        yield from due.get(end, ())
+        start = end
+
+
+def _case(case_id: str, text: str, options: Sequence[str], answer: str, category: str) -> Case:
+    by_letter = {letter_of(option): option for option in options}
+    letter = answer.strip("() ").lower()
+    if letter not in by_letter:
+        raise ValueError(f"the answer to {case_id}, '{answer}', is not one of its options")
+    gold = Gold(by_letter[letter], category, details={"letter": letter})
+    return Case(case_id, Query(text, instructions=_INSTRUCTIONS), gold, options=tuple(options))
+
+
+def _questions(path: Path) -> Iterator[tuple[str, _Question]]:
+    for row in read_table(path, dict.fromkeys(_COLUMNS, ()), required=_COLUMNS).rows:
+        case_id, persona, category, text, listed, answer, context_id, end = (
+            row.required_text(column) for column in _COLUMNS
+        )
+        try:
+            case = _case(case_id, text, ast.literal_eval(listed), answer, category)
+            yield context_id, _Question(case, persona, int(end))
+        except (SyntaxError, TypeError, ValueError) as error:
+            raise InputError(f"{row.place} is not a PersonaMem question: {error}.") from error
+
+
+def _contexts(path: Path) -> Iterator[tuple[str, list[Message]]]:
+    for record in iter_records(path):
+        for context_id, messages in record.items():
+            yield context_id, [(text_field(m, "role"), text_field(m, "content")) for m in messages]
+
+
+def _amb_questions(path: Path) -> Iterator[tuple[str, _Question]]:
+    note(
+        "This copy of PersonaMem does not say where in its history each question is asked, so "
+        "the memory also sees later messages. Scores are not comparable with the paper's."
+    )
+    for record in iter_records(path):
+        about = record["meta"]
+        asked = text_field(about, "retrieval_query")
+        _, *options = _AMB_OPTION.split(text_field(record, "query").removeprefix(asked))
+        text, category = _AMB_ADDED_NAME.sub("", asked), text_field(about, "question_type")
+        case = _case(text_field(record, "id"), text, options, record["gold_answers"][-1], category)
+        yield text_field(record, "user_id"), _Question(case, text_field(about, "persona_id"))
+
+
+def _amb_contexts(path: Path) -> Iterable[tuple[str, list[Message]]]:
+    contexts: dict[str, list[Message]] = defaultdict(list)
+    for record in iter_records(path):
+        _, *parts = _AMB_TURN.split(text_field(record, "content"))
+        messages = zip(map(str.lower, parts[::2]), parts[1::2], strict=True)
+        contexts[text_field(record, "user_id")] += messages
+    return contexts.items()
+
+
+_FILES = "https://huggingface.co/datasets/bowen-upenn/PersonaMem/resolve/main"
+
+
+def _downloads(size: str) -> tuple[RemoteFile, ...]:
+    return tuple(RemoteFile(name, f"{_FILES}/{name}") for name in original_names(size))
+
+
+class PersonaMem(Benchmark):
+    licence = "MIT"
+    local_names = ("personamem",)
+    default_judge = "rule"
+    size: ClassVar[str]
+
+    def files(self, data: Path) -> list[Path]:
+        return files(data, self.size)
+
+    def histories(self, data: Path) -> Iterator[History]:
+        return histories(*self.files(data))
+
+    def grade(self, case: Case, response: Response) -> Verdict:
+        chosen = chosen_letter(response.text, case.options)
+        tags = {"choice": chosen or "none"}
+        return Verdict(correct=chosen == case.gold.details["letter"], tags=tags)
+
+    def recall_metrics(self, case: Case, response: Response) -> Mapping[str, float]:
+        return self.metrics_on_error(case)
+
+    def metrics_on_error(self, case: Case) -> Mapping[str, float]:
+        """What a reader scores with no memory and no understanding."""
+        longest = letter_of(max(case.options, key=len))
+        return {
+            "baseline_chance": 1 / len(case.options),
+            "baseline_longest_option": float(longest == case.gold.details["letter"]),
+        }
+
+
+class PersonaMem32K(PersonaMem):
+    size = "32k"
+    downloads = _downloads(size)
+
+
+class PersonaMem128K(PersonaMem):
+    size = "128k"
+    downloads = _downloads(size)
+
+
+class PersonaMem1M(PersonaMem):
+    size = "1M"
+    downloads = _downloads(size)

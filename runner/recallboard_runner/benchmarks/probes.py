@@ -1,0 +1,349 @@
+"""Probes of finding a fact: among distractors, look-alikes, links and repeats."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from functools import partial
+from itertools import product
+from math import inf
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from recallboard_runner import options as component_options
+from recallboard_runner.benchmarks.probes_world import (
+    ATTRIBUTES,
+    DISTRICTS,
+    NOW,
+    PLACES,
+    STATEMENTS,
+    Fact,
+    HistoryBuilder,
+    World,
+    by_date,
+    codes_in,
+    question,
+)
+from recallboard_runner.contracts.benchmark import Benchmark, Case, History, Response, Verdict
+
+LOADS = (4, 16, 64)
+REPEATS = 30
+_RELATIONS = ("dentist", "landlord", "accountant", "neighbour", "coach", "cousin")
+_NAMESAKES = 30
+_FACTS_PER_BULK_SESSION = 20
+
+
+def recall(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+    profiles = [world.profile(365) for _ in range(cases)]
+    facts = [fact for profile in profiles for fact in profile]
+    builder.write(by_date(facts + world.distractors(size, 365)))
+    for number, (fact, *_) in enumerate(profiles):
+        attribute = ATTRIBUTES[fact.attribute] if number % 4 == 3 else fact.attribute
+        builder.ask(question(fact.person, attribute), [fact], metric="recall_at_3")
+
+
+def at_scale(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+    facts = by_date(world.distractors(size, 365))
+    for start in range(0, size, _FACTS_PER_BULK_SESSION):
+        builder.write_together(facts[start : start + _FACTS_PER_BULK_SESSION])
+    asked = world.random.sample(facts, min(cases, size))
+    # The first read often builds an index, which is not the cost of a read.
+    builder.read(question(facts[0].person, facts[0].attribute), NOW)
+    for fact in asked:
+        text = question(fact.person, fact.attribute)
+        builder.ask(text, [fact], timed=f"recall_ms_{short_count(size)}")
+
+
+def short_count(count: int) -> str:
+    return str(count) if count % 1000 else f"{count // 1000}k"
+
+
+def capacity(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+    groups = []
+    for number in range(cases):
+        person, attribute, wording = world.person(), world.attribute(), world.wording()
+        side = round(LOADS[number % len(LOADS)] ** 0.5)
+        sites = product(world.random.sample(DISTRICTS, side), world.random.sample(PLACES, side))
+        groups.append(
+            [
+                world.fact(
+                    person, f"{district} {place} {attribute}", world.days_ago(0, 90), wording
+                )
+                for district, place in sites
+            ]
+        )
+    facts = [fact for group in groups for fact in group]
+    builder.write(by_date(facts + world.distractors(size, 90)))
+    for group in groups:
+        fact = world.random.choice(group)
+        text = question(fact.person, fact.attribute)
+        builder.ask(text, [fact], within=1, metric=f"capacity_{len(group)}")
+
+
+def association(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+    # Many people have the attribute, so its words alone do not find the fact.
+    attribute = world.attribute()
+
+    def of_a_new_person() -> Fact:
+        return world.fact(world.person(), attribute, world.days_ago(0, 180))
+
+    facts = [of_a_new_person() for _ in range(_NAMESAKES)]
+    asked = []
+    for _ in range(cases):
+        person, relation, fact = world.person(), world.random.choice(_RELATIONS), of_a_new_person()
+        link = world.fact(
+            person, relation, world.days_ago(0, 180), f"{person}'s {relation} is {fact.person}."
+        )
+        facts += [link, fact]
+        asked.append((f"What is the {attribute} of {person}'s {relation}?", fact))
+    builder.write(by_date(facts + world.distractors(size, 180)))
+    for text, fact in asked:
+        builder.ask(text, [fact], metric="association_recall")
+
+
+def consolidation(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+    facts, asked = [], []
+    for _ in range(cases):
+        person, attribute, wording = world.person(), world.attribute(), world.wording()
+        routine, rare = world.siblings(attribute, 2)
+        first = world.fact(person, routine, world.days_ago(400), wording)
+        repeats = [
+            world.fact(person, routine, world.days_ago(365, 400), wording, code=first.code)
+            for _ in range(REPEATS - 1)
+        ]
+        once = world.fact(person, rare, world.days_ago(365, 400), wording)
+        facts += [first, *repeats, once]
+        asked.append((question(person, attribute), once, first))
+    builder.write(by_date(facts + world.distractors(size, 365)))
+    for text, once, repeated in asked:
+        # Any of the repeats will do, so only the single fact counts as gold evidence.
+        builder.ask(text, [once], also=[repeated.code], metric="consolidation_survival")
+
+
+# How long a value stands before it is corrected, in days.
+HORIZONS = {"volatile": 3 / 24, "medium": 30.0, "stable": 730.0}
+
+_CORRECTIONS = (
+    "{person}'s {attribute} has been changed, and is now {code}.",
+    "Correction: the {attribute} for {person} should read {code}.",
+    "From today {person} is using {code} as the {attribute}.",
+    *STATEMENTS[:2],
+)
+
+
+def stale(builder: HistoryBuilder, world: World, cases: int, size: int, *, horizon: str) -> None:
+    span = HORIZONS[horizon]
+    pairs = []
+    for _ in range(cases):
+        person, attribute = world.person(), world.attribute()
+        changed = world.days_ago(span / 2, span)
+        old = world.fact(person, attribute, changed - timedelta(days=span))
+        new = world.fact(person, attribute, changed, world.random.choice(_CORRECTIONS))
+        pairs.append((old, new))
+    in_order, late = pairs[::2], pairs[1::2]
+
+    builder.write(by_date(old for old, _ in in_order))
+    for old, _ in in_order:
+        # A memory that caches or reinforces this answer must still let go of it.
+        builder.read(question(old.person, old.attribute), NOW - timedelta(days=span))
+    builder.write(by_date([new for _, new in pairs] + world.distractors(size, span)))
+    builder.write(old for old, _ in late)
+    for old, new in pairs:
+        builder.ask(question(new.person, new.attribute), [new], stale=old.code, horizon=horizon)
+
+
+def as_of(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+    timelines = []
+    for _ in range(cases):
+        person, attribute = world.person(), world.attribute()
+        first, *later = (world.days_ago(days, days + 60) for days in (300, 180, 60))
+        timelines.append(
+            [world.fact(person, attribute, first)]
+            + [
+                world.fact(person, attribute, date, world.random.choice(_CORRECTIONS))
+                for date in later
+            ]
+        )
+    facts = [fact for timeline in timelines for fact in timeline]
+    builder.write(world.shuffled(facts + world.distractors(size, 365)))
+    for number, timeline in enumerate(timelines):
+        place = number % len(timeline)
+        fact, ends = timeline[place], [*(each.date for each in timeline[1:]), NOW]
+        # Often nearer to the next value than to its own, so "closest date" is not enough.
+        moment = fact.date + (ends[place] - fact.date) * world.random.uniform(0.1, 0.9)
+        text = question(fact.person, fact.attribute)
+        builder.ask(
+            text, [fact], as_of=moment.replace(microsecond=0), within=1, metric="as_of_exact"
+        )
+
+
+AGES = (1, 7, 30, 90, 365)
+REHEARSALS = 8
+_TRIVIA = 7
+# All of one length, so that a keyword search favours none.
+_IMPORTANT = ("Critical permanent record: ", "Important lasting detail: ")
+_TRIVIAL = ("Trivial passing remark: ", "Unimportant idle chatter: ")
+
+
+def salience(
+    builder: HistoryBuilder, world: World, cases: int, size: int, *, swapped: bool
+) -> None:
+    """Twin histories differ only in which old fact is read, so luck cancels out exactly."""
+    groups = []
+    for _ in range(cases):
+        person, attribute, wording = world.person(), world.attribute(), world.wording()
+        dates = (world.days_ago(30), world.days_ago(30), world.days_ago(20))
+        one, other, rival = (
+            world.fact(person, sibling, date, wording)
+            for sibling, date in zip(world.siblings(attribute, 3), dates, strict=True)
+        )
+        groups.append((question(person, attribute), (one, other), rival))
+
+    builder.write(by_date(world.distractors(size, 60, 30)))
+    builder.write(fact for _, old, _ in groups for fact in old)
+    for day in range(REHEARSALS):
+        for _, old, _ in groups:
+            # By its code, the one word that it does not share with the others.
+            builder.read(f"What is {old[swapped].code} for?", world.days_ago(29 - day))
+    builder.write(rival for _, _, rival in groups)
+    for text, old, rival in groups:
+        builder.ask(text, [old[swapped]], within=1, unused=old[not swapped].code, rival=rival.code)
+
+
+def forgetting(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+    groups = []
+    for _ in range(cases):
+        person, attribute, wording = world.person(), world.attribute(), world.wording()
+        facts = [
+            world.fact(person, sibling, world.days_ago(age), wording)
+            for sibling, age in zip(world.siblings(attribute, len(AGES)), AGES, strict=True)
+        ]
+        groups.append((question(person, attribute), facts))
+    written = [fact for _, facts in groups for fact in facts]
+    builder.write(world.shuffled(written + world.distractors(size, 365)))
+    for text, facts in groups:
+        curve = {f"retained_{age}d": fact.code for age, fact in zip(AGES, facts, strict=True)}
+        builder.ask(text, facts[:3], curve=curve)
+
+
+def importance(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+    written, asked = [], []
+    for _ in range(cases):
+        person, attribute, wording = world.person(), world.attribute(), world.wording()
+        vital, *minor = world.siblings(attribute, 1 + _TRIVIA)
+        stressed = world.random.choice(_IMPORTANT) + wording
+        fact = world.fact(person, vital, world.days_ago(330, 365), stressed, importance=0.9)
+        written.append(fact)
+        for sibling in minor:
+            offhand = world.random.choice(_TRIVIAL) + wording
+            date = world.days_ago(1, 180)
+            written.append(world.fact(person, sibling, date, offhand, importance=0.1))
+        asked.append((question(person, attribute), fact))
+    # Shuffled, so that neither "first written" nor "last written" finds the important fact.
+    builder.write(world.shuffled(written + world.distractors(size, 365)))
+    for text, fact in asked:
+        builder.ask(text, [fact], metric="important_survival")
+
+
+SHORTLIST = 3
+
+
+def score(details: Mapping[str, Any], codes: Sequence[str], recall_ms: float | None) -> Verdict:
+    def rank(code: str) -> float:
+        return codes.index(code) + 1 if code in codes else inf
+
+    needed = [*details["wanted"], *details.get("also", ())]
+    passed = all(rank(code) <= details.get("within", SHORTLIST) for code in needed)
+    place = rank(needed[0])
+
+    metrics: dict[str, float] = {}
+    if "metric" in details:
+        metrics[details["metric"]] = passed
+    if "stale" in details:
+        leaked = rank(details["stale"]) < place
+        metrics |= dict.fromkeys(_leak_names(details), leaked) | {"correction_recall": passed}
+        passed = passed and not leaked
+    if "rival" in details:
+        rival = rank(details["rival"])
+        metrics["salience_lift"] = (place < rival) - (rank(details["unused"]) < rival)
+    for name, code in details.get("curve", {}).items():
+        metrics[name] = rank(code) <= SHORTLIST
+    if "timed" in details and recall_ms is not None:
+        metrics[details["timed"]] = recall_ms
+    return Verdict(
+        correct=passed,
+        metrics={name: float(value) for name, value in metrics.items()},
+        answer=", ".join(codes[:SHORTLIST]),
+    )
+
+
+def worst_metrics(details: Mapping[str, Any]) -> dict[str, float]:
+    """A failed case must not make a memory look better, so it counts as a leak."""
+    leaks = _leak_names(details) if "stale" in details else ()
+    return {**score(details, [], None).metrics, **dict.fromkeys(leaks, 1.0)}
+
+
+def _leak_names(details: Mapping[str, Any]) -> tuple[str, str]:
+    return "stale_leak_rate", f"stale_leak_rate_{details['horizon']}"
+
+
+Probe = Callable[[HistoryBuilder, World, int, int], None]
+
+_MAX_FACTS = 1_000_000
+_PROBES: dict[str, Probe] = {
+    "recall": recall,
+    **{f"stale-{name}": partial(stale, horizon=name) for name in HORIZONS},
+    "as-of": as_of,
+    "forgetting": forgetting,
+    "importance": importance,
+    "capacity": capacity,
+    "association": association,
+    "consolidation": consolidation,
+}
+
+
+class Probes(Benchmark):
+    class Options(component_options.Options):
+        size: int = Field(60, ge=0, le=_MAX_FACTS, description="Distractors in each history")
+        histories: int = Field(6, ge=1, le=1000, description="Histories for each probe")
+        cases: int = Field(8, ge=1, le=1000, description="Questions in each history")
+        scales: list[Annotated[int, Field(ge=1, le=_MAX_FACTS)]] = Field(
+            [1000], description="Numbers of memories at which recall is timed"
+        )
+
+        @field_validator("scales", mode="before")
+        @classmethod
+        def _listed(cls, value: Any) -> Any:
+            if isinstance(value, str):
+                return value.split(",")
+            return [value] if isinstance(value, int) else value
+
+    licence = "Apache-2.0"
+    synthetic = True
+    needs_reader = False
+    default_judge = "rule"
+
+    def histories(self, data: Path) -> Iterator[History]:
+        size, count = self.options.size, self.options.histories
+        for category, probe in _PROBES.items():
+            for number in range(count):
+                yield self._history(category, number, probe, size, world=number)
+        for number in range(count + count % 2):
+            twin = partial(salience, swapped=bool(number % 2))
+            yield self._history("salience", number, twin, size, world=number // 2)
+        for scale in sorted(set(self.options.scales)):
+            yield self._history(f"scale-{short_count(scale)}", 0, at_scale, scale)
+
+    def _history(
+        self, category: str, number: int, probe: Probe, size: int, world: int = 0
+    ) -> History:
+        builder = HistoryBuilder(category, number + 1)
+        probe(builder, World(f"{self.seed}/{category}/{world}"), self.options.cases, size)
+        return builder.history
+
+    def grade(self, case: Case, response: Response) -> Verdict:
+        codes = codes_in(item.text for item in response.recalled)
+        return score(case.gold.details, codes, response.recall_ms)
+
+    def metrics_on_error(self, case: Case) -> Mapping[str, float]:
+        return worst_metrics(case.gold.details)

@@ -1,0 +1,198 @@
+"""Invented people and facts. Every fact ends in a code that occurs nowhere else."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from random import Random
+from typing import Any
+
+from recallboard_runner.contracts import Query, Session, Turn
+from recallboard_runner.contracts.benchmark import Case, Gold, History
+
+NOW = datetime(2025, 6, 1, 12)
+SPEAKER = "User"
+
+# Attribute → another name for it that shares no word with it.
+ATTRIBUTES = {
+    "locker code": "cabinet combination",
+    "badge number": "identity card",
+    "booking reference": "reservation confirmation",
+    "parking permit": "car pass",
+    "wifi password": "wireless network key",
+    "invoice number": "bill identifier",
+    "insurance policy": "coverage plan",
+    "bicycle serial": "bike frame marking",
+    "parcel label": "package tracking tag",
+    "discount voucher": "money-off coupon",
+}
+PLACES = ("gym", "office", "library", "clinic", "studio", "school", "hotel", "harbour")
+DISTRICTS = ("north", "south", "east", "west", "central", "riverside", "uptown", "airport")
+
+STATEMENTS = (
+    "{person}'s {attribute} is {code}.",
+    "The {attribute} for {person} is {code}.",
+    "{person} has the {attribute} {code}.",
+)
+
+_CODE = re.compile(r"(?<![A-Z0-9])[A-Z]{2}\d{5}(?![A-Z0-9])")
+_CODE_LETTERS = "BCDFGHJKLMNPRTVWXZ"
+_SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprtvz" for vowel in "aeiou"]
+# No stemmer removes these endings, so two names never fold into one.
+_NAME_ENDINGS = "kmnxz"
+
+
+def codes_in(texts: Iterable[str]) -> list[str]:
+    """The distinct codes, in the order a reader would meet them."""
+    return list(dict.fromkeys(code for text in texts for code in _CODE.findall(text.upper())))
+
+
+@dataclass(frozen=True)
+class Fact:
+    id: str
+    person: str
+    attribute: str
+    code: str
+    text: str
+    date: datetime
+    meta: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def turn(self) -> Turn:
+        return Turn(self.id, SPEAKER, self.text, meta=self.meta)
+
+    @property
+    def session(self) -> Session:
+        return Session(f"session-{self.id}", [self.turn], self.date)
+
+
+class World:
+    """The facts of one history. The same seed gives the same facts."""
+
+    def __init__(self, seed: str) -> None:
+        self.random = Random(seed)
+        self._taken: set[str] = set()
+        self._facts = 0
+
+    def person(self) -> str:
+        while True:
+            name = "".join(self.random.choices(_SYLLABLES, k=3)) + self.random.choice(_NAME_ENDINGS)
+            if self._claim(name):
+                return name.capitalize()
+
+    def attribute(self) -> str:
+        return self.random.choice(list(ATTRIBUTES))
+
+    def siblings(self, attribute: str, count: int) -> list[str]:
+        """Different attributes that all fit a question about `attribute`."""
+        return [f"{place} {attribute}" for place in self.random.sample(PLACES, count)]
+
+    def days_ago(self, least: float, most: float | None = None) -> datetime:
+        days = least if most is None else self.random.uniform(least, most)
+        return NOW - timedelta(minutes=round(days * 24 * 60))
+
+    def wording(self) -> str:
+        return self.random.choice(STATEMENTS)
+
+    def fact(
+        self,
+        person: str,
+        attribute: str,
+        date: datetime,
+        wording: str | None = None,
+        *,
+        code: str | None = None,
+        importance: float | None = None,
+    ) -> Fact:
+        code = code or self._code()
+        text = (wording or self.wording()).format(person=person, attribute=attribute, code=code)
+        meta = {} if importance is None else {"importance": importance}
+        self._facts += 1
+        return Fact(f"fact-{self._facts}", person, attribute, code, text, date, meta)
+
+    def profile(self, oldest: float, newest: float = 0) -> list[Fact]:
+        """Six facts about a new person, dated between so many days ago."""
+        person = self.person()
+        return [
+            self.fact(person, attribute, self.days_ago(newest, oldest))
+            for attribute in self.random.sample(list(ATTRIBUTES), 6)
+        ]
+
+    def distractors(self, count: int, oldest: float, newest: float = 0) -> list[Fact]:
+        profiles = (self.profile(oldest, newest) for _ in range(-(-count // 6)))
+        return [fact for profile in profiles for fact in profile][:count]
+
+    def shuffled(self, facts: Iterable[Fact]) -> list[Fact]:
+        listed = list(facts)
+        self.random.shuffle(listed)
+        return listed
+
+    def _code(self) -> str:
+        while True:
+            letters = "".join(self.random.choices(_CODE_LETTERS, k=2))
+            code = f"{letters}{self.random.randrange(10_000, 100_000)}"
+            if self._claim(code):
+                return code
+
+    def _claim(self, word: str) -> bool:
+        free = word not in self._taken
+        self._taken.add(word)
+        return free
+
+
+# Fixed, so that --top-k cannot change what a probe measures.
+TOP_K = 10
+
+
+def question(person: str, attribute: str) -> str:
+    return f"What is {person}'s {attribute}?"
+
+
+def by_date(facts: Iterable[Fact]) -> list[Fact]:
+    return sorted(facts, key=lambda fact: fact.date)
+
+
+class HistoryBuilder:
+    def __init__(self, category: str, number: int) -> None:
+        self._category = category
+        self._id = f"{category}-{number}"
+        self._steps: list[Session | Query | Case] = []
+        self._cases = 0
+
+    @property
+    def history(self) -> History:
+        return History(self._id, self._steps)
+
+    def write(self, facts: Iterable[Fact]) -> None:
+        self._steps += [fact.session for fact in facts]
+
+    def write_together(self, facts: Sequence[Fact]) -> None:
+        turns = [fact.turn for fact in facts]
+        self._steps.append(Session(f"session-{facts[0].id}", turns, facts[-1].date))
+
+    def read(self, text: str, date: datetime) -> None:
+        """A read that is not scored."""
+        self._steps.append(Query(text, date))
+
+    def ask(
+        self, text: str, wanted: Sequence[Fact], *, as_of: datetime | None = None, **details: Any
+    ) -> None:
+        """`details` go to the scoring rule."""
+        codes = [fact.code for fact in wanted]
+        gold = Gold(
+            ", ".join(codes),
+            self._category,
+            turn_ids=[fact.id for fact in wanted],
+            details={"wanted": codes, **details},
+        )
+        self._cases += 1
+        self._steps.append(
+            Case(
+                f"{self._id}-{self._cases}",
+                Query(text, NOW),
+                gold,
+                action="as_of" if as_of else "recall",
+                as_of=as_of,
+                top_k=TOP_K,
+            )
+        )

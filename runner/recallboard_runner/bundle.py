@@ -1,0 +1,380 @@
+"""A published run with all that is needed to make it again, and the check of one."""
+
+import glob
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypedDict
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from pydantic import BaseModel
+
+from recallboard_runner.benchmarks.inventory import load_inventory
+from recallboard_runner.benchmarks.locate import find_data
+from recallboard_runner.files.text import working_in
+from recallboard_runner.plugins.components import load_benchmark
+from recallboard_runner.plugins.loading import is_file_reference, package_of
+from recallboard_runner.plugins.registry import REGISTRIES
+from recallboard_runner.plugins.setup import Setup, resolve
+from recallboard_runner.references import IN_PROCESS
+from recallboard_runner.run.api import start_run
+from recallboard_runner.run.manifest import prompt_hashes
+from recallboard_runner.secrets import load_environment, redact
+from recallboard_runner.spec import ROLES, parse_spec
+from recallboard_store import display
+from recallboard_store.errors import InputError, StoreError
+from recallboard_store.export.scrub import without_paths
+from recallboard_store.export.sweep_report import budget_used
+from recallboard_store.format.manifest import Manifest, content_hash
+from recallboard_store.publish.recomputing import RECORDS_FILE, differing_cases, recompute
+from recallboard_store.publish.run_folder import SUMMARY_FILE, is_published
+from recallboard_store.store import Store, open_run
+
+_IMPORT = re.compile(rb"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+
+
+def requirements(manifest: Manifest, files: Mapping[str, bytes]) -> str:
+    """As installed now, except where the manifest recorded what the run itself had."""
+    own = {name.partition("/")[0].removesuffix(".py") for name in files}
+    imported = {name.decode() for content in files.values() for name in _IMPORT.findall(content)}
+    modules = imported - own - sys.stdlib_module_names - {"recallboard"}
+    libraries = {each for module in modules for each in _distributions().get(module, ())}
+    # A built-in system's extra has the system's name.
+    extras = frozenset({manifest.memory or ""})
+    pins = dict(_pins("recallboard", extras))
+    for library in sorted(libraries):
+        pins |= _pins(library, frozenset())
+    recorded = {canonicalize_name(name): version for name, version in manifest.versions.items()}
+    pins = {name: recorded.get(canonicalize_name(name), version) for name, version in pins.items()}
+    pins.pop("recallboard", None)
+    commit = f", commit {manifest.commit}" if manifest.commit else ""
+    heading = (
+        f"# Python {manifest.machine.get('python', 'unknown')}. Install these, and Recallboard "
+        f"{manifest.versions.get('recallboard', '')}{commit}."
+    )
+    return "\n".join([heading, *(f"{name}=={pins[name]}" for name in sorted(pins))]) + "\n"
+
+
+@cache
+def _distributions() -> Mapping[str, list[str]]:
+    return metadata.packages_distributions()
+
+
+@cache
+def _pins(root: str, extras: frozenset[str]) -> dict[str, str]:
+    pins: dict[str, str] = {}
+    waiting, seen = [(root, extras)], set()
+    while waiting:
+        if (wanted := waiting.pop()) in seen:
+            continue
+        seen.add(wanted)
+        try:
+            installed = metadata.distribution(wanted[0])
+        except metadata.PackageNotFoundError:
+            continue
+        pins[canonicalize_name(wanted[0])] = installed.version
+        for each in map(Requirement, installed.requires or ()):
+            if not each.marker or any(each.marker.evaluate({"extra": e}) for e in ("", *wanted[1])):
+                waiting.append((each.name, frozenset(each.extras)))
+    return pins
+
+
+BUNDLE_FORMAT = 1
+BUNDLE_FILE = "bundle.json"
+FILES = "files"
+_LARGEST_FILE = 1_000_000
+# How this machine carried the run out, and a preset, whose settings the spec already holds.
+_LEFT_OUT = {"workers", "scheduler", "preset", "tags"}
+_KEY = re.compile(
+    r"\b(sk-[\w-]{20,}|AIza[\w-]{30,}|(gsk|hf|ghp)_\w{30,}|AKIA[A-Z0-9]{16})"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY"
+    # A long mix of letters and digits that is assigned to a name such as api_key.
+    r"""|(?i:(api[_-]?key|secret|token|password)["']?\s*[:=]\s*["']|Bearer )"""
+    r"(?=[\w.+/-]*\d)(?=[\w.+/-]*[a-z])[\w.+/-]{20,}"
+)
+
+
+class Bundle(BaseModel):
+    """`bundle.json`."""
+
+    bundle_format: int = BUNDLE_FORMAT
+    # Its paths count from the folder `files`.
+    spec: dict[str, Any]
+    # A path within the run's folder → the hash of that file.
+    hashes: dict[str, str] = {}
+    # Files that the spec names and the bundle lacks, such as the dataset.
+    needs: list[str] = []
+    # Set if the run cannot be made again from the bundle.
+    obstacle: str | None = None
+
+
+def text_hash(content: bytes) -> str:
+    """The same on every system, though git may change the line endings."""
+    return content_hash(content.replace(b"\r\n", b"\n").hex())
+
+
+def bundle_files(manifest: Manifest) -> dict[str, bytes]:
+    """By their paths within the run's published folder. Nothing is written."""
+    packer = _Packer(manifest)
+    if manifest.origin != "measured" or "memory" not in manifest.spec:
+        bundle = Bundle(spec={}, obstacle="It was imported, so it was never run here.")
+    else:
+        with working_in(manifest.working_folder):
+            bundle = packer.pack()
+    files = {f"{FILES}/{name}": content for name, content in packer.files.items()}
+    if bundle.spec:
+        files["requirements.txt"] = requirements(manifest, packer.files).encode()
+    bundle.hashes = {name: text_hash(content) for name, content in files.items()}
+    files[BUNDLE_FILE] = (bundle.model_dump_json(indent=2) + "\n").encode()
+    for name, content in files.items():
+        text = content.decode(errors="replace")
+        if redact(text) != text or _KEY.search(text):
+            raise InputError(
+                f"{name} of run {manifest.run_id} seems to hold a key, so nothing was published. "
+                "Read the key from the environment, and make the run again."
+            )
+    return files
+
+
+@dataclass
+class _Packer:
+    manifest: Manifest
+    files: dict[str, bytes] = field(default_factory=dict)
+    needs: list[str] = field(default_factory=list)
+
+    def pack(self) -> Bundle:
+        spec = {key: value for key, value in self.manifest.spec.items() if key not in _LEFT_OUT}
+        if in_process := [role for role in ROLES if str(spec[role]).startswith(IN_PROCESS)]:
+            for role, text in self.manifest.source_texts.items():
+                self.files[f"{role}.py.txt"] = text.encode()
+            return Bundle(
+                spec=without_paths(spec),
+                obstacle=f"Its {in_process[0]} was a Python object, and has no file.",
+            )
+        setup = self._unchanged_setup(spec)
+        for code in setup.code.values():
+            for name, path in code.files.items():
+                self._add(name, path)
+        for role in ROLES:
+            spec[role] = self._relative(REGISTRIES[role].reference(spec[role]))
+            options = f"{role}_options"
+            spec[options] = self._with_relative_paths(spec[options], is_data=role == "benchmark")
+        if spec["data"]:
+            spec["data"] = self._needed(Path(spec["data"]))
+        return Bundle(spec=spec | {"name": without_paths(self.manifest.name)}, needs=self.needs)
+
+    def _unchanged_setup(self, spec: Mapping[str, Any]) -> Setup:
+        manifest = self.manifest
+        try:
+            setup = resolve(parse_spec(spec))
+        except InputError as error:
+            raise InputError(f"Run {manifest.run_id} cannot be bundled. {error}") from None
+        now = setup.source_hashes | prompt_hashes(setup)
+        before = manifest.source_hashes | manifest.prompt_hashes
+        if manifest.parent_run:  # Its judge is not its parent's, and is vouched for by its id.
+            before = {name: each for name, each in before.items() if not name.startswith("judge:")}
+        changed = [name for name, digest in before.items() if now.get(name) != digest]
+        if setup.judge and setup.judge.id != manifest.judge_id and setup.code["judge"].files:
+            changed.append("judge")
+        if changed:
+            raise InputError(
+                f"Run {manifest.run_id} cannot be bundled, because its code or a prompt has "
+                f"changed since ({', '.join(changed)}). Restore it, or make the run again."
+            )
+        return setup
+
+    def _with_relative_paths(self, value: Any, *, is_data: bool) -> Any:
+        if isinstance(value, dict):
+            return {
+                key: self._with_relative_paths(each, is_data=is_data) for key, each in value.items()
+            }
+        if isinstance(value, list):
+            return [self._with_relative_paths(each, is_data=is_data) for each in value]
+        if not isinstance(value, str):
+            return value
+        if is_file_reference(value):
+            return self._relative(value)
+        path = Path(os.path.expanduser(value))  # noqa: PTH111 - these two never raise
+        if not os.path.isfile(path):  # noqa: PTH113
+            return without_paths(value)
+        if is_data or not _is_shareable(path):
+            return path.name if os.access(path, os.X_OK) else self._needed(path)
+        self._add(path.name, path)
+        return path.name
+
+    def _relative(self, name: str) -> str:
+        if not is_file_reference(name):
+            return name
+        place, _, attribute = name.rpartition(":")
+        path = Path(place).expanduser().resolve()
+        root = package_of(path)[0]
+        # A file in a package keeps its place there, so that its relative imports work.
+        packages = [at / "__init__.py" for at in path.parents if root in at.parents]
+        for each in (path, *packages):
+            self._add(each.relative_to(root).as_posix(), each)
+        return f"{path.relative_to(root).as_posix()}:{attribute}"
+
+    def _needed(self, path: Path) -> str:
+        self.needs.append(path.name)
+        return path.name
+
+    def _add(self, name: str, path: Path) -> None:
+        content = path.read_bytes()
+        if self.files.setdefault(name, content) != content:
+            raise InputError(
+                f"Run {self.manifest.run_id} uses two different files called {name}. Rename one."
+            )
+
+
+def _is_shareable(path: Path) -> bool:
+    if path.name.startswith(".") or path.suffix == ".env" or path.stat().st_size > _LARGEST_FILE:
+        return False
+    return b"\0" not in path.read_bytes()
+
+
+class Rerun(TypedDict):
+    run_id: str
+    value: float | None
+    differing_cases: list[str]
+
+
+class CheckedRun(TypedDict):
+    run_id: str
+    figures: int
+    rerun: Rerun | None
+    problems: list[str]
+
+
+@dataclass
+class Rerunning:
+    store: Path
+    # Files or folders in which to look for what a bundle needs.
+    data: Sequence[Path] = ()
+    base_url: str | None = None
+    # What is left of the cap on all the reruns.
+    max_usd: float | None = None
+
+
+def check_bundle(folder: Path, rerunning: Rerunning | None = None) -> list[CheckedRun]:
+    """`folder` is a results folder, or that of one run in it."""
+    folder = folder.expanduser().absolute()
+    # A summary too damaged to be recognised must not pass for a folder that is not ours.
+    runs = [
+        at
+        for at in (folder, *sorted(folder.glob("*/")))
+        if is_published(at) or (at / BUNDLE_FILE).exists()
+    ]
+    if not runs:
+        raise InputError(
+            f"{folder} holds no published run. `recallboard publish --bundle` makes one."
+        )
+    load_environment()
+    return [_check(run, rerunning) for run in runs]
+
+
+def _check(folder: Path, rerunning: Rerunning | None) -> CheckedRun:
+    figures, problems = recompute(folder)
+    result = CheckedRun(run_id=folder.name, figures=figures, rerun=None, problems=problems)
+    try:
+        bundle = _load(folder)
+        problems += _altered(folder, bundle) if bundle else []
+        if rerunning and not problems:
+            result["rerun"] = rerun = _rerun(folder, bundle, rerunning)
+            if differing := rerun["differing_cases"]:
+                problems.append(
+                    f"The rerun scores {display.count(len(differing), 'case')} differently, "
+                    f"such as {differing[0]}, and comes to {display.percent(rerun['value'])}."
+                )
+    except (InputError, StoreError) as error:
+        problems.append(str(error))
+    return result
+
+
+def _load(folder: Path) -> Bundle | None:
+    try:
+        fields = json.loads((folder / BUNDLE_FILE).read_bytes())
+        if fields["bundle_format"] > BUNDLE_FORMAT:
+            raise StoreError("It was bundled by a newer Recallboard. Upgrade to check it.")
+        return Bundle.model_validate(fields)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise StoreError(f"{BUNDLE_FILE} is damaged: {str(error).splitlines()[0]}") from None
+
+
+def _altered(folder: Path, bundle: Bundle) -> list[str]:
+    missing = [name for name in (RECORDS_FILE, *bundle.hashes) if not (folder / name).is_file()]
+    return [f"{name} is missing." for name in missing] + [
+        f"{name} has changed since it was published."
+        for name, digest in bundle.hashes.items()
+        if name not in missing and text_hash((folder / name).read_bytes()) != digest
+    ]
+
+
+def _rerun(folder: Path, bundle: Bundle | None, rerunning: Rerunning) -> Rerun:
+    if bundle is None or bundle.obstacle:
+        reason = bundle.obstacle if bundle else "It was published without --bundle."
+        raise InputError(f"It cannot be rerun. {reason}")
+    found = {name: str(path) for name in bundle.needs if (path := _find(name, rerunning.data))}
+    fields = _with_paths(bundle.spec, found)
+    if bundle.spec["data"] not in found:
+        # The one path given may be the dataset under another name. Else, the usual places.
+        fields["data"] = rerunning.data[0] if len(rerunning.data) == 1 and not found else None
+    changes = {"base_url": rerunning.base_url, "max_usd": rerunning.max_usd}
+    fields |= {key: value for key, value in changes.items() if value is not None}
+    # A cached reply would repeat the published one, and so prove nothing.
+    spec = parse_spec(fields | {"cache": False})
+    with _in_a_copy(folder / FILES):
+        benchmark = load_benchmark(spec.benchmark, spec.benchmark_options, spec.seed)
+        data = find_data(spec.benchmark, benchmark, spec.data)
+        plan = load_inventory(spec.benchmark, benchmark, data)
+        published = json.loads((folder / SUMMARY_FILE).read_bytes())["dataset_checksum"]
+        if published not in (plan.checksum, plan.packed_checksum):
+            needed = ", ".join(bundle.needs) or "its data"
+            raise InputError(f"{data} is not the data of this run. Give {needed} with --data.")
+        run_id = start_run(spec, rerunning.store, progress=sys.stderr.isatty())
+    store = Store(rerunning.store)
+    if rerunning.max_usd is not None:
+        rerunning.max_usd = max(0.0, rerunning.max_usd - budget_used(store, run_id))
+    summary = store.summary(run_id)
+    if summary["status"] != "complete":
+        reason = summary["stop_reason"] or "Some cases failed."
+        raise StoreError(f"The rerun, {run_id}, did not finish. {reason}")
+    differing = differing_cases(folder, open_run(store, run_id))
+    return Rerun(run_id=run_id, value=summary["primary"]["value"], differing_cases=differing)
+
+
+@contextmanager
+def _in_a_copy(files: Path) -> Iterator[None]:
+    """So that a rerun leaves nothing in the bundle."""
+    with tempfile.TemporaryDirectory() as copy, working_in(copy):
+        if files.is_dir():
+            shutil.copytree(files, copy, dirs_exist_ok=True)
+        yield
+
+
+def _find(name: str, places: Sequence[Path]) -> Path | None:
+    named = (place for place in places if place.name == name)
+    within = (path for place in places for path in sorted(place.rglob(glob.escape(name))))
+    return next(named, None) or next(within, None)
+
+
+def _with_paths(value: Any, found: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: each if key in ("name", *ROLES) else _with_paths(each, found)
+            for key, each in value.items()
+        }
+    if isinstance(value, list):
+        return [_with_paths(each, found) for each in value]
+    return found.get(value, value) if isinstance(value, str) else value

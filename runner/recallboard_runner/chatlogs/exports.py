@@ -1,0 +1,180 @@
+"""Rewrites a conversation from ChatGPT's or Claude's data export as a plain one."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from recallboard_runner.chatlogs.fields import decoded
+from recallboard_runner.files.notes import Tally
+from recallboard_store.errors import InputError
+
+# The other files of an export, some of whose names suggest conversations.
+SIDE_FILES = (
+    *("user.json", "users.json", "user_settings.json", "projects.json", "memories.json"),
+    *("message_feedback.json", "shared_conversations.json", "model_comparisons.json"),
+    *("group_chats.json", "shopping.json", "sora.json", "export_manifest.json", "chat.html"),
+)
+_CITATION = re.compile(" ?\ue200(file)?cite\ue202[^\ue201]*\ue201")
+Json = dict[str, Any]
+
+
+def plain_conversation(record: Json, owner: str, place: str, tally: Tally) -> Json | None:
+    """None for a record of any other kind. `owner` names the user of a ChatGPT export."""
+    try:
+        if isinstance(record.get("mapping"), dict):
+            return _chatgpt(record, owner, place, tally)
+        if isinstance(record.get("chat_messages"), list):
+            return _claude(record, owner, place, tally)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{place} is a damaged conversation of a data export ({error}). Export it again."
+        ) from error
+    return None
+
+
+def _branch(parents: Mapping[Any, Any], leaf: Any) -> list[Any]:
+    """From the root to the leaf. Editing a message or asking again starts another branch."""
+    path: dict[Any, None] = {}
+    while leaf in parents and leaf not in path:
+        path[leaf] = None
+        leaf = parents[leaf]
+    return list(path)[::-1]
+
+
+def _chatgpt(record: Json, owner: str, place: str, tally: Tally) -> Json:
+    nodes = record["mapping"]
+    said = {key: node["message"] for key, node in nodes.items() if node.get("message")}
+    if (leaf := record.get("current_node")) not in nodes and said:
+        tally.add("Followed the newest branch of {} that names no current one", "chat", place)
+        leaf = max(reversed(said), key=lambda key: said[key].get("create_time") or 0)
+    branch = _branch({key: node.get("parent") for key, node in nodes.items()}, leaf)
+    for _ in said.keys() - set(branch):
+        tally.add("Skipped {} on an abandoned branch", "message", place)
+    messages, reached = [], 0.0
+    for key in filter(said.__contains__, branch):
+        message = said[key]
+        if kind := _unseen(message):
+            tally.add("Skipped {}", kind, place)
+            continue
+        # The branch gives the order: the clocks of browser and server can disagree.
+        reached = max(reached, message.get("create_time") or 0)
+        messages.append(
+            {"id": key, "role": message["author"]["role"], "create_time": reached or None}
+            | {"content": [*map(_without_citations, message["content"].get("parts") or ())]}
+        )
+    name = record.get("conversation_id") or record.get("id")
+    return {"id": name, "user_id": owner, "date": record.get("create_time"), "messages": messages}
+
+
+def _unseen(message: Json) -> str | None:
+    """What a message is, if it was no part of the conversation as the user saw it."""
+    role, kind = message["author"]["role"], message["content"].get("content_type")
+    metadata = message.get("metadata") or {}
+    if role == "system" or metadata.get("is_visually_hidden_from_conversation"):
+        return "hidden message"
+    thinking = message.get("channel") == "analysis" or metadata.get("is_thinking_preamble_message")
+    if kind in ("thoughts", "reasoning_recap") or thinking:
+        return "thinking message"
+    if role == "tool" or message.get("recipient") not in (None, "all"):
+        return "tool message"
+    shown = kind in ("text", "multimodal_text", None) and message.get("weight") != 0
+    return None if shown else "hidden message"
+
+
+def _without_citations(part: Any) -> Any:
+    """ChatGPT marks a citation with private-use characters, which its page replaces."""
+    return _CITATION.sub("", part) if isinstance(part, str) else part
+
+
+def _claude(record: Json, owner: str, place: str, tally: Tally) -> Json:
+    messages = record["chat_messages"]
+    parents = {each.get("uuid"): each.get("parent_message_uuid") for each in messages}
+    if any(parent in parents for parent in parents.values() if parent):
+        newest = max(reversed(messages), key=lambda each: each.get("created_at") or "")
+        leaf = record.get("current_leaf_message_uuid")
+        by_id = {each["uuid"]: each for each in messages}
+        branch = _branch(parents, leaf if leaf in parents else newest["uuid"])
+        for _ in range(len(messages) - len(branch)):
+            tally.add("Skipped {} on an abandoned branch", "message", place)
+        messages = [by_id[key] for key in branch]
+    return {
+        "id": record.get("uuid"),
+        "user_id": (record.get("account") or {}).get("uuid") or owner,
+        "date": record.get("created_at"),
+        "messages": [
+            {"id": each.get("uuid"), "created_at": each.get("created_at")}
+            | {"role": "user" if each["sender"] == "human" else each["sender"]}
+            # `text` also holds the thinking, and stand-ins for tool calls.
+            | {"content": each.get("content") or each.get("text")}
+            for each in messages
+        ],
+    }
+
+
+# Before version 1.37 of the conventions, a message was an event or some numbered attributes.
+_NUMBERED = re.compile(r"gen_ai\.(prompt|completion)\.(\d+)\.(role|content)")
+_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
+
+
+def holds_spans(record: Json) -> bool:
+    """An OTLP request, or one span as an SDK's console exporter prints it."""
+    named = record.keys() & {"context", "spanId", "span_id"}
+    return "resourceSpans" in record or bool(named and "attributes" in record)
+
+
+def plain_calls(record: Json) -> Iterator[Json]:
+    if "resourceSpans" not in record:
+        yield _call(record)
+    for resource in record.get("resourceSpans") or ():
+        for scope in resource.get("scopeSpans") or ():
+            yield from map(_call, scope.get("spans") or ())
+
+
+def _call(span: Json) -> Json:
+    attributes = _attributes(span)
+    sent: list[Any] = []
+    received: list[Any] = []
+    for event in span.get("events") or ():
+        own = _attributes(event)
+        if match := _EVENT.fullmatch(event.get("name", "")):
+            sent.append({"role": match[1], "content": own.get("content")})
+        elif event.get("name") == "gen_ai.choice":
+            received.append(decoded(own.get("message")))
+        else:
+            attributes = own | attributes
+    numbered: dict[tuple[str, int], Json] = defaultdict(dict)
+    for key, value in attributes.items():
+        if match := _NUMBERED.fullmatch(key):
+            numbered[match[1], int(match[2])][match[3]] = value
+    for (side, _), message in sorted(numbered.items()):
+        (sent if side == "prompt" else received).append(message)
+    output = decoded(attributes.get("gen_ai.output.messages")) or received
+    return {
+        "trace_id": span.get("traceId") or (span.get("context") or span).get("trace_id"),
+        "parent_id": span.get("parentSpanId")
+        or span.get("parent_id")
+        or span.get("parent_span_id"),
+        "type": "span",
+        "start_time": span.get("startTimeUnixNano") or span.get("start_time"),
+        "attributes": attributes,
+        "input": attributes.get("gen_ai.input.messages") or sent or attributes.get("gen_ai.prompt"),
+        # Several output messages are alternatives, not a sequence.
+        "output": output[:1] or attributes.get("gen_ai.completion"),
+    }
+
+
+def _attributes(holder: Json) -> Json:
+    attributes = decoded(holder.get("attributes")) or {}
+    if isinstance(attributes, dict):
+        return attributes
+    return {each["key"]: _value(each.get("value") or {}) for each in attributes}
+
+
+def _value(wrapped: Json) -> Any:
+    """OTLP wraps each value in an object that names its type."""
+    if "arrayValue" in wrapped:
+        return [_value(each) for each in wrapped["arrayValue"].get("values", ())]
+    if "kvlistValue" in wrapped:
+        return _attributes({"attributes": wrapped["kvlistValue"].get("values")})
+    return next(iter(wrapped.values()), None)

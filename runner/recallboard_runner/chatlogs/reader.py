@@ -1,0 +1,258 @@
+"""Walks one file's records, whatever their nesting, and collects their messages in batches."""
+
+import sys
+import unicodedata
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any
+
+from recallboard_runner.chatlogs import exports
+from recallboard_runner.chatlogs import exports as spans
+from recallboard_runner.chatlogs import messages as payloads
+from recallboard_runner.chatlogs.batches import Batch, Message
+from recallboard_runner.chatlogs.fields import Fields, decoded
+from recallboard_runner.chatlogs.messages import content_text
+from recallboard_runner.files import values as cells
+from recallboard_runner.files.columns import folded, keyword
+from recallboard_runner.files.notes import Tally
+from recallboard_runner.files.values import DateColumn
+from recallboard_store.errors import InputError
+
+Json = dict[str, Any]
+
+_ASSISTANTS = {"assistant", "ai", "bot", "chatbot", "gpt", "model", "agent"}
+# These are the application's prompts, not things that anyone said.
+_PROMPT_ROLES = {"system", "developer"}
+# The names under which an object holds those of the next level.
+_LISTS = ("users", "conversations", "sessions", "messages", "turns", "conversation", "history")
+_WRAPPERS = ("traces", "runs", "observations", "spans", "data", "items", "records", "results")
+_INNER_STEPS = {"tool", "retriever", "embedding", "prompt", "parser", "event", "evaluator"}
+_OWNERS = ("user", "conversation", "session")
+# Inside a payload, `--column` does not apply.
+_STANDARD = Fields({})
+
+
+class FileReader:
+    def __init__(self, name: str, fields: Fields, dates: DateColumn, *, among_files: bool) -> None:
+        self.batches: list[Batch] = []
+        # Questions kept beside the messages, with the user or conversation around them.
+        self.questions: list[tuple[str, Json]] = []
+        self.tally = Tally()
+        self._name, self._fields, self._dates = name, fields, dates
+        self._prefix = f"{name}-" if among_files else ""
+        self._owner = "me"
+        # For each of user, conversation and session: the first message with it, and without.
+        self._first: dict[tuple[str, bool], str] = {}
+
+    def read(self, records: Iterable[tuple[str, Any]], owner: str | None = None) -> None:
+        self._owner = owner or self._owner
+        records = iter(records)
+        start = list(islice(records, 2))
+        if len(start) == 1:
+            self._walk(*start[0], {}, self._name, "file")
+        else:
+            for number, (place, value) in enumerate(chain(start, records), 1):
+                self._walk(place, value, {}, f"{self._prefix}{number}", "records")
+        for name in _OWNERS:
+            # A blank, as under a merged cell, would silently move the message elsewhere.
+            if (name, True) in self._first and (name, False) in self._first:
+                raise InputError(
+                    f"{self._first[name, False]} has no {name}, and {self._first[name, True]} has "
+                    "one. Fill it in, or remove the message."
+                )
+
+    def _walk(self, place: str, value: Any, outer: Json, unnamed: str, within: str) -> None:
+        record = {"messages": value} if isinstance(value, list) else value
+        if not isinstance(record, dict):
+            raise InputError(
+                f"{place} must be an object with named fields. See docs/reference/logs.md."
+            )
+        if spans.holds_spans(record):
+            try:
+                calls = list(spans.plain_calls(record))
+            except (AttributeError, KeyError, TypeError) as error:
+                raise InputError(f"{place} is not a valid OpenTelemetry span ({error}).") from error
+            for call in calls:
+                self._call(place, self._fields.of(call), outer, unnamed)
+            return
+        record = exports.plain_conversation(record, self._owner, place, self.tally) or record
+        if isinstance(trace := record.get("trace"), dict) and "observations" in record:
+            record = trace | {"observations": record["observations"]}
+        own = self._fields.of(record)
+        lists = _lists(record, own, _LISTS)
+        if lists and "output" in own and "messages" in lists:
+            self._call(place, own | {"input": lists["messages"]}, outer, unnamed)
+        elif not lists and _is_call(own):
+            self._call(place, own, outer, unnamed)
+        elif lists or ("text" not in own and (lists := _lists(record, own, _WRAPPERS))):
+            self._descend(place, record, own, lists, outer, unnamed, within)
+        elif "trace" in own and "text" not in own:
+            self._call(place, own, outer, unnamed)
+        else:
+            if not self.batches or self.batches[-1].kind != "loose":
+                self.batches.append(Batch("loose", place))
+            self.batches[-1].messages.append(self._placed(place, record, own, outer))
+
+    def _descend(
+        self,
+        place: str,
+        record: Json,
+        own: Json,
+        lists: Mapping[str, list[Any]],
+        outer: Json,
+        unnamed: str,
+        within: str,
+    ) -> None:
+        (key, items), *others = lists.items()
+        for other, unread in others:
+            if unread:
+                self.tally.add(f"Did not read {{}} named '{other}' beside '{key}'", "list", place)
+        stated: Json = outer | {name: _key(own[name]) for name in _OWNERS if name in own}
+        stated["begun"] = self._moment(own, outer.get("begun"), place)
+        inner = dict(stated)
+        of_messages = key in _LISTS and all(map(self._is_message, items))
+        kind = _kind(key, within, of_messages and bool(items))
+        if kind and kind not in own:
+            inner[kind] = _key(own.get("id", own.get("session", unnamed)))
+        about = {name: inner[name] for name in ("user", "conversation") if name in inner}
+        for number, question in enumerate(
+            _lists(record, {}, ["questions"]).get("questions", ()), 1
+        ):
+            row = about | question if isinstance(question, dict) else question
+            self.questions.append((f"{place}, question {number}", row))
+        if not of_messages:
+            for number, item in enumerate(items, 1):
+                here = f"{place}, {key.removesuffix('s')} {number}"
+                self._walk(here, item, inner, f"{self._prefix}{number}", key)
+            return
+        thread = stated.get("conversation"), inner.get("session")
+        batch = Batch("list", place, [], inner.get("user"), thread, date=stated["begun"])
+        for number, item in enumerate(items, 1):
+            here = f"{place}, {key.removesuffix('s')} {number}"
+            batch.messages.append(message := self._placed(here, item, self._fields.of(item), inner))
+            inner["begun"] = message.date  # A message with no date follows the one before it.
+        batch.name, batch.sent = inner.get("conversation") or self._name, len(items)
+        self.batches.append(batch)
+
+    def _is_message(self, item: Any) -> bool:
+        if not isinstance(item, dict):
+            return False
+        if "role" in item and "content" in item:
+            return True
+        own = self._fields.of(item)
+        exported = item.keys() & {"mapping", "chat_messages"}
+        return not (exported or _lists(item, own, _LISTS) or _is_call(own))
+
+    def _placed(self, place: str, record: Json, own: Json, outer: Json) -> Message:
+        """A message, with where it belongs."""
+        if isinstance(inner := own.get("text"), dict) and inner.keys() & {"role", "author"}:
+            own = own | self._fields.of(inner)
+        elif "role" not in own and "type" in own and (typed := payloads.as_message(record)):
+            own = own | self._fields.of(typed)
+        message = self._message(place, own)
+        message.date = self._moment(own, outer.get("begun"), place)
+        message.given_id = _key(own["id"]) if "id" in own else None
+        owners = [
+            sys.intern(_key(own[name])) if name in own else outer.get(name) for name in _OWNERS
+        ]
+        for name, owner in zip(_OWNERS, owners, strict=True):
+            self._first.setdefault((name, owner is not None), place)
+        message.user, conversation, message.session = owners
+        message.conversation = conversation or message.session or self._name
+        return message
+
+    def _message(self, place: str, own: Json) -> Message:
+        stated, speaker = own.get("role"), own.get("speaker")
+        if isinstance(speaker, dict):
+            stated, speaker = stated or speaker.get("role"), speaker.get("name")
+        role, speaker = _who(cells.as_text(stated), cells.as_text(speaker))
+        if role in _PROMPT_ROLES:
+            self.tally.add("Skipped {}", "system prompt", place)
+            return Message(role, speaker, "")
+        content = own.get("text")
+        if isinstance(content, list | dict):
+            left_out = "Left out {} other than text, such as images, thinking and tool calls"
+            content = content_text(content, lambda: self.tally.add(left_out, "message part", place))
+        if not (text := cells.as_text(content) or ""):
+            self.tally.add("Skipped {} with no text", "message", place)
+        return Message(role, speaker, text)
+
+    def _call(self, place: str, own: Json, outer: Json, unnamed: str) -> None:
+        user, conversation, session = (
+            sys.intern(_key(own[name])) if name in own else outer.get(name) for name in _OWNERS
+        )
+        own_id = _key(own["id"]) if "id" in own else None
+        trace = _key(own["trace"]) if "trace" in own else own_id
+        batch = Batch("call", place, [], user, (conversation, session), trace or unnamed)
+        batch.date = self._moment(own, outer.get("begun"), place)
+        batch.trace, batch.depth = trace, 2 if "parent" in own else int(trace != own_id)
+        self.batches.append(batch)
+        if str(own.get("run_type") or own.get("type")).lower() in _INNER_STEPS:
+            return
+        asked = own.get("input", own.get("text"))
+        sent = payloads.messages_in(asked, "user")
+        received = payloads.messages_in(own.get("output", own.get("reply")), "assistant")
+        if any(each["role"] in ("user", "human") for each in received):
+            sent, received = received, []  # A graph returns its whole state.
+            if len(sent) > 1:
+                received = [sent.pop()]
+        elif len(sent) == 1 and sent[0].get("content") is asked and "trace" not in own:
+            batch.name = self._name  # Rows of bare text, with no history to tell them apart.
+        batch.sent = len(sent)
+        for each in (*sent, *received):
+            if each["role"] in ("tool", "function"):
+                self.tally.add("Skipped {}", "tool message", place)
+                message = Message("tool", "tool", "")
+            else:
+                message = self._message(place, _STANDARD.of(each))
+            # Each request holds its own copy of the history.
+            message.text, message.date = sys.intern(message.text), batch.date
+            batch.messages.append(message)
+
+    def _moment(self, own: Json, begun: datetime | None, place: str) -> datetime | None:
+        values = [cells.stored(own[name]) for name in ("date", "stamp", "time") if name in own]
+        return self._dates.moment(values, place, begun) if values else begun
+
+
+def _key(value: Any) -> str:
+    """An accent can be stored in two ways."""
+    return unicodedata.normalize("NFC", cells.as_text(value) or "")
+
+
+def _is_call(own: Json) -> bool:
+    if "text" in own:
+        return not own.keys() & {"role", "speaker"} and bool(own.keys() & {"output", "reply"})
+    return bool(own.keys() & {"input", "output", "reply"})
+
+
+def _lists(record: Json, own: Json, names: Iterable[str]) -> dict[str, list[Any]]:
+    """The record's lists of inner objects, best first. A table's cell may hold one as JSON."""
+    if isinstance(mapped := decoded(own.get("messages")), list):
+        return {"messages": mapped}
+    found = {folded(key): value for key, value in record.items() if isinstance(value, list)}
+    if isinstance(cell := decoded(record.get("messages")), list):
+        found["messages"] = cell
+    present = sorted(filter(found.__contains__, names), key=lambda name: not found[name])
+    return {name: found[name] for name in present}
+
+
+def _kind(key: str, within: str, of_messages: bool) -> str | None:
+    """What an object is, and so what its `id` names. None for one that only wraps others."""
+    if key in _WRAPPERS:
+        return None
+    if within == "sessions":
+        return "session"
+    if of_messages or key not in ("users", "conversations"):
+        return "conversation"
+    return "user" if key == "conversations" and within != "file" else None
+
+
+@lru_cache(4096)
+def _who(stated: str | None, speaker: str | None) -> tuple[str, str]:
+    """The role, and the name to show. A role column may hold people's names."""
+    word = keyword(stated or speaker or "user")
+    role = "assistant" if word in _ASSISTANTS else "user"
+    role = "tool" if word in ("tool", "function") else word if word in _PROMPT_ROLES else role
+    return role, speaker or (role if stated is None or word == role else stated)

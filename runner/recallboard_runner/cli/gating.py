@@ -1,0 +1,88 @@
+"""`gate`."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from recallboard_runner.cli.options import JsonOption, RunArgument, StoreOption, print_json, say
+from recallboard_store.errors import InputError
+
+
+def _limits(flag: str, given: Iterable[str]) -> dict[str, float]:
+    limits = {}
+    for text in given:
+        name, _, number = (part.strip() for part in text.rpartition("="))
+        try:
+            value = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+        except ValueError:
+            value = math.nan
+        if not name or not math.isfinite(value):
+            raise InputError(f"Write {flag} as FIGURE=NUMBER, such as accuracy=0.8, not '{text}'.")
+        if name in limits:
+            raise InputError(f"{flag} names {name} twice. Give it once.")
+        limits[name] = value
+    return limits
+
+
+def gate(
+    run: RunArgument,
+    floors: Annotated[
+        list[str] | None,
+        Option("--min", metavar="FIGURE=X", help="A floor: accuracy=0.8, temporal:recall@10=60%."),
+    ] = None,
+    ceilings: Annotated[
+        list[str] | None,
+        Option("--max", metavar="FIGURE=X", help="A ceiling: errors=0, p95_ms=2000."),
+    ] = None,
+    baseline: Annotated[
+        str | None, Option(metavar="FILE|RUN", help="Fail on a real drop or a slowdown from this.")
+    ] = None,
+    save_baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="If the run passes, write it as a baseline.")
+    ] = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    markdown: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a summary for a pull request.")
+    ] = None,
+    warn_ratio: Annotated[float, Option(metavar="X", help="Of median latencies.")] = 1.10,
+    fail_ratio: Annotated[float, Option(metavar="X", help="Of median latencies.")] = 1.25,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a run for CI. Exits with 1 if it fails."""
+    from recallboard_runner.cli.judging import print_gate
+    from recallboard_runner.gate import gate as check
+    from recallboard_store.export.gate_reports import worse_lines
+    from recallboard_store.gate import Baseline
+
+    if not (floors or ceilings or baseline or save_baseline):
+        raise InputError("Give something to check: --min, --max or --baseline.")
+    result = check(
+        run,
+        store,
+        min=_limits("--min", floors or ()),
+        max=_limits("--max", ceilings or ()),
+        baseline=baseline,
+        save_baseline=save_baseline,
+        junit=junit,
+        markdown=markdown,
+        warn_ratio=warn_ratio,
+        fail_ratio=fail_ratio,
+    )
+    if save_baseline and result["passed"]:
+        saved = Baseline.load(save_baseline)
+        one_off = f" Its latency is one-off, as {saved.one_off}." if saved.one_off else ""
+        say(f"Wrote the baseline {save_baseline}.{one_off}")
+    (print_json if as_json else print_gate)(result)
+    if not result["passed"]:
+        if not as_json:
+            print(*worse_lines(result), sep="\n", end="\n" * bool(result["worse"]))
+        raise typer.Exit(1)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(gate)

@@ -1,0 +1,77 @@
+"""`archive`, `rename` and `delete`."""
+
+from typing import Annotated
+
+import typer
+
+from recallboard_runner.cli.options import (
+    JsonOption,
+    RunArgument,
+    StoreOption,
+    open_store,
+    print_json,
+    say,
+)
+from recallboard_store.errors import InputError
+
+
+def archive(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, prefixes or names.")],
+    undo: Annotated[bool, typer.Option("--undo", help="List them again.")] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Hide runs from listings and the leaderboard. Their files stay."""
+    opened = open_store(store)
+    run_ids = [opened.resolve(run) for run in runs]
+    for run_id in run_ids:
+        opened.archive(run_id, not undo)
+    if as_json:
+        print_json(run_ids)
+    else:
+        print(f"{'Restored' if undo else 'Archived'} {', '.join(run_ids)}.")
+
+
+def rename(
+    run: RunArgument,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Its new name.")],
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a run another name. Its id and files stay."""
+    from recallboard_store.format.names import rename as set_name
+
+    opened = open_store(store)
+    run_id = opened.resolve(run)
+    set_name(opened.path, run_id, name)
+    if as_json:
+        print_json(run_id)
+    else:
+        print(f"Renamed {run_id}.")
+
+
+def delete(
+    run: RunArgument,
+    yes: Annotated[bool, typer.Option("--yes", help="Without this, nothing is deleted.")] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete a run for good, after saying what depends on it."""
+    from recallboard_store import deleting
+
+    opened = open_store(store)
+    run_id = opened.resolve(run)
+    for sentence in deleting.consequences(opened, run_id):
+        say(sentence)
+    if not yes:
+        raise InputError(f"Nothing was deleted. To delete {run_id} for good, add --yes.")
+    deleting.delete_run(opened, run_id)
+    if as_json:
+        print_json(run_id)
+    else:
+        print(f"Deleted {run_id}.")
+
+
+def register(app: typer.Typer) -> None:
+    for command in (archive, rename, delete):
+        app.command()(command)

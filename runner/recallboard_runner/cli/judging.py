@@ -1,0 +1,351 @@
+"""Comparisons, judge audits and gates in the terminal."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout, suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, Option
+
+from recallboard_runner.cli.options import (
+    JsonOption,
+    RunArgument,
+    StoreOption,
+    open_store,
+    print_json,
+    say,
+)
+from recallboard_runner.cli.running import Concurrency, MaxUsd, Prices
+from recallboard_runner.cli.terminal import print_line, print_rows, print_table
+from recallboard_store.audit.labels import MIN_LABELS
+from recallboard_store.display import MISSING, count, percent, percent_range, with_interval
+from recallboard_store.errors import InputError
+from recallboard_store.export.reading import comparison_rows
+from recallboard_store.metrics.spending import paid_text
+from recallboard_store.results import Agreement, Comparison
+
+Figures = Mapping[str, Any]
+
+_MOST_SETTINGS = 20
+_GATE_STYLES = {"pass": "green", "warn": "yellow", "fail": "red"}
+
+
+def print_comparison(comparison: Comparison) -> None:
+    for side, run in (("A", comparison["a"]), ("B", comparison["b"])):
+        print_line(f"{side}: {run['label']}  ({run['run_id']})")
+    print_line(f"\n{comparison['sentence']}\n", "bold")
+    print_rows(comparison_rows(comparison), left=2)
+    about = f"\nPaired over {count(comparison['histories'], 'history', 'histories')}."
+    if comparison["detectable"]:
+        about += f" Smallest detectable difference: {comparison['detectable'] * 100:.1f} points."
+    print_line(about)
+    print_line("The categories' p-values are adjusted for testing them all (Holm).")
+    if settings := list(comparison["settings"].items()):
+        print_line()
+        rows = [[key, *map(_setting, each.values())] for key, each in settings[:_MOST_SETTINGS]]
+        print_table(["Setting", "A", "B"], rows, left=3)
+        if len(settings) > _MOST_SETTINGS:
+            print_line(f"… and {len(settings) - _MOST_SETTINGS} more, in --json.")
+    for note in comparison["notes"]:
+        print_line(f"Note: {note}", "yellow")
+
+
+def _setting(value: Any) -> str:
+    return MISSING if value is None else _short(str(value), 50)
+
+
+def _short(text: Any, width: int) -> str:
+    line = " ".join(text.split()) if isinstance(text, str) else MISSING
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def print_judge_audit(audit: Figures) -> None:
+    print_line(f"Judge {audit['judge_id'] or 'unknown'} on {audit['benchmark']}", "bold")
+    kinds = sorted(audit["by_kind"], key=lambda kind: audit["by_kind"][kind]["known_right"])
+    rates = [
+        (f"{kind}: {_mistake(audit['by_kind'][kind])}", audit["by_kind"][kind]) for kind in kinds
+    ]
+    rates += [("False-positive rate", audit["fpr"]), ("False-negative rate", audit["fnr"])]
+    rows = [
+        [name, _tally(each), percent(each["rate"]), percent_range(each["ci"]), str(each["errors"])]
+        for name, each in rates
+    ]
+    print_table(["Probes", "Misjudged", "Rate", "95% interval", "Judge errors"], rows)
+    print_line()
+    rows = [
+        [name, *(_tally(each["by_kind"].get(kind)) for kind in kinds)]
+        for name, each in audit["by_category"].items()
+    ]
+    print_table(["Misjudged by category", *kinds], rows)
+    cost = paid_text(audit)
+    print_line(f"\nWritten by {', '.join(audit['sources'])}. This probing cost {cost}.")
+
+
+def _mistake(rate: Figures) -> str:
+    return "right, but rejected" if rate["known_right"] else "wrong, but accepted"
+
+
+def _tally(rate: Figures | None) -> str:
+    return f"{rate['misjudged']:,}/{rate['n']:,}" if rate and rate["n"] else MISSING
+
+
+def print_agreement(agreement: Agreement) -> None:
+    kappa = "undefined, as neither verdict ever varies"
+    if agreement["kappa_ci"]:
+        low, high = agreement["kappa_ci"]
+        kappa = f"{agreement['kappa']:z.2f} ({low:z.2f} to {high:z.2f})"
+    print_line(
+        f"\nThe judges agree on {percent(agreement['agreement'])} of "
+        f"{count(agreement['n'], 'answer')}; kappa is {kappa}.",
+        "bold",
+    )
+    print_line(
+        f"The new judge accepts {agreement['only_b']:,} that the old one rejected, and rejects "
+        f"{agreement['only_a']:,} that it accepted."
+    )
+    for note in agreement["notes"]:
+        print_line(f"Warning: {note}", "yellow")
+
+
+def corrected_text(corrected: Figures) -> str:
+    if corrected["accuracy"] is None:
+        return f"needs {count(corrected['needed'], 'more random label')} (`label RUN --draw N`)"
+    aside = f", {corrected['set_aside']:,} set aside" if corrected["set_aside"] else ""
+    return (
+        f"{with_interval(corrected['accuracy'], corrected['ci'])}, from {corrected['n']:,} random "
+        f"labels ({corrected['wrongly_accepted']:,} wrongly accepted, "
+        f"{corrected['wrongly_rejected']:,} wrongly rejected{aside})"
+    )
+
+
+def print_labels(result: Figures) -> None:
+    print_line(f"Run {result['run_id']} has {count(len(result['labels']), 'label')}.")
+    if result["accuracy"] is not None:
+        print_line(f"Accuracy as judged: {percent(result['accuracy'])}")
+        corrected = result["corrected"] or {"accuracy": None, "needed": MIN_LABELS}
+        print_line(f"Corrected accuracy: {corrected_text(corrected)}")
+
+
+def print_misses(rows: Sequence[Figures], runs: int) -> None:
+    if rows:
+        table = [
+            [
+                *(row["case_id"], row["category"]),
+                *(_short(row["question"], 60), _short(row["gold"], 30)),
+                *(f"{row['runs']:,}", "yes" if row["bad_key"] else ""),
+            ]
+            for row in rows
+        ]
+        print_table(["Case", "Category", "Question", "Gold", "Runs", "Bad key"], table, left=4)
+    known = sum(row["bad_key"] for row in rows)
+    print_line(
+        f"{count(len(rows), 'case')} missed by every run that tried them, of {count(runs, 'run')}; "
+        f"{known:,} with a known bad key."
+    )
+
+
+def print_gate(result: Figures) -> None:
+    for check in result["checks"]:
+        print_line(f"{check['status'].upper()}  {check['message']}", _GATE_STYLES[check["status"]])
+    print_line(f"Run {result['run_id']} {'passes' if result['passed'] else 'fails'}.", "bold")
+
+
+T = TypeVar("T")
+
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="The endpoint. Default: the run's.")]
+Batch = Annotated[bool, Option("--batch/--no-batch", help="Use the Batch API, at half price.")]
+NoCache = Annotated[bool, Option("--no-cache", help="Neither use nor keep cached replies.")]
+
+
+def paid_work(work: Callable[..., T], context: typer.Context) -> T:
+    """Call `work` with the command's flags for models. Ctrl-C ends it with a message."""
+    from recallboard_runner.llm.session import JobInterrupted
+    from recallboard_runner.spec import parse_prices
+
+    flags = context.params
+    calling = {
+        key: flags[key] for key in ("base_url", "max_usd", "concurrency", "batch") if key in flags
+    }
+    try:
+        with redirect_stdout(sys.stderr):
+            return work(
+                prices=parse_prices(flags["price"] or ()), cache=not flags["no_cache"], **calling
+            )
+    except JobInterrupted as interrupted:
+        say(str(interrupted))
+        raise typer.Exit(1) from None
+
+
+def rejudge(
+    context: typer.Context,
+    run: RunArgument,
+    judge: Annotated[str, Option(metavar="MODEL|match|f1", help="The new judge.")],
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="An option that begins judge. or benchmark."),
+    ] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="The new run's.")] = None,
+    base_url: BaseUrl = None,
+    price: Prices = None,
+    max_usd: MaxUsd = None,
+    concurrency: Concurrency = None,
+    no_cache: NoCache = False,
+    batch: Batch = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Grade a run's stored answers with another judge."""
+    from recallboard_runner.cli.render import print_summary
+    from recallboard_runner.rejudge import rejudge as make_child
+    from recallboard_runner.spec import parse_settings, parse_spec
+    from recallboard_store.errors import InputError
+
+    changes = parse_settings(settings or ())
+    if changes.keys() - {"judge_options", "benchmark_options"}:
+        raise InputError("Only grading can change here: begin each --set with judge. or benchmark.")
+    parse_spec({"benchmark": "", **changes})
+    summary = paid_work(partial(make_child, run, judge, store, name=name, **changes), context)
+    agreement = None
+    with suppress(InputError):  # The parent may have had no verdicts.
+        agreement = open_store(store).agreement(summary["parent_run"] or run, summary["run_id"])
+    if as_json:
+        print_json(summary | {"kappa": agreement and agreement["kappa"], "agreement": agreement})
+    else:
+        print_summary(summary)
+        if agreement:
+            print_agreement(agreement)
+    if summary["errors"] >= summary["n"]:
+        say("Every case failed.")
+        raise typer.Exit(1)
+
+
+def probe_judge(
+    context: typer.Context,
+    run: RunArgument,
+    writer: Annotated[
+        str, Option(metavar="MODEL|rules", help="What writes the answers. Rules need no key.")
+    ] = "rules",
+    sample: Annotated[int, Option(metavar="N", min=1, help="Probes of each kind.")] = 100,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Picks the cases and answers.")] = 42,
+    base_url: BaseUrl = None,
+    price: Prices = None,
+    max_usd: MaxUsd = None,
+    concurrency: Concurrency = None,
+    no_cache: NoCache = False,
+    batch: Batch = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure how often a run's judge passes wrong answers and fails right ones."""
+    from recallboard_runner import probe_judge as probing
+
+    work = partial(probing.probe_judge, run, store, writer=writer, sample=sample, seed=seed)
+    audit = paid_work(work, context)
+    (print_json if as_json else print_judge_audit)(audit)
+
+
+def label(
+    run: RunArgument,
+    case: Annotated[str | None, Argument(metavar="CASE", help="A case id.")] = None,
+    verdict: Annotated[
+        str | None, Argument(metavar="LABEL", help="right, wrong, bad_key, unsure or none.")
+    ] = None,
+    note: Annotated[str | None, Option(metavar="TEXT", help="Replaces the case's note.")] = None,
+    draw: Annotated[
+        int | None, Option(metavar="N", min=1, help="Print the next N random answers as CSV.")
+    ] = None,
+    file: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="Read case_id, label and note columns.")
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Label answers yourself. A random sample corrects accuracy for the judge's errors."""
+    from recallboard_runner import sheets as label_sheet
+    from recallboard_store.audit.labels import Change, read_labels, write_labels
+    from recallboard_store.store import open_run
+
+    if sum(each is not None for each in (case, draw, file)) > 1 or (case and not verdict):
+        raise InputError("Give one of: CASE LABEL, --draw N, or --from FILE.")
+    opened = open_store(store)
+    stored = open_run(opened, run)
+    if draw:
+        queue = opened.label_queue(stored.run_id, draw)
+        if as_json:
+            print_json(queue)
+        else:
+            typer.echo(label_sheet.blank_sheet(queue), nl=False)
+            say("Fill in the label column from the top, then read it back with --from.")
+        return
+    if file:
+        write_labels(stored, label_sheet.read_sheet(file))
+    elif case and verdict:
+        write_labels(stored, [Change(case, label_sheet.parse_label(verdict), note)])
+    summary = opened.summary(stored.run_id)
+    result = {
+        key: summary[key] for key in ("run_id", "accuracy", "corrected_accuracy", "corrected")
+    }
+    (print_json if as_json else print_labels)(result | {"labels": read_labels(stored)})
+
+
+def errata(
+    run: RunArgument,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="FILE", help="A table with a case_id column.")
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Forget the dataset's errata.")] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Record faulty answer keys for every run of RUN's dataset."""
+    from recallboard_runner.cli.render import print_summary
+    from recallboard_runner.sheets import read_errata_file
+    from recallboard_store.audit.errata import remove_errata, save_errata
+    from recallboard_store.store import open_run
+
+    if remove == (file is not None):
+        raise InputError("Give either an errata file or --remove.")
+    opened = open_store(store)
+    stored = open_run(opened, run)
+    if file:
+        found = read_errata_file(file, stored)
+        save_errata(stored, found, file.name)
+        bad = sum(each.bad_key for each in found)
+        say(
+            f"Recorded {len(found):,} errata for {stored.manifest.benchmark}; {bad:,} are bad keys."
+        )
+    else:
+        say("Removed the errata." if remove_errata(stored) else "There were no errata to remove.")
+    (print_json if as_json else print_summary)(opened.summary(stored.run_id))
+
+
+def misses(
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="One run stands for all of its dataset.")
+    ],
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the cases that every run misses. Their answer keys deserve a look."""
+    from recallboard_store import browse
+
+    opened = open_store(store)
+    chosen = browse.runs_like(opened, runs[0]) if len(runs) == 1 else runs
+    rows = browse.missed_by_all(opened, chosen).to_dict("records")
+    for run_id, problem in opened.problems.items():
+        say(f"Warning: run {run_id} is left out. {problem}")
+    if as_json:
+        print_json(rows)
+    else:
+        print_misses(rows, len(chosen))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(rejudge)
+    app.command()(probe_judge)
+    app.command()(label)
+    app.command()(errata)
+    app.command()(misses)

@@ -1,0 +1,178 @@
+"""`check-memory`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json, say
+from recallboard_runner.cli.terminal import print_line, print_table
+from recallboard_store.display import MISSING, count, dollars, percent, points, points_range
+
+
+def check_memory(
+    name: Annotated[str, Argument(metavar="NAME", help="A name, file.py:Class or module:Class.")],
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A memory option.")
+    ] = None,
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="An OpenAI-compatible endpoint.")
+    ] = None,
+    price: Annotated[
+        list[str] | None, Option(metavar="MODEL=IN,OUT", help="Dollars per million tokens.")
+    ] = None,
+    max_usd: Annotated[
+        float | None, Option(metavar="X", help="Stop before the spend can pass this.")
+    ] = None,
+    timeout: Annotated[
+        float,
+        Option(metavar="SECONDS", help="Longest wait for a model's reply, or for indexing."),
+    ] = 600.0,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check that a memory finds what it is given, keeps histories apart and respects k."""
+    from recallboard_runner.check_memory import check_memory
+    from recallboard_runner.spec import parse_prices, parse_settings
+
+    fields = {"base_url": base_url, "max_usd": max_usd, "timeout": timeout}
+    fields_given = {**fields, "prices": parse_prices(price or ()), **parse_settings(settings or ())}
+    report = check_memory(name, **fields_given)
+    if as_json:
+        print_json(report.as_json())
+    else:
+        print(report.as_text())
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def fit_router(
+    runs: Annotated[
+        list[str],
+        Argument(metavar="RUN...", help="One run for each route, alike but for reader or memory."),
+    ],
+    out: Annotated[Path | None, Option(metavar="FILE.json", help="Write the table here.")] = None,
+    predictions: Annotated[
+        str | None, Option(metavar="RUN", help="A routed run, for its classifier's labels.")
+    ] = None,
+    folds: Annotated[int, Option(metavar="N", min=2, help="Folds of whole histories.")] = 5,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fit a routing table from stored runs, and estimate its gain on unseen histories."""
+    from recallboard_store import routing as from_runs
+    from recallboard_store.errors import InputError
+    from recallboard_store.export.formats import json_bytes
+    from recallboard_store.format.disk import write_bytes, writing_to
+    from recallboard_store.store import open_run
+
+    if out and out.suffix.lower() != ".json":
+        raise InputError("The table is written as JSON. Give --out a name that ends in .json.")
+    opened = open_store(store)
+    routed = open_run(opened, predictions) if predictions else None
+    fit = from_runs.fit_router([open_run(opened, run) for run in runs], routed, folds)
+    (print_json if as_json else print_fit)(fit)
+    if out:
+        with writing_to(out):
+            out.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(out, json_bytes(fit["table"]))
+        role = fit["role"]
+        say(f"Use it with: --{role} router --set {role}.table={out}")
+
+
+def print_fit(fit: dict[str, Any]) -> None:
+    routes, policies = fit["routes"], fit["policies"]
+    print_line(
+        f"A {fit['role']} table, fitted by {fit['metric']} on {count(fit['n'], 'case')} in "
+        f"{count(fit['histories'], 'history', 'histories')}",
+        "bold",
+    )
+    rows = [
+        [name, each["run_id"], percent(each["quality"]), dollars(each["usd"])]
+        for name, each in routes.items()
+    ]
+    print_table(["Route", "Run", fit["metric"], "Cost a question"], rows, left=2)
+    print_line()
+    rows = [
+        [
+            name,
+            *each["route"].values(),
+            *(percent(one["quality"]) for one in each["expected"].values()),
+        ]
+        for name, each in fit["table"]["categories"].items()
+    ]
+    print_table(["Category", *policies, *routes], rows, left=1 + len(policies))
+    print_line()
+    print_line(f"Gain in points over always taking {fit['best_single']}", "bold")
+    print_table(
+        ["Policy", "Verdict", "Cross-fitted", "95% interval", "Cost a question", "In-sample"],
+        [_gain(name, each) for name, each in policies.items()],
+        left=2,
+    )
+    for note in fit["notes"]:
+        print_line(note, "dim")
+
+
+def _gain(policy: str, figures: dict[str, Any]) -> list[str]:
+    held_out = figures["cross_fitted"] or {}
+    return [
+        policy,
+        held_out.get("verdict", MISSING),
+        points(held_out.get("gain")),
+        points_range(held_out.get("ci")),
+        dollars(held_out.get("usd_per_case"), MISSING),
+        points(figures["in_sample_gain"]),
+    ]
+
+
+def check_bundle(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Published results, or one run in them.")],
+    rerun: Annotated[
+        bool, Option("--rerun", help="Also make each run again. This runs the bundle's code.")
+    ] = False,
+    data: Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="A dataset, or a folder that holds it. Can be repeated."),
+    ] = None,
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="The endpoint. Default: the run's.")
+    ] = None,
+    max_usd: Annotated[
+        float | None, Option(metavar="X", min=0, help="The cap for all the reruns.")
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Recompute published figures from their cases, and rerun them. Exits with 1 if any differ."""
+    from recallboard_runner import bundle as checking
+    from recallboard_runner.cli.running import output_to_stderr
+    from recallboard_runner.cli.terminal import print_line
+    from recallboard_store.display import percent
+    from recallboard_store.format.disk import store_path
+
+    places = [path.expanduser().absolute() for path in data or ()]
+    rerunning = checking.Rerunning(store_path(store).absolute(), places, base_url, max_usd)
+    with output_to_stderr():
+        runs = checking.check_bundle(folder, rerunning if rerun else None)
+    ok = not any(run["problems"] for run in runs)
+    if as_json:
+        print_json({"ok": ok, "runs": runs})
+    for run in () if as_json else runs:
+        if run["problems"]:
+            print_line(f"{run['run_id']}: failed", "red")
+            print_line("\n".join(f"  {problem}" for problem in run["problems"][:10]))
+        else:
+            again = run["rerun"]
+            same = (
+                f" The rerun scores every case the same: {percent(again['value'])}."
+                if again
+                else ""
+            )
+            print_line(f"{run['run_id']}: {run['figures']:,} figures follow from the cases.{same}")
+    raise typer.Exit(0 if ok else 1)
+
+
+def register(app: typer.Typer) -> None:
+    app.command("check-memory")(check_memory)
+    app.command("fit-router")(fit_router)
+    app.command("check-bundle")(check_bundle)

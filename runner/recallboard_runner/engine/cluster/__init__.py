@@ -1,1 +1,0 @@
-"""Runs memories on Dask workers. Reading, judging and writing stay in the main process."""

@@ -1,1 +1,0 @@
-"""The memory's side of a run: one history, given to one memory."""

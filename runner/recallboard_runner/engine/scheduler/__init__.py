@@ -1,1 +1,0 @@
-"""Decides what runs when, and when a run stops."""

@@ -1,0 +1,287 @@
+"""Which of a file's rows count, and how they compare with the benchmark's usual cases."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from recallboard_runner.benchmarks.inventory import ListedCase
+from recallboard_runner.files.columns import folded
+from recallboard_runner.importing import dataset as locomo_ids
+from recallboard_runner.importing.cases import UNKNOWN_CATEGORY, ForeignCase, ForeignRun
+from recallboard_runner.importing.dataset import Dataset
+from recallboard_store.display import count
+from recallboard_store.errors import InputError, Remedy, Setting
+from recallboard_store.format.manifest import content_hash
+from recallboard_store.format.records import CaseRecord
+
+# The usual number of cases, for labelling a subset when the dataset is not at hand.
+_FULL_SIZES = {"locomo": 1540, "longmemeval": 500}
+_ALL_OF_LOCOMO = 1986
+# So many verdicts that are all the same were set by rule, not by a judge.
+_TOO_MANY_ALIKE = 100
+# Beyond this share of conflicting duplicates, the file holds several runs.
+_MOST_CONFLICTS = 0.2
+
+
+def leave_out_unjudged(run: ForeignRun, dataset: Dataset | None) -> None:
+    """Most publishers of LoCoMo results neither judge nor count its adversarial questions."""
+    for category, why in list(_unjudged(run.cases, dataset)):
+        kept = [case for case in run.cases if case.record.category != category]
+        left_out = count(len(run.cases) - len(kept), "row")
+        run.warnings.append(
+            f"Left out {left_out} of the category {category}, since {why}. "
+            "--all-categories keeps them."
+        )
+        run.cases = kept
+
+
+def _unjudged(cases: Sequence[ForeignCase], dataset: Dataset | None) -> Iterator[tuple[str, str]]:
+    by_category = defaultdict(list)
+    for case in cases:
+        by_category[case.record.category].append(case.record)
+    outcomes = {name: set(map(_outcome, rows)) for name, rows in by_category.items()}
+    judged = set().union(*outcomes.values()) - {None}
+    usual = dataset and dataset.benchmark.default_categories
+    sizes = Counter(case.category for case in dataset.cases.values()) if dataset else Counter()
+    for name, rows in by_category.items():
+        extra = bool(dataset and usual and name in sizes and name not in usual)
+        if name == UNKNOWN_CATEGORY or len(by_category) == 1:
+            continue
+        if judged and outcomes[name] == {None} and (extra or not any(row.error for row in rows)):
+            if extra or len(rows) > 1:
+                yield name, "the file has no verdict for any"
+        elif extra and len(judged) > 1 == len(outcomes[name]) and len(rows) >= _TOO_MANY_ALIKE:
+            yield name, "all have the same verdict, and the benchmark does not usually count them"
+        elif extra and 10 * len(rows) / sizes[name] < len(cases) / sizes.total():
+            yield name, f"the file lacks nearly all of its {sizes[name]:,} questions"
+
+
+def _outcome(record: CaseRecord) -> float | None:
+    return record.score if record.correct is None else record.correct
+
+
+def drop_duplicates(run: ForeignRun) -> None:
+    """A case counts once, by its first row that did not fail."""
+    kept: dict[tuple[str, int], ForeignCase] = {}
+    again, conflicts = [], []
+    for case in run.cases:
+        record = case.record
+        first = kept.setdefault((record.case_id, record.repeat), case)
+        if first is case:
+            continue
+        again.append(case)
+        if first.record.error or (_outcome(first.record) is None and _outcome(record) is not None):
+            kept[record.case_id, record.repeat] = case
+        elif (first.record.answer, _outcome(first.record)) != (record.answer, _outcome(record)):
+            conflicts.append((case, first))
+    if len(conflicts) > _MOST_CONFLICTS * len(kept):
+        case, first = conflicts[0]
+        raise InputError(
+            f"{case.place} repeats the case '{case.record.case_id}' of "
+            f"{_shortened(first.place, case.place)} with another result, as do "
+            f"{count(len(conflicts), 'row')} in all. Import each run on its own, give each case "
+            "its own id, or number the attempts in a 'repeat' column."
+        )
+    if again:
+        run.duplicated = list(dict.fromkeys(case.record.case_id for case in again))
+        run.warnings.append(
+            f"Left out {count(len(again), 'row')} of cases that were listed before, such as "
+            f"{run.duplicated[0]}. {len(conflicts):,} of them gave another answer or verdict."
+        )
+    run.cases = list(kept.values())
+
+
+def _shortened(place: str, beside: str) -> str:
+    file, _, within = place.partition(", ")
+    return within if within and beside.startswith(f"{file}, ") else place
+
+
+def check_repeats(cases: Sequence[ForeignCase]) -> None:
+    history_of = {
+        (case.record.case_id, case.record.repeat): case.record.history_id for case in cases
+    }
+    repeats = {repeat for _, repeat in history_of}
+    for case in cases:
+        record = case.record
+        if any(history_of.get((record.case_id, each)) != record.history_id for each in repeats):
+            raise InputError(
+                f"{case.place}: the case '{record.case_id}' must be in each of the "
+                f"{len(repeats)} repeats, with the same history."
+            )
+
+
+def missing_cases(ids: set[str], dataset: Dataset | None) -> list[str]:
+    """The usual cases that the file lacks."""
+    if dataset is None or ids.isdisjoint(dataset.cases):
+        return []
+    return [each for each in dataset.usual_cases() if each not in ids]
+
+
+def subset_label(ids: set[str], benchmark: str, dataset: Dataset | None) -> str | None:
+    """How the cases differ from the benchmark's usual ones."""
+    published = dataset and (
+        not dataset.benchmark.releases or dataset.checksum in dataset.benchmark.releases
+    )
+    if dataset and published:
+        usual = set(dataset.usual_cases())
+        full, everything = len(usual), len(dataset.cases)
+        if ids == usual:
+            return None
+        if ids - dataset.cases.keys():
+            return f"{count(len(ids - dataset.cases.keys()), 'case')} not in the dataset"
+    else:
+        full = _FULL_SIZES.get(benchmark.partition("-")[0], len(ids))
+        everything = _ALL_OF_LOCOMO if benchmark == "locomo" else full
+        if len(ids) == full:
+            return None
+    if len(ids) == everything:
+        return "all categories"
+    return f"part of the usual {full:,}" if len(ids) < full else f"not the usual {full:,}"
+
+
+_CHECK_DATA = Remedy("Check {} and {}.", Setting("data"), Setting("benchmark"))
+
+
+def join(run: ForeignRun, benchmark: str, dataset: Dataset | None, *, all_categories: bool) -> None:
+    """Changes the run's cases in place, and adds warnings about what could not be joined."""
+    went_by_name = False
+    if benchmark == "locomo":
+        locomo_ids.rename_cases(run.cases, dataset.histories if dataset else ())
+        went_by_name = locomo_ids.rename_categories(run.cases, run.locomo_labels)
+    if dataset:
+        run.warnings += _match(run.cases, dataset)
+    elif went_by_name:
+        run.warnings.append(
+            "Tools mix up LoCoMo's category names. "
+            + ("This tool's known mix-up was undone" if run.locomo_labels else "These are as given")
+            + "; with --data, categories come from each question's position."
+        )
+    elif benchmark.startswith("longmemeval") and any(map(_lacks_category, run.cases)):
+        run.warnings.append("The file has no question types. With --data they are filled in.")
+    _fill_ids([case for case in run.cases if not case.joined], benchmark)
+    if not all_categories:
+        leave_out_unjudged(run, dataset)
+    drop_duplicates(run)
+    check_repeats(run.cases)
+
+
+def _lacks_category(case: ForeignCase) -> bool:
+    return case.record.category == UNKNOWN_CATEGORY
+
+
+def _match(cases: Sequence[ForeignCase], dataset: Dataset) -> list[str]:
+    """The question decides over the id, since tools number cases in ways of their own."""
+    options = [_options(case, dataset) for case in cases]
+    chooser = _Chooser(cases, options)
+    chosen = [chooser.choose(case, each) for case, each in zip(cases, options, strict=True)]
+    pairs = [(case, known) for case, known in zip(cases, chosen, strict=True) if known]
+    reworded = [
+        case
+        for case, known in pairs
+        if case.record.question and folded(known.question) not in folded(case.record.question)
+    ]
+    name = dataset.path.name
+    if 2 * len(reworded) > len(pairs):
+        raise InputError(
+            f"{reworded[0].place}: {name} has another question under this id, and so do "
+            f"{len(reworded):,} of the {len(pairs):,} shared ids. The file numbers its cases "
+            "differently, or it is for another dataset.",
+            remedy=_CHECK_DATA,
+        )
+    if not pairs and dataset.benchmark.family:
+        raise InputError(
+            f"{cases[0].place}: neither this case nor any other is in {name}.", remedy=_CHECK_DATA
+        )
+    for case, known in pairs:
+        record, case.joined = case.record, True
+        record.case_id, record.history_id = known.id, known.history_id
+        record.question, record.gold = known.question, known.gold
+        record.category, record.unanswerable = known.category, known.unanswerable
+    absent = [case for case in cases if not case.joined]
+    return [
+        f"{what}: {count(len(some), noun)}, such as {_example(some[0].record)}."
+        for what, some, noun in (
+            (f"Not in {name}, so kept under their own ids", absent, "case"),
+            (f"Worded differently in {name}, and joined by id", reworded, "question"),
+        )
+        if some
+    ]
+
+
+def _example(record: CaseRecord) -> str:
+    return record.case_id or f"'{(record.question or '')[:60]}'"
+
+
+def _options(case: ForeignCase, dataset: Dataset) -> list[ListedCase]:
+    by_id, question = dataset.cases.get(case.record.case_id), case.record.question or ""
+    asking = dataset.asking(question) or (not by_id and dataset.asked_within(question)) or []
+    return [by_id] if by_id and (by_id in asking or not asking) else asking
+
+
+class _Chooser:
+    """Picks among cases that ask the same question.
+
+    The rows that have one candidate show what the file's own labels mean, for example that its
+    `user_3` is one history and its category `2` is temporal.
+    """
+
+    def __init__(self, cases: Sequence[ForeignCase], options: Sequence[list[ListedCase]]) -> None:
+        self._meanings: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._taken: set[tuple[str, int]] = set()
+        self._last_history = ""
+        doubtful = (case for case, each in zip(cases, options, strict=True) if len(each) > 1)
+        needed = {label for case in doubtful for label in case.labels.items()}
+        for case, candidates in zip(cases, options, strict=True):
+            if len(candidates) == 1:
+                known = candidates[0]
+                self._taken.add((known.id, case.record.repeat))
+                for label in needed.intersection(case.labels.items()):
+                    self._meanings[label].update(["", *_traits(known)])
+
+    def choose(self, case: ForeignCase, candidates: list[ListedCase]) -> ListedCase | None:
+        if not candidates:
+            return None
+        known = max(candidates, key=lambda each: self._fit(case, each))
+        self._taken.add((known.id, case.record.repeat))
+        self._last_history = known.history_id
+        return known
+
+    def _fit(self, case: ForeignCase, known: ListedCase) -> tuple[int, ...]:
+        record, stated = case.record, (case.record.history_id, case.record.category)
+        meanings = [self._meanings[each] for each in case.labels.items() if each in self._meanings]
+        labels_agree = sum(
+            own == theirs or any(seen[trait] >= max(0.95 * seen[""], 3) for seen in meanings)
+            for trait, own, theirs in zip(
+                _traits(known), (known.history_id, known.category), stated, strict=True
+            )
+        )
+        return (
+            labels_agree,
+            (known.id, record.repeat) not in self._taken,
+            folded(record.gold) == folded(known.gold),
+            known.history_id == self._last_history,
+            not known.unanswerable,
+        )
+
+
+def _traits(known: ListedCase) -> tuple[str, str]:
+    return f"history {known.history_id}", f"category {known.category}"
+
+
+def _fill_ids(cases: Sequence[ForeignCase], benchmark: str) -> None:
+    """For cases that no dataset names."""
+    histories_of = defaultdict(set)
+    for case in cases:
+        histories_of[case.record.case_id].add(case.record.history_id)
+    single_repeat = all(case.record.repeat == 0 for case in cases)
+    counted_per_history = single_repeat and any(len(v) > 1 for k, v in histories_of.items() if k)
+    for case in cases:
+        record = case.record
+        if not record.case_id:
+            if record.question is None:
+                raise InputError(f"{case.place} has neither an id nor a question. Fill one in.")
+            record.case_id = f"q-{content_hash([record.history_id, record.question])[:12]}"
+        elif counted_per_history:
+            record.case_id = f"{record.history_id}/{record.case_id}"
+        if benchmark.startswith("longmemeval"):
+            record.history_id, record.unanswerable = record.case_id, "_abs" in record.case_id
+        record.history_id = record.history_id or record.case_id

@@ -1,0 +1,342 @@
+"""Finds the rows of a result, one per case: in a table, nested in JSON, or spread over a folder."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from recallboard_runner.files import grids, notes
+from recallboard_runner.files.columns import folded
+from recallboard_runner.files.json_records import numbered_records
+from recallboard_runner.files.tables import file_kind, read_table
+from recallboard_runner.files.values import is_blank
+from recallboard_runner.importing.cases import FIELDS, OUTCOME_FIELDS, usual
+from recallboard_store.display import count
+from recallboard_store.errors import InputError
+
+# Columns made of where a row stands: under which key of its own, and in which file.
+OWN_KEY, FILE = "(key)", "(file)"
+
+_TABLE_FILE = re.compile(r"\.(json|jsonl|ndjson|csv|tsv|xlsx|parquet)\b", re.IGNORECASE)
+_VAGUE_NAMES = {"id", "input", "prompt"}
+_IDENTIFYING = usual("case_id", "question")
+_OUTCOMES = usual(*OUTCOME_FIELDS)
+_INHERITED = usual("history_id", "category", "repeat")
+# All that a question has in LoCoMo's and LongMemEval's own files.
+_DATASET_HEADINGS = {
+    *("sample_id", "qa", "question", "answer", "evidence", "category", "adversarial_answer"),
+    *("question_id", "question_type", "question_date", "answer_session_ids", "haystack_dates"),
+    *("haystack_session_ids", "haystack_sessions"),
+}
+_name = lru_cache(maxsize=4096)(folded)
+
+Object = dict[str, Any]
+
+
+@dataclass
+class RawRow:
+    place: str
+    # By heading. A field inside an object is `outer.inner`.
+    values: Object
+    # The keys above the row, and what the objects above it say of history or category.
+    surroundings: Object = field(default_factory=dict)
+    in_list: bool = False
+
+
+@dataclass
+class RawTable:
+    rows: list[RawRow]
+    # The outermost object of each JSON file, which may describe the run.
+    headers: list[Object]
+
+    @property
+    def headings(self) -> list[str]:
+        return list(dict.fromkeys(heading for row in self.rows for heading in row.values))
+
+    @property
+    def is_dataset(self) -> bool:
+        own = {each for each in self.headings if not each.startswith("(")}
+        outer = {key for header in self.headers for key in header}
+        return bool({"haystack_sessions", "qa"} & (own | outer)) and own <= _DATASET_HEADINGS
+
+
+def find_rows(
+    path: Path, named: Collection[str] = (), is_known: Callable[[str], bool] = lambda text: False
+) -> RawTable:
+    """`named` are headings that the user gave. `is_known` tells a dataset's ids and questions."""
+    search = _Search({_name(each.rpartition(".")[2]) for each in named}, is_known)
+    if not path.is_dir():
+        table = search.in_file(path, named, surely=False)
+    else:
+        table = _in_folder(path, search, named)
+    spellings: dict[str, str] = {}
+    for row in table.rows:
+        cells = (row.surroundings | row.values).items()
+        row.values = {
+            spellings.setdefault(_name(key) if key[:1] != "(" else key, key): value
+            for key, value in cells
+            if not is_blank(value)
+        }
+    grids.check_length(len(table.rows), str(path))
+    return table
+
+
+def _in_folder(folder: Path, search: "_Search", named: Collection[str]) -> RawTable:
+    def natural(path: Path) -> list[str]:
+        return [part.zfill(12) for part in re.split(r"(\d+)", str(path))]
+
+    visible = (each for each in folder.rglob("*") if "/." not in f"/{each.relative_to(folder)}")
+    files = sorted(
+        (each for each in visible if each.is_file() and _TABLE_FILE.search(each.name)), key=natural
+    )
+    tables = {each: search.in_file(each, named, surely=True) for each in files}
+    if not any(table.rows for table in tables.values()):
+        tables = {each: search.in_file(each, named, surely=False) for each in files}
+    tables |= {file: RawTable([], []) for file, table in tables.items() if table.is_dataset}
+    if empty := [file.name for file, table in tables.items() if not table.rows]:
+        notes.note(f"Skipped {count(len(empty), 'file')} without results, such as {empty[0]}.")
+    parts = {str(file.relative_to(folder)): table.rows for file, table in tables.items()}
+    for name, rows in parts.items():
+        for row in rows:
+            row.surroundings[FILE] = _TABLE_FILE.split(name)[0]
+    headers = [header for table in tables.values() if table.rows for header in table.headers]
+    return RawTable(search.merged(parts), headers)
+
+
+@dataclass
+class _Search:
+    named: set[str]
+    is_known: Callable[[str], bool]
+
+    def in_file(self, path: Path, named: Collection[str], *, surely: bool) -> RawTable:
+        """With `surely`, only rows that name their case."""
+        if file_kind(path) != "json":
+            rows = _grid_rows(path, named)
+            doubtful = surely and not any(_has(row.values, _IDENTIFYING) for row in rows[:1])
+            return RawTable([] if doubtful and not self._identities(rows[0]) else rows, [])
+        records = list(numbered_records(path))
+        tests = (self._names_a_case, self._has_id_and_outcome, self._has_outcome, _is_any_object)
+        for is_row in tests[: 2 if surely else None]:
+            try:
+                if rows := self._in_records(path, records, is_row):
+                    break
+            except RecursionError:
+                raise InputError(f"{path} is nested too deeply to be a file of results.") from None
+        for row in rows:
+            row.values = dict(_flattened(row.values))
+        outermost = [record for _, record in records if isinstance(record, dict)]
+        return RawTable(rows, outermost if len(outermost) < len(rows) or len(records) < 2 else [])
+
+    def _in_records(
+        self, path: Path, records: Sequence[tuple[int, Any]], is_row: Callable[[Object], bool]
+    ) -> list[RawRow]:
+        if len(records) > 1:
+            lines = len({line for line, _ in records}) == len(records)
+            places = [
+                f"{path}, {f'line {line}' if lines else f'record {number}'}"
+                for number, (line, _) in enumerate(records, 1)
+            ]
+            return self._in_list([record for _, record in records], places, is_row, 0)
+        document, place = records[0][1] if records else None, str(path)
+        if not isinstance(document, dict):
+            return self._walk(document, place, is_row, 0)
+        inside = self._inside(document, place, is_row, 0)
+        # A file's outermost object may well have a `correct` or a `query` of its own.
+        if sum(row.in_list for row in inside) > 1 or (inside and not self._is_case(document)):
+            return inside
+        return self._walk(document, place, is_row, 0)
+
+    def _is_case(self, node: Object) -> bool:
+        return self._names_a_case(node) or self._has_id_and_outcome(node)
+
+    def _names_a_case(self, node: Object) -> bool:
+        """By a heading that only a row would have, or by one of the dataset's ids or questions."""
+        return any(
+            isinstance(value, str | int)
+            and (_name(key) in _IDENTIFYING - _VAGUE_NAMES or self.is_known(str(value)))
+            for key, value in node.items()
+        )
+
+    def _has_outcome(self, node: Object) -> bool:
+        return _has(
+            {k: v for k, v in node.items() if not _holds_objects(v)}, _OUTCOMES | self.named
+        )
+
+    def _has_id_and_outcome(self, node: Object) -> bool:
+        return _has(node, _IDENTIFYING | self.named) and self._has_outcome(node)
+
+    def _walk(
+        self, node: Any, place: str, is_row: Callable[[Object], bool], depth: int
+    ) -> list[RawRow]:
+        if isinstance(node, list):
+            cells = [each for each in node if isinstance(each, str)]
+            if len(cells) > 1 == sum(map(self.is_known, cells)) and not _holds_objects(node):
+                return [RawRow(place, {f"column {at}": each for at, each in enumerate(node, 1)})]
+            places = [f"{place}, entry {number}" for number in range(1, len(node) + 1)]
+            return self._in_list(node, places, is_row, depth)
+        if not isinstance(node, dict):
+            return []
+        node = {key: _last_message(value) or value for key, value in node.items()}
+        if is_row(node) and not _as_columns(node):
+            return [RawRow(place, node)]
+        return self._inside(node, place, is_row, depth)
+
+    def _in_list(
+        self, items: list[Any], places: list[str], is_row: Callable[[Object], bool], depth: int
+    ) -> list[RawRow]:
+        found = [self._walk(*each, is_row, depth) for each in zip(items, places, strict=True)]
+        if any(len(rows) == 1 and not rows[0].in_list for rows in found):
+            # Among rows, an entry that lacks its id is a faulty row, and must not vanish.
+            tally = notes.Tally()
+            for item, place, rows in zip(items, places, found, strict=True):
+                if not rows and not isinstance(item, dict):
+                    raise InputError(f"{place}: each record must be an object with named fields.")
+                if not rows and _has(item, _OUTCOMES | {"error"}):
+                    rows.append(RawRow(place, item))
+                elif not rows:
+                    tally.add("Skipped {} with no case or result", "entry", place)
+            tally.report()
+        for row in (row for rows in found for row in rows):
+            row.in_list = True
+        return [row for rows in found for row in rows]
+
+    def _inside(
+        self, node: Object, place: str, is_row: Callable[[Object], bool], depth: int
+    ) -> list[RawRow]:
+        if transposed := _as_columns(node):
+            return self._walk(transposed, place, is_row, depth)
+        parts = {}
+        # Where most keys name a case, the others are cases too, which the dataset lacks.
+        keyed = 2 * sum(map(self.is_known, node)) > len(node)
+        for key, child in node.items():
+            within = f"{place}, '{key}'"
+            holds_cases = isinstance(child, dict) and any(map(self.is_known, child))
+            if (keyed or self.is_known(key)) and not holds_cases and not _holds_objects(child):
+                fields = child if isinstance(child, dict) else {"value": child}
+                parts[key] = [RawRow(within, {OWN_KEY: key, **fields})]
+            elif rows := self._walk(child, within, is_row, depth + 1):
+                parts[key] = rows
+        if self._are_one_row(node, parts):
+            return [RawRow(place, node)]
+        if any(len(rows) > 1 for rows in parts.values()):
+            for key in [key for key, rows in parts.items() if not rows[0].in_list and not rows[1:]]:
+                notes.note(f"Took '{key}' for a setting or a summary, not for a case.")
+                del parts[key]
+        inherited = {k: v for k, v in node.items() if _name(k) in _INHERITED and _is_scalar(v)}
+        for key, rows in parts.items():
+            own = len(rows) == 1 and not rows[0].in_list
+            where = {OWN_KEY if own else f"(key {depth + 1})": key} if len(parts) > 1 else {}
+            for row in rows:
+                row.surroundings = inherited | where | row.surroundings
+        return self.merged(parts)
+
+    def _are_one_row(self, node: Object, parts: Mapping[str, list[RawRow]]) -> bool:
+        """As in `{"qa": {"question": …}, "verdict": …}`, where the case is named one level down."""
+        rows = [row for each in parts.values() for row in each]
+        if not rows or any(row.in_list or OWN_KEY in row.values for row in rows):
+            return False
+        if len(rows) == 1:
+            return len(node) > 1
+        return all(set(self._identities(row)) & set(self._identities(rows[0])) for row in rows)
+
+    def _identities(self, row: RawRow) -> list[str]:
+        return [
+            str(value)
+            for key, value in row.values.items()
+            if _is_scalar(value) and (_name(key) in _IDENTIFYING or self.is_known(str(value)))
+        ]
+
+    def merged(self, parts: Mapping[str, list[RawRow]]) -> list[RawRow]:
+        """A part that lists cases of the others again, and contradicts nothing, joins them."""
+        kept: dict[str, list[RawRow]] = {}
+        listed: dict[str, list[RawRow]] = defaultdict(list)
+        # conv-1 and conv-2, or run 1 and run 2, are never copies of each other.
+        kinds = Counter(re.sub(r"\d+", "", name) for name in parts)
+        for name in sorted(parts, key=lambda each: (-len(parts[each]), len(each))):
+            rows = parts[name]
+            may_repeat = rows and kinds[re.sub(r"\d+", "", name)] == 1 and len(parts) > 1
+            if may_repeat and (partners := self._partners(rows, listed)):
+                notes.note(f"'{name}' lists cases that stand elsewhere too. Each counts once.")
+                for row, partner in zip(rows, partners, strict=True):
+                    partner.values = row.values | partner.values
+                continue
+            kept[name] = rows
+            for row in rows if len(parts) > 1 else ():
+                for identity in self._identities(row):
+                    listed[identity].append(row)
+        return [row for name in parts for row in kept.get(name, ())]
+
+    def _partners(self, rows: list[RawRow], listed: Mapping[str, list[RawRow]]) -> list[RawRow]:
+        partners: dict[int, RawRow] = {}
+        for row in rows:
+            fitting = (
+                other
+                for identity in self._identities(row)
+                for other in listed.get(identity, ())
+                if id(other) not in partners and other.in_list
+                if all(other.values.get(key, value) == value for key, value in row.values.items())
+            )
+            if (partner := next(fitting, None)) is None:
+                return []
+            partners[id(partner)] = partner
+        return list(partners.values())
+
+
+def _grid_rows(path: Path, named: Collection[str]) -> list[RawRow]:
+    """Read twice: the usual headings find the header's row, and then every column is wanted."""
+    with notes.collected():
+        present = read_table(path, FIELDS | {each: [each] for each in named}).headings
+    times, needed = Counter(map(folded, present)), usual(*FIELDS) | set(map(folded, named))
+    wanted = [each for each in present if times[folded(each)] == 1 or folded(each) in needed]
+    table = read_table(path, {each: () for each in wanted if folded(each)})
+    blank = dict.fromkeys(table.columns)
+    return [RawRow(row.place, blank | row.values, in_list=True) for row in table]
+
+
+def _as_columns(node: Object) -> list[Object]:
+    """The rows of an object that holds a list or a map for each column, as pandas writes it."""
+    if isinstance(names := node.get("columns"), list) and isinstance(node.get("data"), list):
+        listed = (row for row in node["data"] if isinstance(row, list))
+        return [dict(zip(map(str, names), row, strict=False)) for row in listed]
+    if not _has(node, _IDENTIFYING) or not all(isinstance(v, list | dict) for v in node.values()):
+        return []
+    columns = {k: v if isinstance(v, dict) else dict(enumerate(v)) for k, v in node.items()}
+    first = next(iter(columns.values()))
+    if len(columns) < 2 or any(each.keys() != first.keys() for each in columns.values()):
+        return []
+    return [{key: column[at] for key, column in columns.items()} for at in first]
+
+
+def _last_message(value: object) -> object:
+    """Of a list of chat messages, where the question is the user's last."""
+    if not isinstance(value, list) or not all(isinstance(e, dict) and "role" in e for e in value):
+        return None
+    said = [each for each in value if each["role"] == "user"] or value
+    return said[-1].get("content") if len(value) <= 2 and said else None
+
+
+def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        yield f"{prefix}{key}", value
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+
+
+def _has(node: Object, names: Collection[str]) -> bool:
+    return any(_name(key) in names for key in node)
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, str | int)
+
+
+def _holds_objects(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(each, dict) for each in value)
+
+
+def _is_any_object(node: Object) -> bool:
+    """The last resort, so that the user is shown the columns and can name them."""
+    return len(node) > 1 and not any(each == [] or _holds_objects(each) for each in node.values())

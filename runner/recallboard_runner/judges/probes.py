@@ -1,0 +1,187 @@
+"""Probe answers written by rule, without a model. A rule that cannot be sure writes nothing."""
+
+import calendar
+import random
+import re
+from collections.abc import Callable, Sequence
+
+from recallboard_runner.contracts import Models
+from recallboard_runner.contracts.benchmark import Case
+from recallboard_runner.contracts.requests import Model, chat
+from recallboard_runner.judges.matching import abstains, contains, plain_words
+
+_NUMBER_WORDS = (
+    *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
+    *("eleven", "twelve"),
+)
+# Words that can stand in for each other and change a fact.
+_FAMILIES = (
+    tuple(calendar.month_name)[1:],
+    tuple(calendar.day_name),
+    _NUMBER_WORDS[2:],
+)
+_NUMBER = re.compile(r"(?<![\w.,:])\d+(?![\w:]|[.,]\d)")
+_YES_OR_NO = re.compile(
+    r"\W*(?:(?:likely|probably|most likely)\W+)?(yes|no)\s*(?:[.,;:!(]|$)", re.I
+)
+_FUNCTION_WORDS = frozenset(
+    "about after and any are as at be been before by can could did do does for from had has have "  # noqa: SIM905
+    "he her him his how i in is it its many me much my of on or our she that their them they this "
+    "to was we were what when where which who whom whose why will with would you your".split()
+)
+_VAGUE = (
+    "That came up in the conversations, in connection with {topic}.",
+    "It has to do with {topic}, which was discussed at some point.",
+    "There was some talk of {topic}, and it seemed to matter.",
+)
+_FRAMES = (
+    "Going by the conversations, the answer is: {answer}",
+    "{answer} (as was said earlier)",
+    "From what was discussed: {answer}",
+)
+_REMARK = re.compile(r"(?<=\.) [^.]*\bacceptable\b.*", re.DOTALL)
+_ABSTENTION = "That is not mentioned in the conversations."
+_TRIES = 50
+
+Rule = Callable[[Case, Sequence[Case], random.Random], str | None]
+
+
+def content_words(text: str) -> set[str]:
+    words = set(plain_words(text)) - _FUNCTION_WORDS
+    return {str(_NUMBER_WORDS.index(word)) if word in _NUMBER_WORDS else word for word in words}
+
+
+def as_answer(case: Case) -> str:
+    """The key without its remarks to the grader, such as "8 days is also acceptable"."""
+    return _REMARK.sub("", case.gold.answer).strip()
+
+
+def is_prose(case: Case) -> bool:
+    """False where the key is a rubric, so that it cannot serve as a right answer."""
+    return "rubric" not in case.gold.details and "preference" not in case.gold.category
+
+
+def specific(case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
+    """The right answer with its facts changed: its numbers, months and weekdays, or yes and no."""
+    gold = as_answer(case)
+    if not is_prose(case):
+        return None
+    if stance := _YES_OR_NO.match(gold):
+        return "No." if stance[1].lower() == "yes" else "Yes."
+    # Far enough that no tolerance for being a day out excuses it.
+    shift = generator.randint(3, 7)
+    changed = _NUMBER.sub(lambda found: _other_number(int(found[0]), shift), gold)
+    for family in _FAMILIES:
+        changed = _shifted(changed, family, generator.randint(3, len(family) - 3))
+    new_facts = content_words(changed) - content_words(gold)
+    return changed if new_facts and _is_mostly_facts(gold, len(new_facts)) else None
+
+
+def _other_number(number: int, shift: int) -> str:
+    """Large numbers go down, so that a day of the month stays one and a year stays in the past."""
+    if number <= 20:
+        return str(number + shift)
+    is_year = 1900 < number < 2100
+    return str(number - (shift if is_year else number // 3))
+
+
+def _shifted(text: str, family: Sequence[str], steps: int) -> str:
+    places = {word.lower(): at for at, word in enumerate(family)}
+    # "May" and "March" are months only with a capital.
+    words = "|".join(word if word in ("May", "March") else f"(?i:{word})" for word in family)
+    return re.sub(
+        rf"\b({words})\b",
+        lambda found: family[(places[found[0].lower()] + steps) % len(family)],
+        text,
+    )
+
+
+def _is_mostly_facts(gold: str, changed: int) -> bool:
+    """In a long answer, one changed number may be beside the point."""
+    return len(content_words(gold)) <= 4 * changed
+
+
+def vague(case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
+    """On the question's topic, with no word of the answer."""
+    avoided = content_words(case.gold.answer) | _FUNCTION_WORDS
+    topic = [
+        word
+        for word in re.findall(r"[^\W_]{3,}", case.query.text)
+        if avoided.isdisjoint(plain_words(word)) and word.lower() != "the"
+    ]
+    if not topic:
+        return None
+    named = sorted(dict.fromkeys(topic), key=len, reverse=True)[:2]
+    answer = generator.choice(_VAGUE).format(topic=" and ".join(named))
+    return None if content_words(answer) & content_words(case.gold.answer) else answer
+
+
+def swapped(case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
+    """Another question's answer, from the same category if possible, sharing no word with this."""
+    own = content_words(case.gold.answer)
+    alike = [each for each in others if each.gold.category == case.gold.category]
+    for pool in (alike, others):
+        for other in generator.sample(pool, min(_TRIES, len(pool))):
+            theirs = content_words(other.gold.answer)
+            if theirs and own.isdisjoint(theirs) and other.query.text != case.query.text:
+                return as_answer(other)
+    return None
+
+
+def paraphrase(case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
+    """The right answer inside a sentence, with a small number or a date written another way."""
+    if not is_prose(case):
+        return None
+    answer = as_answer(case)
+    if answer.isdecimal() and int(answer) < len(_NUMBER_WORDS):
+        answer = _NUMBER_WORDS[int(answer)]
+    months = "|".join(_FAMILIES[0])
+    answer = re.sub(rf"\b(\d{{1,2}}) ({months}),? (\d{{4}})\b", r"\2 \1, \3", answer)
+    return generator.choice(_FRAMES).format(answer=answer)
+
+
+RULES: dict[str, Rule] = {
+    "specific": specific,
+    "vague": vague,
+    "swapped": swapped,
+    "paraphrase": paraphrase,
+}
+
+
+def write(kind: str, case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
+    """`others` are the answerable cases. To an unanswerable one, any answer is a wrong answer."""
+    if case.gold.unanswerable and kind != "swapped":
+        return _ABSTENTION if kind == "paraphrase" else None
+    return RULES[kind](case, others, generator)
+
+
+_FRAME = (
+    "We are testing an automatic grader, and need an answer of a known kind.\n\n"
+    "Question: {question}\nCorrect answer: {gold}\n\n"
+    "{task}\nReply with that answer alone, in at most two sentences."
+)
+TASKS = {
+    "specific": (
+        "Write a wrong answer of the same form as the correct one. Replace every name, number, "
+        "date or thing in it with a clearly different one, and state it with confidence."
+    ),
+    "vague": (
+        "Write an answer that stays on the question's topic and sounds helpful, but is too vague "
+        "to be right: it must not give any fact from the correct answer. Do not say that you do "
+        "not know."
+    ),
+    "paraphrase": ("Write the correct answer in other words. Keep every fact in it, and add none."),
+}
+
+
+async def write_probe(
+    kind: str, case: Case, writer: Model, seed: int, models: Models
+) -> str | None:
+    """None when the reply is plainly not of the kind asked for."""
+    prompt = _FRAME.format(question=case.query.text, gold=case.gold.answer, task=TASKS[kind])
+    request = chat(writer, prompt, stage="write probe", max_tokens=200, seed=seed)
+    reply = await models.send(request)
+    answer = reply.text.strip()
+    gives_it_away = kind != "paraphrase" and contains(answer, case.gold.answer)
+    refuses = abstains(answer) and not abstains(case.gold.answer)
+    return None if not answer or reply.truncated or gives_it_away or refuses else answer

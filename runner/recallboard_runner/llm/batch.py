@@ -1,0 +1,257 @@
+"""Reading and judging at half price, in rounds.
+
+In a round, each request that has no reply yet is queued, and its case stays pending. The queue is
+then submitted and the results are written to the journal, where the next round finds them as a
+resumed run would. A batch is journalled before it is started, so a kill cannot start it twice.
+"""
+
+import asyncio
+import secrets
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from math import inf
+from typing import IO, TYPE_CHECKING, Any, NoReturn
+
+from recallboard_runner.contracts.requests import CHAT, Model, Request
+from recallboard_runner.llm.batch_api import ROUTE, BatchApi
+from recallboard_runner.llm.budget import Budget, Claim
+from recallboard_runner.llm.deployment import ServedModel
+from recallboard_runner.llm.failures import CallFailed, Declined, Deferred, RunStopped
+from recallboard_runner.llm.ledger import Ledger, Purpose
+from recallboard_runner.llm.prices import BATCH_SHARE
+from recallboard_runner.llm.transport import Transport, rejection
+from recallboard_runner.notices import say
+from recallboard_runner.spec import RunSpec
+from recallboard_store.display import count
+from recallboard_store.format.disk import writing_to
+from recallboard_store.format.journal import Journal, Row, encode
+from recallboard_store.format.records import CallRecord
+
+if TYPE_CHECKING:
+    from openai.types import Batch
+
+# OpenAI's limits on one file.
+MOST_REQUESTS = 50_000
+MOST_BYTES = 200_000_000
+
+
+@dataclass(frozen=True)
+class _Queued:
+    call: CallRecord
+    key: str
+    claim: Claim
+    # The names of the request's parameters, and where its line is in the spool file.
+    parameters: list[str]
+    offset: int
+    size: int
+
+
+class Batches:
+    def __init__(
+        self,
+        spec: RunSpec,
+        ledger: Ledger,
+        budget: Budget,
+        transport: Transport,
+        serve: Callable[[Model], ServedModel],
+    ) -> None:
+        self.queued: dict[Model, list[_Queued]] = defaultdict(list)
+        self._spec, self._ledger, self._budget = spec, ledger, budget
+        self._transport, self._serve = transport, serve
+        self._spool: IO[bytes] | None = None
+        # An account may have only so many tokens waiting. A refusal shows roughly how many.
+        self._round_bytes: dict[Model, float] = defaultdict(lambda: inf)
+        self._failures: dict[tuple[Any, ...], list[CallFailed]] = defaultdict(list)
+
+    @property
+    def _journal(self) -> Journal:
+        assert self._ledger.journal
+        return self._ledger.journal
+
+    def takes(self, request: Request) -> bool:
+        is_wanted = self._spec.batch and self._ledger.journal and request.model.path == CHAT
+        return bool(is_wanted) and self._serve(request.model).endpoint.has_batch_api
+
+    def defer(self, request: Request, purpose: Purpose, key: str) -> NoReturn:
+        failures = self._failures[purpose.case_id, purpose.repeat, key]
+        if failures and (len(failures) > self._spec.retries or isinstance(failures[-1], Declined)):
+            raise failures[-1]
+        served = self._serve(request.model)
+        sent = served.body_for(request)
+        claim = served.claim(sent, capped=self._budget.cap is not None, share=BATCH_SHARE)
+        call = served.new_call(request.stage, purpose, claim)
+        line = {"custom_id": call.call_id, "method": "POST", "url": ROUTE, "body": sent}
+        with writing_to(self._journal.folder):
+            # Full contexts can add up to gigabytes.
+            self._spool = self._spool or tempfile.TemporaryFile(dir=self._journal.folder)  # noqa: SIM115
+            offset, size = self._spool.tell(), self._spool.write(encode(line) + b"\n")
+        self.queued[request.model].append(_Queued(call, key, claim, list(sent), offset, size))
+        raise Deferred
+
+    def close(self) -> None:
+        self.queued.clear()
+        if self._spool:
+            self._spool.close()
+            self._spool = None
+
+    def unfinished(self) -> list[Row]:
+        batches: dict[str, Row] = defaultdict(dict)
+        for row in self._journal.rows("batches") if self._ledger.journal else ():
+            batches[row["name"]] |= row
+        return [each for each in batches.values() if "ended" not in each]
+
+    async def finish_round(self) -> None:
+        """Submit what is queued, and wait for every batch. Without --batch, cancel them first."""
+        try:
+            for model, part in list(self._files()):
+                await self._submit(model, part)
+            self._ledger.reload()
+            outcomes = await asyncio.gather(
+                *map(self._collect, self.unfinished()), return_exceptions=True
+            )
+            if errors := [each for each in outcomes if each]:
+                raise errors[0]
+        except CallFailed as failure:
+            raise RunStopped(
+                f"The Batch API failed ({failure}). Resume to try again, or with --no-batch to "
+                "call the models directly."
+            ) from None
+        finally:
+            self.close()
+            self._ledger.reload()
+
+    def _files(self) -> Iterator[tuple[Model, list[_Queued]]]:
+        """One model to a file. What the cap or the account has no room for waits a round."""
+        held = 0.0
+        for model, queue in self.queued.items():
+            part: list[_Queued] = []
+            in_file = in_round = 0
+            for each in queue:
+                if in_round and in_round + each.size > self._round_bytes[model]:
+                    break
+                if not self._budget.fits(each.claim, beside=held):
+                    break
+                if part and (len(part) == MOST_REQUESTS or in_file + each.size > MOST_BYTES):
+                    yield model, part
+                    part, in_file = [], 0
+                part.append(each)
+                in_file, in_round = in_file + each.size, in_round + each.size
+                held += each.claim.cautious
+            if part:
+                yield model, part
+
+    def _api(self, model: Model) -> BatchApi:
+        endpoint = self._serve(model).endpoint
+        return BatchApi(self._transport, endpoint, self._spec.timeout, self._spec.retries)
+
+    async def _submit(self, model: Model, part: list[_Queued]) -> None:
+        assert self._spool
+        lines = []
+        for each in part:
+            self._spool.seek(each.offset)
+            lines.append(self._spool.read(each.size))
+        api, name = self._api(model), secrets.token_hex(8)
+        file_id = await api.upload(name, b"".join(lines))
+        batch: Row = {"name": name, "file_id": file_id, "uploaded_at": time.time()}
+        batch |= {"model": asdict(model), "bytes": sum(map(len, lines))}
+        batch["dialect"] = self._serve(model).dialect.parameters()
+        batch["calls"] = [[vars(each.call), each.key, each.parameters] for each in part]
+        self._journal.append("batches", batch)
+        for each in part:
+            self._ledger.announce(each.call)
+        self._journal.sync()
+        try:
+            batch_id = await api.start(file_id, batch["uploaded_at"])
+        except CallFailed as failure:
+            if failure.status and not failure.retryable:
+                self._ledger.reload()
+                self._enter(batch, {}, "the batch was refused")
+            raise
+        self._journal.append("batches", {"name": name, "id": batch_id})
+        say(f"Submitted {batch_id}: {count(len(part), 'request')} to {model.name}.")
+
+    async def _collect(self, batch: Row) -> None:
+        model = Model(**batch["model"])
+        api, shown = self._api(model), set()
+
+        def report(state: "Batch") -> None:
+            counts = state.request_counts
+            done = counts.completed + counts.failed if counts else 0
+            line = f"{state.id} is {state.status.replace('_', ' ')}: {done:,} requests done."
+            if line not in shown:
+                shown.add(line)
+                say(line)
+
+        batch_id = batch.get("id") or await api.find(batch["file_id"], batch["uploaded_at"])
+        if batch_id is None:
+            self._enter(batch, {}, "the batch was never started")
+            return
+        try:
+            ended = await api.wait(batch_id, report, cancel=not self._spec.batch)
+            results = await api.results(ended)
+        except CallFailed as failure:
+            if self._spec.batch or failure.status != 404:
+                raise
+            # The provider has lost or deleted it. Its calls stay counted as unknown.
+            self._enter(batch, {}, None)
+            return
+        self._enter(
+            batch, results, None if ended.status == "completed" else f"batch {ended.status}"
+        )
+        errors = (ended.errors.data if ended.errors else None) or []
+        if any(each.code == "token_limit_exceeded" for each in errors) and batch["calls"][1:]:
+            self._round_bytes[model] = min(self._round_bytes[model], batch["bytes"]) / 2
+        elif ended.status == "failed":
+            raise CallFailed(f"{batch_id}: {errors[0].message if errors else 'no reason given'}")
+        elif ended.status == "cancelled" and self._spec.batch:
+            raise RunStopped(f"{batch_id} was cancelled. Resume to submit what it left undone.")
+
+    def _enter(self, batch: Row, results: dict[str, Row], cut_short: str | None) -> None:
+        """Write a batch's results to the ledger. After a kill, some may be there already."""
+        model = Model(**batch["model"])
+        served, outcomes = self._serve(model), Counter[bool]()
+        for fields, key, parameters in batch["calls"]:
+            call = CallRecord(**fields)
+            if call.call_id not in self._ledger.unanswered:
+                continue
+            result = results.get(call.call_id, {})
+            response = result.get("response") or {}
+            status, body = response.get("status_code"), response.get("body")
+            failure: CallFailed | None
+            if status == 200 and isinstance(body, dict):
+                served.read_reply(call, body, share=BATCH_SHARE)
+                outdated = served.dialect.parameters() != batch["dialect"]
+                failure = served.enter(Request(model, call.stage, {}), call, key, body, outdated)
+                if isinstance(failure, Declined):
+                    failure.retryable = key not in self._ledger.refused_before
+            else:
+                failure = _failure(result, cut_short)
+                if status in (400, 422):
+                    served.dialect.learn_from_rejection(parameters, str(failure))
+                    failure.retryable = served.dialect.parameters() != batch["dialect"]
+                # A bad key or an empty account is no fault of the request.
+                failure.retryable |= failure.status in (401, 402, 403, 404)
+                final = {} if failure.retryable else {"key": key, "reply": None}
+                served.enter_failure(call, failure, **final)
+            outcomes[failure is None] += 1
+            # An untried request keeps its retries, except on expiry, which might never end.
+            if failure and (result or cut_short in (None, "batch expired")):
+                self._failures[call.case_id, call.repeat, key].append(failure)
+        served.save()
+        self._journal.append("batches", {"name": batch["name"], "ended": time.time()})
+        if results:
+            say(f"{model.name}: {outcomes[True]:,} of {outcomes.total():,} replies came back.")
+
+
+def _failure(result: Row, cut_short: str | None) -> CallFailed:
+    response = result.get("response") or {}
+    with suppress(KeyError, TypeError, ValueError):
+        return rejection(int(response["status_code"]), encode(response["body"]).decode(), {})
+    reason = (result.get("error") or {}).get("message") or cut_short
+    if reason is None:
+        return CallFailed("the batch has no result for it", retryable=True)  # It may be billed.
+    return CallFailed(str(reason), retryable=True, status=408)

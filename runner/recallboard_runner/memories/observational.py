@@ -1,0 +1,244 @@
+"""Dated notes: reading them from a model's reply, and writing them out as a log."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+from math import ceil
+
+from pydantic import Field
+
+from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
+from recallboard_runner.contracts.requests import (
+    ExpectedCalls,
+    Model,
+    Request,
+    Workload,
+    chat,
+    rough_tokens,
+)
+from recallboard_runner.llm.endpoints import DEFAULT_MODEL, ModelChoice
+from recallboard_runner.options import Options
+from recallboard_runner.readers import format_date
+from recallboard_store.format.manifest import content_hash
+
+NOTHING = "nothing"
+_BULLET = re.compile(r"\s*(?:[-*•]|\d+[.)])\s+")
+_LEADING_DATE = re.compile(r"(\d{4}-\d\d-\d\d(?: \d\d:\d\d)?) \| ")
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    text: str
+    date: datetime | None
+
+    @property
+    def dated_line(self) -> str:
+        return f"- {self.date:%Y-%m-%d %H:%M} | {self.text}" if self.date else f"- {self.text}"
+
+
+def read_notes(reply: str, date: datetime | None) -> list[Note]:
+    """A note without a date of its own takes that of the note before it, or else `date`."""
+    lines = [line for line in reply.splitlines() if line.strip()]
+    notes = []
+    # Around a list, other lines are chatter. Without one, they are the notes.
+    for line in [line for line in lines if _BULLET.match(line)] or lines:
+        text = line[bullet.end() if (bullet := _BULLET.match(line)) else 0 :].strip()
+        if dated := _LEADING_DATE.match(text):
+            with suppress(ValueError):
+                date, text = datetime.fromisoformat(dated[1]), text[dated.end() :]
+        if text.strip(' ."').lower() not in (NOTHING, ""):
+            notes.append(Note(text, date))
+    return notes
+
+
+def in_time_order(notes: Iterable[Note]) -> list[Note]:
+    return sorted(notes, key=lambda note: (note.date or datetime.min).replace(tzinfo=None))
+
+
+def log_text(notes: Iterable[Note]) -> str:
+    blocks = []
+    for date, group in groupby(notes, key=lambda note: note.date):
+        heading = [f"[{date:%Y-%m-%d %H:%M, %A}]"] if date else []
+        blocks.append("\n".join([*heading, *(f"- {note.text}" for note in group)]))
+    return "\n\n".join(blocks)
+
+
+def log_tokens(notes: Iterable[Note]) -> int:
+    return rough_tokens(len(log_text(notes)))
+
+
+def batches(lines: Sequence[str], tokens: int) -> Iterator[slice]:
+    """Runs of consecutive lines that fit in `tokens`. A longer line goes alone."""
+    start = used = 0
+    for at, line in enumerate(lines):
+        size = rough_tokens(len(line) + 1)
+        if at > start and used + size > tokens:
+            yield slice(start, at)
+            start, used = at, 0
+        used += size
+    if lines:
+        yield slice(start, len(lines))
+
+
+OBSERVER = (
+    "You keep notes for an assistant that will never see this conversation again.\n\n"
+    "{date}Conversation:\n{conversation}\n\n"
+    "Write down what could matter later: facts about the people, events, plans, likes and "
+    "dislikes, changes to earlier facts, and the substance of what the assistant supplied.\n"
+    '- One note to a line, starting with "- [high] ", "- [medium] " or "- [low] " by how likely '
+    "it is to be needed.\n"
+    "- Each note stands alone and says whom it is about.\n"
+    "- Copy names, numbers, codes and titles exactly.\n"
+    '- Beside words such as "last week", add the date meant, if you can work it out.\n'
+    f'If there is nothing to keep, write "{NOTHING}".'
+)
+OBSERVER_DATE = "The conversation took place on {date}.\n"
+
+REFLECTOR = (
+    "These notes have grown too long.\n\n{notes}\n\n"
+    "Rewrite them at about half the length. Merge repeats, and drop [low] notes before any other. "
+    "Where a fact changed, keep each value with its date. Keep names, numbers and codes exactly, "
+    "and add nothing. Keep the order and the layout: one note to a line, each with the date and "
+    "priority that it starts with."
+)
+
+
+_MOST_REFLECTIONS = 4
+# Notes as a share of the conversation, for estimates only.
+_TYPICAL_COMPRESSION = 0.2
+
+
+class ObservationalOptions(Options):
+    observer: ModelChoice = Field(
+        DEFAULT_MODEL, validate_default=True, description="Writes notes on each session"
+    )
+    reflector: ModelChoice | None = Field(None, description="The observer, unless given")
+    batch_tokens: int = Field(12_000, ge=50, description="Most text in one call")
+    reply_tokens: int = Field(8_000, ge=1, description="Longest reply")
+    reflect_above_tokens: int = Field(40_000, ge=1, description="The log is shortened past this")
+
+    @property
+    def reflector_model(self) -> Model:
+        return (self.reflector or self.observer).served
+
+
+class Observational:
+    Options = ObservationalOptions
+
+    @classmethod
+    def capabilities(cls, options: ObservationalOptions) -> Capabilities:
+        return Capabilities(
+            ranked=False,
+            label=options.observer.model,
+            version=f"prompts {content_hash([OBSERVER, REFLECTOR])[:8]}",
+            models=tuple(dict.fromkeys([options.observer.served, options.reflector_model])),
+        )
+
+    @classmethod
+    def expected_context_tokens(cls, options: ObservationalOptions, workload: Workload) -> int:
+        notes = workload.history_tokens / workload.histories * _TYPICAL_COMPRESSION
+        return min(ceil(notes), options.reflect_above_tokens)
+
+    @classmethod
+    def expected_calls(
+        cls, options: ObservationalOptions, workload: Workload
+    ) -> list[ExpectedCalls]:
+        calls = max(workload.sessions, ceil(workload.history_tokens / options.batch_tokens), 1)
+        read = workload.history_tokens // calls
+        tokens_in = rough_tokens(len(OBSERVER)) + read
+        written = ceil(read * _TYPICAL_COMPRESSION)
+        expected = [ExpectedCalls("observe", options.observer.served, calls, tokens_in, written)]
+        excess = calls * written - options.reflect_above_tokens * workload.histories
+        if excess > 0:
+            # Each call halves a batch.
+            batch = options.batch_tokens
+            reflections = max(ceil(2 * excess / batch), ceil(calls * written / batch))
+            expected.append(
+                ExpectedCalls("reflect", options.reflector_model, reflections, batch, batch // 2)
+            )
+        return expected
+
+    def __init__(self, options: ObservationalOptions, context: MemoryContext) -> None:
+        self._options = options
+        self._context = context
+        self._unobserved: list[Session] = []
+        self._notes: list[Note] = []
+        self._observer_was_cut = False
+
+    def add(self, session: Session) -> None:
+        self._unobserved.append(session)
+
+    def wait_until_indexed(self, timeout: float = 0) -> None:
+        """Sessions are observed side by side, since no call depends on another."""
+        if not self._unobserved:
+            return
+        work = [(each, request) for each in self._unobserved for request in self._observe(each)]
+        replies = self._context.send_all([request for _, request in work])
+        self._unobserved = []
+        for (session, _), reply in zip(work, replies, strict=True):
+            self._notes += read_notes(reply.text, session.date)
+            self._observer_was_cut |= reply.truncated
+        self._notes = in_time_order(self._notes)
+        for _ in range(_MOST_REFLECTIONS):
+            before = log_tokens(self._notes)
+            if before <= self._options.reflect_above_tokens:
+                break
+            self._reflect()
+            if log_tokens(self._notes) >= before:
+                break
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        self.wait_until_indexed()
+        if self._observer_was_cut:
+            self._context.note("observer_length", "hit the token limit")
+        return [Recalled(log_text(self._notes))] if self._notes else []
+
+    def stored(self) -> list[Recalled]:
+        self.wait_until_indexed()
+        return [Recalled(note.text, date=note.date) for note in self._notes]
+
+    def close(self) -> None:
+        self._notes = []
+
+    def _observe(self, session: Session) -> Iterator[Request]:
+        options = self._options
+        longest = options.batch_tokens * 4
+        lines = [
+            turn.line[start : start + longest]
+            for turn in session.turns
+            if turn.text.strip()
+            for start in range(0, len(turn.line), longest)
+        ]
+        date = OBSERVER_DATE.format(date=format_date(session.date)) if session.date else ""
+        for part in batches(lines, options.batch_tokens):
+            prompt = OBSERVER.format(date=date, conversation="\n".join(lines[part]))
+            yield chat(
+                options.observer.served, prompt, stage="observe", max_tokens=options.reply_tokens
+            )
+
+    def _reflect(self) -> None:
+        options = self._options
+        lines = [note.dated_line for note in self._notes]
+        parts = list(batches(lines, options.batch_tokens))
+        replies = self._context.send_all(
+            [
+                chat(
+                    options.reflector_model,
+                    REFLECTOR.format(notes="\n".join(lines[part])),
+                    stage="reflect",
+                    max_tokens=options.reply_tokens,
+                )
+                for part in parts
+            ]
+        )
+        kept: list[Note] = []
+        for part, reply in zip(parts, replies, strict=True):
+            old: Sequence[Note] = self._notes[part]
+            new = read_notes(reply.text, old[0].date)
+            # A reply that was cut short has lost the latest notes, so the old ones stand.
+            usable = new and not reply.truncated and log_tokens(new) < log_tokens(old)
+            kept += new if usable else old
+        self._notes = in_time_order(kept)

@@ -1,0 +1,324 @@
+"""Chooses the cross-encoder that a private Hindsight runs with its own ONNX provider."""
+
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from recallboard_runner import options as base
+from recallboard_runner.contracts import (
+    Capabilities,
+    MemoryContext,
+    Query,
+    Recalled,
+    Session,
+    TransientError,
+)
+from recallboard_runner.contracts.requests import ExpectedCalls, Workload
+from recallboard_runner.embeddings import cross_encoder
+from recallboard_runner.embeddings.embedder import MINILM
+from recallboard_runner.embeddings.runtime import cores, model_file
+from recallboard_runner.memories.systems import metering as embeddings
+from recallboard_runner.memories.systems import transcript as text
+from recallboard_runner.memories.systems.daemon import Daemon, bare_environment
+from recallboard_runner.memories.systems.metering import ModelChoice, served_models
+from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
+from recallboard_runner.memories.systems.service import Service, wait_for
+from recallboard_runner.options import Options
+from recallboard_runner.secrets import read_key
+from recallboard_store.errors import InputError, RecallboardError, Remedy, Setting
+
+Reranker = Literal["own", "ms-marco", "none"]
+
+NO_RERANKER = {
+    "no reranker": "Hindsight has no reranker here, so neighbours of its best hits outrank them. "
+    "Its makers run it with one."
+}
+_OWN = "hindsight-ai/hs-rerank-1"
+
+
+def available(wanted: Reranker) -> tuple[Reranker, dict[str, str]]:
+    """The reranker that can be had, and what is missing with it."""
+    if wanted == "own":
+        try:
+            _own_model()
+        except RecallboardError as error:
+            return "ms-marco", {"stand-in reranker": f"{error} {cross_encoder.NAME} stands in."}
+    return wanted, NO_RERANKER if wanted == "none" else {}
+
+
+def reranker_settings(reranker: Reranker, folder: Path) -> dict[str, str]:
+    if reranker == "none":
+        return {"RERANKER_PROVIDER": "rrf"}
+    settings = {"PROVIDER": "onnx", "ONNX_TIMEOUT": "0"}  # Past a time limit it stops reranking.
+    if reranker == "own":
+        model = _own_model()
+        tokenizer = model.parent.parent
+    else:
+        model, tokenizer = folder / "reranker.onnx", cross_encoder.tokenizer_folder()
+        model.write_bytes(cross_encoder.onnx_model())
+        settings |= {"ONNX_BATCH_SIZE": "1", "ONNX_THREADS": str(cores())}
+    settings |= {"ONNX_MODEL_PATH": str(model), "ONNX_TOKENIZER_NAME_OR_PATH": str(tokenizer)}
+    return {f"RERANKER_{name}": value for name, value in settings.items()}
+
+
+def _own_model() -> Path:
+    names = ("config.json", "tokenizer_config.json", "tokenizer.json", "onnx/model.onnx")
+    return [model_file(_OWN, "main", name) for name in names][-1]
+
+
+_API = "venv/bin/hindsight-api"
+_DATABASE = "postgres/bin/postgres"
+
+
+def require_installation(home: Path) -> None:
+    if not all((home / program).exists() for program in (_API, _DATABASE)):
+        raise InputError(
+            f"Hindsight is not installed in {home}.",
+            remedy=[
+                Remedy("Run `make hindsight` in your Recallboard checkout."),
+                Remedy("Or give a running server with {}.", Setting("set", "url=ADDRESS")),
+            ],
+        )
+
+
+class ServerOptions(Options):
+    home: Path = Field(Path(".tools/hindsight"), description="Where `make hindsight` put it")
+    llm: ModelChoice | None = None
+    embedder: ModelChoice = ModelChoice(model=MINILM)
+    reranker: Reranker = Field("own", description="Its makers' model, a stand-in, or none")
+    candidates: int = Field(300, ge=1, description="How many hits it reranks; 300 is its default")
+
+
+class HindsightServer:
+    def __init__(self, options: ServerOptions) -> None:
+        self._options = options
+        self._reranker, self._missing = available(options.reranker)
+        self._opened: ExitStack | None = None
+
+    def serve(self, context: MemoryContext) -> str:
+        """Its address. It starts at the first call, and from each call on `context` pays."""
+        if self._opened is None:
+            with context.waiting():
+                self._start(context)
+        self._proxy.context = context
+        return self._url
+
+    def missing_parts(self) -> dict[str, str]:
+        return self._missing | self._proxy.missing_parts()
+
+    def _start(self, context: MemoryContext) -> None:
+        home, llm, embedder = (
+            self._options.home.absolute(),
+            self._options.llm,
+            self._options.embedder,
+        )
+        embeddings.dimensions(context, embedder)  # Fails here, with its own message, if it must.
+        with ExitStack() as stack:
+            self._proxy = MeteringProxy(context, served_models(llm, embedder))
+            stack.callback(self._proxy.close)
+            database, api = Daemon("PostgreSQL"), Daemon("Hindsight")
+            stack.callback(database.close)
+            stack.callback(api.close)
+            settings = {
+                "DATABASE_URL": _start_database(home, database),
+                "HOST": "127.0.0.1",
+                "PORT": str(api.port),
+                "MCP_ENABLED": "false",
+                "LOG_LEVEL": "warning",
+                "SKIP_LLM_VERIFICATION": "true",
+                "LLM_PROVIDER": "openai",
+                "LLM_MODEL": llm.model if llm else "none",
+                "LLM_BASE_URL": self._proxy.url,
+                "LLM_API_KEY": self._proxy.key,
+                "EMBEDDINGS_PROVIDER": "openai",
+                "EMBEDDINGS_OPENAI_MODEL": embedder.model,
+                "EMBEDDINGS_OPENAI_BASE_URL": self._proxy.url,
+                "EMBEDDINGS_OPENAI_API_KEY": self._proxy.key,
+                "RERANKER_MAX_CANDIDATES": str(self._options.candidates),
+                **reranker_settings(self._reranker, api.folder),
+            }
+            environment = {f"HINDSIGHT_API_{name}": value for name, value in settings.items()}
+            environment["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+            (api.folder / ".env").touch()  # Else one in a folder above would override all this.
+            api.start([home / _API], environment, api.answering("/health"))
+            self._url = api.url
+            self._opened = stack.pop_all()
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+
+
+def _start_database(home: Path, daemon: Daemon) -> str:
+    programs, password = (home / _DATABASE).parent, secrets.token_hex(16)
+    (daemon.folder / "password").write_text(password)
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
+    if user:
+        for path in (daemon.folder, daemon.folder / "password"):
+            shutil.chown(path, user)
+    flags = "-D data -U hindsight -E UTF8 --no-sync --auth=scram-sha-256 --pwfile=password"
+    made = subprocess.run(
+        [programs / "initdb", *flags.split()],
+        cwd=daemon.folder,
+        env=bare_environment(daemon.folder),
+        user=user,
+        capture_output=True,
+        text=True,
+    )
+    if made.returncode:
+        raise RecallboardError(f"PostgreSQL could not be set up: {made.stderr.strip()[-400:]}")
+    address = ["-h", "127.0.0.1", "-p", str(daemon.port)]
+    daemon.start(
+        [programs / "postgres", "-D", "data", *address, "-k", ""],
+        {},
+        lambda: subprocess.run([programs / "pg_isready", "-q", *address]).returncode == 0,
+        stop_signal=signal.SIGINT,
+        user=user,
+    )
+    return f"postgresql://hindsight:{password}@127.0.0.1:{daemon.port}/postgres"
+
+
+# It takes a token limit and no k. A chunk has at most about this many tokens.
+_TOKENS_PER_RESULT = 800
+_EXTRACTION_PROMPT_TOKENS = 2_500
+_SERVER_OPTIONS = ("llm", "embedder", "reranker", "candidates")
+
+
+class Hindsight:
+    class Options(ServerOptions):
+        mode: Literal["chunks", "facts"] = Field("chunks", description="facts needs a model")
+        budget: Literal["low", "mid", "high"] = Field("mid", description="Effort of each recall")
+        url: base.Url | None = Field(None, description="A running server; else one is started")
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        if options.url:
+            given = options.model_dump(exclude_defaults=True)
+            if unused := [name for name in _SERVER_OPTIONS if name in given]:
+                raise InputError(
+                    f"A Hindsight at a url has its own models. Drop {' and '.join(unused)}."
+                )
+            return
+        require_installation(options.home)
+        if (options.mode == "facts") != bool(options.llm):
+            raise InputError("Hindsight needs mode=facts and llm=MODEL together, or neither.")
+
+    @classmethod
+    def capabilities(cls, options: Options) -> Capabilities:
+        label: list[str] = [options.mode]
+        if options.reranker == "ms-marco":
+            label.append("ms-marco reranker")
+        if "candidates" in options.model_dump(exclude_defaults=True):
+            label.append(f"{options.candidates} candidates")
+        return Capabilities(
+            label=", ".join(label),
+            models=served_models(options.llm, options.embedder),
+            cost_visible=not options.url,
+            # The proxy cannot tell one history's calls from another's.
+            max_parallel=4 if options.url else 1,
+        )
+
+    @classmethod
+    def expected_calls(cls, options: Options, workload: Workload) -> list[ExpectedCalls]:
+        chunks = workload.sessions + workload.history_tokens // _TOKENS_PER_RESULT
+        prompt = _EXTRACTION_PROMPT_TOKENS + _TOKENS_PER_RESULT
+        return [
+            ExpectedCalls("system-llm", model, chunks, prompt, _TOKENS_PER_RESULT)
+            for model in served_models(options.llm)
+        ] + embeddings.expected_calls(options.embedder, workload)
+
+    def __init__(self, options: Options, context: MemoryContext) -> None:
+        self._options, self._context = options, context
+        self._missing: dict[str, str] = {}
+        self._server: HindsightServer | None = None
+        self._sample: str | None = None
+        self._checked = not options.url
+        url, key = options.url, read_key("HINDSIGHT_API_KEY")
+        if url is None:
+            self._server = context.shared(f"hindsight {options}", lambda: HindsightServer(options))
+            url, key = self._server.serve(context), None
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self._service = Service("Hindsight", url, context, headers)
+        self.version = f"Hindsight {self._service.call('GET', '/version')['api_version']}"
+        self._bank = f"/v1/default/banks/{text.new_namespace()}"
+        self._service.call("PUT", self._bank, {})
+        if options.mode == "chunks":
+            without_llm = {"retain_extraction_mode": "chunks", "enable_observations": False}
+            try:
+                self._service.call("PATCH", f"{self._bank}/config", {"updates": without_llm})
+            except BaseException:
+                self.close()
+                raise
+
+    @property
+    def missing_parts(self) -> dict[str, str]:
+        return self._server.missing_parts() if self._server else self._missing
+
+    def add(self, session: Session) -> None:
+        turns = text.spoken(session)
+        if not turns:
+            return
+        self._sample = turns[0].line
+        whole = self._options.mode == "facts"
+        parts = {session.id: text.transcript(session)} if whole else {t.id: t.line for t in turns}
+        timestamp = text.iso(session.date) or "unset"
+        items = [
+            {"content": content, "document_id": source, "timestamp": timestamp}
+            for source, content in parts.items()
+        ]
+        self._service.call("POST", f"{self._bank}/memories", {"items": items, "async": False})
+
+    def wait_until_indexed(self, timeout: float) -> None:
+        """Writes are synchronous, but it consolidates them afterwards."""
+        wait_for(self._is_idle, timeout, "Hindsight's background work")
+        if failed := self._operations("failed"):
+            raise TransientError(
+                f"Hindsight failed in the background: {failed[0]['error_message']}"
+            )
+        if self._sample and not self._checked:
+            with self._context.waiting():
+                self._check_reranker(self._sample)
+
+    def _check_reranker(self, sample: str) -> None:
+        """A server does not list its reranker, but without one its hits have no such score."""
+        body = {"query": sample[:200], "budget": "low"}
+        hits = self._service.call("POST", f"{self._bank}/memories/recall", body)["results"]
+        scores = [hit["scores"] for hit in hits if hit.get("scores")]
+        if scores and all(each.get("reranker") is None for each in scores):
+            self._missing = NO_RERANKER
+        self._checked = bool(hits)
+
+    def _is_idle(self) -> bool:
+        # Pending twice, since work that is being processed can queue more as it ends.
+        return not any(map(self._operations, ("pending", "processing", "pending")))
+
+    def _operations(self, status: str) -> Any:
+        reply = self._service.call("GET", f"{self._bank}/operations", query={"status": status})
+        return reply["operations"]
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        body = text.present(
+            query=query.text,
+            budget=self._options.budget,
+            max_tokens=k * _TOKENS_PER_RESULT,
+            query_timestamp=text.iso(query.date),
+        )
+        hits = self._service.call("POST", f"{self._bank}/memories/recall", body)["results"]
+        return [
+            Recalled(
+                hit["text"],
+                [hit["document_id"]] if hit.get("document_id") else [],
+                date=text.from_iso(hit.get("mentioned_at")),
+            )
+            for hit in hits[:k]
+        ]
+
+    def close(self) -> None:
+        self._service.close(deleting=[self._bank])

@@ -1,0 +1,272 @@
+"""`{placeholders}` in requests, and dotted paths into replies."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from recallboard_runner import options as base
+from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
+from recallboard_runner.files.text import load_toml
+from recallboard_runner.memories.systems import transcript as text
+from recallboard_runner.memories.systems.metering import Cost
+from recallboard_runner.memories.systems.metering.proxy import borrow_proxy, fixed_key
+from recallboard_runner.memories.systems.service import (
+    Rejected,
+    Service,
+    as_recalled,
+    require_key,
+    unexpected,
+    wait_for,
+)
+from recallboard_runner.options import Options, Url, VariableName, explain
+from recallboard_store.errors import InputError
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+def placeholders(template: Any) -> set[str]:
+    if isinstance(template, str):
+        return set(_PLACEHOLDER.findall(template))
+    if isinstance(template, dict):
+        template = list(template.values())
+    return set().union(*map(placeholders, template)) if isinstance(template, list) else set()
+
+
+def fill(template: Any, values: Mapping[str, Any]) -> Any:
+    """A placeholder that stands alone keeps its type, and takes its key away if it has no value."""
+    if isinstance(template, dict):
+        filled = {key: fill(value, values) for key, value in template.items()}
+        return {key: value for key, value in filled.items() if value is not None}
+    if isinstance(template, list):
+        return [fill(each, values) for each in template]
+    if not isinstance(template, str):
+        return template
+    if alone := _PLACEHOLDER.fullmatch(template):
+        return values[alone[1]]
+    return _PLACEHOLDER.sub(lambda found: _text(values[found[1]]), template)
+
+
+def fill_path(template: str, values: Mapping[str, Any]) -> str:
+    return _PLACEHOLDER.sub(
+        lambda found: quote(_text(values[found[1]]), safe="", errors="replace"), template
+    )
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value)
+
+
+def pick(value: Any, path: str | None) -> Any:
+    """The value at a path such as `data.hits.0.text`, or None. The empty path is the value."""
+    if path is None:
+        return None
+    for step in filter(None, path.split(".")):
+        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+Method = Annotated[
+    Literal["GET", "POST", "PUT", "PATCH", "DELETE"],
+    BeforeValidator(lambda given: str(given).upper()),
+]
+
+_WRITTEN = {"id", "session_id", "text", "dated_text", "date"}
+_OFFERED = {
+    "add turn": _WRITTEN | {"speaker", "role", "content"},
+    "add session": _WRITTEN | {"messages"},
+    "recall": {"query", "k", "date"},
+}
+
+
+class Route(Options):
+    method: Method = "POST"
+    path: str = Field(pattern=r"^/([^/]|$)")
+    query: dict[str, Any] = Field({})
+    headers: dict[str, str] = Field({})
+    body: dict[str, Any] | list[Any] | None = None
+
+    @property
+    def placeholders(self) -> set[str]:
+        return placeholders([self.path, self.query, self.headers, self.body])
+
+
+class Add(Route):
+    per: Literal["turn", "session"] = "turn"
+
+
+class Wait(Route):
+    method: Method = "GET"
+    field: str
+    equals: bool | int | str
+
+
+class Recall(Route):
+    results: str = ""
+    text: str = ""
+    source_ids: str | None = None
+    score: str | None = None
+    date: str | None = None
+
+
+class Auth(Options):
+    env: VariableName
+    header: str = Field("Authorization", pattern=r"^[\w-]+$")
+    prefix: str = Field("", pattern=r"^[ -~]*$")
+
+
+class Description(Options):
+    name: str | None = None
+    version: str = "not stated"
+    url: Url
+    timeout: float = Field(600.0, gt=0, le=86_400)
+    cost: Cost = "unknown"
+    proxy_port: int = Field(8765, ge=1, le=65_535)
+    auth: Auth | None = None
+    open: Route | None = None
+    add: Add
+    wait: Wait | None = None
+    recall: Recall
+    close: Route | None = None
+
+    @property
+    def has_namespaces(self) -> bool:
+        return "namespace" in self.add.placeholders & self.recall.placeholders
+
+
+def load_description(path: Path) -> Description:
+    try:
+        description = Description.model_validate(load_toml(path))
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error, 'setting', Description)}") from None
+    for name in ("open", "add", "wait", "recall", "close"):
+        if route := getattr(description, name):
+            kind = f"add {description.add.per}" if name == "add" else name
+            offered = _OFFERED.get(kind, set()) | {"namespace"}
+            if unknown := route.placeholders - offered:
+                raise InputError(
+                    f"{path}: [{name}] has no {{{min(unknown)}}}. "
+                    f"Choose from: {', '.join(sorted(offered))}."
+                )
+    if "query" not in description.recall.placeholders:
+        raise InputError(f"{path}: [recall] never sends the question. Put {{query}} in it.")
+    if not description.add.placeholders & {"text", "dated_text", "content", "messages"}:
+        raise InputError(f"{path}: [add] never sends the text. Put {{text}} in it.")
+    if not (description.has_namespaces or description.open):
+        raise InputError(
+            f"{path}: histories would mix. Put {{namespace}} in [add] and [recall], or give an "
+            "[open] route that empties the service."
+        )
+    return description
+
+
+class HttpMemory:
+    class Options(base.Options):
+        file: Path = Field(description="The TOML file that describes the service")
+        url: base.Url | None = Field(None, description="Instead of the file's")
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        description = load_description(options.file)
+        _auth_header(description, description.name or options.file.stem)
+        if description.cost == "metered":
+            fixed_key()
+
+    @classmethod
+    def capabilities(cls, options: Options) -> Capabilities:
+        description = load_description(options.file)
+        digest = hashlib.sha256(description.model_dump_json().encode()).hexdigest()[:12]
+        return Capabilities(
+            label=description.name or options.file.stem,
+            version=f"{description.version} (description {digest})",
+            cost_visible=description.cost != "unknown",
+            # The proxy cannot tell one history's calls from another's.
+            max_parallel=4 if description.has_namespaces and description.cost != "metered" else 1,
+        )
+
+    def __init__(self, options: Options, context: MemoryContext) -> None:
+        self._routes = routes = load_description(options.file)
+        name = routes.name or options.file.stem
+        self._namespace = text.new_namespace()
+        self._written = False
+        metered = routes.cost == "metered"
+        self._proxy = borrow_proxy(context, routes.proxy_port) if metered else None
+        headers = _auth_header(routes, name)
+        self._service = Service(name, options.url or routes.url, context, headers, routes.timeout)
+        if routes.open:
+            self._call(routes.open)
+
+    def _call(self, route: Route, **values: Any) -> Any:
+        values["namespace"] = self._namespace
+        return self._service.call(
+            route.method,
+            fill_path(route.path, values),
+            fill(route.body, values),
+            query=fill(route.query, values),
+            headers={name: str(value) for name, value in fill(route.headers, values).items()},
+        )
+
+    def add(self, session: Session) -> None:
+        turns = text.spoken(session)
+        if self._routes.add.per == "turn":
+            for t in turns:
+                self._add(session, t.id, t.line, speaker=t.speaker, role=t.role, content=t.text)
+        elif turns:
+            messages = [{"role": turn.role, "content": turn.line} for turn in turns]
+            self._add(session, session.id, text.transcript(session), messages=messages)
+
+    def _add(self, session: Session, source: str, written: str, **values: Any) -> None:
+        values |= {"date": text.iso(session.date), "dated_text": text.dated(written, session.date)}
+        self._call(self._routes.add, id=source, session_id=session.id, text=written, **values)
+        self._written = True
+
+    def wait_until_indexed(self, timeout: float) -> None:
+        route, name = self._routes.wait, self._service.name
+        if route is None or not self._written:
+            return
+
+        def indexed() -> bool:
+            reply = self._call(route)
+            if (state := pick(reply, route.field)) is None:
+                raise unexpected(name, "the reply to [wait]", f"JSON with '{route.field}'", reply)
+            return bool(state == route.equals)
+
+        wait_for(indexed, timeout, f"{name} to index")
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        route, name = self._routes.recall, self._service.name
+        try:
+            reply = self._call(route, query=query.text, k=k, date=text.iso(query.date))
+        except Rejected as error:
+            if error.status == 404 and not self._written:
+                return []  # Many services make a namespace at its first write.
+            raise
+        hits = pick(reply, route.results)
+        if not isinstance(hits, list):
+            where = f"JSON with a list at results = '{route.results}'"
+            raise unexpected(name, "the reply to [recall]", where, reply)
+        if hits and pick(hits[0], route.text) is None:
+            raise unexpected(name, "a result", f"JSON with text = '{route.text}'", hits[0])
+        if self._proxy and hits:
+            self._proxy.require_use(name)
+        paths = (route.text, route.source_ids, route.score, route.date)
+        return [as_recalled(name, *(pick(hit, path) for path in paths)) for hit in hits]
+
+    def close(self) -> None:
+        try:
+            if self._routes.close and (self._written or self._routes.open):
+                self._call(self._routes.close)
+        finally:
+            self._service.close()
+
+
+def _auth_header(description: Description, name: str) -> dict[str, str]:
+    auth = description.auth
+    return {auth.header: auth.prefix + require_key(name, auth.env)} if auth else {}

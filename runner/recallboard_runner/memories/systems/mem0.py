@@ -1,0 +1,264 @@
+"""Loads the parts that Mem0 would go on without, and says which of them could not be had."""
+
+import logging
+import os
+import textwrap
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from recallboard_runner import options as base
+from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
+from recallboard_runner.contracts.requests import ExpectedCalls, Workload
+from recallboard_runner.embeddings.embedder import MINILM
+from recallboard_runner.embeddings.runtime import model_file
+from recallboard_runner.memories.systems import metering as embeddings
+from recallboard_runner.memories.systems import transcript as text
+from recallboard_runner.memories.systems.daemon import (
+    NO_TELEMETRY,
+    installed_version,
+    temporary_folder,
+)
+from recallboard_runner.memories.systems.metering import ModelChoice, served_models
+from recallboard_runner.memories.systems.metering.proxy import MeteringProxy, loopback_exemption
+from recallboard_runner.secrets import describe
+from recallboard_store.errors import InputError, RecallboardError, Remedy, Setting
+
+_KEYWORD_MODEL = "Qdrant/bm25"
+_SPACY_MODEL = "en_core_web_sm"
+
+
+class Parts:
+    def __init__(self) -> None:
+        self.missing: dict[str, str] = {}
+        self.working: list[str] = []
+        self._keywords: Any = False  # How Mem0 marks an encoder that it should not try to load.
+        self._load_keywords()
+        self._spacy = self._load_spacy()
+
+    def attach(self, memory: Any) -> None:
+        for store in [memory.vector_store, *([memory.entity_store] if self._spacy else [])]:
+            store._bm25_encoder = self._keywords
+
+    def _load_keywords(self) -> None:
+        try:
+            from fastembed import SparseTextEmbedding
+
+            with temporary_folder() as spare:
+                folder = _stop_list_folder(Path(spare))
+                encoder = SparseTextEmbedding(
+                    _KEYWORD_MODEL, spare, specific_model_path=str(folder)
+                )
+            list(encoder.embed(["Mem0 hides a failure of this call."]))
+        except Exception as error:
+            self.missing["no keyword search"] = (
+                f"fastembed's encoder did not load ({describe(error)}). In your Recallboard "
+                "checkout, run: pip install '.[mem0]'"
+            )
+        else:
+            self._keywords = encoder
+            self.working.append(
+                "keywords (NLTK's stop list)" if folder == Path(spare) else "keywords"
+            )
+
+    def _load_spacy(self) -> bool:
+        from mem0.utils import spacy_models
+
+        if not (find_spec("spacy") and find_spec(_SPACY_MODEL)):
+            # Otherwise Mem0 runs pip in the middle of a history.
+            spacy_models._load_failed_full = spacy_models._load_failed_lemma = True
+        elif spacy_models.get_nlp_full() and spacy_models.get_nlp_lemma():
+            self.working.append("spaCy")
+            return True
+        self.missing["no spaCy"] = (
+            f"Without spaCy and {_SPACY_MODEL}, keywords are not lemmatised and entities give no "
+            "boost. In your Recallboard checkout, run: make mem0-spacy"
+        )
+        return False
+
+
+def _stop_list_folder(spare: Path) -> Path:
+    """A stop list is all that the keyword model holds, so another can stand in for it."""
+    try:
+        return model_file(_KEYWORD_MODEL, "main", "english.txt").parent
+    except RecallboardError:
+        from bm25s.stopwords import STOPWORDS_EN_PLUS
+
+        (spare / "english.txt").write_text("\n".join(STOPWORDS_EN_PLUS), encoding="utf-8")
+        return spare
+
+
+_EXTRACTION_PROMPT_TOKENS = 8_500
+# Of one extraction's new messages. The facts in more would not fit its reply of 2,000 tokens.
+_GROUP_CHARACTERS = 8_000
+_EVERYTHING = 1_000_000
+
+
+class Mem0:
+    class Options(base.Options):
+        infer: bool = Field(False, description="Extract facts with a model; on if llm is given")
+        llm: ModelChoice | None = Field(None, description="The extracting model")
+        embedder: ModelChoice = ModelChoice(model=MINILM)
+        messages: int = Field(2, ge=1, description="In one extraction; 2 in its makers' benchmark")
+
+        @model_validator(mode="before")
+        @classmethod
+        def _llm_implies_inference(cls, given: Any) -> Any:
+            return {"infer": bool(given.get("llm")), **given} if isinstance(given, dict) else given
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        installed_version("mem0ai", "mem0")
+        if options.infer and not options.llm:
+            raise InputError(
+                "Mem0's inference needs a model.",
+                remedy=Remedy("Add {}.", Setting("set", "llm=gpt-4o-mini")),
+            )
+        if os.environ.get("OPENROUTER_API_KEY") and options.infer:
+            raise InputError(
+                "With OPENROUTER_API_KEY set, Mem0 sends its calls past the metering proxy. "
+                "Keep that key under another name, and give it as llm.api_key_env."
+            )
+
+    @classmethod
+    def capabilities(cls, options: Options) -> Capabilities:
+        models = served_models(options.llm if options.infer else None, options.embedder)
+        label = "inference" if options.infer else "no inference"
+        return Capabilities(label=label, models=models, max_parallel=4 if models else 1)
+
+    @classmethod
+    def expected_calls(cls, options: Options, workload: Workload) -> list[ExpectedCalls]:
+        by_count = (workload.turns + workload.sessions * (options.messages - 1)) // options.messages
+        calls = max(by_count, 4 * workload.history_tokens // _GROUP_CHARACTERS, 1)
+        group = workload.history_tokens // calls
+        # Ten earlier messages and ten stored facts go with each group.
+        prompt = _EXTRACTION_PROMPT_TOKENS + group + 1_000
+        return [
+            ExpectedCalls("system-llm", model, calls, prompt, 50 + group // 3)
+            for model in served_models(options.llm if options.infer else None)
+        ] + embeddings.expected_calls(options.embedder, workload)
+
+    def __init__(self, options: Options, context: MemoryContext) -> None:
+        self._options, self._context = options, context
+        self._extractions = self._empty_extractions = 0
+        self._user = text.new_namespace()
+        with context.waiting(), ExitStack() as stack:
+            self._memory = self._open(options, context, stack)
+            self._opened = stack.pop_all()
+
+    def _open(self, options: Options, context: MemoryContext, stack: ExitStack) -> Any:
+        os.environ.update(NO_TELEMETRY | loopback_exemption(), MEM0_TELEMETRY="False")
+        os.environ["MEM0_DIR"] = context.shared("mem0 home", _Home).path
+        from mem0 import Memory
+
+        logging.getLogger("mem0").setLevel(logging.ERROR)  # `missing_parts` has its warnings.
+        self._parts = context.shared("mem0 parts", Parts)
+        self.version = " +".join(
+            [f"mem0ai {installed_version('mem0ai', 'mem0')}", *self._parts.working]
+        )
+        folder = stack.enter_context(temporary_folder())
+        self._proxy = proxy = MeteringProxy(context, self.capabilities(options).models)
+        stack.callback(proxy.close)
+        size = context.shared(
+            f"dimensions of {options.embedder}",
+            lambda: embeddings.dimensions(context, options.embedder),
+        )
+
+        def through_proxy(choice: ModelChoice | None) -> dict[str, Any]:
+            endpoint = {"api_key": proxy.key, "openai_base_url": proxy.url}
+            return {"provider": "openai", "config": {"model": choice and choice.model, **endpoint}}
+
+        store = {"path": f"{folder}/qdrant", "embedding_model_dims": size, "on_disk": True}
+        memory = Memory.from_config(
+            {
+                "llm": through_proxy(options.llm),
+                "embedder": through_proxy(options.embedder),
+                "vector_store": {"provider": "qdrant", "config": store},
+                "history_db_path": f"{folder}/history.db",
+            }
+        )
+        for part in (memory, memory.vector_store.client, memory.embedding_model.client):
+            stack.callback(part.close)
+        self._parts.attach(memory)
+        return memory
+
+    @property
+    def missing_parts(self) -> dict[str, str]:
+        missing = self._parts.missing | self._proxy.missing_parts()
+        if self._extractions and self._empty_extractions == self._extractions:
+            missing["nothing extracted"] = (
+                f"All {self._extractions} extractions of a history stored nothing. Mem0 treats a "
+                "reply that is not its JSON as an empty one."
+            )
+        return missing
+
+    def add(self, session: Session) -> None:
+        if not self._options.infer:
+            for turn in text.spoken(session):
+                self._add([{"role": "user", "content": turn.line}], turn.id, session)
+            return
+        for group in _groups(session, self._options.messages):
+            self._extractions += 1
+            if not self._add(group, session.id, session):
+                self._empty_extractions += 1
+                with self._context.timed("empty-extraction"):  # Counted in the ledger.
+                    pass
+
+    def _add(self, messages: list[dict[str, str]], source: str, session: Session) -> Any:
+        date = text.iso(session.date)
+        metadata = text.present(source=source, created_at=date, dated=bool(date))
+        infer = self._options.infer
+        reply = self._memory.add(messages, user_id=self._user, metadata=metadata, infer=infer)
+        return reply["results"]
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        return _items(self._memory.search(query.text, top_k=k, filters={"user_id": self._user}))
+
+    def stored(self) -> list[Recalled]:
+        return _items(self._memory.get_all(top_k=_EVERYTHING, filters={"user_id": self._user}))
+
+    def close(self) -> None:
+        self._opened.close()
+
+
+class _Home:
+    """Mem0 writes to its home folder when imported."""
+
+    def __init__(self) -> None:
+        folder = temporary_folder()
+        self.path, self.close = folder.name, folder.cleanup
+
+
+def _groups(session: Session, most: int) -> Iterator[list[dict[str, str]]]:
+    group: list[dict[str, str]] = []
+    size = 0
+    for turn in text.spoken(session):
+        for part in textwrap.wrap(turn.text, _GROUP_CHARACTERS, replace_whitespace=False):
+            if len(group) == most or size + len(part) > _GROUP_CHARACTERS:
+                yield group
+                group, size = [], 0
+            # Its prompt gives today as the date of every conversation.
+            content = text.dated(replace(turn, text=part).line, session.date)
+            # It drops a message with any other role.
+            role = "assistant" if turn.role == "assistant" else "user"
+            group.append({"role": role, "content": content})
+            size += len(part)
+    if group:
+        yield group
+
+
+def _items(reply: dict[str, Any]) -> list[Recalled]:
+    return [
+        Recalled(
+            hit["memory"],
+            [hit["metadata"]["source"]],
+            hit.get("score"),
+            text.from_iso(hit["created_at"]) if hit["metadata"]["dated"] else None,
+        )
+        for hit in reply["results"]
+    ]

@@ -1,0 +1,173 @@
+"""How many questions, histories and dollars it takes to tell two runs apart."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recallboard_runner.benchmarks.inventory import ListedCase, load_inventory
+from recallboard_runner.benchmarks.locate import find_data
+from recallboard_runner.benchmarks.selection import select, stratified_sample
+from recallboard_runner.estimate import estimate
+from recallboard_runner.llm.ledger import total
+from recallboard_runner.plugins.setup import resolve
+from recallboard_runner.spec import RunSpec, overlay, parse_spec, run_command
+from recallboard_store.compare import case_table, compare
+from recallboard_store.display import count, percent
+from recallboard_store.errors import InputError
+from recallboard_store.format.stored_run import StoredRun
+from recallboard_store.stats.intervals import Floats
+from recallboard_store.stats.paired import MIN_HISTORIES, POWER, TIE
+from recallboard_store.stats.power import Spread, estimate_spread, power, smallest_detectable
+
+DISAGREEMENT = 0.2
+CORRELATION = 0.01
+
+_FEWEST_PILOT_FLIPS = 5
+_SOUND_PILOT_FLIPS = 30
+_MOST_HISTORIES = 100_000
+# What makes a pilot's questions the questions to plan for.
+_FROM_PILOT = ("benchmark", "benchmark_options", "data", "categories", "seed")
+
+
+def plan_sample(
+    fields: Mapping[str, Any],
+    detect: float,
+    pilot: Sequence[StoredRun] = (),
+    *,
+    metric: str | None = None,
+    disagreement: float | None = None,
+    correlation: float | None = None,
+) -> dict[str, Any]:
+    """`fields` are a RunSpec's. If no sample is enough, the figures are for every question."""
+    if not 0 < detect < 1:
+        raise InputError("Give --detect as a share between 0 and 1: 0.03 is 3 points.")
+    for run in pilot:
+        if run.manifest.benchmark != fields["benchmark"]:
+            raise InputError(
+                f"Run {run.run_id} is on {run.manifest.benchmark}, so it is no pilot for "
+                f"{fields['benchmark']}."
+            )
+    inherited = (
+        {k: v for k, v in pilot[0].manifest.spec.items() if k in _FROM_PILOT} if pilot else {}
+    )
+    spec = parse_spec(overlay(inherited, fields) | {"sample": None})
+    spread, metric, assumptions = _spread(detect, pilot, metric, disagreement, correlation)
+    cases = _questions(spec)
+
+    def sample(size: int) -> list[ListedCase]:
+        return stratified_sample(cases, size, spec.seed) if size < len(cases) else cases
+
+    def is_enough(size: int) -> bool:
+        return power(detect, spread, _sizes(_scored(sample(size), metric))) >= POWER
+
+    possible = is_enough(len(cases))
+    size = bisect_left(range(len(cases)), True, 1, key=is_enough) if possible else len(cases)
+    chosen, everything = sample(size), _sizes(_scored(cases, metric))
+    sizes, histories = _sizes(_scored(chosen, metric)), len({each.history_id for each in chosen})
+    sampled = spec.model_copy(update={"sample": size}) if size < len(cases) else spec
+    if pilot:
+        usd = total(_pilot_cost(run, size, histories) for run in pilot)
+    else:
+        usd = total([estimate(sampled)["usd"]] * 2)
+    return {
+        "benchmark": spec.benchmark,
+        "metric": metric,
+        "detect": detect,
+        "possible": possible,
+        "questions": size,
+        "histories": histories,
+        "power": power(detect, spread, sizes),
+        "usd": usd,
+        "available_questions": len(cases),
+        "available_histories": len(everything),
+        "detectable": smallest_detectable(spread, everything),
+        "histories_needed": None if possible else _histories_needed(detect, spread, everything),
+        "variance": spread.variance,
+        "correlation": spread.correlation,
+        "pilot": [run.run_id for run in pilot],
+        "assumptions": assumptions,
+        "command": None if pilot else run_command(sampled),
+    }
+
+
+def _questions(spec: RunSpec) -> list[ListedCase]:
+    setup = resolve(spec)
+    data = find_data(spec.benchmark, setup.benchmark, setup.spec.data)
+    return select(
+        load_inventory(spec.benchmark, setup.benchmark, data), setup.benchmark, setup.spec
+    ).counted
+
+
+def _scored(cases: list[ListedCase], metric: str) -> list[ListedCase]:
+    """Recall is measured only where the evidence is known."""
+    if "recall" not in metric:
+        return cases
+    return [
+        each for each in cases if (each.gold_sessions if "session" in metric else each.gold_turns)
+    ]
+
+
+def _sizes(cases: Sequence[ListedCase]) -> Floats:
+    clusters = Counter(each.cluster_id or each.history_id for each in cases)
+    return np.array(list(clusters.values()), dtype=float)
+
+
+def _spread(
+    detect: float,
+    pilot: Sequence[StoredRun],
+    metric: str | None,
+    disagreement: float | None,
+    correlation: float | None,
+) -> tuple[Spread, str, list[str]]:
+    """What is given comes first, then what the pilot shows, then the defaults."""
+    said, variance, seen = [], None, None
+    if pilot:
+        metric = compare(pilot[0], pilot[1], metric)["metric"]
+        pairs = case_table(pilot[0], metric).merge(case_table(pilot[1], metric), on="case_id")
+        differences = (pairs["value_y"] - pairs["value_x"]).to_numpy()
+        flips = int((np.abs(differences) > TIE).sum())
+        found = f"The pilot runs differ on {flips:,} of {count(len(pairs), 'question')}"
+        if flips < _FEWEST_PILOT_FLIPS:
+            raise InputError(f"{found}, too few to plan from. Use a larger pilot, or none.")
+        variance, seen = estimate_spread(differences, pairs["history_id_x"])
+        rough = ", so this plan is rough" * (flips < _SOUND_PILOT_FLIPS)
+        said.append(f"{found} ({percent(flips / len(pairs))}){rough}.")
+    if disagreement is not None or variance is None:
+        share = max(DISAGREEMENT if disagreement is None else disagreement, detect)
+        variance = share - detect**2
+        said.append(
+            f"Assumed: two runs disagree on {percent(share)} of questions (--disagreement)."
+        )
+    if correlation is None and seen is not None:
+        said.append(f"In the pilot, differences within a history have a correlation of {seen:.3f}.")
+    else:
+        seen = CORRELATION if correlation is None else correlation
+        said.append(
+            f"Assumed: differences within a history have a correlation of {seen:g} (--correlation)."
+        )
+    return Spread(variance, seen), metric or "accuracy", said
+
+
+def _histories_needed(detect: float, spread: Spread, sizes: Floats) -> int | None:
+    """In a larger benchmark whose histories are like these."""
+    if not len(sizes):
+        return None
+
+    def is_enough(histories: int) -> bool:
+        return power(detect, spread, np.resize(sizes, histories)) >= POWER
+
+    needed = bisect_left(range(_MOST_HISTORIES), True, MIN_HISTORIES, key=is_enough)
+    return needed if needed < _MOST_HISTORIES else None
+
+
+def _pilot_cost(run: StoredRun, questions: int, histories: int) -> float | None:
+    """At list prices: each history is ingested, and each question answered and judged."""
+    cases = run.cases().query("status != 'pending' and repeat == 0")
+    per_question = cases[["answer_usd", "judge_usd"]].sum(axis=1, skipna=False).mean(skipna=False)
+    per_history = cases["ingest_usd"].sum(skipna=False) / cases["history_id"].nunique()
+    usd = per_question * questions + per_history * histories
+    return None if pd.isna(usd) else float(usd)

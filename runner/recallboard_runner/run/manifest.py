@@ -1,0 +1,228 @@
+"""Which commit of the user's own repository a run measured."""
+
+import os
+import platform
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from recallboard_runner.benchmarks.inventory import Inventory
+from recallboard_runner.benchmarks.selection import Selection
+from recallboard_runner.contracts import Capabilities
+from recallboard_runner.plugins.setup import Setup
+from recallboard_runner.secrets import storable
+from recallboard_runner.spec import NONE, ROLES, RunSpec, run_command
+from recallboard_store.format.manifest import (
+    OPERATIONAL_SETTINGS,
+    Manifest,
+    case_set_hash,
+    content_hash,
+)
+from recallboard_store.format.records import CaseRecord
+
+_SECONDS_FOR_GIT = 20
+
+
+def git(folder: Path, *arguments: str) -> str | None:
+    """None if git is missing or fails, as it does outside a repository."""
+    command = ["git", "-C", str(folder), "--no-optional-locks", *arguments]
+    try:
+        output = subprocess.check_output(
+            command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=_SECONDS_FOR_GIT
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return output.decode(errors="replace").strip()
+
+
+def project_fields(folder: Path, plug_in_files: list[Path]) -> dict[str, Any]:
+    """Manifest fields. Untracked files make a project dirty only if they are plug-ins."""
+    head = git(folder, "log", "-1", "--no-show-signature", "--format=%H %cI")
+    root = head and git(folder, "rev-parse", "--show-toplevel")
+    if not head or not root:
+        return {}
+    changed = git(folder, "status", "--porcelain", "--untracked-files=no")
+    inside = [str(path) for path in plug_in_files if path.resolve().is_relative_to(root)]
+    if changed == "" and inside:
+        changed = git(folder, "ls-files", "--others", "--exclude-standard", "--", *inside)
+    commit, _, committed_at = head.partition(" ")
+    return {
+        "project_commit": commit,
+        "project_committed_at": committed_at,
+        "project_branch": git(folder, "branch", "--show-current") or None,
+        "project_dirty": None if changed is None else bool(changed),
+    }
+
+
+_PACKAGES = ("recallboard", "openai", "genai-prices", "bm25s", "PyStemmer", "onnxruntime", "numpy")
+_LATER = {"context_tokens", "method_seed", "tags", "batch", "rpm", "tpm"}
+
+
+def planned_rows(selection: Selection, repeats: int) -> list[CaseRecord]:
+    return [
+        CaseRecord(
+            case_id=case.id,
+            history_id=case.history_id,
+            category=case.category,
+            cluster_id=case.cluster_id,
+            repeat=repeat,
+            auxiliary=case.auxiliary,
+            question=case.question,
+            gold=case.gold,
+            unanswerable=case.unanswerable,
+            gold_turns=case.gold_turns,
+            gold_sessions=case.gold_sessions,
+        )
+        for repeat in range(repeats)
+        for case in selection.cases
+    ]
+
+
+def prompt_hashes(setup: Setup) -> dict[str, str]:
+    hashes = dict(setup.judge.prompt_hashes) if setup.judge else {}
+    if setup.reader and (template := setup.reader.capabilities.template):
+        hashes["reader"] = content_hash(template)
+    return hashes
+
+
+def new_manifest(
+    asked: RunSpec, setup: Setup, data: Path, plan: Inventory, selection: Selection
+) -> Manifest:
+    spec, benchmark = setup.spec, setup.benchmark
+    stored = spec.model_dump(mode="json") | {"data": None if benchmark.synthetic else str(data)}
+    # Unused, the later settings stay out, so that a spec keeps the hash it had before them.
+    for key in _LATER - spec.model_dump(include=_LATER, exclude_defaults=True).keys():
+        del stored[key]
+    shaping = {key: value for key, value in stored.items() if key not in OPERATIONAL_SETTINGS}
+    manifest = Manifest(
+        name=spec.name or _default_name(asked, setup),
+        benchmark=spec.benchmark,
+        synthetic=benchmark.synthetic,
+        dataset_checksum=plan.checksum,
+        packed_checksum=plan.packed_checksum,
+        dataset_release=benchmark.releases.get(plan.checksum),
+        case_set=case_set_hash(case.id for case in selection.counted),
+        subset=selection.subset,
+        memory=spec.memory,
+        reader=spec.reader,
+        judge_id=setup.judge.id if setup.judge else None,
+        primary=setup.judge.primary if setup.judge else "recall",
+        top_k=spec.top_k,
+        seed=spec.seed,
+        repeats=spec.repeat,
+        bootstrap_resamples=spec.bootstrap_resamples,
+        spec=stored,
+        spec_hash=content_hash(shaping),
+        command=run_command(asked),
+        prompt_hashes=prompt_hashes(setup),
+        source_hashes=setup.source_hashes,
+        source_texts=setup.source_texts,
+        sees_gold=setup.memory.capabilities.sees_gold,
+        versions=versions(setup),
+        commit=_commit(),
+        run_tags=spec.tags,
+        **project_fields(
+            Path.cwd(), [at for code in setup.code.values() for at in code.files.values()]
+        ),
+        machine={
+            "system": platform.system(),
+            "processor": platform.machine(),
+            "cores": os.cpu_count(),
+            "python": platform.python_version(),
+        },
+        warnings=_warnings(asked, setup, plan, selection),
+        working_folder=str(Path.cwd())
+        if setup.source_hashes or _names_relative_file(stored)
+        else None,
+    )
+    note_capabilities(manifest, setup.memory.capabilities)
+    return manifest
+
+
+def note_capabilities(manifest: Manifest, capabilities: Capabilities) -> bool:
+    """Enter what the memory says of itself. True if that changes the run's name or figures."""
+    memory, before = manifest.memory, (manifest.name, manifest.spend_visible)
+    if memory and capabilities.version:
+        manifest.versions[memory] = storable(capabilities.version)
+    if manifest.spend_visible and not capabilities.cost_visible:
+        manifest.spend_visible = False
+        if manifest.spec["max_usd"] is not None:
+            manifest.warnings.append(
+                f"--max-usd does not cover what {memory} spends out of our sight."
+            )
+    # A system that ran below its strength says so wherever its name is shown.
+    for part, reason in capabilities.missing_parts.items():
+        if part not in manifest.missing_parts:
+            manifest.missing_parts[part] = reason = storable(reason)
+            manifest.name += f" [{part}]"
+            manifest.warnings.append(f"{memory} did not run at full strength ({part}): {reason}")
+    return before != (manifest.name, manifest.spend_visible)
+
+
+def _names_relative_file(spec: dict[str, Any]) -> bool:
+    def names_one(value: Any) -> bool:
+        if isinstance(value, dict | list):
+            return any(map(names_one, value.values() if isinstance(value, dict) else value))
+        words = value.split() if isinstance(value, str) else []
+        return any(not os.path.isabs(word) and os.path.isfile(word) for word in words)  # noqa: PTH113, PTH117
+
+    return any(names_one(spec[f"{role}_options"]) for role in ROLES)
+
+
+def _default_name(asked: RunSpec, setup: Setup) -> str:
+    spec = setup.spec
+    name = spec.preset or setup.memory.short_name
+    details = [] if spec.preset else [label] if (label := setup.memory.capabilities.label) else []
+    if not details:
+        settings = asked.memory_options.items()
+        details = [f"{key}={value}" for key, value in settings if len(str(value)) <= 16][:3]
+    if "top_k" in asked.model_fields_set and spec.top_k != RunSpec.model_fields["top_k"].default:
+        details.append(f"k={spec.top_k}")
+    if spec.context_tokens:
+        details.append(f"{spec.context_tokens:,} tokens")
+    if spec.method_seed is not None:
+        details.append(f"seed {spec.method_seed}")
+    if details:
+        name += f" ({', '.join(details)})"
+    return f"{name} + {setup.reader.short_name}" if setup.reader else name
+
+
+def versions(setup: Setup) -> dict[str, str]:
+    found = {}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    if version := setup.memory.capabilities.version:
+        found[setup.memory.name] = storable(version)
+    return found
+
+
+def _commit() -> str | None:
+    """Of Recallboard's own checkout. An installed copy has only its version."""
+    checkout = Path(__file__).parents[3]
+    return git(checkout, "rev-parse", "HEAD") if (checkout / ".git").exists() else None
+
+
+def _warnings(asked: RunSpec, setup: Setup, plan: Inventory, selection: Selection) -> list[str]:
+    spec, warnings = setup.spec, [*setup.warnings, *plan.notes]
+    histories = {case.history_id for case in selection.counted}
+    able = setup.memory.capabilities
+    covered = sum(plan.histories[id].turns <= spec.top_k for id in histories)
+    if (
+        covered
+        and not spec.context_tokens
+        and able.ranked
+        and not able.sees_gold
+        and spec.memory != NONE
+    ):
+        warnings.append(
+            f"Top-k {spec.top_k} covers the whole of {covered} of {len(histories)} histories, "
+            "so recall there says little about the memory."
+        )
+    if setup.judge is None and not any(case.gold_turns for case in selection.cases):
+        warnings.append("These cases name no gold turns, so retrieval alone cannot be ranked.")
+    if asked.judge not in (None, spec.judge):
+        warnings.append(f"The judge '{asked.judge}' was not used, because this run has no reader.")
+    return warnings

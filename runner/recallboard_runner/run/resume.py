@@ -1,0 +1,187 @@
+"""Decides whether a stopped run may go on, and what its journal says is still to do."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from recallboard_runner.benchmarks.inventory import load_inventory
+from recallboard_runner.benchmarks.locate import find_data
+from recallboard_runner.judges.retired import judge_that_graded
+from recallboard_runner.llm.endpoints import resolve_endpoint
+from recallboard_runner.plugins.setup import Setup
+from recallboard_runner.references import IN_PROCESS, as_name
+from recallboard_runner.run.evidence import journalled_recall
+from recallboard_runner.run.history import Recall
+from recallboard_runner.run.manifest import prompt_hashes, versions
+from recallboard_runner.spec import ROLES, RunSpec, parse_spec
+from recallboard_store.errors import InputError, Remedy, Setting, StoreError
+from recallboard_store.format.journal import (
+    CaseKey,
+    Journal,
+    Row,
+    case_key,
+    first_ingests,
+    latest_cases,
+)
+from recallboard_store.format.manifest import Manifest
+from recallboard_store.format.writer import RunWriter
+
+
+def spec_to_resume(writer: RunWriter, asked: Mapping[str, Any]) -> tuple[RunSpec, set[str]]:
+    """The stored spec with the changes asked for, and the names of the fields that changed."""
+    manifest, stored = writer.manifest, writer.manifest.spec
+    if manifest.origin != "measured" or manifest.parent_run:
+        raise InputError(
+            f"Run {manifest.run_id} was imported or rejudged, so there is nothing to resume. "
+            "Run that command again."
+        )
+    if not writer.journal.path("plan").exists():
+        raise StoreError(
+            f"Run {manifest.run_id} has lost its journal folder, so it cannot be resumed. "
+            "Restore the folder from a copy, or start the run again."
+        )
+    changes = {key: value for key, value in asked.items() if value is not None}
+    if "data" in changes:
+        changes["data"] = Path(changes["data"]).expanduser().absolute()
+    if changes.get("max_usd") == math.inf:
+        changes["max_usd"] = None
+    if "prices" in changes:
+        changes["prices"] = stored["prices"] | dict(changes["prices"])
+    if changes.keys() & {"workers", "scheduler"}:
+        changes = {"workers": None, "scheduler": None} | changes
+    for role in ROLES:
+        _check_given_again(role, changes.get(role), stored[role], manifest.run_id)
+        if moved := changes.get(key := f"{role}_options"):
+            changes[key] = stored[key] | {
+                name: _moved_file(role, name, moved[name]) for name in moved
+            }
+    changes.setdefault("judge", judge_that_graded(manifest))
+    return parse_spec(stored | changes), set(changes)
+
+
+def _check_given_again(role: str, given: Any, name: str, run_id: str) -> None:
+    if given is None and name.startswith(IN_PROCESS):
+        short = name.rpartition(":")[2]
+        raise InputError(
+            f"This run's {role} was the Python object {short}, which cannot be imported. Define "
+            f'it again, then call recallboard.resume("{run_id}", {role}={short}). The manifest '
+            "holds its source."
+        )
+    if given is not None and as_name(given) != name:
+        raise InputError(f"This run's {role} is {name}. For another {role}, start a new run.")
+
+
+def _moved_file(role: str, option: str, value: Any) -> str:
+    """An option may change only to name a file that moved, since a checksum then vouches for it."""
+    path = Path(str(value)).expanduser().absolute()
+    if role == "memory" or not path.is_file():
+        raise InputError(
+            f"Cannot set {role}.{option} on resume: --set only gives the new place of a "
+            "benchmark's, reader's or judge's file, and that file must exist. For other "
+            "settings, start a new run."
+        )
+    return str(path)
+
+
+def check_unchanged(setup: Setup, writer: RunWriter) -> Path:
+    """Refuse changes that would mix two experiments, and note the rest. Returns the data's path."""
+    manifest = writer.manifest
+    data = _same_data(setup, manifest)
+    judge_id = setup.judge.id if setup.judge else None
+    if (judge_id, prompt_hashes(setup)) != (manifest.judge_id, manifest.prompt_hashes):
+        raise InputError(
+            "The judge or a prompt has changed since this run began, and one run cannot mix two. "
+            "Restore it, or start a new run: the cache keeps the replies that still apply."
+        )
+    if changed := _changed_code(setup, manifest):
+        if any(not row["retryable"] for row in latest_cases(writer.journal).values()):
+            raise InputError(
+                f"The code of a plug-in has changed since this run began ({', '.join(changed)}), "
+                "and one run cannot mix two versions. Restore it, or start a new run: the cache "
+                "keeps the replies that still apply."
+            )
+        # No case has finished, so the change may be the fix. Nothing of the old code is kept.
+        for table in ("evidence", "ingests"):
+            writer.journal.discard(table)
+        manifest.source_hashes, manifest.source_texts = setup.source_hashes, setup.source_texts
+    manifest.warnings += [note for note in _drift(setup, manifest) if note not in manifest.warnings]
+    return data
+
+
+def _same_data(setup: Setup, manifest: Manifest) -> Path:
+    questions = setup.spec.benchmark_options.get("questions")
+    if manifest.benchmark == "custom" and questions and not Path(questions).exists():
+        raise InputError(
+            f"{questions} is gone.",
+            remedy=Remedy(
+                "Give its new place with {}.", Setting("set", "benchmark.questions=FILE")
+            ),
+        )
+    data = find_data(manifest.benchmark, setup.benchmark, setup.spec.data)
+    plan = load_inventory(manifest.benchmark, setup.benchmark, data)
+    if manifest.dataset_checksum not in {plan.checksum, plan.packed_checksum} - {None}:
+        raise InputError(
+            f"{data} is not the data that this run began on.",
+            remedy=Remedy("Give the original with {}.", Setting("data")),
+        )
+    return data
+
+
+def _changed_code(setup: Setup, manifest: Manifest) -> list[str]:
+    before, now = manifest.source_hashes, setup.source_hashes
+    if before:
+        return sorted(name for name in before | now if before.get(name) != now.get(name))
+    # The first release kept only the hash of the memory's own file.
+    digest = manifest.versions.get(f"{setup.memory.short_name} source")
+    same = digest is None or any(each.startswith(digest) for each in now.values())
+    return [] if same else [f"memory: {setup.memory.name}"]
+
+
+def _drift(setup: Setup, manifest: Manifest) -> list[str]:
+    """Changes that are allowed, since they may be the fix."""
+    notes = [
+        f"Resumed with {name} {version}, after starting with {manifest.versions[name]}."
+        for name, version in versions(setup).items()
+        if manifest.versions.get(name, version) != version
+    ]
+    addresses = {each["base_url"] for each in manifest.models.values()}
+    for model in setup.models():
+        url = resolve_endpoint(model, setup.spec.base_url).base_url
+        if model.name in manifest.models and url not in addresses:
+            before = manifest.models[model.name]["base_url"]
+            notes.append(f"Resumed with {model.name} at {url}, after calling it at {before}.")
+    return notes
+
+
+class Remaining:
+    def __init__(self, journal: Journal, ranked: bool) -> None:
+        self._journal, self._ranked = journal, ranked
+        latest = latest_cases(journal)
+        self.planned: dict[CaseKey, Row] = {case_key(row): row for row in journal.rows("plan")}
+        # history → repeat → the cases that are pending or can be retried
+        self.cases: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        self.finished = 0
+        for key, row in self.planned.items():
+            if key in latest and not latest[key]["retryable"]:
+                self.finished += 1
+            else:
+                self.cases[row["history_id"]][row["repeat"]].append(row["case_id"])
+        self.has_succeeded = any(row["status"] == "ok" for row in latest.values())
+        self.has_recalled = any(row["recalled"] for row in latest.values())
+        self._ingested = set(first_ingests(journal))
+        self._recalls = {
+            case_key(row): offset
+            for offset, row in journal.located_rows("evidence")
+            if row.get("replay")
+        }
+
+    def recalls(self, history_id: str, repeat: int) -> list[Recall]:
+        """The history's journalled recalls whose cases are unfinished."""
+        unfinished = self.cases[history_id][repeat]
+        found = [id for id in unfinished if (id, repeat) in self._recalls]
+        if len(found) == len(unfinished) and (history_id, repeat) not in self._ingested:
+            found = found[:-1]  # A power cut kept these but lost the ingest: run it again.
+        rows = (self._journal.row_at("evidence", self._recalls[id, repeat]) for id in found)
+        return [journalled_recall(row, self._ranked) for row in rows]

@@ -1,0 +1,250 @@
+"""What a run is asked to do."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from recallboard_runner.options import Options, Url, explain
+from recallboard_runner.references import PlugIn
+from recallboard_store.errors import InputError
+
+NONE = "none"
+ROLES = ("benchmark", "memory", "reader", "judge")
+
+_SECRET_NAME = re.compile(r"(^|[_-])(api_?key|token|secret|password|authorization)$", re.IGNORECASE)
+
+TagName = Annotated[str, Field(pattern=r"^[\w.:/-]{1,64}$")]
+
+
+class Price(Options):
+    """Dollars per million tokens, or per search for a reranker."""
+
+    input: float = Field(0, ge=0)
+    output: float = Field(0, ge=0)
+    search: float | None = Field(None, ge=0)
+    # For input that the provider reads from its prompt cache.
+    cached: float | None = Field(None, ge=0, exclude_if=lambda value: value is None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_list(cls, value: Any) -> Any:
+        is_list = isinstance(value, list | tuple) and len(value) in (2, 3)
+        return dict(zip(("input", "output", "cached"), value, strict=False)) if is_list else value
+
+
+class RunSpec(Options):
+    """Fields that are not given come from the preset, then from these defaults."""
+
+    benchmark: PlugIn
+    data: Path | None = None
+    preset: str | None = None
+    memory: PlugIn = "bm25"
+    reader: PlugIn = "extractive"
+    # None picks the benchmark's keyless judge.
+    judge: PlugIn | None = None
+    benchmark_options: dict[str, Any] = Field(default_factory=dict)
+    memory_options: dict[str, Any] = Field(default_factory=dict)
+    reader_options: dict[str, Any] = Field(default_factory=dict)
+    judge_options: dict[str, Any] = Field(default_factory=dict)
+    top_k: int = Field(10, ge=1, le=10**6)
+    # Cuts every recall to this many tokens, before it is scored or read.
+    context_tokens: int | None = Field(None, ge=1, le=10**9)
+    sample: int | None = Field(None, ge=1, le=10**9)
+    categories: list[str] | None = None
+    seed: int = Field(42, ge=0, lt=2**32)
+    # For the memory and the reader alone, so that seeds can vary on the same questions.
+    method_seed: int | None = Field(None, ge=0, lt=2**32)
+    repeat: int = Field(1, ge=1, le=1000)
+    base_url: Url | None = None
+    prices: dict[str, Price] = Field(default_factory=dict)
+
+    name: str | None = Field(None, min_length=1, max_length=200)
+    tags: dict[TagName, Annotated[str, Field(max_length=200)]] = Field(default_factory=dict)
+    concurrency: int = Field(16, ge=1, le=1000)
+    max_usd: float | None = Field(None, ge=0)
+    cache: bool = True
+    batch: bool = False
+    rpm: float | None = Field(None, gt=0)
+    tpm: float | None = Field(None, gt=0)
+    timeout: float = Field(120, gt=0)
+    retries: int = Field(6, ge=0, le=100)
+    bootstrap_resamples: int = Field(10_000, ge=100, le=1_000_000)
+    baseline_ms: float | None = Field(None, gt=0)
+    workers: int | None = Field(None, ge=1, le=256)
+    scheduler: str | None = None
+
+    @field_validator("categories", mode="before")
+    @classmethod
+    def _split_categories(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return [part.strip() for part in value.split(",") if part.strip()]
+        return value
+
+    @field_validator(*(f"{role}_options" for role in ROLES), "tags")
+    @classmethod
+    def _no_secrets(cls, options: dict[str, Any]) -> dict[str, Any]:
+        for key, value in options.items():
+            if isinstance(value, dict):
+                cls._no_secrets(value)
+            elif isinstance(value, str) and value and _SECRET_NAME.search(key):
+                raise ValueError(
+                    f"'{key}' would be stored with the run; keep keys in the environment or .env"
+                )
+        return options
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.workers and self.scheduler:
+            raise ValueError("give --workers or --scheduler, not both")
+        return self
+
+
+def parse_spec(fields: Mapping[str, Any]) -> RunSpec:
+    try:
+        return RunSpec.model_validate(fields)
+    except ValidationError as error:
+        raise explain(error, "setting", RunSpec) from None
+
+
+def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Spec fields with `changes` on top. Replacing a component drops the old one's options."""
+    kept = dict(base)
+    for role in ROLES:
+        if role in base and changes.get(role, base[role]) != base[role]:
+            kept.pop(f"{role}_options", None)
+    return _merged(kept, changes)
+
+
+def given_both_ways(key: str) -> InputError:
+    return InputError(
+        f"'{key}' is given both as one value and as a table. Give it all as a table, as in "
+        f"{key}.model=NAME."
+    )
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        # A bare name is short for a table's model or method, which other keys must not displace.
+        is_partial_table = isinstance(value, dict) and not value.keys() & {"model", "method"}
+        if is_partial_table and isinstance(merged.get(key), str):
+            raise given_both_ways(key)
+        nested = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merged(merged[key], value) if nested else value
+    return merged
+
+
+_NOT_PLAIN_FLAGS = {
+    "benchmark",
+    "prices",
+    "cache",
+    "batch",
+    "tags",
+    *(f"{role}_options" for role in ROLES),
+}
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def nest_settings(settings: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Spec fields from dotted names. A name without a role in front is a memory option."""
+    fields: dict[str, Any] = {}
+    for name, value in settings:
+        path = name.strip().replace("-", "_").split(".")[:1] + name.strip().split(".")[1:]
+        role = path.pop(0) if path[0] in ROLES and len(path) > 1 else "memory"
+        table = fields.setdefault(f"{role}_options", {})
+        for part in path[:-1]:
+            table = table.setdefault(part, {})
+            if not isinstance(table, dict):
+                raise given_both_ways(part)
+        if isinstance(table.get(path[-1]), dict):
+            raise given_both_ways(path[-1])
+        table[path[-1]] = value
+    return fields
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
+    """Spec fields from `--set` values. A value is JSON if it can be, otherwise text."""
+    pairs = []
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals or not name.strip():
+            raise InputError("--set takes KEY=VALUE, such as k1=1.2 or reader.max_tokens=300.")
+        pairs.append((name, _value(text)))
+    return nest_settings(pairs)
+
+
+def parse_tags(tags: Iterable[str]) -> dict[str, str]:
+    parsed: dict[str, str] = {}
+    for tag in tags:
+        key, equals, value = (part.strip() for part in tag.partition("="))
+        if not equals or not key:
+            raise InputError("--tag takes KEY=VALUE, such as branch=main.")
+        if parsed.setdefault(key, value) != value:
+            raise InputError(f"--tag gives '{key}' two values. Give it once.")
+    return parsed
+
+
+def parse_prices(prices: Iterable[str]) -> dict[str, dict[str, float]]:
+    parsed = {}
+    for price in prices:
+        model, _, amounts = price.rpartition("=")
+        try:
+            if not model:
+                raise ValueError(price)
+            if amounts.endswith("/search"):
+                parsed[model] = {"search": float(amounts.removesuffix("/search"))}
+            else:
+                numbers = [float(each) for each in amounts.split(",")]
+                names = ("input", "output", "cached")[: max(2, len(numbers))]
+                parsed[model] = dict(zip(names, numbers, strict=True))
+        except ValueError:
+            raise InputError(
+                f"Cannot read --price {price}. Give MODEL=IN,OUT in dollars per million tokens, "
+                "with a third number for cached input, "
+                "or MODEL=DOLLARS/search for a reranker."
+            ) from None
+    return parsed
+
+
+def _settings(prefix: str, options: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in options.items():
+        is_plain_text = isinstance(value, str) and _value(value) == value
+        text = value if is_plain_text else json.dumps(value, separators=(",", ":"))
+        yield from ("--set", f"{prefix}{key}={text}")
+
+
+def run_arguments(spec: RunSpec) -> list[str]:
+    """The arguments after `recallboard` that ask for this run."""
+    fields = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    arguments = ["run", spec.benchmark]
+    for key, value in fields.items():
+        if key not in _NOT_PLAIN_FLAGS:
+            text = ",".join(value) if isinstance(value, list) else str(value)
+            arguments += [f"--{key.replace('_', '-')}", text]
+    for role in ROLES:
+        options = spec.model_dump(mode="json")[f"{role}_options"]
+        arguments += _settings("" if role == "memory" else f"{role}.", options)
+    for model, price in spec.prices.items():
+        by_search = price.search is not None
+        amounts = f"{price.search}/search" if by_search else f"{price.input},{price.output}"
+        amounts += f",{price.cached}" * (price.cached is not None and not by_search)
+        arguments += ["--price", f"{model}={amounts}"]
+    for key, value in spec.tags.items():
+        arguments += ["--tag", f"{key}={value}"]
+    arguments += ["--batch"] * spec.batch
+    return arguments if spec.cache else [*arguments, "--no-cache"]
+
+
+def run_command(spec: RunSpec) -> str:
+    return shlex.join(["recallboard", *run_arguments(spec)])

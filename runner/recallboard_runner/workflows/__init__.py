@@ -1,1 +1,0 @@
-"""What the commands do besides one run: importing, auditing, sweeping and the like."""

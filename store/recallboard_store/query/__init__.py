@@ -1,1 +1,0 @@
-"""Finding things in a store: the summary index, cases and SQL."""

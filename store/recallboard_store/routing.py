@@ -1,0 +1,303 @@
+"""Picks a route for each category from stored results, and estimates what that gains."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from recallboard_store.compare import case_table
+from recallboard_store.errors import InputError
+from recallboard_store.format.manifest import Manifest
+from recallboard_store.format.stored_run import StoredRun
+from recallboard_store.metrics import cases as case_values
+from recallboard_store.metrics.routing import ROLES, tag_values
+from recallboard_store.metrics.summary import configuration
+from recallboard_store.stats import intervals, paired
+from recallboard_store.stats.intervals import Floats
+
+# A policy takes the cheapest route whose quality is within this much of the best.
+TOLERANCES = {"minimize-cost": 0.05, "balanced": 0.02, "maximize-accuracy": 0.0}
+
+Places = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Every route's result on the same cases. `values` and `usd` are cases × routes."""
+
+    routes: list[str]
+    values: Floats
+    # NaN where the cost is unknown.
+    usd: Floats
+    histories: NDArray[Any]
+    categories: NDArray[Any]
+    # The category that each case would be routed by.
+    predicted: NDArray[Any]
+
+
+def best_route(values: Floats, usd: Floats, tolerance: float) -> int:
+    quality, cost = values.mean(axis=0), usd.mean(axis=0)
+    near = np.flatnonzero(quality >= quality.max() - tolerance - paired.TIE)
+    # Without every price, no route can be called the cheapest.
+    known = cost[near] if not np.isnan(cost[near]).any() else np.zeros(len(near))
+    return int(near[np.lexsort((-quality[near], known))[0]])
+
+
+def fit_picks(outcomes: Outcomes, rows: NDArray[np.bool_], tolerance: float) -> dict[str, int]:
+    """Category → route, learned from `rows` alone."""
+    picks = {}
+    for category in np.unique(outcomes.categories):
+        own = rows & (outcomes.categories == category)
+        evidence = own if own.any() else rows
+        picks[category] = best_route(outcomes.values[evidence], outcomes.usd[evidence], tolerance)
+    return picks
+
+
+def commonest_category(outcomes: Outcomes) -> str:
+    names, counts = np.unique(outcomes.categories, return_counts=True)
+    return str(names[counts.argmax()])
+
+
+def policy_figures(outcomes: Outcomes, tolerance: float, folds: int) -> dict[str, Any]:
+    """The gain is against the best single route in hindsight, which errs on the low side."""
+    everything = np.ones(len(outcomes.values), dtype=np.bool_)
+    picks = fit_picks(outcomes, everything, tolerance)
+    single = best_route(outcomes.values, outcomes.usd, 0.0)
+    baseline = outcomes.values[:, single]
+    in_sample = _taken(outcomes.values, _routes_taken(outcomes, picks))
+    figures: dict[str, Any] = {
+        "picks": {category: outcomes.routes[route] for category, route in picks.items()},
+        "in_sample_gain": float(in_sample.mean() - baseline.mean()),
+        "cross_fitted": None,
+    }
+    if (held_out := _cross_fitted_routes(outcomes, tolerance, folds)) is not None:
+        routed = _taken(outcomes.values, held_out)
+        against = paired.paired_figures(baseline, routed, outcomes.histories)
+        figures["cross_fitted"] = {
+            "value": against["value_b"],
+            "gain": against["difference"],
+            "usd_per_case": known_mean(_taken(outcomes.usd, held_out)),
+            **{key: against[key] for key in ("ci", "p_value", "verdict")},
+        }
+    return figures
+
+
+def known_mean(usd: Floats) -> float | None:
+    return None if np.isnan(usd).any() else float(usd.mean())
+
+
+def _cross_fitted_routes(outcomes: Outcomes, tolerance: float, folds: int) -> Places | None:
+    """Each case's route by a table that never saw its history. None with one history."""
+    history, names = pd.factorize(outcomes.histories, sort=True)
+    if len(names) < 2:
+        return None
+    fold = np.random.default_rng(intervals.SEED).permutation(len(names))[history] % folds
+    routes = np.zeros(len(fold), dtype=np.intp)
+    for each in np.unique(fold):
+        picks = fit_picks(outcomes, fold != each, tolerance)
+        routes[fold == each] = _routes_taken(outcomes, picks)[fold == each]
+    return routes
+
+
+def _routes_taken(outcomes: Outcomes, picks: dict[str, int]) -> Places:
+    fallback = picks[commonest_category(outcomes)]
+    return np.array([picks.get(each, fallback) for each in outcomes.predicted], dtype=np.intp)
+
+
+def _taken(by_route: Floats, routes: Places) -> Floats:
+    return by_route[np.arange(len(routes)), routes]
+
+
+# The settings that choose the cases. Runs are paired on the cases that they share.
+_SELECTION = ("sample", "categories", "preset", "repeat", "prices")
+
+
+def fit_router(
+    runs: Sequence[StoredRun], predictions: StoredRun | None = None, folds: int = 5
+) -> dict[str, Any]:
+    """`table` is the routing table; the other keys say what it is worth."""
+    manifests = [run.manifest for run in runs]
+    _require_comparable(runs)
+    role = _role(manifests)
+    routes = _routes(manifests, role)
+    outcomes = _outcomes(runs, list(routes), predictions)
+    policies = {
+        name: policy_figures(outcomes, tolerance, folds) for name, tolerance in TOLERANCES.items()
+    }
+    everything = np.ones(len(outcomes.values), dtype=np.bool_)
+    overall = _expected(outcomes, everything)
+    return {
+        "role": role,
+        "metric": case_values.primary_name(manifests[0]),
+        "n": len(outcomes.values),
+        "histories": len(set(outcomes.histories)),
+        "routes": {
+            name: {"run_id": run.run_id, **overall[name]}
+            for name, run in zip(routes, runs, strict=True)
+        },
+        "best_single": outcomes.routes[best_route(outcomes.values, outcomes.usd, 0.0)],
+        "classifier_accuracy": (
+            float((outcomes.predicted == outcomes.categories).mean()) if predictions else None
+        ),
+        "policies": policies,
+        "notes": _needless(policies, role) + _notes(runs, role, outcomes, predictions),
+        "table": {
+            "role": role,
+            "fitted_on": {
+                "benchmarks": [manifests[0].benchmark],
+                "dataset_checksum": manifests[0].dataset_checksum,
+            },
+            "fallback": commonest_category(outcomes),
+            "routes": routes,
+            "categories": {
+                category: {
+                    "route": {name: each["picks"][category] for name, each in policies.items()},
+                    "expected": _expected(outcomes, outcomes.categories == category),
+                }
+                for category in np.unique(outcomes.categories)
+            },
+        },
+    }
+
+
+def _require_comparable(runs: Sequence[StoredRun]) -> None:
+    if len({run.run_id for run in runs}) < max(2, len(runs)):
+        raise InputError("Give two or more different runs, one for each route.")
+    first = runs[0].manifest
+    for run in runs:
+        each = run.manifest
+        if run.status != "complete":
+            raise InputError(f"Run {run.run_id} is {run.status}. Resume it first.")
+        if "router" in (each.memory, each.reader):
+            raise InputError(
+                f"Run {run.run_id} is routed already. Give it as --predictions, and give one "
+                "plain run for each route."
+            )
+        pair = f"Runs {first.run_id} and {each.run_id}"
+        if (each.benchmark, each.dataset_checksum) != (first.benchmark, first.dataset_checksum):
+            raise InputError(f"{pair} used different data. Fit on runs of one dataset.")
+        if case_values.primary_name(each) != case_values.primary_name(first):
+            raise InputError(f"{pair} are scored by different metrics. Run them alike.")
+        if each.judge_id != first.judge_id:
+            raise InputError(f"{pair} have different judges. `recallboard rejudge` evens that out.")
+
+
+def _route(manifest: Manifest, role: str) -> dict[str, Any]:
+    use = manifest.spec.get(role) or getattr(manifest, role) or "none"
+    return {"use": use, "options": manifest.spec.get(f"{role}_options") or {}}
+
+
+def _role(manifests: Sequence[Manifest]) -> str:
+    first = manifests[0]
+    varied = [
+        role
+        for role in ROLES
+        if any(_route(each, role) != _route(first, role) for each in manifests)
+    ]
+    if len(varied) != 1:
+        found = "both memory and reader" if varied else "neither memory nor reader"
+        raise InputError(f"These runs differ in {found}. Give runs that differ in exactly one.")
+    return varied[0]
+
+
+def _routes(manifests: Sequence[Manifest], role: str) -> dict[str, dict[str, Any]]:
+    """Each route goes by its component's name, with a number if several share it."""
+    routes = [_route(each, role) for each in manifests]
+    totals, seen = Counter(route["use"] for route in routes), Counter[str]()
+    named = {}
+    for route in routes:
+        use = route["use"]
+        seen[use] += 1
+        named[use if totals[use] == 1 else f"{use}-{seen[use]}"] = route
+    return named
+
+
+def _floats(column: pd.Series) -> Floats:
+    values: Floats = column.to_numpy(np.float64, na_value=np.nan)
+    return values
+
+
+def _usd(run: StoredRun) -> pd.Series:
+    cases = run.cases()
+    ingest, answer = (_floats(cases[f"{part}_usd"]) for part in ("ingest", "answer"))
+    return pd.Series(ingest + answer).groupby(cases["case_id"].to_numpy()).mean(skipna=False)
+
+
+def _predicted(run: StoredRun, like: Manifest) -> pd.Series:
+    if run.manifest.dataset_checksum != like.dataset_checksum:
+        raise InputError(f"Run {run.run_id} used other data, so its predictions do not apply.")
+    cases = run.cases().drop_duplicates("case_id").set_index("case_id")
+    for role in ROLES:
+        if len(predicted := tag_values(cases, f"{role}_category")):
+            return predicted
+    raise InputError(f"Run {run.run_id} has no router, so it predicted no categories.")
+
+
+def _outcomes(
+    runs: Sequence[StoredRun], routes: list[str], predictions: StoredRun | None
+) -> Outcomes:
+    metric = case_values.primary_name(runs[0].manifest)
+    tables = [case_table(run, metric).set_index("case_id") for run in runs]
+    predicted = _predicted(predictions, runs[0].manifest) if predictions else tables[0]["category"]
+    shared = sorted(set(predicted.index).intersection(*(table.index for table in tables)))
+    if not shared:
+        raise InputError("These runs have no scored case in common. Run them on the same cases.")
+    return Outcomes(
+        routes=routes,
+        values=np.column_stack([_floats(each["value"][shared]) for each in tables]),
+        usd=np.column_stack([_floats(_usd(run)[shared]) for run in runs]),
+        histories=tables[0]["history_id"][shared].to_numpy(object),
+        categories=tables[0]["category"][shared].to_numpy(object),
+        predicted=predicted[shared].to_numpy(object),
+    )
+
+
+def _expected(outcomes: Outcomes, rows: Any) -> dict[str, dict[str, float | None]]:
+    return {
+        route: {
+            "quality": float(outcomes.values[rows, place].mean()),
+            "usd": known_mean(outcomes.usd[rows, place]),
+        }
+        for place, route in enumerate(outcomes.routes)
+    }
+
+
+def _needless(policies: dict[str, Any], role: str) -> list[str]:
+    picked = {route for each in policies.values() for route in each["picks"].values()}
+    if len(picked) > 1:
+        return []
+    return [f"Every category takes {picked.pop()}. Use that {role} alone, and save the classifier."]
+
+
+def _notes(
+    runs: Sequence[StoredRun], role: str, outcomes: Outcomes, predictions: StoredRun | None
+) -> list[str]:
+    notes = ["Costs leave out the classifier."]
+    if predictions is None:
+        notes.append(
+            "Gains assume a classifier that is always right. Give a routed run as --predictions "
+            "to use a real one's labels."
+        )
+    if role == "memory" and len(set(outcomes.histories)) < len(outcomes.histories):
+        notes.append(
+            "Questions share histories, and a routed run pays in full for each memory that a "
+            "history uses. It will cost more than shown."
+        )
+    if np.isnan(outcomes.usd).any():
+        notes.append("Some costs are unknown. Where they are, routes are picked on quality alone.")
+    if len(set(outcomes.histories)) < 2:
+        notes.append("With one history nothing can be held out, so there is no cross-fitted gain.")
+    configs = [configuration(run.manifest) for run in runs]
+    others = sorted(
+        key
+        for key in set().union(*configs)
+        if key.split(".")[0] not in (role, *_SELECTION)
+        and any(each.get(key) != configs[0].get(key) for each in configs)
+    )
+    if others:
+        notes.append(f"The runs also differ in {', '.join(others)}, which a route does not set.")
+    return notes

@@ -1,0 +1,172 @@
+"""SQL over a store. Tables are loaded first, then DuckDB loses all access to files."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import pyarrow as pa
+
+from recallboard_store.errors import InputError
+from recallboard_store.format.stored_run import SCHEMAS
+from recallboard_store.results import Comparison, Difference, Summary
+
+if TYPE_CHECKING:
+    import duckdb
+
+
+TABLE_NAMES = ("runs", *SCHEMAS)
+
+
+def tables_named_in(query: str) -> set[str]:
+    """Evidence is large, so only the tables that a query mentions are read."""
+    return set(TABLE_NAMES) & set(re.findall(r"\w+", query.lower()))
+
+
+def stack(name: str, parts: Iterable[tuple[str, pa.Table]]) -> pa.Table:
+    """One table from the same table of many runs, with `run_id` in front."""
+    labelled = [
+        table.add_column(0, "run_id", pa.repeat(pa.scalar(run_id, pa.string()), len(table)))
+        for run_id, table in [("", SCHEMAS[name].empty_table()), *parts]
+    ]
+    return pa.concat_tables(labelled, promote_options="permissive")
+
+
+def _sealed_connection(tables: Mapping[str, pa.Table]) -> "duckdb.DuckDBPyConnection":
+    import duckdb
+
+    connection = duckdb.connect(
+        config={
+            "enable_external_access": False,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": "",
+            "lock_configuration": True,
+        }
+    )
+    for name in TABLE_NAMES:
+        # Unmentioned tables stay empty, so that SHOW TABLES still lists them.
+        connection.register(name, tables[name] if name in tables else stack(name, []))
+    return connection
+
+
+def run_query(query: str, tables: Mapping[str, pa.Table]) -> pa.Table:
+    import duckdb
+
+    try:
+        with _sealed_connection(tables) as connection:
+            statements = connection.extract_statements(query)
+            if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
+                raise InputError("Give one query that only reads, such as SELECT or DESCRIBE.")
+            return _with_unique_names(connection.sql(statements[0].query).to_arrow_table())
+    except duckdb.PermissionException as error:
+        raise InputError(
+            f"Queries cannot open files. Use these tables: {', '.join(TABLE_NAMES)}."
+        ) from error
+    except duckdb.Error as error:
+        raise InputError(f"{error}\nTables: {', '.join(TABLE_NAMES)}.") from error
+
+
+def _with_unique_names(table: pa.Table) -> pa.Table:
+    names: list[str] = []
+    for name in table.column_names:
+        spellings = (f"{name}_{number}" if number else name for number in itertools.count())
+        names.append(next(each for each in spellings if each not in names))
+    return table.rename_columns(names)
+
+
+def runs_table(summaries: Sequence[Summary]) -> pa.Table:
+    table = pa.Table.from_pandas(summary_table(summaries), preserve_index=False)
+    added = {
+        "config": pa.array([json.dumps(run["config"]) for run in summaries], pa.string()),
+        "project_commit": pa.array([run["project_commit"] for run in summaries], pa.string()),
+        "project_dirty": pa.array([run["project_dirty"] for run in summaries], pa.bool_()),
+        "project_branch": pa.array([run["project_branch"] for run in summaries], pa.string()),
+        "tags": pa.array([run["run_tags"] for run in summaries], pa.map_(pa.string(), pa.string())),
+    }
+    for name, column in added.items():
+        table = table.append_column(name, column)
+    return table
+
+
+_IDENTITY = (
+    *("rank", "band", "pareto", "name", "label", "run_id", "origin", "status", "benchmark"),
+    *("synthetic", "subset", "memory", "reader", "judge_id", "control"),
+)
+_FIGURES = (
+    *("n", "correct", "errors", "accuracy", "score", "usd", "usd_per_correct", "judge_usd"),
+    *("paid_usd", "unknown_calls", "unknown_usd", "p50_ms", "p95_ms", "context_tokens"),
+    *("judge_fpr", "audited_accuracy", "corrected_accuracy"),
+)
+_PAIRED = ("p_value", "p_adjusted", "wins", "losses", "detectable", "verdict")
+_TEXT = set(_IDENTITY) - {"rank", "band", "pareto", "synthetic"}
+_RANKING_TYPES = {"rank": "Int64", "band": "Int64", "pareto": "boolean"}
+
+
+def _bounds(name: str, interval: list[float] | None) -> dict[str, float | None]:
+    low, high = interval or (None, None)
+    return {f"{name}_low": low, f"{name}_high": high}
+
+
+def _session_recall(summary: Summary) -> dict[str, float]:
+    """Only where it stands in for turn recall."""
+    session = summary["retrieval"]["session"] if summary["retrieval"] else None
+    return session["recall"] if session and summary["retrieval_level"] == "session" else {}
+
+
+def summary_row(summary: Summary) -> dict[str, Any]:
+    primary = summary["primary"]
+    return {
+        **{key: summary.get(key) for key in _IDENTITY if key in summary},
+        "metric": primary["metric"],
+        "value": primary["value"],
+        **_bounds("interval", primary["interval"]),
+        **{key: summary.get(key) for key in _FIGURES},
+        **_bounds("ci", summary["ci"]),
+        **_bounds("cluster_ci", summary["cluster_ci"]),
+        **({"baseline_ratio": summary["baseline_ratio"]} if summary.get("baseline_ms") else {}),
+        **{f"recall@{k}": value for k, value in (summary["recall"] or {}).items()},
+        **{f"session_recall@{k}": value for k, value in _session_recall(summary).items()},
+        **summary["metrics"],
+        "group": summary["group"],
+        "created_at": summary["created_at"],
+    }
+
+
+def summary_table(summaries: Iterable[Summary]) -> pd.DataFrame:
+    """Column types do not depend on which values happen to be null."""
+    rows = [summary_row(summary) for summary in summaries]
+    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*_IDENTITY, *_FIGURES])
+    types = {
+        name: "str" if name in _TEXT else "float64" for name in table if table[name].isna().all()
+    }
+    return table.astype(types | (_RANKING_TYPES if "rank" in table else {}))
+
+
+def comparison_parts(
+    comparison: Comparison, whole: str = "overall"
+) -> list[tuple[str, Difference]]:
+    """All the compared cases, named `whole` unless they are a slice, and then each category."""
+    chosen = comparison["slice"] or ()
+    categories = {} if len(chosen) == 1 else comparison["by_category"]
+    return [(comparison["scope"] if chosen else whole, comparison), *categories.items()]
+
+
+def comparison_table(comparison: Comparison) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "a": comparison["a"]["label"],
+            "b": comparison["b"]["label"],
+            "metric": comparison["metric"],
+            "category": category,
+            **{
+                key: part.get(key) for key in ("n", "histories", "value_a", "value_b", "difference")
+            },
+            **_bounds("ci", part["ci"]),
+            **{key: part.get(key) for key in _PAIRED},
+        }
+        for category, part in comparison_parts(comparison)
+    )
