@@ -1,4 +1,4 @@
-"""`list` and `download`."""
+"""Commands about what ships with Recallboard, and what others have published."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -140,6 +140,56 @@ def audit(run: RunArgument, store: StoreOption = None, as_json: JsonOption = Fal
         say(result["note"])
 
 
+def reported(
+    benchmark: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
+    add: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table with name, benchmark, accuracy and source."),
+    ] = None,
+    remove: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Remove a row that you added.")
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List figures that others have published, or add your own."""
+    from recallboard_runner.catalogue.reported import read_reported
+    from recallboard_runner.cli.terminal import print_line, print_table
+    from recallboard_store import reported as catalogue
+    from recallboard_store.display import MISSING, count, percent
+    from recallboard_store.errors import unknown_name
+    from recallboard_store.format.disk import store_path
+
+    folder = store_path(store)
+    added = read_reported(add.expanduser()) if add else []
+    if remove is not None:
+        say(f"Removed {count(catalogue.remove_rows(folder, remove, benchmark), 'row')}.")
+    if added:
+        catalogue.add_rows(folder, added)
+        say(f"Added {count(len(added), 'row')}.")
+    rows = catalogue.reported_rows(folder, benchmark)
+    if add or remove is not None:
+        rows = [row for row in rows if row.added_by_user]
+    elif benchmark and not rows:
+        known = {row.benchmark for row in catalogue.reported_rows(folder)}
+        raise unknown_name("benchmark with reported figures", benchmark, known)
+    if as_json:
+        print_json([{"origin": "reported", **row.model_dump()} for row in rows])
+    elif rows:
+        print_table(
+            ["Benchmark", "Name", "Reader", "Judge", "Source", "Not comparable on", "Reported"],
+            (
+                [
+                    *(row.benchmark, row.name, row.reader or MISSING, row.judge or MISSING),
+                    *(row.source, ", ".join(row.not_comparable), percent(row.accuracy)),
+                ]
+                for row in rows
+            ),
+            left=6,
+        )
+        print_line("\n" + "\n".join(catalogue.reported_caveats(rows)))
+
+
 _CASES_SHOWN = 5
 
 
@@ -211,3 +261,4 @@ def register(app: typer.Typer) -> None:
     app.command()(demo)
     app.command()(catalogue)
     app.command()(audit)
+    app.command()(reported)
