@@ -1,4 +1,4 @@
-"""`check-memory`."""
+"""`check-memory`, `fit-router` and `check-bundle`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json, say
-from recallboard_runner.cli.terminal import print_line, print_table
 from recallboard_store.display import MISSING, count, dollars, percent, points, points_range
 
 
@@ -32,7 +31,7 @@ def check_memory(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check that a memory finds what it is given, keeps histories apart and respects k."""
+    """Check that a memory's scores can be trusted."""
     from recallboard_runner.check_memory import check_memory
     from recallboard_runner.spec import parse_prices, parse_settings
 
@@ -59,7 +58,7 @@ def fit_router(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Fit a routing table from stored runs, and estimate its gain on unseen histories."""
+    """Fit a routing table from stored runs, and estimate its gain."""
     from recallboard_store import routing as from_runs
     from recallboard_store.errors import InputError
     from recallboard_store.export.formats import json_bytes
@@ -81,6 +80,8 @@ def fit_router(
 
 
 def print_fit(fit: dict[str, Any]) -> None:
+    from recallboard_runner.cli.terminal import print_line, print_table
+
     routes, policies = fit["routes"], fit["policies"]
     print_line(
         f"A {fit['role']} table, fitted by {fit['metric']} on {count(fit['n'], 'case')} in "
@@ -143,7 +144,10 @@ def check_bundle(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Recompute published figures from their cases, and rerun them. Exits with 1 if any differ."""
+    """Check published figures against their cases.
+
+    Exits with 1 if any differ.
+    """
     from recallboard_runner import bundle as checking
     from recallboard_runner.cli.running import output_to_stderr
     from recallboard_runner.cli.terminal import print_line

@@ -132,6 +132,7 @@ class Observational:
     def capabilities(cls, options: ObservationalOptions) -> Capabilities:
         return Capabilities(
             ranked=False,
+            max_parallel=4,
             label=options.observer.model,
             version=f"prompts {content_hash([OBSERVER, REFLECTOR])[:8]}",
             models=tuple(dict.fromkeys([options.observer.served, options.reflector_model])),

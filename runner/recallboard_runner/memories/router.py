@@ -53,9 +53,6 @@ def _usd_per_correct(expected: Expected) -> float:
     return _usd(expected) / expected.quality if expected.quality else inf
 
 
-_USUALLY_AT_ONCE = 4
-
-
 class MemoryRouterOptions(RouterOptions):
     role = "memory"
 
@@ -100,7 +97,7 @@ def _combined(routes: Sequence[Capabilities]) -> Capabilities:
         ranked=all(each.ranked for each in routes),
         cost_visible=all(each.cost_visible for each in routes),
         may_be_empty=any(each.may_be_empty for each in routes),
-        max_parallel=min((each.max_parallel or _USUALLY_AT_ONCE for each in routes), default=1),
+        max_parallel=min((each.max_parallel or 1 for each in routes), default=1),
         missing_parts={part: why for each in routes for part, why in each.missing_parts.items()},
         models=tuple(dict.fromkeys(model for each in routes for model in each.models)),
     )

@@ -16,6 +16,7 @@ from recallboard_runner.plugins.concurrency import call_with_models, is_async
 from recallboard_runner.plugins.loading import Code, is_reference, script_sources
 from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, MEMORIES, READERS, Registry
 from recallboard_runner.references import IN_PROCESS, as_name, definition
+from recallboard_runner.secrets import expand, unexpanded
 from recallboard_runner.spec import NONE
 from recallboard_store.errors import InputError
 from recallboard_store.format.manifest import Primary, content_hash
@@ -30,6 +31,8 @@ class Component:
     options: Any
     capabilities: Capabilities
     code: Code
+    # The options as a run stores them: with their defaults, and without any variable's value.
+    stored_options: dict[str, Any]
 
     @property
     def short_name(self) -> str:
@@ -51,9 +54,6 @@ class Component:
     @property
     def lists_stored(self) -> bool:
         return hooks.method(_holder(self.target), "stored") is not None
-
-    def trait(self, name: str, default: Any) -> Any:
-        return getattr(self.capabilities, name)
 
     def check(self) -> None:
         """Raises InputError for whatever is missing, such as an extra or a server."""
@@ -110,7 +110,9 @@ def load_benchmark(name: str, options: dict[str, Any] | None = None, seed: int =
         raise InputError(
             f"'{name}' is not a subclass of Benchmark. See docs/reference/extending.md."
         )
-    benchmark: Benchmark = build(loaded, parse_options(loaded, options or {}, name), seed=seed)
+    benchmark: Benchmark = build(
+        loaded, parse_options(loaded, expand(options or {}), name), seed=seed
+    )
     return benchmark
 
 
@@ -123,26 +125,28 @@ def load_memory(name: str, options: dict[str, Any]) -> Component:
             f"{what} is an object, but every history needs a fresh memory. Give its class, or a "
             "function that makes one."
         )
-    parsed = parse_options(loaded, options, name)
-    capabilities = hooks.read_capabilities(holder, parsed, what)
+    parsed = parse_options(loaded, expand(options), name)
+    capabilities = _capabilities(holder, parsed, what, code)
     if inspect.isclass(holder):
         hooks.require_memory(holder, what, capabilities)
-    if capabilities.max_parallel is None and hooks.has_async_methods(holder):
-        # Async memories share a loop, where one that blocks would add to the others' latency.
-        capabilities = hooks.merged(capabilities, Capabilities(max_parallel=1))
     if name == "program":
         code = Code.of(script_sources(parsed.command))
-    for delegate in parsed.delegates() if isinstance(parsed, DelegatingOptions) else ():
+    for delegate in _delegates(parsed):
         code |= load_memory(*delegate).code
-    return Component(name, loaded, parsed, capabilities, code)
+    stored = unexpanded(dump_options(parsed), options)
+    return Component(name, loaded, parsed, capabilities, code, stored)
 
 
 def load_reader(name: str, options: dict[str, Any], seed: int = 42) -> Reader:
     reader = _built(READERS, name, options, "read", seed=seed)
-    parsed, code = reader.options, reader.code
-    for other, _ in parsed.delegates() if isinstance(parsed, DelegatingOptions) else ():
-        code |= READERS.code(other)
-    return Reader(reader.name, reader.target, parsed, reader.capabilities, code)
+    code, capabilities = reader.code, reader.capabilities
+    for other, its_options in _delegates(reader.options):
+        if READERS.is_plug_in(other):
+            route = load_reader(other, its_options, seed)
+            code |= route.code
+            if not route.capabilities.cost_visible:
+                capabilities = hooks.merged(capabilities, Capabilities(cost_visible=False))
+    return Reader(**vars(reader) | {"code": code, "capabilities": capabilities})
 
 
 def load_judge(name: Any, options: dict[str, Any] | None, benchmark: Benchmark) -> Judge:
@@ -166,7 +170,7 @@ def load_judge(name: Any, options: dict[str, Any] | None, benchmark: Benchmark) 
 
 def _id_with_code(judge: Component, stated_id: object) -> str:
     """A plug-in's code is its prompt, so runs rank together only under the same code."""
-    options, code = dump_options(judge.options), judge.code
+    options, code = judge.stored_options, judge.code
     if judge.name.startswith(IN_PROCESS) or not code.files:
         return f"{judge.short_name}@{content_hash([stated_id, code.hashes, options])[:8]}"
     defined = definition(JUDGES.load(judge.name))
@@ -188,10 +192,22 @@ def _built(
     elif not callable(loaded) or is_async(loaded):
         raise InputError(f"{what} is not a class with a {method} method, nor a factory of one.")
     else:
-        parsed = parse_options(loaded, options, f"{name} {registry.kind}")
+        parsed = parse_options(loaded, expand(options), f"{name} {registry.kind}")
         target = build(loaded, parsed, name=name, **supplied)
     hooks.require_method(target, method, what)
-    return Component(name, target, parsed, hooks.read_capabilities(target, parsed, what), code)
+    stored = unexpanded(dump_options(parsed), options)
+    return Component(name, target, parsed, _capabilities(target, parsed, what, code), code, stored)
+
+
+def _capabilities(holder: Any, options: Any, what: str, code: Code) -> Capabilities:
+    declared = hooks.read_capabilities(holder, options, what)
+    if "cost_visible" in declared.model_fields_set or not code.may_spend:
+        return declared
+    return hooks.merged(declared, Capabilities(cost_visible=False))
+
+
+def _delegates(options: Any) -> list[tuple[str, dict[str, Any]]]:
+    return options.delegates() if isinstance(options, DelegatingOptions) else []
 
 
 def _holder(target: Any) -> Any:

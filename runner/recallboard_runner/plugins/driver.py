@@ -73,7 +73,9 @@ class MemoryDriver:
         self._call(lambda: self.memory.add(session))
         self.needs_indexing = self._methods["wait_until_indexed"] is not None
 
-    def wait_until_indexed(self, timeout: float = INDEXING_SECONDS) -> None:
+    def wait_until_indexed(
+        self, timeout: float = INDEXING_SECONDS, on_progress: Callable[[], object] = lambda: None
+    ) -> None:
         if self.needs_indexing:
             self._call(lambda: self.memory.wait_until_indexed(timeout))
             self.needs_indexing = False

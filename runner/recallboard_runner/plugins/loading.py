@@ -1,4 +1,4 @@
-"""The files that a plug-in's behaviour depends on: its own, and the user's modules it imports.
+"""Imports a plug-in as its files are now, and finds those files: its own, and the user's modules.
 
 Imports are read from the text, so one inside a function counts before it has ever run.
 """
@@ -26,6 +26,15 @@ from recallboard_store.format.manifest import content_hash
 
 _OUR_PACKAGES = ("recallboard", "recallboard_runner", "recallboard_store", "recallboard_dashboard")
 _SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".go", ".jar", ".php"}
+# What code can use and still be known to call no service: the standard library apart from these
+# modules and functions, and a few libraries that only compute.
+_WAYS_OUT = re.compile(r"(socket|ssl|http|urllib.request|xmlrpc|subprocess|ctypes|pty|runpy)\b")
+_CALLS_OUT = re.compile(
+    rb"\b(system|popen|(open|create)_connection|create_subprocess_\w+|(posix_)?spawn[lvp]\w*"
+    rb"|import_module|__import__|exec|eval)\b[(\n,]"
+)
+_ONLY_COMPUTE = {"numpy", "scipy", "sklearn", "pandas", "pydantic", "rapidfuzz", "Stemmer"}
+_ONLY_COMPUTE |= {"rank_bm25", "bm25s", "faiss", "networkx", *_OUR_PACKAGES}
 
 # A path from the folder that imports start in, such as `notes/index.py` → where the file is.
 Sources = dict[str, Path]
@@ -37,8 +46,20 @@ class Code:
 
     files: Sources = field(default_factory=dict)
     hashes: dict[str, str] = field(default_factory=dict)
-    # The source of a plug-in that has no file.
+    # The source of a plug-in that has no file, and the modules that it uses.
     text: str = ""
+    modules: frozenset[str] = frozenset()
+
+    @property
+    def may_spend(self) -> bool:
+        """Whether it could reach a service, or start a program, out of the ledger's sight."""
+        sources = [self.text.encode(), *(path.read_bytes() for path in self.files.values())]
+        own = {name.partition("/")[0].removesuffix(".py") for name in self.files}
+        harmless = own | _ONLY_COMPUTE | sys.stdlib_module_names
+        return any(map(_CALLS_OUT.search, sources)) or any(
+            _WAYS_OUT.match(module) or module.partition(".")[0] not in harmless
+            for module in self.modules.union(*(_imports(source, "") for source in sources))
+        )
 
     @classmethod
     def of(cls, files: Sources) -> "Code":

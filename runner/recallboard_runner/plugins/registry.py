@@ -25,8 +25,6 @@ class Registry:
     group: str
     # name → (module:Class within recallboard_runner.<group>, one line for `list`)
     built_in: dict[str, tuple[str, str]]
-    # Kept only to finish the runs that began under them.
-    unlisted: frozenset[str] = frozenset()
     # The class that takes any other name to be a model's.
     for_models: str | None = None
 
@@ -37,7 +35,7 @@ class Registry:
         return {each.name: each.value for each in entry_points(group=f"recallboard.{self.group}")}
 
     def names(self) -> list[str]:
-        return [name for name in self.built_in | self._installed if name not in self.unlisted]
+        return list(self.built_in | self._installed)
 
     def describe(self, name: str) -> str:
         if name in self.built_in:
@@ -91,7 +89,7 @@ class Registry:
         found = describe_definition(self.load(name))
         code = Code.of(users_sources(found.modules))
         hashes = {name.partition(":")[2]: found.hash, **code.hashes}
-        return Code(code.files, hashes, "\n\n".join(found.texts))
+        return Code(code.files, hashes, "\n\n".join(found.texts), frozenset(found.modules))
 
     def sources(self, name: str) -> Sources:
         return self.code(name).files
@@ -177,10 +175,7 @@ JUDGES = Registry(
         "f1": ("rules:TokenF1", "Token F1; on LoCoMo, the official scorer"),
         "rule": ("rules:BenchmarkRule", "The benchmark's own scorer that needs no model"),
         "local": ("local:LocalJudge", "Free and keyless: imitates the published model judges"),
-        "match-v1": ("retired:FirstMatch", "The earlier match"),
-        "f1-v1": ("retired:FirstF1", "The earlier f1"),
     },
-    unlisted=frozenset({"match-v1", "f1-v1"}),
     for_models="llm:ModelJudge",
 )
 

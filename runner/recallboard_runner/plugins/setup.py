@@ -25,7 +25,7 @@ from recallboard_runner.plugins.components import (
 from recallboard_runner.plugins.loading import Code
 from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, READERS
 from recallboard_runner.presets import load_preset
-from recallboard_runner.secrets import load_environment, redact
+from recallboard_runner.secrets import load_environment, storable, unexpanded
 from recallboard_runner.spec import NONE, RunSpec, overlay, parse_spec
 from recallboard_store.errors import InputError, Remedy, Setting
 
@@ -60,7 +60,7 @@ class Setup:
     @property
     def source_texts(self) -> dict[str, str]:
         """By role, for the plug-ins that have no file."""
-        return {role: redact(code.text) for role, code in self.code.items() if code.text}
+        return {role: storable(code.text) for role, code in self.code.items() if code.text}
 
     def reader_for(self, seed: int) -> Reader | None:
         """A reader is built again only if it takes a seed."""
@@ -105,10 +105,12 @@ def resolve(spec: RunSpec, *, apply_preset: bool = True) -> Setup:
         reader = _in(start, load_reader, spec.reader, spec.reader_options, spec.seed)
         judge_name = spec.judge or benchmark.default_judge
         judge = _in(start, load_judge, judge_name, spec.judge_options, benchmark)
-    filled: dict[str, Any] = {"benchmark_options": dump_options(benchmark.options)}
+    filled: dict[str, Any] = {
+        "benchmark_options": unexpanded(dump_options(benchmark.options), spec.benchmark_options)
+    }
     for role, component in (("memory", memory), ("reader", reader), ("judge", judge)):
         filled[role] = component.name if component else NONE
-        filled[f"{role}_options"] = dump_options(component.options) if component else {}
+        filled[f"{role}_options"] = component.stored_options if component else {}
         code[role] = component.code if component else Code()
     warnings = [*(judge.warnings if judge else ()), *(() if reader else _without_reader(spec))]
     return Setup(spec.model_copy(update=filled), benchmark, memory, reader, judge, code, warnings)

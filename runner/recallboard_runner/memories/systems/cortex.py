@@ -9,7 +9,8 @@ from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.memories.systems import transcript as text
 from recallboard_runner.memories.systems.daemon import Daemon, find_program
-from recallboard_runner.memories.systems.service import Rejected, Service, require_key
+from recallboard_runner.memories.systems.service import Rejected, Service
+from recallboard_runner.secrets import require_key
 
 _KEY = "CORTEX_TOKEN"
 _TOKEN_FILE = "cortex.token"
@@ -32,7 +33,7 @@ class Cortex:
 
     @classmethod
     def capabilities(cls, options: Options) -> Capabilities:
-        return Capabilities(cost_visible=not options.url)
+        return Capabilities(cost_visible=not options.url, max_parallel=4 if options.url else 1)
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         if options.url:

@@ -26,7 +26,7 @@ class Crux:
 
     @classmethod
     def capabilities(cls, options: Options) -> Capabilities:
-        return Capabilities(cost_visible=not options.url)
+        return Capabilities(cost_visible=not options.url, max_parallel=4 if options.url else 1)
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         headers = {"X-Corecrux-Scopes": "facts:write,query:read"}

@@ -19,11 +19,11 @@ from recallboard_runner.memories.systems.service import (
     Rejected,
     Service,
     as_recalled,
-    require_key,
     unexpected,
     wait_for,
 )
 from recallboard_runner.options import Options, Url, VariableName, explain
+from recallboard_runner.secrets import require_key
 from recallboard_store.errors import InputError
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")

@@ -27,6 +27,7 @@ from recallboard_runner.memories.systems.daemon import (
 from recallboard_runner.memories.systems.metering import ModelChoice, served_models
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy, loopback_exemption
 from recallboard_runner.secrets import describe
+from recallboard_runner.words import COMMON_WORDS
 from recallboard_store.errors import InputError, RecallboardError, Remedy, Setting
 
 _KEYWORD_MODEL = "Qdrant/bm25"
@@ -87,9 +88,7 @@ def _stop_list_folder(spare: Path) -> Path:
     try:
         return model_file(_KEYWORD_MODEL, "main", "english.txt").parent
     except RecallboardError:
-        from bm25s.stopwords import STOPWORDS_EN_PLUS
-
-        (spare / "english.txt").write_text("\n".join(STOPWORDS_EN_PLUS), encoding="utf-8")
+        (spare / "english.txt").write_text("\n".join(sorted(COMMON_WORDS)), encoding="utf-8")
         return spare
 
 

@@ -13,7 +13,7 @@ from recallboard_runner.contracts import MemoryContext, Recalled, TransientError
 from recallboard_runner.files.values import parse_date
 from recallboard_runner.llm import failures
 from recallboard_runner.llm.endpoints import is_loopback
-from recallboard_runner.secrets import read_key, redact
+from recallboard_runner.secrets import redact
 from recallboard_store.errors import InputError
 
 _FIRST_PAUSE_SECONDS = 0.02
@@ -72,15 +72,6 @@ class Rejected(Exception):
         self.status = status
 
 
-def require_key(system: str, variable: str) -> str:
-    key = read_key(variable)
-    if not key:
-        raise InputError(f"{system} needs {variable}. Set it in the environment or in .env.")
-    if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{variable} holds characters that no key has. Set it again.")
-    return key
-
-
 class Service:
     def __init__(
         self,
@@ -90,6 +81,8 @@ class Service:
         headers: Mapping[str, str] | None = None,
         timeout: float = 600.0,
     ) -> None:
+        if not all(text.isascii() and text.isprintable() for text in (headers or {}).values()):
+            raise InputError(f"The key for {name} holds characters that no key has. Set it again.")
         self.name = name
         self.url = url
         self._context = context

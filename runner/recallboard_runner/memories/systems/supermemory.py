@@ -14,7 +14,8 @@ from recallboard_runner.contracts import (
     TransientError,
 )
 from recallboard_runner.memories.systems import transcript as text
-from recallboard_runner.memories.systems.service import Service, require_key, wait_for_each
+from recallboard_runner.memories.systems.service import Service, wait_for_each
+from recallboard_runner.secrets import require_key
 
 _KEY = "SUPERMEMORY_API_KEY"
 
@@ -33,7 +34,9 @@ class Supermemory:
     @classmethod
     def capabilities(cls, options: Options) -> Capabilities:
         version = f"Supermemory API {options.api}"
-        return Capabilities(version=version, label=options.search_mode, cost_visible=False)
+        return Capabilities(
+            version=version, label=options.search_mode, cost_visible=False, max_parallel=4
+        )
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         headers = {"Authorization": f"Bearer {require_key('Supermemory', _KEY)}"}

@@ -8,7 +8,8 @@ from pydantic import Field
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.memories.systems import transcript as text
-from recallboard_runner.memories.systems.service import Service, require_key, wait_for_each
+from recallboard_runner.memories.systems.service import Service, wait_for_each
+from recallboard_runner.secrets import require_key
 
 _KEY = "ZEP_API_KEY"
 _LARGEST_K = 50
@@ -36,7 +37,9 @@ class Zep:
         if options.scope == "edges" and not options.nodes:
             missing["no nodes"] = "Its makers give a quarter of the results to entities."
         version, label = f"Zep API {options.api}", options.scope
-        return Capabilities(version=version, label=label, cost_visible=False, missing_parts=missing)
+        return Capabilities(
+            version=version, label=label, cost_visible=False, max_parallel=4, missing_parts=missing
+        )
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         headers = {"Authorization": f"Api-Key {require_key('Zep', _KEY)}"}

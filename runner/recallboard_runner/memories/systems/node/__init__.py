@@ -102,7 +102,9 @@ class MastraOM(LineMemory):
     @classmethod
     def capabilities(cls, options: Options) -> Capabilities:
         label = "forced" if options.force else f"observes at {options.observe_at} tokens"
-        return Capabilities(label=label, models=served_models(options.llm), ranked=False)
+        return Capabilities(
+            label=label, models=served_models(options.llm), ranked=False, max_parallel=4
+        )
 
     @classmethod
     def expected_calls(cls, options: Options, workload: Workload) -> list[ExpectedCalls]:
