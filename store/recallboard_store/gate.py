@@ -101,7 +101,7 @@ class Baseline(BaseModel):
             if path.exists() and b'"baseline_format"' not in path.read_bytes()[:100]:
                 raise InputError(f"{path} exists and is not a baseline. Choose another name.")
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_bytes(path, self.model_dump_json(indent=1).encode() + b"\n")
+            write_bytes(path, self.model_dump_json(indent=1).encode() + b"\n", shared=True)
         except OSError as error:
             raise InputError(f"Cannot write the baseline {path}: {error.strerror}.") from error
 

@@ -153,6 +153,7 @@ class Summary(Figures):
     origin: Literal["measured", "imported"]
     status: Literal["running", "incomplete", "complete"]
     stop_reason: str | None
+    stop_kind: Literal["cap", "interrupted", "other"] | None
     created_at: str
     finished_at: str | None
     parent_run: str | None

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from recallboard_store.errors import StoreError
-from recallboard_store.format.disk import write_bytes, writing_to
+from recallboard_store.format.disk import private_folder, write_bytes, writing_to
 from recallboard_store.format.journal import encode
 
 # Inside the run's folder, so that a copied run takes its probes and labels along.
@@ -31,7 +31,7 @@ def listing(folder: str) -> Listing:
 
 def save(path: Path, content: dict[str, Any]) -> None:
     with writing_to(path.parent):
-        path.parent.mkdir(exist_ok=True)
+        private_folder(path.parent)
         write_bytes(path, encode({"format_version": AUDIT_FORMAT, **content}))
 
 

@@ -1,4 +1,4 @@
-"""Append-only JSON lines that hold a run until it is complete.
+"""Append-only JSON lines that hold a run until it is complete, and the tables that they add up to.
 
 Each row is one unbuffered write, so a killed process loses at most the row it was writing.
 """
@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from recallboard_store.format.disk import writing_to
+from recallboard_store.format.disk import open_private, writing_to
 
 JOURNAL_FOLDER = "journal"
 
@@ -57,7 +57,7 @@ class Journal:
 
     def _open(self, table: str) -> BinaryIO:
         self.folder.mkdir(exist_ok=True)
-        file = self.path(table).open("ab", buffering=0)
+        file = open(self.path(table), "ab", buffering=0, opener=open_private)  # noqa: SIM115
         if file.tell():
             file.write(b"\n")  # Ends a torn row, so that it cannot swallow the next one.
         self._files[table] = file
@@ -119,7 +119,10 @@ def latest_cases(journal: Journal) -> dict[CaseKey, Row]:
 def first_ingests(journal: Journal) -> dict[tuple[str, int], Row]:
     ingests: dict[tuple[str, int], Row] = {}
     for row in journal.rows("ingests"):
-        ingests.setdefault((row["history_id"], row["repeat"]), row)
+        key = row["history_id"], row["repeat"]
+        # A partial ingest failed, and gives way to its retry.
+        if key not in ingests or ingests[key].get("partial"):
+            ingests[key] = row
     return ingests
 
 

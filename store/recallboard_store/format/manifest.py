@@ -10,10 +10,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from recallboard_store.errors import StoreError
+from recallboard_store.format.disk import MANIFEST_FILE as MANIFEST_FILE
 from recallboard_store.format.disk import write_bytes
 
 FORMAT_VERSION = 1
-MANIFEST_FILE = "manifest.json"
 
 # Settings that change how a run is carried out or named, but not what it measures.
 OPERATIONAL_SETTINGS = frozenset(
@@ -22,6 +22,7 @@ OPERATIONAL_SETTINGS = frozenset(
 )
 
 RunStatus = Literal["running", "incomplete", "complete"]
+StopKind = Literal["cap", "interrupted", "other"]
 Primary = Literal["accuracy", "score", "recall"]
 
 
@@ -47,6 +48,7 @@ class Manifest(BaseModel):
     origin: Literal["measured", "imported"] = "measured"
     status: RunStatus = "running"
     stop_reason: str | None = None
+    stop_kind: StopKind | None = None
     created_at: str = Field(default_factory=now)
     finished_at: str | None = None
     parent_run: str | None = None
@@ -73,6 +75,8 @@ class Manifest(BaseModel):
     has_verdicts: bool = True
     # False when part of the spend happened where the ledger could not see it.
     spend_visible: bool = True
+    # True when the user chose to run without a cap on spending.
+    no_cap: bool = False
 
     spec: dict[str, Any] = Field(default_factory=dict)
     spec_hash: str | None = None
@@ -82,6 +86,8 @@ class Manifest(BaseModel):
     prompt_hashes: dict[str, str] = Field(default_factory=dict)
     # Of each plug-in's files.
     source_hashes: dict[str, str] = Field(default_factory=dict)
+    # By path, the hash of each data file that a plug-in opened.
+    files_read: dict[str, str] = Field(default_factory=dict)
     # Parts of the memory that were off: the words in the run's name, and the reason.
     missing_parts: dict[str, str] = Field(default_factory=dict)
     # Per model: the name it was served under and the parameters it accepted.

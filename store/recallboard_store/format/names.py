@@ -1,4 +1,4 @@
-"""Archiving and renaming. Both are notes outside the run's folder, which stays as it is."""
+"""What runs are called and whether they are listed. Both are kept outside the run's folder."""
 
 import os
 from collections import Counter
@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 import orjson
 
 from recallboard_store.errors import InputError
-from recallboard_store.format.disk import write_bytes, writing_to
+from recallboard_store.format.disk import private_folder, write_bytes, writing_to
 from recallboard_store.format.manifest import MANIFEST_FILE
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.results import RunIdentity, Summary
@@ -34,7 +34,7 @@ def set_archived(store: Path, run_id: str, archived: bool) -> None:
     marker = store / _ARCHIVED / run_id
     with writing_to(store):
         if archived:
-            marker.parent.mkdir(exist_ok=True)
+            private_folder(marker.parent)
             marker.touch()
         else:
             marker.unlink(missing_ok=True)
@@ -54,7 +54,7 @@ def rename(store: Path, run_id: str, name: str) -> None:
     if not 0 < len(name) <= LONGEST_NAME:
         raise InputError(f"A name must have 1 to {LONGEST_NAME} characters.")
     with writing_to(store):
-        (store / _NAMES).mkdir(exist_ok=True)
+        private_folder(store / _NAMES)
         write_bytes(store / _NAMES / run_id, name.encode(errors="replace"))
 
 

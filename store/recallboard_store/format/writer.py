@@ -10,14 +10,20 @@ from pathlib import Path
 from typing import Self
 
 from recallboard_store.errors import InputError
-from recallboard_store.format import journal as assembly
-from recallboard_store.format.disk import lock_run, replacing, writing_to
-from recallboard_store.format.journal import Journal, Row
+from recallboard_store.format.disk import (
+    create_store,
+    lock_run,
+    private_folder,
+    replacing,
+    writing_to,
+)
+from recallboard_store.format.journal import Journal, Row, call_rows, case_rows, evidence_rows
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest, now
 from recallboard_store.format.records import CaseRecord
 
 # Small groups keep memory flat while finishing, and make one case quick to open.
 _EVIDENCE_GROUP_CHARACTERS = 4_000_000
+_LEFT_BY_A_KILL = (".lock", ".gitignore", "plan.jsonl")
 
 
 def new_run_id(name: str) -> str:
@@ -29,7 +35,7 @@ def new_run_id(name: str) -> str:
 def _is_unused(folder: Path) -> bool:
     """True if it holds only what a process killed before its manifest left."""
     files = (path for path in folder.rglob("*") if not path.is_dir())
-    return all(path.name in (".lock", "plan.jsonl") or path.match(".*.tmp") for path in files)
+    return all(path.name in _LEFT_BY_A_KILL or path.match(".*.tmp") for path in files)
 
 
 class RunWriter:
@@ -48,7 +54,8 @@ class RunWriter:
         manifest.run_id = manifest.run_id or new_run_id(manifest.name)
         folder = store / manifest.run_id
         with writing_to(store):
-            folder.mkdir(parents=True, exist_ok=True)
+            create_store(store)
+            private_folder(folder)
         writer = cls(folder)
         if not _is_unused(folder):
             writer.close()
@@ -81,13 +88,13 @@ class RunWriter:
 
     def mark_running(self) -> None:
         self.manifest.status = "running"
-        self.manifest.stop_reason = self.manifest.finished_at = None
+        self.manifest.stop_reason = self.manifest.stop_kind = self.manifest.finished_at = None
         self.save_manifest()
 
     def finish(self, stop_reason: str | None = None) -> None:
         """Write the tables. The run is complete unless a case is pending or can be retried."""
         self.journal.close()
-        rows = assembly.case_rows(self.journal)
+        rows = case_rows(self.journal)
         unfinished = any(row["status"] == "pending" or row["retryable"] for row in rows)
         with writing_to(self.folder):
             for leftover in self.folder.glob(".*.tmp"):
@@ -95,10 +102,11 @@ class RunWriter:
             self._write("cases", [[row for row in rows if not row["auxiliary"]]])
             if checks := [row for row in rows if row["auxiliary"]]:
                 self._write("checks", [checks])
-            self._write("calls", [assembly.call_rows(self.journal)])
-            self._write("evidence", _groups(assembly.evidence_rows(self.journal)))
+            self._write("calls", [call_rows(self.journal)])
+            self._write("evidence", _groups(evidence_rows(self.journal)))
         self.manifest.status = "incomplete" if unfinished else "complete"
         self.manifest.stop_reason = stop_reason if unfinished else None
+        self.manifest.stop_kind = self.manifest.stop_kind if unfinished else None
         self.manifest.finished_at = now()
         self.save_manifest()
         if not unfinished:

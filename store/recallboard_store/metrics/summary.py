@@ -32,8 +32,10 @@ def judge_warnings(manifest: Manifest) -> list[str]:
         flaw = "ignored signs, single letters and vowel marks (it took Plan B for Plan A)"
     elif judge == "f1" and manifest.benchmark != "locomo":
         flaw = "misread punctuation outside ASCII, and text without spaces"
-    elif judge == "rule" and manifest.benchmark.startswith("memoryagentbench"):
+    elif manifest.judge_id == "rule" and manifest.benchmark.startswith("memoryagentbench"):
         flaw = "found the gold answer inside other words and inside refusals"
+    elif manifest.judge_id == "rule" and manifest.benchmark.startswith("personamem"):
+        flaw = "could take an option that an answer only mentions for the one that it chose"
     else:
         return []
     return [
@@ -77,7 +79,7 @@ def _credits_absent_text(folder: Path, *revision: str | None) -> bool:
 _FROM_MANIFEST = {
     *("run_id", "name", "origin", "stop_reason", "created_at", "finished_at", "parent_run"),
     *("benchmark", "synthetic", "subset", "dataset_checksum", "dataset_release", "case_set"),
-    *("packed_checksum", "published", "run_tags"),
+    *("packed_checksum", "published", "run_tags", "stop_kind"),
     *("project_commit", "project_dirty", "project_branch", "project_committed_at"),
     *("memory", "reader", "judge_id", "top_k", "seed", "repeats", "spec_hash"),
 }

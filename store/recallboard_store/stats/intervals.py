@@ -172,6 +172,12 @@ def effective_size(sums: Floats, sizes: Floats) -> float:
     return min(n, rate * (1 - rate) / variance * few_clusters)
 
 
+def share_interval(flags: ArrayLike, clusters: ArrayLike) -> Interval:
+    """Of a share of yes-or-no cases. Within one cluster alone, they count as independent."""
+    sums, sizes = cluster_totals(np.asarray(flags, dtype=np.float64), clusters)
+    return effective_wilson(sums, sizes) or wilson(float(sums.sum()), float(sizes.sum()))
+
+
 def effective_wilson(sums: Floats, sizes: Floats) -> Interval | None:
     """Wilson on the effective sample size, for slices of a run."""
     if len(sums) < 2:
