@@ -47,15 +47,20 @@ class DelegatingOptions(Options):
         raise NotImplementedError
 
 
-def explain(error: ValidationError, what: str, model: type[BaseModel]) -> InputError:
-    """Never repeats the value, which may be a key in the wrong place."""
+def explain(
+    error: ValidationError, what: str, model: type[BaseModel], flags: Collection[str] = ()
+) -> InputError:
+    """Never repeats the value, which may be a key in the wrong place. `flags` are fields."""
     problems = []
     for problem in error.errors():
         place = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
             return unknown_name(what, place, model.model_fields)
         cause = problem["msg"].removeprefix("Value error, ")
-        problems.append(f"Bad {what}{f' {place!r}' if place else ''}: {cause}.")
+        named = f"{what} {place!r}" if place else what
+        if place in flags:
+            named = f"--{place.replace('_', '-')}" + f" ({place})" * ("_" in place)
+        problems.append(f"Bad {named}: {cause}.")
     return InputError(" ".join(problems[:3]))
 
 

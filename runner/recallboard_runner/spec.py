@@ -1,13 +1,14 @@
-"""What a run is asked to do."""
+"""What a run is asked to do, and how that is written as command-line text."""
 
 import json
+import math
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, field_serializer, field_validator, model_validator
 
 from recallboard_runner.options import Options, Url, explain
 from recallboard_runner.references import PlugIn
@@ -18,6 +19,11 @@ ROLES = ("benchmark", "memory", "reader", "judge")
 
 _SECRET_NAME = re.compile(r"(^|[_-])(api_?key|token|secret|password|authorization)$", re.IGNORECASE)
 
+_NOT_PLAIN_FLAGS = {"benchmark", "prices", "cache", "batch", "tags"} | {
+    f"{role}_options" for role in ROLES
+}
+
+S = TypeVar("S", bound="ModelSettings")
 TagName = Annotated[str, Field(pattern=r"^[\w.:/-]{1,64}$")]
 
 
@@ -37,7 +43,36 @@ class Price(Options):
         return dict(zip(("input", "output", "cached"), value, strict=False)) if is_list else value
 
 
-class RunSpec(Options):
+class ModelSettings(Options):
+    """How models are called and paid for, by a run or by any other command."""
+
+    base_url: Url | None = None
+    prices: dict[str, Price] = Field(default_factory=dict)
+    concurrency: int = Field(16, ge=1, le=1000)
+    # With None, a dear run asks first. "none", or infinity, is the choice to have no cap.
+    max_usd: float | None = Field(None, ge=0, allow_inf_nan=True)
+    cache: bool = True
+    batch: bool = False
+    rpm: float | None = Field(None, gt=0)
+    tpm: float | None = Field(None, gt=0)
+    timeout: float = Field(120, gt=0)
+    retries: int = Field(6, ge=0, le=100)
+
+    @field_validator("max_usd", mode="before")
+    @classmethod
+    def _read_no_cap(cls, value: Any) -> Any:
+        return math.inf if value == NONE else value
+
+    @field_serializer("max_usd", when_used="json")
+    def _write_cap(self, _: float | None) -> float | None:
+        return self.cap
+
+    @property
+    def cap(self) -> float | None:
+        return None if self.max_usd == math.inf else self.max_usd
+
+
+class RunSpec(ModelSettings):
     """Fields that are not given come from the preset, then from these defaults."""
 
     benchmark: PlugIn
@@ -60,23 +95,27 @@ class RunSpec(Options):
     # For the memory and the reader alone, so that seeds can vary on the same questions.
     method_seed: int | None = Field(None, ge=0, lt=2**32)
     repeat: int = Field(1, ge=1, le=1000)
-    base_url: Url | None = None
-    prices: dict[str, Price] = Field(default_factory=dict)
 
     name: str | None = Field(None, min_length=1, max_length=200)
     tags: dict[TagName, Annotated[str, Field(max_length=200)]] = Field(default_factory=dict)
-    concurrency: int = Field(16, ge=1, le=1000)
-    max_usd: float | None = Field(None, ge=0)
-    cache: bool = True
-    batch: bool = False
-    rpm: float | None = Field(None, gt=0)
-    tpm: float | None = Field(None, gt=0)
-    timeout: float = Field(120, gt=0)
-    retries: int = Field(6, ge=0, le=100)
     bootstrap_resamples: int = Field(10_000, ge=100, le=1_000_000)
     baseline_ms: float | None = Field(None, gt=0)
     workers: int | None = Field(None, ge=1, le=256)
     scheduler: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_context_budget(cls, fields: Any) -> Any:
+        """`reader.max_context_tokens` is another name for `context_tokens`."""
+        options = fields.get("reader_options") if isinstance(fields, dict) else None
+        if not isinstance(options, dict) or "max_context_tokens" not in options:
+            return fields
+        options = dict(options)
+        if (tokens := options.pop("max_context_tokens")) is not None:
+            if fields.get("context_tokens") not in (None, tokens):
+                raise ValueError("give --context-tokens or reader.max_context_tokens, not both")
+            fields = fields | {"context_tokens": tokens}
+        return fields | {"reader_options": options}
 
     @field_validator("categories", mode="before")
     @classmethod
@@ -105,10 +144,20 @@ class RunSpec(Options):
 
 
 def parse_spec(fields: Mapping[str, Any]) -> RunSpec:
+    return _parsed(RunSpec, fields)
+
+
+def parse_model_settings(fields: Mapping[str, Any]) -> ModelSettings:
+    """Fields that are None keep their defaults."""
+    return _parsed(ModelSettings, {key: each for key, each in fields.items() if each is not None})
+
+
+def _parsed(model: type[S], fields: Mapping[str, Any]) -> S:
     try:
-        return RunSpec.model_validate(fields)
+        return model.model_validate(dict(fields))
     except ValidationError as error:
-        raise explain(error, "setting", RunSpec) from None
+        flags = model.model_fields.keys() - _NOT_PLAIN_FLAGS
+        raise explain(error, "setting", model, flags) from None
 
 
 def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -137,16 +186,6 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
         nested = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = _merged(merged[key], value) if nested else value
     return merged
-
-
-_NOT_PLAIN_FLAGS = {
-    "benchmark",
-    "prices",
-    "cache",
-    "batch",
-    "tags",
-    *(f"{role}_options" for role in ROLES),
-}
 
 
 def _value(text: str) -> Any:
@@ -227,8 +266,11 @@ def _settings(prefix: str, options: Mapping[str, Any]) -> Iterator[str]:
 def run_arguments(spec: RunSpec) -> list[str]:
     """The arguments after `recallboard` that ask for this run."""
     fields = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    fields |= {"max_usd": NONE} if spec.max_usd == math.inf else {}
     arguments = ["run", spec.benchmark]
-    for key, value in fields.items():
+    for key, value in sorted(
+        fields.items(), key=lambda item: item[0] in ModelSettings.model_fields
+    ):
         if key not in _NOT_PLAIN_FLAGS:
             text = ",".join(value) if isinstance(value, list) else str(value)
             arguments += [f"--{key.replace('_', '-')}", text]
@@ -247,4 +289,5 @@ def run_arguments(spec: RunSpec) -> list[str]:
 
 
 def run_command(spec: RunSpec) -> str:
-    return shlex.join(["recallboard", *run_arguments(spec)])
+    """What repeats the run. Whoever does that chooses their own cap."""
+    return shlex.join(["recallboard", *run_arguments(spec.model_copy(update={"max_usd": None}))])

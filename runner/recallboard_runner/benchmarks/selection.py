@@ -1,12 +1,16 @@
-"""Narrows a plan to the chosen categories and sample."""
+"""Which cases a run asks: the dataset's, narrowed to the chosen categories and sample."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from recallboard_runner.benchmarks.inventory import Inventory, ListedCase
+from recallboard_runner.benchmarks.inventory import Inventory, ListedCase, load_inventory
+from recallboard_runner.benchmarks.locate import find_data
 from recallboard_runner.contracts.benchmark import Benchmark
+from recallboard_runner.files.text import working_in
+from recallboard_runner.plugins.setup import Setup, resolve
 from recallboard_runner.spec import RunSpec
 from recallboard_store.errors import InputError, unknown_name
 
@@ -22,15 +26,35 @@ class Selection:
         return [case for case in self.cases if not case.auxiliary]
 
 
-def select(plan: Inventory, benchmark: Benchmark, spec: RunSpec) -> Selection:
-    present = {case.category for case in plan.cases if not case.auxiliary}
+@dataclass(frozen=True)
+class Prepared:
+    """All that is known of a run before it begins."""
+
+    asked: RunSpec
+    setup: Setup
+    data: Path
+    inventory: Inventory
+    selection: Selection
+
+
+def prepare(spec: RunSpec, *, apply_preset: bool = True) -> Prepared:
+    here = Path.cwd()
+    setup = resolve(spec, apply_preset=apply_preset)
+    with working_in(here):  # A plug-in may have changed folder as it loaded.
+        data = find_data(spec.benchmark, setup.benchmark, setup.spec.data)
+        inventory = load_inventory(spec.benchmark, setup.benchmark, data)
+    return Prepared(spec, setup, data, inventory, select(inventory, setup.benchmark, setup.spec))
+
+
+def select(inventory: Inventory, benchmark: Benchmark, spec: RunSpec) -> Selection:
+    present = {case.category for case in inventory.cases if not case.auxiliary}
     usual = present & set(benchmark.default_categories or present)
     chosen = _named(spec.categories, present, benchmark) if spec.categories else usual
-    counted = [case for case in plan.cases if not case.auxiliary and case.category in chosen]
+    counted = [case for case in inventory.cases if not case.auxiliary and case.category in chosen]
     if not counted:
         raise InputError("No question is in the default categories. Try --categories all.")
     labels = []
-    if benchmark.releases and plan.checksum not in benchmark.releases:
+    if benchmark.releases and inventory.checksum not in benchmark.releases:
         labels.append("not a published file")
     if chosen != usual:
         labels.append("all categories" if chosen == present else ", ".join(sorted(chosen)))
@@ -41,7 +65,7 @@ def select(plan: Inventory, benchmark: Benchmark, spec: RunSpec) -> Selection:
     histories = {case.history_id for case in counted}
     checks = [
         case
-        for case in plan.cases
+        for case in inventory.cases
         if case.auxiliary
         and (case.history_id in histories or share == 1)
         and (case.category in chosen or chosen >= usual)
@@ -49,7 +73,9 @@ def select(plan: Inventory, benchmark: Benchmark, spec: RunSpec) -> Selection:
     if checks and share < 1:
         checks = stratified_sample(checks, max(1, round(share * len(checks))), spec.seed)
     kept = {case.id for case in (*counted, *checks)}
-    return Selection([case for case in plan.cases if case.id in kept], "; ".join(labels) or None)
+    return Selection(
+        [case for case in inventory.cases if case.id in kept], "; ".join(labels) or None
+    )
 
 
 def _named(names: Sequence[str], present: set[str], benchmark: Benchmark) -> set[str]:

@@ -1,29 +1,199 @@
-"""Options and output that commands share. Nothing heavy is imported here."""
+"""What commands share: each common flag, declared once, and JSON output.
+
+Nothing heavy is imported here, so that `--help` is quick.
+"""
 
 import json
 import math
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from recallboard_runner.notices import say
+from recallboard_runner.notices import say as say
 
 if TYPE_CHECKING:
+    from recallboard_runner.spec import ModelSettings, RunSpec
     from recallboard_store.store import Store
 
-__all__ = ["JsonOption", "RunArgument", "StoreOption", "open_store", "print_json", "say"]
+QUESTIONS, SYSTEM, MONEY, CALLS, MACHINES, OUTPUT = GROUPS = (
+    "Which questions",
+    "What answers and grades them",
+    "Money",
+    "Model calls",
+    "Many machines",
+    "Output",
+)
 
-StoreOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--store", metavar="DIR", help="The store. Default: $RECALLBOARD_STORE or ./runs."
-    ),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+
+def option(flag: str, metavar: str | None, text: str, group: str = OUTPUT, **more: Any) -> Any:
+    """`flag` may list several spellings."""
+    details = {"metavar": metavar, "help": text, "rich_help_panel": group, "show_default": False}
+    return typer.Option(*flag.split(), **details, **more)
+
+
+class GroupedHelp(TyperCommand):
+    """For `app.command(cls=...)`: a command with so many flags that its help groups them."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                is_argument = parameter.param_type_name == "argument"
+                group = getattr(parameter, "rich_help_panel", None) or OUTPUT
+                groups["Arguments" if is_argument else group].append(record)
+        for group in filter(groups.get, ("Arguments", *GROUPS)):
+            with formatter.section(group):
+                formatter.write_dl(groups[group])
+
+
+def _cap(text: str) -> float:
+    return math.inf if text.strip().lower() == "none" else float(text)
+
+
 RunArgument = Annotated[
     str, typer.Argument(metavar="RUN", help="A run's id, a unique prefix of it, or its name.")
 ]
+RunsArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[RUN]...", help="Default: every listed run.")
+]
+StoreOption = Annotated[
+    Path | None, option("--store", "DIR", "The store. Default: $RECALLBOARD_STORE or ./runs.")
+]
+JsonOption = Annotated[bool, option("--json", None, "Print one JSON value.")]
+NameOption = Annotated[str | None, option("--name", "NAME", "The run's name.")]
+TrustOption = Annotated[
+    bool,
+    option("--trust", None, "Let a run from elsewhere use the code, addresses and keys it names."),
+]
+
+# For commands that read runs.
+OnlyBenchmarkOption = Annotated[str | None, option("--benchmark", "NAME", "Only this benchmark.")]
+OnlyCategoriesOption = Annotated[str, option("--categories", "A,B", "Only these categories.")]
+OnlyTagsOption = Annotated[
+    list[str] | None, option("--tag", "KEY[=VALUE]", "Only runs with this tag. Can be repeated.")
+]
+CommitOption = Annotated[str | None, option("--commit", "PREFIX", "Only runs made at this commit.")]
+MetricOption = Annotated[
+    str | None,
+    option(
+        "--metric", "NAME", "accuracy, score, recall@K or session_recall@K. Default: the runs'."
+    ),
+]
+
+# What `run_spec` reads, from parameters named as their flags are.
+DataOption = Annotated[
+    Path | None,
+    option("--data", "PATH", "The dataset. Default: $RECALLBOARD_DATA, or a download.", QUESTIONS),
+]
+ColumnOption = Annotated[
+    list[str] | None,
+    option("--column", "FIELD=PATH", "Where chat logs keep a field: user=account.id.", QUESTIONS),
+]
+CategoriesOption = Annotated[
+    str | None, option("--categories", "A,B|all", "Ask only these categories.", QUESTIONS)
+]
+SeedOption = Annotated[
+    int | None, option("--seed", "N", "For sampling and generated data. Default: 42.", QUESTIONS)
+]
+PresetOption = Annotated[str | None, option("--preset", "NAME", "A shipped configuration.", SYSTEM)]
+ConfigOption = Annotated[
+    Path | None, option("--config", "FILE.toml", "Settings. Flags override them.", SYSTEM)
+]
+MemoryOption = Annotated[
+    str | None, option("--memory", "NAME", "A name or file.py:Class. Default: bm25.", SYSTEM)
+]
+SetOption = Annotated[
+    list[str] | None,
+    option("--set", "KEY=VALUE", "A memory option, or reader., judge. or benchmark.KEY.", SYSTEM),
+]
+TopKOption = Annotated[
+    int | None, option("--top-k", "N", "Items recalled per question. Default: 10.", SYSTEM)
+]
+ReaderOption = Annotated[
+    str | None, option("--reader", "MODEL|extractive|none", "Default: extractive.", SYSTEM)
+]
+JudgeOption = Annotated[
+    str | None, option("--judge", "MODEL|NAME", "Default: the benchmark's keyless one.", SYSTEM)
+]
+
+# What `model_settings` reads.
+MaxUsdOption = Annotated[
+    float | None,
+    option("--max-usd", "X|none", "Stop before the spend can pass this.", MONEY, parser=_cap),
+]
+DryRunOption = Annotated[bool, option("--dry-run", None, "Only estimate calls and dollars.", MONEY)]
+PriceOption = Annotated[
+    list[str] | None,
+    option("--price", "MODEL=IN,OUT[,CACHED]", "Dollars per million tokens.", MONEY),
+]
+BatchOption = Annotated[
+    bool | None,
+    option("--batch/--no-batch", None, "Use the Batch API: cheaper, up to a day a round.", MONEY),
+]
+NoCacheOption = Annotated[
+    bool, option("--no-cache", None, "Neither use nor keep cached replies.", MONEY)
+]
+BaseUrlOption = Annotated[
+    str | None, option("--base-url", "URL", "An OpenAI-compatible endpoint.", CALLS)
+]
+ConcurrencyOption = Annotated[
+    int | None, option("--concurrency", "N", "Model calls in flight. Default: 16.", CALLS)
+]
+TimeoutOption = Annotated[
+    float | None, option("--timeout", "SECONDS", "Longest wait for a reply. Default: 120.", CALLS)
+]
+RetriesOption = Annotated[
+    int | None, option("--retries", "N", "Retries of a failed call. Default: 6.", CALLS)
+]
+RpmOption = Annotated[
+    float | None, option("--rpm", "N", "Requests a minute per model. Default: from headers.", CALLS)
+]
+TpmOption = Annotated[
+    float | None, option("--tpm", "N", "Tokens a minute per model. Default: from headers.", CALLS)
+]
+
+
+def given_fields(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The spec fields that were given as flags. `params` is a command's `context.params`."""
+    from recallboard_runner.spec import RunSpec, parse_prices, parse_settings, parse_tags
+
+    flags = {key: value for key, value in params.items() if key in RunSpec.model_fields} | {
+        "prices": parse_prices(params.get("price") or ()) or None,
+        "tags": parse_tags(params.get("tag") or ()) or None,
+        "cache": False if params.get("no_cache") else None,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    return given | parse_settings(params.get("settings") or ())
+
+
+def model_settings(params: Mapping[str, Any]) -> "ModelSettings":
+    from recallboard_runner.spec import ModelSettings, parse_model_settings
+
+    given = given_fields(params)
+    return parse_model_settings({key: given.get(key) for key in ModelSettings.model_fields})
+
+
+def run_spec(params: Mapping[str, Any]) -> "RunSpec":
+    from recallboard_runner.files.text import load_toml
+    from recallboard_runner.spec import overlay, parse_spec
+    from recallboard_store.errors import InputError
+
+    config = params.get("config")
+    fields = overlay(load_toml(Path(config)) if config else {}, given_fields(params))
+    if columns := params.get("column"):
+        from recallboard_runner.chatlogs.fields import parse_columns
+
+        fields = overlay(fields, {"benchmark_options": {"columns": parse_columns(columns)}})
+    fields.pop("description", None)
+    if "benchmark" not in fields:
+        raise InputError(
+            "Name a benchmark, as in `recallboard run locomo`. See `recallboard list`."
+        )
+    return parse_spec(fields)
 
 
 def open_store(path: Path | None) -> "Store":

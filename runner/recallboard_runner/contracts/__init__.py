@@ -1,4 +1,7 @@
-"""What memories and readers see and return. Ids are opaque, and nothing here holds a gold label."""
+"""What memories and readers must do, and what they see and return.
+
+Ids are opaque, and nothing here holds a gold label. Those are in `benchmark`.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -77,8 +80,8 @@ class Capabilities(Options):
     cost_visible: bool = True
     # True if recalling nothing for every question is no fault.
     may_be_empty: bool = False
-    # Histories at once. With None, a run starts with one and adds more if the memory mostly waits.
-    max_parallel: int | None = Field(None, ge=0)
+    # Histories at once, each on a thread of its own. Raise it if the memory mostly waits.
+    max_parallel: int = Field(1, ge=1)
     # Parts of the system that are off: a few words for the run's name → why.
     missing_parts: dict[str, str] = Field(default_factory=dict)
     # True for a control. `recall` then gets the gold turns' ids as a third argument.
@@ -98,6 +101,13 @@ Results = Iterable[Recalled | str]
 
 class TransientError(Exception):
     """Raise this for a fault that `resume` should try again."""
+
+
+class StillIndexing(TimeoutError):
+    """Raise this from `wait_until_indexed` if time ran out while indexing was getting on.
+
+    It is then called again.
+    """
 
 
 class Memory(Protocol):
@@ -174,20 +184,3 @@ class Reader(Protocol):
     def read(
         self, query: Query, recalled: Sequence[Recalled], models: Models
     ) -> Answer | str | Awaitable[Answer | str]: ...
-
-
-__all__ = [
-    "NOT_MENTIONED",
-    "Answer",
-    "Capabilities",
-    "Decision",
-    "Memory",
-    "MemoryContext",
-    "Models",
-    "Query",
-    "Reader",
-    "Recalled",
-    "Session",
-    "TransientError",
-    "Turn",
-]

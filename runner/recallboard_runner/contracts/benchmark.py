@@ -1,4 +1,4 @@
-"""Verdicts, and reading them strictly from a model's reply."""
+"""What a benchmark provides and a judge returns. Only judges receive the gold labels here."""
 
 import re
 from collections.abc import Awaitable, Iterator, Mapping, Sequence

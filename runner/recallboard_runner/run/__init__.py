@@ -1,1 +1,1 @@
-"""Runs a benchmark. Start reading at `pipeline.py`."""
+"""Runs a benchmark. To follow a case, read `api`, `scheduler`, `history` and `case`."""
