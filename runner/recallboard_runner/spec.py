@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -12,12 +11,11 @@ from pydantic import Field, ValidationError, field_serializer, field_validator, 
 
 from recallboard_runner.options import Options, Url, explain
 from recallboard_runner.references import PlugIn
+from recallboard_runner.secrets import refuse_credentials
 from recallboard_store.errors import InputError
 
 NONE = "none"
 ROLES = ("benchmark", "memory", "reader", "judge")
-
-_SECRET_NAME = re.compile(r"(^|[_-])(api_?key|token|secret|password|authorization)$", re.IGNORECASE)
 
 _NOT_PLAIN_FLAGS = {"benchmark", "prices", "cache", "batch", "tags"} | {
     f"{role}_options" for role in ROLES
@@ -57,6 +55,14 @@ class ModelSettings(Options):
     tpm: float | None = Field(None, gt=0)
     timeout: float = Field(120, gt=0)
     retries: int = Field(6, ge=0, le=100)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_credentials(cls, fields: Any) -> Any:
+        """Settings are stored with the run."""
+        if isinstance(fields, dict):
+            refuse_credentials({key: each for key, each in fields.items() if key != "prices"})
+        return fields
 
     @field_validator("max_usd", mode="before")
     @classmethod
@@ -123,18 +129,6 @@ class RunSpec(ModelSettings):
         if isinstance(value, str):
             return [part.strip() for part in value.split(",") if part.strip()]
         return value
-
-    @field_validator(*(f"{role}_options" for role in ROLES), "tags")
-    @classmethod
-    def _no_secrets(cls, options: dict[str, Any]) -> dict[str, Any]:
-        for key, value in options.items():
-            if isinstance(value, dict):
-                cls._no_secrets(value)
-            elif isinstance(value, str) and value and _SECRET_NAME.search(key):
-                raise ValueError(
-                    f"'{key}' would be stored with the run; keep keys in the environment or .env"
-                )
-        return options
 
     @model_validator(mode="after")
     def _one_cluster(self) -> Self:

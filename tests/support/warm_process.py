@@ -11,7 +11,7 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 
-_LIBRARIES = ("openai", "bm25s", "httpcore2", "anyio._backends._asyncio", "pyarrow.parquet")
+_LIBRARIES = ("openai", "httpcore2", "anyio._backends._asyncio", "pyarrow.parquet")
 _NOT_NEEDED = ("__main__", "cluster", ".systems", ".hybrid", ".embedding")
 
 

@@ -79,9 +79,7 @@ OnlyTagsOption = Annotated[
 CommitOption = Annotated[str | None, option("--commit", "PREFIX", "Only runs made at this commit.")]
 MetricOption = Annotated[
     str | None,
-    option(
-        "--metric", "NAME", "accuracy, score, recall@K or session_recall@K. Default: the runs'."
-    ),
+    option("--metric", "NAME", "accuracy, score, recall@K or session_recall@K. Default: its own."),
 ]
 
 # What `run_spec` reads, from parameters named as their flags are.

@@ -175,6 +175,7 @@ def resume(
     tpm: shared.TpmOption = None,
     workers: _Workers = None,
     scheduler: _Scheduler = None,
+    trust: shared.TrustOption = False,
     store: shared.StoreOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
@@ -186,7 +187,9 @@ def resume(
     from recallboard_store.format.disk import store_path
 
     changes, path = shared.given_fields(context.params), store_path(store)
-    run_and_report(lambda: resume_run(run, path, changes, progress=True), store, as_json)
+    run_and_report(
+        lambda: resume_run(run, path, changes, progress=True, trust=trust), store, as_json
+    )
 
 
 def sweep(

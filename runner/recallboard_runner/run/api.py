@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from recallboard_runner import trust as trusting
 from recallboard_runner.benchmarks.inventory import load_inventory, read_histories
 from recallboard_runner.benchmarks.locate import find_data
 from recallboard_runner.benchmarks.selection import select
@@ -63,6 +64,7 @@ def resume(
     store: StoreLike = None,
     *,
     progress: bool = False,
+    trust: bool = False,
     data: StoreLike = None,
     max_usd: float | None = None,
     concurrency: int | None = None,
@@ -89,7 +91,9 @@ def resume(
     """
     changes = {name: value for name, value in locals().items() if name in RunSpec.model_fields}
     changes |= nest_settings((settings or {}).items())
-    return _summary(store, lambda path: resume_run(run, path, changes, progress=progress))
+    return _summary(
+        store, lambda path: resume_run(run, path, changes, progress=progress, trust=trust)
+    )
 
 
 def _summary(store: StoreLike, work: Callable[[Path], str]) -> "Summary":
@@ -117,10 +121,13 @@ def start_run(spec: RunSpec, store: Path, *, progress: bool, run_id: str = "") -
         with RunWriter.create(
             store, manifest, planned_rows(selection, setup.spec.repeat)
         ) as writer:
+            trusting.trust(store, manifest)
             return _execute(setup, data, writer, progress, is_new=True)
 
 
-def resume_run(run: str, store: Path, changes: Mapping[str, Any], *, progress: bool) -> str:
+def resume_run(
+    run: str, store: Path, changes: Mapping[str, Any], *, progress: bool, trust: bool = False
+) -> str:
     """`changes` are spec fields. Those that are None stay as they were."""
     from recallboard_store.store import Store
 
@@ -132,6 +139,7 @@ def resume_run(run: str, store: Path, changes: Mapping[str, Any], *, progress: b
         manifest = writer.manifest
         if manifest.status == "complete":  # Another process has just finished it.
             return folder.name
+        trusting.require_trust(store, manifest, trust)
         spec, changed = resuming.spec_to_resume(writer, changes)
         # Plug-ins and prompt files may have been named relative to where the run began.
         with working_in(manifest.working_folder):
@@ -139,6 +147,7 @@ def resume_run(run: str, store: Path, changes: Mapping[str, Any], *, progress: b
             _check(setup)
             data = resuming.check_unchanged(setup, writer)
             manifest.spec |= setup.spec.model_dump(mode="json", include=changed)
+            trusting.trust(store, manifest)
             return _execute(setup, data, writer, progress, is_new=False)
 
 

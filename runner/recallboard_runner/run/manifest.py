@@ -56,7 +56,7 @@ def project_fields(folder: Path, plug_in_files: list[Path]) -> dict[str, Any]:
     }
 
 
-_PACKAGES = ("recallboard", "openai", "genai-prices", "bm25s", "PyStemmer", "onnxruntime", "numpy")
+_PACKAGES = ("recallboard", "openai", "genai-prices", "PyStemmer", "onnxruntime", "numpy")
 _LATER = {"context_tokens", "method_seed", "tags", "batch", "rpm", "tpm"}
 
 
@@ -97,7 +97,7 @@ def new_manifest(
         del stored[key]
     shaping = {key: value for key, value in stored.items() if key not in OPERATIONAL_SETTINGS}
     manifest = Manifest(
-        name=spec.name or _default_name(asked, setup),
+        name=spec.name or storable(_default_name(asked, setup)),
         benchmark=spec.benchmark,
         synthetic=benchmark.synthetic,
         dataset_checksum=plan.checksum,

@@ -8,7 +8,6 @@ from typing import Any
 
 from recallboard_runner.benchmarks.inventory import load_inventory
 from recallboard_runner.benchmarks.locate import find_data
-from recallboard_runner.judges.retired import judge_that_graded
 from recallboard_runner.llm.endpoints import resolve_endpoint
 from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.references import IN_PROCESS, as_name
@@ -57,7 +56,6 @@ def spec_to_resume(writer: RunWriter, asked: Mapping[str, Any]) -> tuple[RunSpec
             changes[key] = stored[key] | {
                 name: _moved_file(role, name, moved[name]) for name in moved
             }
-    changes.setdefault("judge", judge_that_graded(manifest))
     return parse_spec(stored | changes), set(changes)
 
 
