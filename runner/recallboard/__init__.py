@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from recallboard_runner.contracts import Reader as Reader
     from recallboard_runner.contracts import Recalled as Recalled
     from recallboard_runner.contracts import Session as Session
+    from recallboard_runner.contracts import StillIndexing as StillIndexing
     from recallboard_runner.contracts import TransientError as TransientError
     from recallboard_runner.contracts import Turn as Turn
     from recallboard_runner.contracts.benchmark import Benchmark as Benchmark
@@ -61,6 +62,7 @@ _EXPORTS = {
         "Reader",
         "Recalled",
         "Session",
+        "StillIndexing",
         "TransientError",
         "Turn",
     ),
