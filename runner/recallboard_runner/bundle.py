@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +32,9 @@ from recallboard_runner.run.api import start_run
 from recallboard_runner.run.manifest import prompt_hashes
 from recallboard_runner.secrets import load_environment, redact
 from recallboard_runner.spec import ROLES, parse_spec
+from recallboard_runner.trust import named_by, require_agreement
 from recallboard_store import display
+from recallboard_store.credentials import find_credential, hide_credentials
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.export.scrub import without_paths
 from recallboard_store.export.sweep_report import budget_used
@@ -40,68 +43,13 @@ from recallboard_store.publish.recomputing import RECORDS_FILE, differing_cases,
 from recallboard_store.publish.run_folder import SUMMARY_FILE, is_published
 from recallboard_store.store import Store, open_run
 
-_IMPORT = re.compile(rb"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
-
-
-def requirements(manifest: Manifest, files: Mapping[str, bytes]) -> str:
-    """As installed now, except where the manifest recorded what the run itself had."""
-    own = {name.partition("/")[0].removesuffix(".py") for name in files}
-    imported = {name.decode() for content in files.values() for name in _IMPORT.findall(content)}
-    modules = imported - own - sys.stdlib_module_names - {"recallboard"}
-    libraries = {each for module in modules for each in _distributions().get(module, ())}
-    # A built-in system's extra has the system's name.
-    extras = frozenset({manifest.memory or ""})
-    pins = dict(_pins("recallboard", extras))
-    for library in sorted(libraries):
-        pins |= _pins(library, frozenset())
-    recorded = {canonicalize_name(name): version for name, version in manifest.versions.items()}
-    pins = {name: recorded.get(canonicalize_name(name), version) for name, version in pins.items()}
-    pins.pop("recallboard", None)
-    commit = f", commit {manifest.commit}" if manifest.commit else ""
-    heading = (
-        f"# Python {manifest.machine.get('python', 'unknown')}. Install these, and Recallboard "
-        f"{manifest.versions.get('recallboard', '')}{commit}."
-    )
-    return "\n".join([heading, *(f"{name}=={pins[name]}" for name in sorted(pins))]) + "\n"
-
-
-@cache
-def _distributions() -> Mapping[str, list[str]]:
-    return metadata.packages_distributions()
-
-
-@cache
-def _pins(root: str, extras: frozenset[str]) -> dict[str, str]:
-    pins: dict[str, str] = {}
-    waiting, seen = [(root, extras)], set()
-    while waiting:
-        if (wanted := waiting.pop()) in seen:
-            continue
-        seen.add(wanted)
-        try:
-            installed = metadata.distribution(wanted[0])
-        except metadata.PackageNotFoundError:
-            continue
-        pins[canonicalize_name(wanted[0])] = installed.version
-        for each in map(Requirement, installed.requires or ()):
-            if not each.marker or any(each.marker.evaluate({"extra": e}) for e in ("", *wanted[1])):
-                waiting.append((each.name, frozenset(each.extras)))
-    return pins
-
-
 BUNDLE_FORMAT = 1
 BUNDLE_FILE = "bundle.json"
 FILES = "files"
 _LARGEST_FILE = 1_000_000
-# How this machine carried the run out, and a preset, whose settings the spec already holds.
-_LEFT_OUT = {"workers", "scheduler", "preset", "tags"}
-_KEY = re.compile(
-    r"\b(sk-[\w-]{20,}|AIza[\w-]{30,}|(gsk|hf|ghp)_\w{30,}|AKIA[A-Z0-9]{16})"
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY"
-    # A long mix of letters and digits that is assigned to a name such as api_key.
-    r"""|(?i:(api[_-]?key|secret|token|password)["']?\s*[:=]\s*["']|Bearer )"""
-    r"(?=[\w.+/-]*\d)(?=[\w.+/-]*[a-z])[\w.+/-]{20,}"
-)
+# How one machine carried the run out, and a preset, whose settings the spec already holds.
+_LEFT_OUT = {"workers", "scheduler", "max_usd", "preset", "tags"}
+_IMPORT = re.compile(rb"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 
 
 class Bundle(BaseModel):
@@ -133,12 +81,12 @@ def bundle_files(manifest: Manifest) -> dict[str, bytes]:
             bundle = packer.pack()
     files = {f"{FILES}/{name}": content for name, content in packer.files.items()}
     if bundle.spec:
-        files["requirements.txt"] = requirements(manifest, packer.files).encode()
+        files["requirements.txt"] = _requirements(manifest, packer.files).encode()
     bundle.hashes = {name: text_hash(content) for name, content in files.items()}
     files[BUNDLE_FILE] = (bundle.model_dump_json(indent=2) + "\n").encode()
     for name, content in files.items():
         text = content.decode(errors="replace")
-        if redact(text) != text or _KEY.search(text):
+        if redact(text) != text or find_credential(text):
             raise InputError(
                 f"{name} of run {manifest.run_id} seems to hold a key, so nothing was published. "
                 "Read the key from the environment, and make the run again."
@@ -154,6 +102,9 @@ class _Packer:
 
     def pack(self) -> Bundle:
         spec = {key: value for key, value in self.manifest.spec.items() if key not in _LEFT_OUT}
+        if find_credential(spec):
+            obstacle = "Its settings held a password or key, which is left out."
+            return Bundle(spec=without_paths(hide_credentials(spec)), obstacle=obstacle)
         if in_process := [role for role in ROLES if str(spec[role]).startswith(IN_PROCESS)]:
             for role, text in self.manifest.source_texts.items():
                 self.files[f"{role}.py.txt"] = text.encode()
@@ -239,7 +190,54 @@ class _Packer:
 def _is_shareable(path: Path) -> bool:
     if path.name.startswith(".") or path.suffix == ".env" or path.stat().st_size > _LARGEST_FILE:
         return False
-    return b"\0" not in path.read_bytes()
+    is_private = os.name == "posix" and not path.stat().st_mode & stat.S_IROTH
+    return not is_private and b"\0" not in path.read_bytes()
+
+
+def _requirements(manifest: Manifest, files: Mapping[str, bytes]) -> str:
+    """As installed now, except where the manifest recorded what the run itself had."""
+    own = {name.partition("/")[0].removesuffix(".py") for name in files}
+    imported = {name.decode() for content in files.values() for name in _IMPORT.findall(content)}
+    modules = imported - own - sys.stdlib_module_names - {"recallboard"}
+    libraries = {each for module in modules for each in _distributions().get(module, ())}
+    # A built-in system's extra has the system's name.
+    extras = frozenset({manifest.memory or ""})
+    pins = dict(_pins("recallboard", extras))
+    for library in sorted(libraries):
+        pins |= _pins(library, frozenset())
+    recorded = {canonicalize_name(name): version for name, version in manifest.versions.items()}
+    pins = {name: recorded.get(canonicalize_name(name), version) for name, version in pins.items()}
+    pins.pop("recallboard", None)
+    commit = f", commit {manifest.commit}" if manifest.commit else ""
+    heading = (
+        f"# Python {manifest.machine.get('python', 'unknown')}. Install these, and Recallboard "
+        f"{manifest.versions.get('recallboard', '')}{commit}."
+    )
+    return "\n".join([heading, *(f"{name}=={pins[name]}" for name in sorted(pins))]) + "\n"
+
+
+@cache
+def _distributions() -> Mapping[str, list[str]]:
+    return metadata.packages_distributions()
+
+
+@cache
+def _pins(root: str, extras: frozenset[str]) -> dict[str, str]:
+    pins: dict[str, str] = {}
+    waiting, seen = [(root, extras)], set()
+    while waiting:
+        if (wanted := waiting.pop()) in seen:
+            continue
+        seen.add(wanted)
+        try:
+            installed = metadata.distribution(wanted[0])
+        except metadata.PackageNotFoundError:
+            continue
+        pins[canonicalize_name(wanted[0])] = installed.version
+        for each in map(Requirement, installed.requires or ()):
+            if not each.marker or any(each.marker.evaluate({"extra": e}) for e in ("", *wanted[1])):
+                waiting.append((each.name, frozenset(each.extras)))
+    return pins
 
 
 class Rerun(TypedDict):
@@ -263,6 +261,8 @@ class Rerunning:
     base_url: str | None = None
     # What is left of the cap on all the reruns.
     max_usd: float | None = None
+    # Whether the user has agreed beforehand to what each bundle names.
+    trusted: bool = False
 
 
 def check_bundle(folder: Path, rerunning: Rerunning | None = None) -> list[CheckedRun]:
@@ -285,19 +285,33 @@ def check_bundle(folder: Path, rerunning: Rerunning | None = None) -> list[Check
 def _check(folder: Path, rerunning: Rerunning | None) -> CheckedRun:
     figures, problems = recompute(folder)
     result = CheckedRun(run_id=folder.name, figures=figures, rerun=None, problems=problems)
-    try:
+    with _noting(problems):
         bundle = _load(folder)
         problems += _altered(folder, bundle) if bundle else []
-        if rerunning and not problems:
-            result["rerun"] = rerun = _rerun(folder, bundle, rerunning)
-            if differing := rerun["differing_cases"]:
-                problems.append(
-                    f"The rerun scores {display.count(len(differing), 'case')} differently, "
-                    f"such as {differing[0]}, and comes to {display.percent(rerun['value'])}."
-                )
+    if problems or not rerunning:
+        return result
+    if bundle is None or bundle.obstacle:
+        reason = bundle.obstacle if bundle else "It was published without --bundle."
+        problems.append(f"It cannot be rerun. {reason}")
+        return result
+    fields = _settings(bundle, rerunning)
+    require_agreement(f"{folder} is a bundle", named_by(fields), rerunning.trusted)
+    with _noting(problems):
+        result["rerun"] = rerun = _rerun(folder, fields, bundle.needs, rerunning)
+        if differing := rerun["differing_cases"]:
+            problems.append(
+                f"The rerun scores {display.count(len(differing), 'case')} differently, "
+                f"such as {differing[0]}, and comes to {display.percent(rerun['value'])}."
+            )
+    return result
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
     except (InputError, StoreError) as error:
         problems.append(str(error))
-    return result
 
 
 def _load(folder: Path) -> Bundle | None:
@@ -321,26 +335,28 @@ def _altered(folder: Path, bundle: Bundle) -> list[str]:
     ]
 
 
-def _rerun(folder: Path, bundle: Bundle | None, rerunning: Rerunning) -> Rerun:
-    if bundle is None or bundle.obstacle:
-        reason = bundle.obstacle if bundle else "It was published without --bundle."
-        raise InputError(f"It cannot be rerun. {reason}")
+def _settings(bundle: Bundle, rerunning: Rerunning) -> dict[str, Any]:
     found = {name: str(path) for name in bundle.needs if (path := _find(name, rerunning.data))}
-    fields = _with_paths(bundle.spec, found)
-    if bundle.spec["data"] not in found:
+    fields = {
+        key: each for key, each in _with_paths(bundle.spec, found).items() if key not in _LEFT_OUT
+    }
+    if bundle.spec.get("data") not in found:
         # The one path given may be the dataset under another name. Else, the usual places.
         fields["data"] = rerunning.data[0] if len(rerunning.data) == 1 and not found else None
-    changes = {"base_url": rerunning.base_url, "max_usd": rerunning.max_usd}
-    fields |= {key: value for key, value in changes.items() if value is not None}
     # A cached reply would repeat the published one, and so prove nothing.
-    spec = parse_spec(fields | {"cache": False})
+    changes = {"base_url": rerunning.base_url, "max_usd": rerunning.max_usd, "cache": False}
+    return fields | {key: value for key, value in changes.items() if value is not None}
+
+
+def _rerun(folder: Path, fields: dict[str, Any], needs: list[str], rerunning: Rerunning) -> Rerun:
+    spec = parse_spec(fields)
+    published = json.loads((folder / SUMMARY_FILE).read_bytes())["dataset_checksum"]
     with _in_a_copy(folder / FILES):
         benchmark = load_benchmark(spec.benchmark, spec.benchmark_options, spec.seed)
         data = find_data(spec.benchmark, benchmark, spec.data)
-        plan = load_inventory(spec.benchmark, benchmark, data)
-        published = json.loads((folder / SUMMARY_FILE).read_bytes())["dataset_checksum"]
-        if published not in (plan.checksum, plan.packed_checksum):
-            needed = ", ".join(bundle.needs) or "its data"
+        inventory = load_inventory(spec.benchmark, benchmark, data)
+        if published not in (inventory.checksum, inventory.packed_checksum):
+            needed = ", ".join(needs) or "its data"
             raise InputError(f"{data} is not the data of this run. Give {needed} with --data.")
         run_id = start_run(spec, rerunning.store, progress=sys.stderr.isatty())
     store = Store(rerunning.store)
@@ -359,7 +375,9 @@ def _in_a_copy(files: Path) -> Iterator[None]:
     """So that a rerun leaves nothing in the bundle."""
     with tempfile.TemporaryDirectory() as copy, working_in(copy):
         if files.is_dir():
-            shutil.copytree(files, copy, dirs_exist_ok=True)
+            # A .env could send the user's keys to an address that they were not shown.
+            hidden = shutil.ignore_patterns(".*")
+            shutil.copytree(files, copy, ignore=hidden, dirs_exist_ok=True)
         yield
 
 

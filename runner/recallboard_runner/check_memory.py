@@ -1,8 +1,11 @@
-"""What the checks found."""
+"""Checks that a memory keeps the contract that fair numbers rest on."""
 
 import secrets
+import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from copy import copy
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeVar
@@ -84,7 +87,7 @@ class Trial:
     def __init__(self, component: Component, context: MeteredContext, index_timeout: float) -> None:
         self._context = context
         self._index_timeout = index_timeout
-        self._sessions = 0
+        self._prefix, self._sessions = secrets.token_hex(3), 0
         self.sources: dict[Fact, set[str]] = {}
         self.memory = self._step(lambda: MemoryDriver(component, context))
 
@@ -94,7 +97,7 @@ class Trial:
             return work()
 
     def write(self, facts: Sequence[Fact]) -> None:
-        name = f"s{self._sessions}"
+        name = f"{self._prefix}s{self._sessions}"
         self._sessions += 1
         turns = [Turn(f"{name}t{n}", "Marisol", fact.statement) for n, fact in enumerate(facts)]
         self.sources |= {fact: {name, turn.id} for fact, turn in zip(facts, turns, strict=True)}
@@ -126,6 +129,7 @@ _VAGUE_QUESTION = "What is the code of my lock?"
 _FILLER = "The weather was mild and we talked for hours about nothing much. " * 200
 _LATE_SECONDS = 3.0
 _REHEARSALS = 5
+_MOST_AT_ONCE = 4
 
 
 def run_checks(
@@ -133,7 +137,7 @@ def run_checks(
 ) -> tuple[list[Finding], Capabilities]:
     """The findings, and what the memory said of itself once it was built."""
     with ExitStack() as opened:
-        suite = _Suite(memory, lambda: Trial(memory, context, index_timeout), opened)
+        suite = _Suite(memory, lambda: Trial(memory, copy(context), index_timeout), opened)
         checks = [
             ("empty history", suite.empty_history, False),
             ("write then find", suite.write_then_find, True),
@@ -145,6 +149,8 @@ def run_checks(
             ("long text", suite.long_text, False),
             ("isolation", suite.isolation, True),
         ]
+        if memory.capabilities.max_parallel > 1:
+            checks.append(("several at once", suite.several_at_once, True))
         findings = [Finding(name, *_outcome(check), essential) for name, check, essential in checks]
         return findings, suite.capabilities
 
@@ -265,7 +271,7 @@ class _Suite:
         """Two histories are open together only if a run would do that too."""
         first, first_fact, second_fact = self._trial, self._facts[0], Fact("greenhouse")
         findable = bool(first.find(first_fact))
-        together = self.capabilities.max_parallel != 1
+        together = self._declared.max_parallel > 1
         if not together:
             first.close()
         second = self._open()
@@ -277,6 +283,28 @@ class _Suite:
             return "fail", "opening or closing one history erased another"
         first.close()
         return _PASS if findable else _NOTHING_FOUND
+
+    def several_at_once(self) -> Outcome:
+        """As a run would: each history is built and used in a thread of its own."""
+        count = min(self._declared.max_parallel, _MOST_AT_ONCE)
+        facts, start = [Fact("greenhouse") for _ in range(count)], threading.Barrier(count)
+
+        def finds_its_own(own: Fact) -> bool:
+            start.wait()
+            with closing(self._make()) as trial:
+                trial.write([own])
+                found = " ".join(item.text for item in trial.ask(own.question))
+            return [fact for fact in facts if fact.code in found] == [own]
+
+        advice = f"with {count} histories at once. Unless you can mend that, set max_parallel to 1"
+        with ThreadPoolExecutor(count) as threads:
+            try:
+                sound = all(threads.map(finds_its_own, facts))
+            except RecallboardError:
+                raise
+            except Exception as error:
+                return "fail", f"{describe(error)}, {advice}"
+        return _PASS if sound else ("fail", f"a fact was lost or went to another history {advice}")
 
 
 def check_memory(memory: Any, **settings: Any) -> Report:

@@ -1,4 +1,4 @@
-"""Lets a spec hold a class or a factory where it otherwise holds a name."""
+"""Plug-ins given as Python objects, such as a notebook's classes: their names and source."""
 
 import ast
 import inspect

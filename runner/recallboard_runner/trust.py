@@ -41,7 +41,7 @@ def untrusted(store: Path, manifest: Manifest) -> list[str]:
     if _mark(store, manifest).exists() or not (lines := named_by(manifest.spec)):
         return []
     folder = manifest.working_folder
-    return lines + ([f"looks for its files in {folder!r}"] if folder else [])
+    return lines + ([f"looks for its files, and a .env, in {folder!r}"] if folder else [])
 
 
 def require_trust(store: Path, manifest: Manifest, agreed: bool = False) -> None:

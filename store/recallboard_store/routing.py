@@ -1,4 +1,4 @@
-"""Picks a route for each category from stored results, and estimates what that gains."""
+"""Fits a routing table from stored runs, and estimates what it gains."""
 
 from collections import Counter
 from collections.abc import Sequence

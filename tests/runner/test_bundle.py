@@ -61,16 +61,18 @@ def test_a_bundle_reruns_elsewhere_to_the_same_scores(made, cli, server, tmp_pat
     shutil.move("paper", elsewhere)
     monkeypatch.chdir(elsewhere)
     calls = len(server.calls)
-    (checked,) = cli.json("check-bundle", "paper", "--rerun", "--data", "../private")["runs"]
+    (checked,) = cli.json("check-bundle", "paper", "--rerun", "--trust", "--data", "../private")[
+        "runs"
+    ]
     assert checked["figures"] > 100
     assert checked["rerun"]["value"] == made["primary"]["value"] > 0
     assert len(server.calls) == 2 * calls
 
     server.respond = lambda request: "No idea."
-    assert "differently" in problems(cli, "--rerun", "--data", "../private")
+    assert "differently" in problems(cli, "--rerun", "--trust", "--data", "../private")
     with Path("../private/questions.csv").open("a") as questions:
         questions.write("\n")
-    assert "not the data of this run" in problems(cli, "--rerun", "--data", "../private")
+    assert "not the data of this run" in problems(cli, "--rerun", "--trust", "--data", "../private")
 
 
 def test_an_altered_figure_score_or_file_is_found(made, cli):
@@ -112,5 +114,22 @@ def test_a_file_with_a_key_stops_the_bundle(cli, line):
 
 
 def test_a_bundle_of_format_1_still_checks_and_reruns(cli):
-    (checked,) = cli.json("check-bundle", ROOT / "tests/fixtures/bundle-1", "--rerun")["runs"]
+    (checked,) = cli.json("check-bundle", ROOT / "tests/fixtures/bundle-1", "--rerun", "--trust")[
+        "runs"
+    ]
     assert checked["rerun"]["value"] == 0.5
+
+
+def test_a_bundle_runs_nothing_until_the_user_agrees(made, cli, server):
+    cli("publish", "--bundle", "--out", "paper")
+    calls = len(server.calls)
+    refusal = cli("check-bundle", "paper", "--rerun", "--data", "private", expect=2).stderr
+    assert all(named in refusal for named in ("bot/memory.py:Mine", server.url, "--trust"))
+    assert len(server.calls) == calls
+
+
+def test_a_file_that_only_its_owner_can_read_stays_out(made, cli):
+    Path("prompts/short.txt").chmod(0o600)
+    cli("publish", "--bundle", "--out", "paper")
+    assert not list(Path("paper").rglob("short.txt"))
+    assert "short.txt" in json.loads(next(Path("paper").rglob("bundle.json")).read_text())["needs"]

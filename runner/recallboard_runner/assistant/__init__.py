@@ -1,4 +1,4 @@
-"""Keeps a memory's vectors and model replies in its file, so that reopening repeats neither."""
+"""A memory and a reader for your own agent, set up exactly as a run would set them up."""
 
 import hashlib
 import json
@@ -123,9 +123,10 @@ class Assistant:
 
     @property
     def usd(self) -> float | None:
-        """What has been paid so far. None if a price is unknown, or the memory hides its spend."""
+        """What has been paid so far. None if a price is unknown, or some spend is hidden."""
         paid = total(call["paid_usd"] for call in self._context.calls)
-        return paid if self._driver.capabilities.cost_visible else None
+        parts: list[Any] = [self._driver, *self._setup.components]
+        return paid if all(part.capabilities.cost_visible for part in parts) else None
 
     def remember(self, messages: Sequence[Mapping[str, Any]], date: datetime | None = None) -> str:
         """Add one conversation, as messages with a `role` and `content`. Returns its id."""

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from recallboard_runner.contracts import Session, Turn
 from recallboard_store.errors import InputError, StoreError
+from recallboard_store.format.disk import private_folder
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"RcBd")
@@ -75,9 +76,11 @@ class MemoryFile:
         self._lock = threading.RLock()
         with self._explained():
             if path:
-                path.parent.mkdir(parents=True, exist_ok=True)
+                private_folder(path.parent)
                 if not path.exists():
                     path.touch(0o600)
+                elif path.is_file() and not path.stat().st_size:
+                    path.chmod(0o600)
             self._db = sqlite3.connect(
                 path or ":memory:", _WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )

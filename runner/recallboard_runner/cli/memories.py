@@ -6,38 +6,27 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json, say
+from recallboard_runner.cli import options as shared
+from recallboard_runner.cli.options import open_store, print_json
+from recallboard_runner.notices import say
 from recallboard_store.display import MISSING, count, dollars, percent, points, points_range
 
 
 def check_memory(
-    name: Annotated[str, Argument(metavar="NAME", help="A name, file.py:Class or module:Class.")],
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A memory option.")
-    ] = None,
-    base_url: Annotated[
-        str | None, Option(metavar="URL", help="An OpenAI-compatible endpoint.")
-    ] = None,
-    price: Annotated[
-        list[str] | None, Option(metavar="MODEL=IN,OUT", help="Dollars per million tokens.")
-    ] = None,
-    max_usd: Annotated[
-        float | None, Option(metavar="X", help="Stop before the spend can pass this.")
-    ] = None,
-    timeout: Annotated[
-        float,
-        Option(metavar="SECONDS", help="Longest wait for a model's reply, or for indexing."),
-    ] = 600.0,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    context: typer.Context,
+    memory: Annotated[str, Argument(metavar="NAME", help="A name, file.py:Class or module:Class.")],
+    settings: shared.SetOption = None,
+    base_url: shared.BaseUrlOption = None,
+    price: shared.PriceOption = None,
+    max_usd: shared.MaxUsdOption = None,
+    timeout: shared.TimeoutOption = None,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
     """Check that a memory's scores can be trusted."""
     from recallboard_runner.check_memory import check_memory
-    from recallboard_runner.spec import parse_prices, parse_settings
 
-    fields = {"base_url": base_url, "max_usd": max_usd, "timeout": timeout}
-    fields_given = {**fields, "prices": parse_prices(price or ()), **parse_settings(settings or ())}
-    report = check_memory(name, **fields_given)
+    report = check_memory(**shared.given_fields(context.params))
     if as_json:
         print_json(report.as_json())
     else:
@@ -55,8 +44,8 @@ def fit_router(
         str | None, Option(metavar="RUN", help="A routed run, for its classifier's labels.")
     ] = None,
     folds: Annotated[int, Option(metavar="N", min=2, help="Folds of whole histories.")] = 5,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
     """Fit a routing table from stored runs, and estimate its gain."""
     from recallboard_store import routing as from_runs
@@ -128,21 +117,16 @@ def _gain(policy: str, figures: dict[str, Any]) -> list[str]:
 
 def check_bundle(
     folder: Annotated[Path, Argument(metavar="DIR", help="Published results, or one run in them.")],
-    rerun: Annotated[
-        bool, Option("--rerun", help="Also make each run again. This runs the bundle's code.")
-    ] = False,
+    rerun: Annotated[bool, Option("--rerun", help="Also make each run again.")] = False,
     data: Annotated[
         list[Path] | None,
         Option(metavar="PATH", help="A dataset, or a folder that holds it. Can be repeated."),
     ] = None,
-    base_url: Annotated[
-        str | None, Option(metavar="URL", help="The endpoint. Default: the run's.")
-    ] = None,
-    max_usd: Annotated[
-        float | None, Option(metavar="X", min=0, help="The cap for all the reruns.")
-    ] = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    base_url: shared.BaseUrlOption = None,
+    max_usd: shared.MaxUsdOption = None,
+    trust: shared.TrustOption = False,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
     """Check published figures against their cases.
 
@@ -155,7 +139,7 @@ def check_bundle(
     from recallboard_store.format.disk import store_path
 
     places = [path.expanduser().absolute() for path in data or ()]
-    rerunning = checking.Rerunning(store_path(store).absolute(), places, base_url, max_usd)
+    rerunning = checking.Rerunning(store_path(store).absolute(), places, base_url, max_usd, trust)
     with output_to_stderr():
         runs = checking.check_bundle(folder, rerunning if rerun else None)
     ok = not any(run["problems"] for run in runs)

@@ -1,4 +1,4 @@
-"""A keyword index that grows a document at a time, and BM25 over it."""
+"""Keyword search: an index that grows a document at a time, and BM25 over stemmed turns."""
 
 from array import array
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""Dated notes: reading them from a model's reply, and writing them out as a log."""
+"""A log of dated notes: an observer writes them, a reflector shortens them, the reader gets all."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Keeps a question's expected cost within a budget, by the figures in the routing table."""
+"""Sends each question to the memory that suits its predicted category."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -97,7 +97,7 @@ def _combined(routes: Sequence[Capabilities]) -> Capabilities:
         ranked=all(each.ranked for each in routes),
         cost_visible=all(each.cost_visible for each in routes),
         may_be_empty=any(each.may_be_empty for each in routes),
-        max_parallel=min((each.max_parallel or 1 for each in routes), default=1),
+        max_parallel=min((each.max_parallel for each in routes), default=1),
         missing_parts={part: why for each in routes for part, why in each.missing_parts.items()},
         models=tuple(dict.fromkeys(model for each in routes for model in each.models)),
     )

@@ -14,6 +14,7 @@ from recallboard_runner.contracts import (
     Query,
     Recalled,
     Session,
+    StillIndexing,
 )
 from recallboard_runner.options import build
 from recallboard_runner.plugins import hooks
@@ -76,9 +77,13 @@ class MemoryDriver:
     def wait_until_indexed(
         self, timeout: float = INDEXING_SECONDS, on_progress: Callable[[], object] = lambda: None
     ) -> None:
-        if self.needs_indexing:
-            self._call(lambda: self.memory.wait_until_indexed(timeout))
-            self.needs_indexing = False
+        """`timeout` starts again for as long as the memory reports progress."""
+        while self.needs_indexing:
+            try:
+                self._call(lambda: self.memory.wait_until_indexed(timeout))
+                self.needs_indexing = False
+            except StillIndexing:
+                on_progress()
 
     def recall(
         self, query: Query, k: int, evidence: Collection[str] = (), *, cut: bool = True

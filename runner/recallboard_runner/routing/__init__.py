@@ -1,4 +1,4 @@
-"""What the classifier is told about the categories of the built-in benchmarks."""
+"""What both routers share: the table, the classifier and the options."""
 
 import re
 from collections import Counter
@@ -22,7 +22,8 @@ from recallboard_runner.files.text import load_toml
 from recallboard_runner.llm.endpoints import DEFAULT_MODEL, ModelChoice
 from recallboard_runner.options import DelegatingOptions, Options, explain
 from recallboard_runner.plugins.components import Component
-from recallboard_runner.spec import overlay, parse_spec
+from recallboard_runner.secrets import refuse_credentials
+from recallboard_runner.spec import overlay
 from recallboard_store.errors import InputError, unknown_name
 
 _ACROSS_SESSIONS = "Needs facts from several conversations to be counted, added up or compared."
@@ -57,8 +58,7 @@ class Route(Options):
 
     @model_validator(mode="after")
     def _no_secrets(self) -> Self:
-        # A table is stored with the run, so it is held to the spec's rule against keys.
-        parse_spec({"benchmark": "", "memory_options": self.options})
+        refuse_credentials({"options": self.options})  # A table is stored with the run.
         return self
 
 

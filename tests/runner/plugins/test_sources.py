@@ -1,11 +1,13 @@
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from recallboard import RunSpec
 from recallboard_runner.plugins.setup import resolve
 
+CLIENT = httpx2.Client(verify=False)
 MEMORY = """
 import json
 import numpy
@@ -103,8 +105,8 @@ def test_routes_and_programs_are_hashed():
 
 
 def test_options_of_an_absent_reader_are_said_to_have_no_effect():
-    (warning,) = set_up(reader="none", reader_options={"max_context_tokens": 50}).warnings
-    assert "reader.max_context_tokens had no effect" in warning
+    (warning,) = set_up(reader="none", reader_options={"max_tokens": 50}).warnings
+    assert "reader.max_tokens had no effect" in warning
     assert not set_up(reader="none").warnings
 
 
@@ -113,3 +115,36 @@ def test_names_count_from_where_the_user_was_when_a_plug_in_changes_folder():
     setup = set_up(memory="moves.py:Mine", reader="others.py:Reads", judge="others.py:Grades")
     assert {"memory: moves.py", "judge: others.py"} <= set(setup.source_hashes)
     assert Path.cwd().name == "kit"
+
+
+@pytest.mark.parametrize(
+    ("code", "visible"),
+    [
+        ("import os, re, urllib.parse\nfrom kit.words import WORD", True),
+        ("import openai", False),
+        ("def call():\n    from urllib import request", False),
+        ("import os\ndef call():\n    os.system('curl')", False),
+        ("import paying", False),
+        ("import openai\nMine.cost_visible = Reads.cost_visible = True", True),
+    ],
+)
+def test_cost_is_unknown_if_the_code_could_call_a_service(code, visible):
+    write({"both.py": f"{MEMORY}{FILES['others.py']}\n{code}", "paying.py": "import http.client"})
+    setup = set_up(memory="both.py:Mine", reader="both.py:Reads")
+    assert setup.memory.capabilities.cost_visible is visible
+    assert setup.reader.capabilities.cost_visible is visible
+
+
+def test_a_class_without_a_file_is_judged_by_what_it_uses():
+    class Free:
+        def add(self, session): ...
+
+        def recall(self, query, k):
+            return [sys.platform]
+
+    class Pays(Free):
+        def add(self, session):
+            CLIENT.post("/chat/completions")
+
+    assert set_up(memory=Free).memory.capabilities.cost_visible
+    assert not set_up(memory=Pays).memory.capabilities.cost_visible

@@ -12,7 +12,7 @@ def named(name):
     ("name", "check", "status"),
     [
         ("Leaks", "isolation", 1),
-        ("LeaksIntoTheNext", "isolation", 1),
+        ("ClaimsToBeThreadSafe", "several at once", 1),
         ("ErasesItsNeighbour", "isolation", 1),
         ("IndexesLate", "write then find", 1),
         ("IgnoresK", "k respected", 1),
@@ -32,6 +32,12 @@ def test_each_flaw_fails_its_own_check_and_no_other(cli, name, check, status):
 @pytest.mark.parametrize("memory", [named("Sound"), named("WaitsForItsIndex"), "bm25"])
 def test_a_sound_memory_passes_everything(cli, memory):
     assert shortfalls(cli, memory) == {}
+
+
+def test_a_class_runs_one_history_at_a_time_unless_it_says_otherwise(cli):
+    size = ("--set", "benchmark.histories=8", "--set", "benchmark.sessions=2")
+    summary = cli.json("run", "synthetic", *size, "--memory", named("IsNotThreadSafe"))
+    assert (summary["status"], summary["errors"]) == ("complete", 0)
 
 
 def test_missing_source_ids_are_not_a_failure(cli):

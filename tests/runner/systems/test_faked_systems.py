@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -100,7 +101,39 @@ def test_failed_indexing_is_resumed_in_new_namespaces(cli, tmp_path):
         fake.outcome = "done"
         assert cli.json("resume", run["run_id"])["status"] == "complete"
     writes = [call.path for call in fake.calls if call.path.endswith("/document")]
-    assert len(set(writes)) == len(writes) > 2
+    assert sorted(map(writes.count, set(writes))) == [1, 1, 3, 3]
+
+
+@pytest.mark.parametrize("api", ["v5", "v3"])
+def test_a_document_that_supermemory_dropped_is_sent_again(cli, tmp_path, api):
+    with FakeSupermemory() as fake:
+        fake.losses = 1
+        summary = short_run(cli, tmp_path, "supermemory", url=fake.url, api=api).json
+    assert (summary["errors"], summary["retrieval"]["session"]["recall"]["10"]) == (0, 1)
+    writes = [call.body for call in fake.calls if "content" in (call.body or {})]
+    assert [write["dreaming"] for write in writes] == ["instant"] * 3
+
+
+def test_a_failed_task_of_zeps_is_sent_again_and_then_reported(cli, tmp_path):
+    with FakeZep() as fake:
+        fake.failures = 2
+        assert short_run(cli, tmp_path, "zep", url=fake.url).json["recall"]["10"] == 1
+        fake.failures = 100
+        assert "extraction failed" in short_run(cli, tmp_path, "zep", url=fake.url, expect=1).stdout
+
+
+def test_the_deadline_restarts_while_indexing_gets_on(cli):
+    def be_slow_and_once_away(call):
+        if "/tasks/" in call.path:
+            time.sleep(0.04)
+            polls.append(call)
+            if len(polls) == 3:
+                raise Refusal(503)
+
+    with FakeZep() as fake:
+        fake.before, polls = be_slow_and_once_away, []
+        # The six facts of the first write take twice as long as this.
+        assert shortfalls(cli, "zep", "--timeout", 0.3, url=fake.url) == {}
 
 
 def test_indexing_that_never_ends_meets_a_deadline(cli):

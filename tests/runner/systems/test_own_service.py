@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import time
+from collections import defaultdict
 
 import httpx2
 import pytest
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 from recallboard_runner.memories.systems.daemon import free_port
 from recallboard_runner.memories.systems.http import fill, fill_path, pick
 from tests.support.fake_systems.helpers import EXAMPLES, ledger, settings, short_run, shortfalls
-from tests.support.fake_systems.server import KEY
+from tests.support.fake_systems.server import KEY, FakeService, best, route
 from tests.support.fake_systems.supermemory import FakeSupermemory
 
 EXAMPLE = EXAMPLES / "service.toml"
@@ -67,6 +69,54 @@ def test_a_service_with_a_key_whole_sessions_and_late_indexing(cli, tmp_path, se
     assert (summary["recall"]["5"], summary["usd"]) == (1, None)
     assert service.stored["doc0"]["content"].startswith("[2023-05-20 09:00] ")
     assert service.calls[-1].body["limit"] == 10
+
+
+class IndexesLate(FakeService):
+    """Its first write is searchable at once, and the others after `delay` seconds."""
+
+    delay = 0.3
+
+    def __init__(self):
+        super().__init__()
+        self.rows = defaultdict(list)
+
+    @route("POST", "/users/*/memories")
+    def add(self, call, user):
+        self.rows[user].append((time.monotonic() + self.delay * bool(self.rows[user]), call.body))
+
+    @route("POST", "/users/*/search")
+    def search(self, call, user):
+        ready = [row for at, row in self.rows[user] if at <= time.monotonic()]
+        return {"hits": best(ready, call.body["query"], call.body["limit"], lambda r: r["content"])}
+
+    @route("DELETE", "/users/*")
+    def delete(self, call, user):
+        del self.rows[user]
+
+
+def late_run(cli, fake, file=EXAMPLE, expect=0):
+    data = ("--data", EXAMPLES.parent / "custom", "--reader", "none", "--json")
+    flags = settings(file=file, url=fake.url)
+    return cli("run", "custom", *data, "--memory", "http", *flags, expect=expect)
+
+
+def test_a_service_that_indexes_late_scores_as_one_that_does_not(cli):
+    with IndexesLate() as fake:
+        late = late_run(cli, fake).json["recall"]
+        fake.delay = 0
+        assert late == late_run(cli, fake).json["recall"]
+    assert late["10"] > 0.5
+
+
+def test_a_write_that_never_shows_stops_the_run_unless_waiting_is_off(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("recallboard_runner.memories.systems.http._PATIENCE_SECONDS", 0.05)
+    with IndexesLate() as fake:
+        fake.delay = 600
+        stopped = late_run(cli, fake, expect=None)
+        assert stopped.status
+        assert "may still be indexing" in stopped.stdout + stopped.stderr
+        (file := tmp_path / "prompt.toml").write_text(f"wait = false\n{EXAMPLE.read_text()}")
+        assert late_run(cli, fake, file).json["status"] == "complete"
 
 
 def test_a_running_service_is_metered_at_a_fixed_port(cli, tmp_path, service, server, monkeypatch):

@@ -1,5 +1,7 @@
 """Memories that each break the contract in one way."""
 
+import threading
+import time
 from dataclasses import replace
 from datetime import datetime
 
@@ -26,19 +28,39 @@ class Leaks(Sound):
         self.items = context.shared("items", list)
 
 
-class LeaksIntoTheNext(Leaks):
-    max_parallel = 1
+class IsNotThreadSafe(Sound):
+    """Like a client that must not be built in two threads at once."""
+
+    building = threading.Lock()
+
+    def __init__(self):
+        super().__init__()
+        if not self.building.acquire(blocking=False):
+            raise RuntimeError("Could not connect to tenant")
+        time.sleep(0.05)
+        self.building.release()
+
+    def add(self, session):
+        time.sleep(0.05)
+        super().add(session)
+
+
+class ClaimsToBeThreadSafe(IsNotThreadSafe):
+    max_parallel = 4
 
 
 class ErasesItsNeighbour(Sound):
+    max_parallel = 2
+
     def __init__(self, context):
         super().__init__()
         self.everyones = context.shared("everyone's", list)
         self.everyones.append(self.items)
 
     def close(self):
-        for items in self.everyones:
-            items.clear()
+        if threading.current_thread() is threading.main_thread():  # Else "several at once" races.
+            for items in self.everyones:
+                items.clear()
 
 
 class DropsDates(Sound):

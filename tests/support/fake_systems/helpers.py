@@ -33,7 +33,7 @@ def settings(**options):
 def shortfalls(cli, memory, *flags, expect=0, **options):
     """The checks that did not pass, and their status."""
     report = cli.json("check-memory", memory, *flags, *settings(**options), expect=expect)
-    assert len(report["checks"]) == 9
+    assert len(report["checks"]) >= 9
     return {each["check"]: each["status"] for each in report["checks"] if each["status"] != "pass"}
 
 

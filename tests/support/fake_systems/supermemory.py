@@ -10,6 +10,8 @@ class FakeSupermemory(FakeService):
         super().__init__()
         self.stored = {}
         self.outcome = "done"
+        # How many of the next documents have failed, and been deleted, when they are asked about.
+        self.losses = 0
         self._ids = count()
         self.thresholds = set()
 
@@ -23,6 +25,10 @@ class FakeSupermemory(FakeService):
         return {"id": name, "status": "queued"}
 
     def _state(self, name):
+        if self.losses:
+            self.losses -= 1
+            del self.stored[name]
+            raise Refusal(404, "Document not found")
         self.stored[name]["polls"] += 1
         dreaming = "done" if self.stored[name]["polls"] > 1 else "dreaming"
         return {"status": self.outcome, "dreamingStatus": dreaming}
@@ -59,7 +65,7 @@ class FakeSupermemory(FakeService):
 
     @route("POST", "/v3/documents")
     def add_older(self, call):
-        fields(call.body, "content", "containerTag customId documentDate metadata")
+        fields(call.body, "content", "containerTag customId documentDate metadata dreaming")
         return self._add(call.body.get("containerTag"), call.body)
 
     @route("GET", "/v3/documents/*")
@@ -81,4 +87,5 @@ class FakeSupermemory(FakeService):
 
     @route("DELETE", "/v3/documents/*")
     def delete_older(self, call, name):
-        del self.stored[name]
+        if not self.stored.pop(name, None):
+            raise Refusal(404, "Document not found")

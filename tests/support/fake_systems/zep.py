@@ -12,6 +12,8 @@ class FakeZep(FakeService):
         self._episodes = {}
         self._ids = count()
         self.searches = []
+        # How many of the next tasks fail.
+        self.failures = 0
 
     def authorise(self, call):
         if call.headers["Authorization"] != f"Api-Key {KEY}":
@@ -54,7 +56,16 @@ class FakeZep(FakeService):
     def add(self, call, graph):
         fields(call.body, "data type", "reference_time metadata document_id source_description")
         times = {"reference_time": call.body.get("reference_time"), "created_at": "2030-01-01"}
-        return {"episode": self._add(graph, call.body["data"], **times)}
+        episode = self._add(graph, call.body["data"], **times)
+        return {"episode": episode, "task": {"uuid": episode["uuid"], "status": "pending"}}
+
+    @route("GET", "/api/v4/tasks/*")
+    def task(self, call, name):
+        if self.failures:
+            self.failures -= 1
+            return {"uuid": name, "status": "failed", "error": {"message": "extraction failed"}}
+        processed = self.get(call, name)["processed"]
+        return {"uuid": name, "status": "succeeded" if processed else "processing"}
 
     @route("POST", "/api/v4/graphs/*/search/(edges|nodes|episodes)")
     def search(self, call, graph, scope):

@@ -1,4 +1,4 @@
-"""The SDK in this process, with a folder of its own."""
+"""agent-memory-sdk, as a library or through its REST server."""
 
 import os
 import sqlite3

@@ -1,4 +1,4 @@
-"""Systems that are optional Python packages."""
+"""Where a system runs: installed packages, temporary folders and private servers."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Chooses the cross-encoder that a private Hindsight runs with its own ONNX provider."""
+"""Hindsight: a bank for each history, on the user's server or on one that the run starts."""
 
 import os
 import secrets
@@ -239,6 +239,7 @@ class Hindsight:
         self._missing: dict[str, str] = {}
         self._server: HindsightServer | None = None
         self._sample: str | None = None
+        self._backlogs: set[tuple[str, ...]] = set()
         self._checked = not options.url
         url, key = options.url, read_key("HINDSIGHT_API_KEY")
         if url is None:
@@ -277,7 +278,7 @@ class Hindsight:
 
     def wait_until_indexed(self, timeout: float) -> None:
         """Writes are synchronous, but it consolidates them afterwards."""
-        wait_for(self._is_idle, timeout, "Hindsight's background work")
+        wait_for(self._is_idle, timeout, "Hindsight's background work", self._backlogs)
         if failed := self._operations("failed"):
             raise TransientError(
                 f"Hindsight failed in the background: {failed[0]['error_message']}"
@@ -297,7 +298,9 @@ class Hindsight:
 
     def _is_idle(self) -> bool:
         # Pending twice, since work that is being processed can queue more as it ends.
-        return not any(map(self._operations, ("pending", "processing", "pending")))
+        found = map(self._operations, ("pending", "processing", "pending"))
+        self._backlogs.add(backlog := tuple(each["id"] for some in found for each in some))
+        return not backlog
 
     def _operations(self, status: str) -> Any:
         reply = self._service.call("GET", f"{self._bank}/operations", query={"status": status})

@@ -1,8 +1,9 @@
-"""`{placeholders}` in requests, and dotted paths into replies."""
+"""Any HTTP service, described in a TOML file. docs/guides/own-memory.md explains each key."""
 
 import hashlib
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -10,7 +11,14 @@ from urllib.parse import quote
 from pydantic import BeforeValidator, Field, ValidationError
 
 from recallboard_runner import options as base
-from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
+from recallboard_runner.contracts import (
+    Capabilities,
+    MemoryContext,
+    Query,
+    Recalled,
+    Session,
+    StillIndexing,
+)
 from recallboard_runner.files.text import load_toml
 from recallboard_runner.memories.systems import transcript as text
 from recallboard_runner.memories.systems.metering import Cost
@@ -27,6 +35,9 @@ from recallboard_runner.secrets import require_key
 from recallboard_store.errors import InputError
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PATIENCE_SECONDS = 30.0
+# A shorter turn may not be the best match even for its own words.
+_TELLING_CHARACTERS = 40
 
 
 def placeholders(template: Any) -> set[str]:
@@ -132,7 +143,8 @@ class Description(Options):
     auth: Auth | None = None
     open: Route | None = None
     add: Add
-    wait: Wait | None = None
+    # False says that a write is searchable once it is answered. Without either, that is tried.
+    wait: Wait | Literal[False] | None = None
     recall: Recall
     close: Route | None = None
 
@@ -196,6 +208,9 @@ class HttpMemory:
         name = routes.name or options.file.stem
         self._namespace = text.new_namespace()
         self._written = False
+        # The id and text of each turn written since the last wait, and what the waits have seen.
+        self._unconfirmed: list[tuple[str, str]] = []
+        self._seen: set[str] = set()
         metered = routes.cost == "metered"
         self._proxy = borrow_proxy(context, routes.proxy_port) if metered else None
         headers = _auth_header(routes, name)
@@ -215,7 +230,9 @@ class HttpMemory:
 
     def add(self, session: Session) -> None:
         turns = text.spoken(session)
-        if self._routes.add.per == "turn":
+        by_turn = self._routes.add.per == "turn"
+        self._unconfirmed += [(turn.id if by_turn else session.id, turn.text) for turn in turns]
+        if by_turn:
             for t in turns:
                 self._add(session, t.id, t.line, speaker=t.speaker, role=t.role, content=t.text)
         elif turns:
@@ -228,17 +245,52 @@ class HttpMemory:
         self._written = True
 
     def wait_until_indexed(self, timeout: float) -> None:
-        route, name = self._routes.wait, self._service.name
-        if route is None or not self._written:
+        if not self._unconfirmed:
             return
+        if route := self._routes.wait:
+            what = f"{self._service.name} to index"
+            wait_for(lambda: self._says_indexed(route), timeout, what, self._seen)
+        elif route is None:
+            self._wait_for_last_write(min(timeout, _PATIENCE_SECONDS))
+        self._unconfirmed.clear()
 
-        def indexed() -> bool:
-            reply = self._call(route)
-            if (state := pick(reply, route.field)) is None:
-                raise unexpected(name, "the reply to [wait]", f"JSON with '{route.field}'", reply)
-            return bool(state == route.equals)
+    def _says_indexed(self, route: Wait) -> bool:
+        reply = self._call(route)
+        if (state := pick(reply, route.field)) is None:
+            wanted = f"JSON with '{route.field}'"
+            raise unexpected(self._service.name, "the reply to [wait]", wanted, reply)
+        self._seen.add(str(state))
+        return bool(state == route.equals)
 
-        wait_for(indexed, timeout, f"{name} to index")
+    def _wait_for_last_write(self, patience: float) -> None:
+        telling = [each for each in self._unconfirmed if len(each[1]) >= _TELLING_CHARACTERS]
+        last = (telling or self._unconfirmed)[-1]
+        if self._returns(*last):
+            return
+        try:
+            wait_for(lambda: self._returns(*last), patience, "indexing", self._seen)
+        except StillIndexing:
+            raise
+        except TimeoutError:
+            raise InputError(
+                f"{self._service.name} did not return its last write within {patience:g} s, when "
+                "searched for in the same words, so it may still be indexing. Give its file a "
+                "[wait] route. If a write is searchable once it is answered, put `wait = false` "
+                "at the top."
+            ) from None
+        # It is late, so the short turns after that one may be too.
+        with suppress(TimeoutError):
+            wait_for(lambda: self._returns(*self._unconfirmed[-1]), patience, "indexing")
+
+    def _returns(self, source: str, said: str) -> bool:
+        try:
+            found = self.recall(Query(said[:400]), 10)
+        except Rejected as error:
+            if error.status != 404:  # Its namespace may not exist until something is indexed.
+                raise
+            return False
+        self._seen.update(item.text for item in found)
+        return any(source in item.source_ids or said.strip()[:80] in item.text for item in found)
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         route, name = self._routes.recall, self._service.name

@@ -1,4 +1,4 @@
-"""Loads the parts that Mem0 would go on without, and says which of them could not be had."""
+"""Mem0's open-source library, with a Qdrant store of its own for each history."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""A child process that answers each JSON line on its input with one on its output."""
+"""Any program that speaks JSON lines, as docs/guides/own-memory.md describes."""
 
 import json
 import os

@@ -1,46 +1,74 @@
-"""Waiting, with a deadline, for something that gives no signal."""
+"""A memory service over HTTP: calling it, waiting for it, and reading its results."""
 
 import json
 import ssl
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 import httpx2
 
-from recallboard_runner.contracts import MemoryContext, Recalled, TransientError
+from recallboard_runner.contracts import MemoryContext, Recalled, StillIndexing, TransientError
 from recallboard_runner.files.values import parse_date
 from recallboard_runner.llm import failures
 from recallboard_runner.llm.endpoints import is_loopback
 from recallboard_runner.secrets import redact
 from recallboard_store.errors import InputError
 
-_FIRST_PAUSE_SECONDS = 0.02
+_FIRST_POLL_SECONDS = 0.02
 _LONGEST_POLL_SECONDS = 2.0
+_WRITE_TRIES = 3
+_THROTTLED_TRIES = 8
+_LONGEST_PAUSE_SECONDS = 120.0
 
 
-def wait_for(done: Callable[[], bool], timeout: float, what: str) -> None:
-    deadline, pause = time.monotonic() + timeout, _FIRST_PAUSE_SECONDS
+def wait_for(done: Callable[[], bool], timeout: float, what: str, progress: Sized = ()) -> None:
+    """If `progress` has changed its size when the time runs out, the error is StillIndexing."""
+    deadline, pause, before = time.monotonic() + timeout, _FIRST_POLL_SECONDS, len(progress)
     while not done():
         remaining = deadline - time.monotonic()
         if remaining <= 0:
-            raise TimeoutError(f"waited {timeout:g} s for {what}")
+            kind = TimeoutError if len(progress) == before else StillIndexing
+            raise kind(f"waited {timeout:g} s for {what}")
         time.sleep(min(pause, remaining))
         pause = min(pause * 1.25, _LONGEST_POLL_SECONDS)
 
 
-def wait_for_each(
-    pending: list[str], done: Callable[[str], bool], timeout: float, what: str
-) -> None:
-    """Empties `pending`. Only the oldest is asked about, to spare the service's rate limit."""
+class IndexingFailed(Exception):
+    """The service accepted a write, and then gave it up."""
 
-    def all_done() -> bool:
-        while pending and done(pending[0]):
-            del pending[0]
-        return not pending
 
-    wait_for(all_done, timeout, what)
+class PendingWrites:
+    """Only the oldest is asked about, to spare the service's rate limit."""
+
+    def __init__(self, system: str, is_indexed: Callable[[str], bool]) -> None:
+        self._system, self._is_indexed = system, is_indexed
+        self._queue: deque[tuple[str, Callable[[], str], int]] = deque()
+
+    def send(self, write: Callable[[], str]) -> None:
+        """`write` returns what to ask `is_indexed` about. It is called again if indexing fails."""
+        self._queue.append((write(), write, 1))
+
+    def wait(self, timeout: float) -> None:
+        wait_for(self._all_indexed, timeout, f"{self._system} to index", self._queue)
+
+    def _all_indexed(self) -> bool:
+        while self._queue:
+            handle, write, tries = self._queue[0]
+            try:
+                if not self._is_indexed(handle):
+                    return False
+                self._queue.popleft()
+            except TransientError:  # One lost poll must not cost hours of paid indexing.
+                return False
+            except IndexingFailed as error:
+                if tries == _WRITE_TRIES:
+                    message = f"{self._system} failed to index a write {tries} times: {error}"
+                    raise TransientError(message) from None
+                self._queue[0] = write(), write, tries + 1
+        return True
 
 
 def as_recalled(system: str, text: Any, source_ids: Any, score: Any, date: Any) -> Recalled:
@@ -58,10 +86,6 @@ def as_recalled(system: str, text: Any, source_ids: Any, score: Any, date: Any) 
 def unexpected(system: str, what: str, wanted: str, found: Any) -> InputError:
     shown = redact(repr(found))[:200]
     return InputError(f"{system} returned {shown} as {what}. It must be {wanted}.")
-
-
-_THROTTLED_TRIES = 8
-_LONGEST_PAUSE_SECONDS = 120.0
 
 
 class Rejected(Exception):

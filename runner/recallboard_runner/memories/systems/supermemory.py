@@ -5,16 +5,14 @@ from typing import Any, Literal
 from pydantic import Field
 
 from recallboard_runner import options as base
-from recallboard_runner.contracts import (
-    Capabilities,
-    MemoryContext,
-    Query,
-    Recalled,
-    Session,
-    TransientError,
-)
+from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.memories.systems import transcript as text
-from recallboard_runner.memories.systems.service import Service, wait_for_each
+from recallboard_runner.memories.systems.service import (
+    IndexingFailed,
+    PendingWrites,
+    Rejected,
+    Service,
+)
 from recallboard_runner.secrets import require_key
 
 _KEY = "SUPERMEMORY_API_KEY"
@@ -26,6 +24,9 @@ class Supermemory:
         api: Literal["v5", "v3"] = Field("v5", description="v3 also serves the self-hosted build")
         search_mode: Literal["hybrid", "memories"] = "hybrid"
         threshold: float = Field(0.3, ge=0, le=1, description="0.3 in its makers' benchmark")
+        dreaming: Literal["instant", "dynamic"] = Field(
+            "instant", description="Extract from each document at once, or later in groups"
+        )
 
     @classmethod
     def check(cls, options: Options) -> None:
@@ -42,11 +43,11 @@ class Supermemory:
         headers = {"Authorization": f"Bearer {require_key('Supermemory', _KEY)}"}
         self._service = Service("Supermemory", options.url, context, headers)
         self._search = {"searchMode": options.search_mode, "threshold": options.threshold}
-        self._v5 = options.api == "v5"
+        self._v5, self._dreaming = options.api == "v5", options.dreaming
         self._namespace = text.new_namespace()
         self._route = f"/ns/{self._namespace}/document" if self._v5 else "/v3/documents"
         self._documents: list[str] = []
-        self._pending: list[str] = []
+        self._pending = PendingWrites("Supermemory", self._is_indexed)
 
     def add(self, session: Session) -> None:
         if not text.spoken(session):
@@ -56,22 +57,28 @@ class Supermemory:
             # With a heading, a session that is one address is not taken for a link to fetch.
             "content": f"Conversation\n{text.transcript(session)}",
             "metadata": text.present(source=session.id, date=date),
+            "dreaming": self._dreaming,
         }
         older = text.present(documentDate=date, containerTag=self._namespace)
-        reply = self._service.call(
-            "POST", self._route, body | (text.present(date=date) if self._v5 else older)
-        )
-        self._documents.append(reply["id"])
-        self._pending.append(reply["id"])
+        body |= text.present(date=date) if self._v5 else older
+        self._pending.send(lambda: self._add(body))
+
+    def _add(self, body: dict[str, Any]) -> str:
+        self._documents.append(self._service.call("POST", self._route, body)["id"])
+        return self._documents[-1]
 
     def wait_until_indexed(self, timeout: float) -> None:
-        wait_for_each(self._pending, self._is_indexed, timeout, "Supermemory to index")
+        self._pending.wait(timeout)
 
     def _is_indexed(self, document: str) -> bool:
-        reply = self._service.call("GET", f"{self._route}/{document}")
+        try:
+            reply = self._service.call("GET", f"{self._route}/{document}")
+        except Rejected as error:
+            # It deletes a failed document after two minutes.
+            raise IndexingFailed("the document is gone") if error.status == 404 else error from None
         state = reply["system"] if self._v5 else reply
         if state["status"] == "failed":
-            raise TransientError(f"Supermemory failed to index the document {document}")
+            raise IndexingFailed("the document's status is failed")
         # Memories are extracted ("dreamt") after the document itself is done.
         return bool(state["status"] == "done" and state.get("dreamingStatus", "done") == "done")
 

@@ -1,6 +1,7 @@
 """Zep: a graph for each history. Written from its SDKs, and tested on a fake only."""
 
 import textwrap
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
@@ -8,7 +9,7 @@ from pydantic import Field
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.memories.systems import transcript as text
-from recallboard_runner.memories.systems.service import Service, wait_for_each
+from recallboard_runner.memories.systems.service import IndexingFailed, PendingWrites, Service
 from recallboard_runner.secrets import require_key
 
 _KEY = "ZEP_API_KEY"
@@ -46,7 +47,7 @@ class Zep:
         self._service = Service("Zep", f"{options.url}/api/{options.api}", context, headers)
         self._v4, self._options = options.api == "v4", options
         self._sources: dict[str, str] = {}
-        self._pending: list[str] = []
+        self._pending = PendingWrites("Zep", self._is_processed)
         self._id = text.new_namespace()
         if self._v4:
             self._id = self._service.call("POST", "/graphs", {"name": self._id})["uuid"]
@@ -57,25 +58,31 @@ class Zep:
     def add(self, session: Session) -> None:
         for turn in text.spoken(session):
             for part in textwrap.wrap(turn.text, _EPISODE_CHARACTERS, replace_whitespace=False):
-                episode = self._add(f"{turn.speaker or turn.role}: {part}", text.iso(session.date))
-                self._sources[episode] = turn.id
-                self._pending.append(episode)
+                message = f"{turn.speaker or turn.role}: {part}"
+                self._pending.send(partial(self._add, message, text.iso(session.date), turn.id))
 
-    def _add(self, message: str, date: str | None) -> str:
+    def _add(self, message: str, date: str | None, source: str) -> str:
+        """Returns the route that says whether it has been processed."""
         if self._v4:
             body = text.present(data=message, type="message", reference_time=date)
-            return str(
-                self._service.call("POST", f"{self._graph}/episodes", body)["episode"]["uuid"]
-            )
-        body = text.present(graph_id=self._id, data=message, type="message", created_at=date)
-        return str(self._service.call("POST", "/graph", body)["uuid"])
+            reply = self._service.call("POST", f"{self._graph}/episodes", body)
+            episode, task = reply["episode"]["uuid"], reply.get("task")
+        else:
+            body = text.present(graph_id=self._id, data=message, type="message", created_at=date)
+            episode, task = self._service.call("POST", "/graph", body)["uuid"], None
+        self._sources[episode] = source
+        if task:
+            return f"/tasks/{task['uuid']}"
+        return f"{self._graph if self._v4 else '/graph'}/episodes/{episode}"
 
     def wait_until_indexed(self, timeout: float) -> None:
-        wait_for_each(self._pending, self._is_processed, timeout, "Zep to process episodes")
+        self._pending.wait(timeout)
 
-    def _is_processed(self, episode: str) -> bool:
-        route = f"{self._graph if self._v4 else '/graph'}/episodes/{episode}"
-        return bool(self._service.call("GET", route).get("processed"))
+    def _is_processed(self, route: str) -> bool:
+        state = self._service.call("GET", route)
+        if state.get("status") in ("failed", "partial"):
+            raise IndexingFailed((state.get("error") or {}).get("message") or state["status"])
+        return bool(state.get("processed") or state.get("status") == "succeeded")
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         scope = self._options.scope

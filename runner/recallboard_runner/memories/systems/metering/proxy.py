@@ -1,4 +1,4 @@
-"""Replays a whole chat reply as server-sent events."""
+"""An OpenAI-compatible endpoint on loopback that forwards through the run's model client."""
 
 import hmac
 import json

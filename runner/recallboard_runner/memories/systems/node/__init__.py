@@ -1,4 +1,4 @@
-"""Runs a JavaScript memory system through bridge.mjs, with the packages that its folder pins."""
+"""AgentOS and Mastra, which run through bridge.mjs with the packages that their folders pin."""
 
 import json
 import shlex
