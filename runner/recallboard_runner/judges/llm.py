@@ -1,4 +1,4 @@
-"""A file of the user's own judge prompts, and how the replies to them are read."""
+"""A chat model as the judge, with the benchmark's prompts or a file of the user's own."""
 
 import json
 import re

@@ -3,7 +3,7 @@
 import re
 import string
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -200,10 +200,6 @@ def _splits_at(text: str, at: int, is_end: bool = False) -> bool:
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
-_WORD = re.compile(
-    r"[\u3040-\u30ff\u3400-\u9fff]|\d+(?:\.\d+)?|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+"
-)
-_JOINERS = re.compile(r"(?<=\d),(?=\d{3})|['’]")
 _ABSTENTION = re.compile(
     r"not mentioned|no information|not enough information|insufficient information"
     r"|\b(do not|don['’]t) (know|have (any |enough |that )?information)"
@@ -213,17 +209,17 @@ _ABSTENTION = re.compile(
     re.IGNORECASE,
 )
 _NOTHING_KNOWN = re.compile(r"\bno (mention|record|idea|evidence|answer|way to)", re.IGNORECASE)
+# Without "is", "was", "do" and the like, which are words of other languages too.
+_ENGLISH = re.compile(
+    r"\b(the|what|whats|which|who|whose|when|where|why|how|did|does|would|should|could|with|my|you"
+    r"|your|and|have|that|this|from|about)\b",
+    re.IGNORECASE,
+)
 
 
 def normalise(text: str) -> str:
     """SQuAD's rule: lower case, with ASCII punctuation and articles deleted."""
     return " ".join(_ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split())
-
-
-def plain_words(text: str) -> list[str]:
-    """Words and numbers, whatever the case, punctuation or articles. 3.5 stays apart from 35."""
-    words = _WORD.findall(_JOINERS.sub("", unicodedata.normalize("NFKC", text).casefold()))
-    return [word for word in words if not _ARTICLE.fullmatch(word)] or words
 
 
 def contains(answer: str, gold: str) -> bool:
@@ -235,3 +231,15 @@ def contains(answer: str, gold: str) -> bool:
 
 def abstains(answer: str) -> bool:
     return bool(_ABSTENTION.search(answer))
+
+
+def is_english(texts: Iterable[str]) -> bool:
+    """Whether most of these questions hold a word that English questions can hardly do without."""
+    found = [bool(_ENGLISH.search(text)) and not has_other_script(text) for text in texts]
+    return sum(found) > len(found) / 2
+
+
+def has_other_script(text: str) -> bool:
+    """Whether over a fifth of the letters are not Latin."""
+    letters = [letter for letter in unicodedata.normalize("NFKD", text) if letter.isalpha()]
+    return sum(letter > "\u02ff" for letter in letters) > len(letters) / 5

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from recallboard_runner.contracts import Models
 from recallboard_runner.contracts.benchmark import Case
 from recallboard_runner.contracts.requests import Model, chat
-from recallboard_runner.judges.matching import abstains, contains, plain_words
+from recallboard_runner.judges.matching import abstains, contains, words
 
 _NUMBER_WORDS = (
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
@@ -47,8 +47,8 @@ Rule = Callable[[Case, Sequence[Case], random.Random], str | None]
 
 
 def content_words(text: str) -> set[str]:
-    words = set(plain_words(text)) - _FUNCTION_WORDS
-    return {str(_NUMBER_WORDS.index(word)) if word in _NUMBER_WORDS else word for word in words}
+    found = set(words(text)) - _FUNCTION_WORDS
+    return {str(_NUMBER_WORDS.index(word)) if word in _NUMBER_WORDS else word for word in found}
 
 
 def as_answer(case: Case) -> str:
@@ -88,9 +88,9 @@ def _other_number(number: int, shift: int) -> str:
 def _shifted(text: str, family: Sequence[str], steps: int) -> str:
     places = {word.lower(): at for at, word in enumerate(family)}
     # "May" and "March" are months only with a capital.
-    words = "|".join(word if word in ("May", "March") else f"(?i:{word})" for word in family)
+    either = "|".join(word if word in ("May", "March") else f"(?i:{word})" for word in family)
     return re.sub(
-        rf"\b({words})\b",
+        rf"\b({either})\b",
         lambda found: family[(places[found[0].lower()] + steps) % len(family)],
         text,
     )
@@ -107,7 +107,7 @@ def vague(case: Case, others: Sequence[Case], generator: random.Random) -> str |
     topic = [
         word
         for word in re.findall(r"[^\W_]{3,}", case.query.text)
-        if avoided.isdisjoint(plain_words(word)) and word.lower() != "the"
+        if avoided.isdisjoint(words(word)) and word.lower() != "the"
     ]
     if not topic:
         return None

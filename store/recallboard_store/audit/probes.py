@@ -3,7 +3,7 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.disk import writing_to
 from recallboard_store.format.manifest import content_hash, now
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.stats.intervals import wilson
+from recallboard_store.stats.intervals import share_interval
 
 _PREFIX = "probes-"
 
@@ -33,6 +33,8 @@ class Probe:
     judge_reply: str | None = None
     verdicts: list[bool] | None = None
     error: str | None = None
+    # Looked up in the run's cases when the probe is read.
+    history_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def save_probes(
     """Keep judged probes beside a run. The same probes are kept twice only if bought twice."""
     if run.manifest.primary == "recall":
         raise InputError(f"Run {run.run_id} is retrieval only, so it has no judge to probe.")
-    rows = [asdict(probe) for probe in probes]
+    rows = [{k: v for k, v in vars(each).items() if k != "history_id"} for each in probes]
     bought = [call["call_id"] for call in (details or {}).get("calls", ()) if not call["cached"]]
     path = run.folder / files.AUDIT_FOLDER / f"{_PREFIX}{content_hash([*rows, *bought])}.json"
     if not path.exists():
@@ -76,13 +78,21 @@ def save_probes(
 @lru_cache(maxsize=256)
 def _load(path: Path, _revision: tuple[int, ...]) -> ProbeSet:
     content = files.load(path)
-    known = {field.name for field in fields(Probe)}
+    known = {field.name for field in fields(Probe)} - {"history_id"}
+    cases = StoredRun(path.parent.parent).table("cases")
+    histories = dict(
+        zip(*(cases[key].to_pylist() for key in ("case_id", "history_id")), strict=True)
+    )
     try:
         return ProbeSet(
             run_id=path.parent.parent.name,
             **{key: content[key] for key in ("benchmark", "judge_id", "source", "created_at")},
             probes=[
-                Probe(**{key: row[key] for key in known & row.keys()}) for row in content["probes"]
+                Probe(
+                    **{key: row[key] for key in known & row.keys()},
+                    history_id=histories.get(row["case_id"]),
+                )
+                for row in content["probes"]
             ],
         )
     except (KeyError, TypeError, AttributeError) as error:
@@ -162,11 +172,12 @@ def _split(probes: Sequence[Probe], key: Callable[[Probe], str]) -> dict[str, li
 
 def _error_rate(probes: Sequence[Probe]) -> dict[str, Any]:
     judged = [probe for probe in probes if probe.accepted is not None]
-    misjudged = sum(probe.accepted != probe.known_right for probe in judged)
+    wrongly = [probe.accepted != probe.known_right for probe in judged]
+    histories = [probe.history_id or probe.case_id for probe in judged]
     return {
-        "rate": misjudged / len(judged) if judged else None,
-        "ci": wilson(misjudged, len(judged)) if judged else None,
-        "misjudged": misjudged,
+        "rate": sum(wrongly) / len(judged) if judged else None,
+        "ci": share_interval(wrongly, histories) if judged else None,
+        "misjudged": sum(wrongly),
         "n": len(judged),
         "errors": len(probes) - len(judged),
     }

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recallboard_runner.judges.matching import contains, words
+from recallboard_runner.judges.matching import contains, is_english, words
 from recallboard_runner.plugins.components import load_benchmark, load_judge
 
 WRONG = [
@@ -72,3 +72,18 @@ def test_a_prompts_file_says_which_rules_it_leaves_to_us(tmp_path):
 
     assert "single-hop, multi-hop, open-domain, abstention" in warnings('temporal="{answer}"')[0]
     assert warnings('all = "{answer}"') == []
+
+
+@pytest.mark.parametrize(
+    ("questions", "expected"),
+    [
+        (["Where does Zoë live?", "Favourite drink?", "Is the café open?"], True),
+        (["What does 北京 mean to my brother?"], True),
+        (["Wo wohnt Ida?", "Was will sie in Bonn?", "Wer mag The Cure?"], False),
+        (["Wat is haar beroep?", "Onde fica a casa do Rui?", "Où habite Ida ?"], False),
+        (["艾达最喜欢的乐队是 The Cure 吗？"], False),  # noqa: RUF001
+        ([], False),
+    ],
+)
+def test_english_questions_are_told_from_others(questions, expected):
+    assert is_english(questions) is expected
