@@ -201,9 +201,6 @@ class Observational:
         self.wait_until_indexed()
         return [Recalled(note.text, date=note.date) for note in self._notes]
 
-    def close(self) -> None:
-        self._notes = []
-
     def _observe(self, session: Session) -> Iterator[Request]:
         options = self._options
         longest = options.batch_tokens * 4

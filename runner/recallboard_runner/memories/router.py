@@ -147,22 +147,6 @@ class MemoryRouter:
         self._closing = ExitStack()
         self._indexing_seconds = INDEXING_SECONDS
 
-    # A route may learn these only once it is built.
-    @property
-    def cost_visible(self) -> bool:
-        return self._now().cost_visible
-
-    @property
-    def ranked(self) -> bool:
-        return self._now().ranked
-
-    @property
-    def missing_parts(self) -> dict[str, str]:
-        return self._now().missing_parts
-
-    def _now(self) -> Capabilities:
-        return _combined([each.capabilities for each in (self._routes | self._open).values()])
-
     def add(self, session: Session) -> None:
         self._sessions.append(session)
         if self._options.ingest == "eager":
@@ -178,7 +162,12 @@ class MemoryRouter:
     def recall(self, query: Query, k: int) -> list[Recalled]:
         route = self._fed(self._choose(query))
         route.wait_until_indexed(self._indexing_seconds)
-        return route.recall(query, k)
+        found = route.recall(query, k)
+        # A route may learn what it can do only once it is built.
+        now = _combined([each.capabilities for each in (self._routes | self._open).values()])
+        self.cost_visible, self.ranked = now.cost_visible, now.ranked
+        self.missing_parts = now.missing_parts
+        return found
 
     def close(self) -> None:
         self._closing.close()

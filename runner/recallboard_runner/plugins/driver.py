@@ -49,8 +49,6 @@ class MemoryDriver:
                 self._task.close()
             raise
         self._methods = {each: hooks.method(self.memory, each) for each in hooks.OPTIONAL_METHODS}
-        self._set_on_itself: dict[str, Any] = {}
-        self._current = self._declared
 
     def _meet_factory_product(self, component: Component) -> None:
         what = f"What the memory '{component.name}' returned"
@@ -62,10 +60,8 @@ class MemoryDriver:
 
     @property
     def capabilities(self) -> Capabilities:
-        """This is read after every recall, so it is validated again only after a change."""
-        if (values := hooks.set_on_itself(self.memory)) != self._set_on_itself:
-            self._set_on_itself, self._current = values, hooks.updated(self._declared, values)
-        return self._current
+        own = hooks.set_on_itself(self.memory)
+        return self._declared.model_copy(update=own) if own else self._declared
 
     def can(self, ability: Ability) -> bool:
         return ability == "recall" or self._methods[ability] is not None

@@ -7,7 +7,6 @@ reader's own `check(a, b)`, is left alone.
 import inspect
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -33,7 +32,6 @@ OPTIONAL_METHODS = ("wait_until_indexed", "recall_as_of", "decide", "stored", "c
 _UNMISTAKABLE = {"max_parallel", "cost_visible", "may_be_empty"}
 # What a memory may learn only once it is built, and so may set on itself.
 _SET_LATER: dict[str, type] = {
-    "capabilities": Capabilities,
     **dict.fromkeys(("ranked", "cost_visible", "may_be_empty"), bool),
     "version": str,
     "missing_parts": dict,
@@ -105,24 +103,19 @@ def read_capabilities(holder: Any, options: Any, what: str) -> Capabilities:
 
 
 def set_on_itself(memory: Any) -> dict[str, Any]:
-    """The capabilities that a built memory has set on itself, not yet validated."""
-    found: dict[str, Any] = {}
+    """The capabilities that a built memory has set on itself."""
+    own = _attribute(memory, "capabilities")
+    is_new = isinstance(own, Capabilities) and own is not getattr(type(memory), "capabilities", 0)
+    found = {key: getattr(own, key) for key in own.model_fields_set} if is_new else {}
     for name, kind in _SET_LATER.items():
         value = _attribute(memory, name)
         if name == "cost_visible" and callable(value) and _accepts(value, 0):
             value = value()
         if isinstance(value, kind) and value is not getattr(type(memory), name, None):
-            found[name] = dict(value) if isinstance(value, dict) else value
+            found[name] = (
+                {str(k): str(v) for k, v in value.items()} if isinstance(value, dict) else value
+            )
     return found
-
-
-def updated(declared: Capabilities, values: dict[str, Any]) -> Capabilities:
-    """With those of the values from `set_on_itself` that fit."""
-    for name, value in values.items():
-        with suppress(ValidationError):
-            own = value if name == "capabilities" else Capabilities(**{name: value})
-            declared = merged(declared, own)
-    return declared
 
 
 def merged(base: Capabilities, changes: Capabilities) -> Capabilities:

@@ -105,7 +105,7 @@ def test_what_is_forgotten_is_gone_from_the_file(opened, embedded, path, what):
         assert not embedded
         assert not any("zanzibar" in each.text for each in assistant.recall(SECRET))
         assert SECRET not in [message.text for message in assistant.messages()]
-    assert list(path.parent.iterdir()) == [path]
+    assert {each.name for each in path.parent.iterdir()} == {path.name, ".gitignore"}
     assert b"zanzibar" not in path.read_bytes()
     kept = {row[2] for row in rows(path, "derived")}
     assert not kept & {each.tobytes() for each in (*vectors, *hash_words([question]))}

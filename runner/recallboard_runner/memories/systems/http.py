@@ -63,9 +63,8 @@ def fill(template: Any, values: Mapping[str, Any]) -> Any:
 
 
 def fill_path(template: str, values: Mapping[str, Any]) -> str:
-    return _PLACEHOLDER.sub(
-        lambda found: quote(_text(values[found[1]]), safe="", errors="replace"), template
-    )
+    quoted = {key: quote(_text(each), safe="", errors="replace") for key, each in values.items()}
+    return str(fill(template, quoted))
 
 
 def _text(value: Any) -> str:
