@@ -8,9 +8,16 @@ from recallboard_dashboard.access import Access
 from recallboard_dashboard.launch.jobs import Jobs
 from recallboard_dashboard.palette import Mark, mark_at
 from recallboard_store import leaderboard
+from recallboard_store.charts import COLOURS, NEUTRAL
 from recallboard_store.published import ONE_JUDGE, view_of
 from recallboard_store.results import RankedSummary, Summary
 from recallboard_store.store import Store, newest_entries
+
+_SERIES = {
+    "": Mark(NEUTRAL, "circle-open", "○"),
+    **dict.fromkeys(("group", "same", "rejected"), Mark(COLOURS[0], "circle", "●")),
+    **dict.fromkeys(("changed", "accepted"), Mark(COLOURS[4], "diamond", "◆")),
+}
 
 
 class Board:
@@ -75,6 +82,9 @@ class Board:
         return name if benchmark in name else f"{name} · {benchmark}"
 
     def mark(self, run_id: str) -> Mark:
+        """Of a run, or of a chart's series that is no run."""
+        if run_id in _SERIES:
+            return _SERIES[run_id]
         # A run that began during this redraw is not listed yet, and is the newest.
         imported = run_id in self.runs and self.runs[run_id]["origin"] == "imported"
         return mark_at(self._places.get(run_id, len(self.runs)), hollow=imported)

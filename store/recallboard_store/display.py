@@ -1,23 +1,35 @@
 """How numbers are written for people, the same in the terminal and on the pages."""
 
+import json
 import re
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from html import escape
 from typing import Any
 
 MISSING = "–"
+_NOT_PRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _KEY_WORDS = {"ci": "interval", "usd": "dollars", "ms": "milliseconds", "n": "cases", "url": "URL"}
+
+
+class Strong(str):
+    """A cell that is set in bold."""
+
+
+class Heading(str):
+    """The first cell of a row that starts a section of its table."""
 
 
 def percent(rate: float | None) -> str:
     return MISSING if rate is None else f"{rate:.1%}"
 
 
-def percent_range(interval: list[float] | None) -> str:
+def percent_range(interval: Sequence[float] | None) -> str:
     return MISSING if interval is None else f"{interval[0] * 100:.1f}–{interval[1]:.1%}"
 
 
-def with_interval(rate: float | None, interval: list[float] | None) -> str:
+def with_interval(rate: float | None, interval: Sequence[float] | None) -> str:
     return percent(rate) + (f" ({percent_range(interval)})" if interval else "")
 
 
@@ -28,7 +40,7 @@ def points(difference: float | None) -> str:
     return f"{difference * 100:+z.1f}".replace("-", "−")
 
 
-def points_range(interval: list[float] | None) -> str:
+def points_range(interval: Sequence[float] | None) -> str:
     return MISSING if interval is None else f"{points(interval[0])} to {points(interval[1])}"
 
 
@@ -37,9 +49,9 @@ def p_value(p: float) -> str:
     return "< 0.001" if p < 0.001 else f"= {p:.3f}"
 
 
-def count(number: float, noun: str, plural: str | None = None) -> str:
+def count(n: float, noun: str, plural: str | None = None) -> str:
     plural = plural or re.sub("ry$", "rie", noun) + "s"
-    return f"{number:,} {noun if number == 1 else plural}"
+    return f"{n:,} {noun if n == 1 else plural}"
 
 
 def dollars(usd: float | None, missing: str = "unknown") -> str:
@@ -67,8 +79,77 @@ def marked_label(summary: Mapping[str, Any]) -> str:
     return str(summary["label"]) + "".join(f" [{mark}]" for mark in unusual)
 
 
+def whole(value: float) -> str:
+    """A count. One that was averaged over repeats may have a decimal."""
+    return f"{round(value, 1):,.12g}"
+
+
+def amount(value: float) -> str:
+    return f"{value:,.10f}".rstrip("0").rstrip(".")
+
+
+def number(value: float) -> str:
+    return f"{value:z.3f}" if abs(value) < 100 else f"{value:,.0f}"
+
+
+def readable(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(readable, value))
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)
+
+
+def setting_text(value: Any) -> str:
+    if value is None or value in ([], {}, ""):
+        return "not set"
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return str(value) if isinstance(value, float) else readable(value)
+
+
+def moment(timestamp: str | None) -> str:
+    """In this machine's time zone."""
+    try:
+        return f"{datetime.fromisoformat(timestamp or '').astimezone():%d %b %Y, %H:%M}"
+    except ValueError:
+        return MISSING
+
+
+def one_line(text: str) -> str:
+    return " ".join(_NOT_PRINTABLE.sub(" ", text).split())
+
+
+def shortened(text: str | None, length: int) -> str:
+    line = one_line(text or "")
+    return line if len(line) <= length else f"{line[: length - 1].rstrip()}…"
+
+
+def wrapped(text: str, width: int, lines: int = 2) -> list[str]:
+    """Names of related runs tend to differ at the end, so a long one loses its middle."""
+    room = width * lines - 8 * (lines - 1)
+    if len(text) > room:
+        text = f"{text[: room // 2]}…{text[1 - room // 2 :]}"
+    return textwrap.wrap(text, width)
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
 def metric_name(metric: str) -> str:
-    return metric.replace("_", " ").capitalize()
+    return words(metric)
+
+
+def judge_name(judge_id: str | None) -> str:
+    """An id is a model, then a hash of its prompts or the tool that ran it."""
+    if not judge_id:
+        return "unknown"
+    return re.sub(r"@([0-9a-f]{8})\b", r" (prompt version \1)", judge_id).replace("@", " in ")
 
 
 def heading(key: str) -> str:
@@ -88,7 +169,8 @@ def recalls_text(recalls: Mapping[str, Any]) -> str:
 
 def group_title(summary: Mapping[str, Any]) -> str:
     """What the runs of one ranking group have in common."""
-    parts = [summary["benchmark"] + (" (synthetic)" if summary["synthetic"] else "")]
+    name = summary["benchmark"]
+    parts = [name + " (synthetic)" * (summary["synthetic"] and name != "synthetic")]
     cases, subset = count(summary["n"], "case"), summary["subset"]
     if categories := ", ".join(summary["slice"] or ()):
         # The whole run's subset has a count of its own, which would contradict this one.
@@ -100,7 +182,7 @@ def group_title(summary: Mapping[str, Any]) -> str:
     if "recall@" in metric:
         parts.append("retrieval only" + ", by session" * metric.startswith("session"))
     else:
-        parts.append(f"judge {summary['judge_id'] or 'unknown'}")
+        parts.append(f"judge {judge_name(summary['judge_id'])}")
     return " · ".join(parts)
 
 

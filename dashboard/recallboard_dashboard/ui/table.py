@@ -18,7 +18,7 @@ from recallboard_store.export.charts import CHART_FORMATS, Chart
 from recallboard_store.export.formats import FORMATS, plain
 from recallboard_store.export.views import View
 from recallboard_store.report import report_html
-from recallboard_store.store import Store
+from recallboard_store.store import Store, ranked_runs
 
 _MOST_FIGURES_ACROSS = 6
 
@@ -143,7 +143,11 @@ def report_button(store: Store, run_ids: Sequence[str], categories: Sequence[str
         "Report",
         "report",
         {key: (label, ".html", "text/html") for key, label in kinds.items()},
-        lambda key: report_html(store, run_ids, categories=categories, cases=key == "cases"),
+        lambda key: report_html(
+            store,
+            ranked_runs(store, run_ids, None, categories),
+            cases="missed" if key == "cases" else None,
+        ),
     )
 
 

@@ -1,26 +1,32 @@
 """Tables and lines for the terminal. Text is printed as it is, never as markup."""
 
 import re
-import shutil
 import sys
-import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len, chop_cells
+from rich import box
+from rich.cells import cell_len
 from rich.console import Console
+from rich.table import Column
+from rich.table import Table as RichTable
 
-from recallboard_store.display import MISSING
-from recallboard_store.export.reading import Row, filled
+from recallboard_store import display
+from recallboard_store.caveats import Alert, marked_label, run_caveats
 
-GAP = 3
-_NARROWEST = 4
+if TYPE_CHECKING:
+    from recallboard_store.results import RankedSummary, Summary
+    from recallboard_store.tables import Table
+
+_GAP = 3
+# In a pipe there is no width to fit, and a wrapped id cannot be copied.
+_PIPE_WIDTH = 400
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def _console() -> Console:
-    # In a pipe there is no width to fit, and a wrapped id cannot be copied.
-    width = None if sys.stdout.isatty() else 400
+    width = None if sys.stdout.isatty() else _PIPE_WIDTH
     return Console(markup=False, highlight=False, emoji=False, width=width)
 
 
@@ -28,72 +34,121 @@ def print_line(text: str = "", style: str | None = None) -> None:
     _console().print(_CONTROL_CHARACTERS.sub("", text), style=style, soft_wrap=True)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """The first `left` columns are text; the others are figures, set to the right.
-
-    It is laid out here because Rich's tables take seconds for a few thousand rows.
-    """
-    cells = [
-        [_CONTROL_CHARACTERS.sub("", cell).expandtabs() for cell in row]
-        for row in (headings, *rows)
-    ]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    room = _console().width - GAP * (len(widths) - 1)
-    while sum(widths) > room and max(widths) > _NARROWEST:
-        widths[widths.index(max(widths))] = max(_NARROWEST, min(max(widths) - 1, room))
-
-    def lines(row: Sequence[str]) -> Iterator[str]:
-        folded = (_folded(cell, width) for cell, width in zip(row, widths, strict=True))
-        for texts in zip_longest(*folded, fillvalue=""):
-            padded = (
-                text + " " * (width - _width(text))
-                if place < left
-                else " " * (width - _width(text)) + text
-                for place, (text, width) in enumerate(zip(texts, widths, strict=True))
-            )
-            yield (" " * GAP).join(padded).rstrip()
-
-    if any(headings):
-        print_line("\n".join(lines(cells[0])), "bold")
-        rule = "-" if _console().options.ascii_only else "─"
-        print_line(rule * (sum(widths) + GAP * (len(widths) - 1)))
-    sys.stdout.write("".join(f"{line}\n" for row in cells[1:] for line in lines(row)))
-    sys.stdout.flush()
+def show(*tables: "Table") -> None:
+    for at, table in enumerate(part for each in tables for part in each.parts or [each]):
+        print_line("\n" * bool(at) + table.title, "bold")
+        if table.lead:
+            print_line(f"{table.lead}\n")
+        _print_figures(table)
+        print_caveats(table.caveats)
 
 
-def _width(text: str) -> int:
-    if text.isascii() and "\n" not in text:
-        return len(text)
-    return max(map(cell_len, text.split("\n")))
+def print_caveats(caveats: Iterable[str]) -> None:
+    for caveat in caveats:
+        if isinstance(caveat, Alert):
+            print_line(f"Warning: {caveat}", "yellow")
+        else:
+            print_line(caveat, "dim")
 
 
-def _folded(text: str, width: int) -> list[str]:
-    if "\n" not in text and _width(text) <= width:
-        return [text]
-    lines = (
-        line for part in text.split("\n") for line in textwrap.wrap(part, max(width, 1)) or [""]
-    )
-    return [piece for line in lines for piece in chop_cells(line, max(width, 1)) or [""]]
-
-
-def print_rows(rows: Sequence[Row], left: int = 1) -> None:
-    rows = filled(rows)
-    cells = [[MISSING if cell is None else str(cell) for cell in row.values()] for row in rows]
-    print_wide_table(list(rows[0]), cells, left)
-
-
-def print_wide_table(headings: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> None:
-    """Columns that do not fit go on in another table below, under the same first column."""
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
-    label = min(widths[0], room // 2)
+def _print_figures(table: "Table") -> None:
+    """Columns that do not fit go on in another table below, beside the same names."""
+    columns, lines = table.cells()
+    rows = [[cell + "*" * isinstance(cell, display.Strong) for cell in line] for line in lines]
+    texts = [[column.heading for column in columns], *rows]
+    room = _console().width
+    widths = [min(max(map(len, each)), room // 3) + _GAP for each in zip(*texts, strict=True)]
+    names = next((at for at, column in enumerate(columns) if not column.write), 0)
     parts: list[list[int]] = [[]]
-    for place in range(1, len(widths)):
-        if parts[-1] and label + sum(widths[at] + GAP for at in [*parts[-1], place]) > room:
-            parts.append([])
+    for place, width in enumerate(widths):
+        if len(parts[-1]) > names + 1 and sum(widths[at] for at in parts[-1]) + width > room:
+            parts.append([names])
         parts[-1].append(place)
     for number, places in enumerate(parts):
-        if number:
+        headings, *cells = ([row[at] for at in places] for row in texts)
+        sys.stdout.write("\n" * bool(number))
+        _print_cells(headings, cells, [bool(columns[at].write) for at in places])
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """A plain list. The first `left` columns are text; the others are figures."""
+    _print_cells(headings, rows, [at >= left for at in range(len(headings))])
+
+
+def _print_cells(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], figures: Sequence[bool]
+) -> None:
+    texts = [[_CONTROL_CHARACTERS.sub("", each) for each in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+    console, width = _console(), sum(widths) + _GAP * (len(widths) - 1)
+    if width > console.width or any("\n" in each or "\t" in each for row in texts for each in row):
+        columns = (
+            Column(heading, justify="right" if figure else "left", no_wrap=figure, overflow="fold")
+            for heading, figure in zip(texts[0], figures, strict=True)
+        )
+        looks: dict[str, Any] = {"box": box.SIMPLE_HEAD, "show_edge": False, "pad_edge": False}
+        table = RichTable(*columns, show_header=any(headings), **looks)
+        for row in texts[1:]:
+            table.add_row(*row)
+        console.print(table)
+        return
+    # Rich takes seconds for a few thousand rows, so a table with nothing to wrap goes without it.
+    heading, *lines = (
+        (" " * _GAP)
+        .join(
+            (text.rjust if figure else text.ljust)(width + len(text) - cell_len(text))
+            for text, width, figure in zip(row, widths, figures, strict=True)
+        )
+        .rstrip()
+        for row in texts
+    )
+    if heading:
+        print_line(heading, "bold")
+        print_line(("-" if console.options.ascii_only else "─") * width)
+    print("".join(f"{line}\n" for line in lines), end="", flush=True)
+
+
+def print_leaderboard(ranked: Sequence["RankedSummary"]) -> None:
+    from recallboard_store.tables.runs import leaderboard_table
+
+    show(leaderboard_table(ranked))
+
+
+def print_summary(run: "Summary") -> None:
+    from recallboard_store.tables import details
+
+    about = [
+        display.group_title(run),
+        *(f"{key}={value}" for key, value in run["run_tags"].items()),
+    ]
+    if commit := run["project_commit"]:
+        about.append(f"commit {commit[:10]}" + " with changes" * bool(run["project_dirty"]))
+    categories = details.categories_table(run)
+    whole, *own_metrics = categories.parts or [categories]
+    title = f"{marked_label(run)}  {run['run_id']}"
+    show(replace(whole, title=title, lead=" · ".join(about), runs=()))
+    print_line()
+    print_table(["", ""], details.particulars(run), left=2)
+    causes = [details.causes_table([run])] if run["causes"].keys() - {"unknown"} else []
+    for table in (*causes, *own_metrics, details.decisions_table(run), details.stages_table(run)):
+        if len(table.rows):
             print_line()
-        titles, *cells = ([row[at] for at in (0, *places)] for row in (headings, *rows))
-        print_table(titles, cells, left=1 if number else left)
+            show(table)
+    # In full: a table leaves out what a warning quotes.
+    print_caveats(
+        [*run_caveats([run | {"warnings": []}], brief=True), *map(Alert, run["warnings"])]
+    )
+
+
+def print_rows(rows: Sequence[Any], left: int = 1) -> None:
+    """Use `show`."""
+    from recallboard_store.export.reading import filled
+
+    rows = filled(rows)
+    cells = [
+        [display.MISSING if cell is None else str(cell) for cell in row.values()] for row in rows
+    ]
+    print_table(list(rows[0]), cells, left)
+
+
+print_wide_table = print_table

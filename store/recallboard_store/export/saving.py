@@ -1,106 +1,30 @@
-"""A run as one document, and a store as one database."""
+"""What can be exported, and how it reaches a file."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
-from recallboard_store import sql
+from recallboard_store import reported, sql
+from recallboard_store.caveats import run_caveats
 from recallboard_store.errors import InputError, StoreError, unknown_name
-from recallboard_store.export import views
-from recallboard_store.export.caveats import run_caveats
-from recallboard_store.export.formats import FORMATS, json_bytes, plain
-from recallboard_store.format.disk import replacing
-from recallboard_store.format.manifest import MANIFEST_FILE
+from recallboard_store.export.formats import FORMATS, json_bytes, plain, table_bytes
+from recallboard_store.export.scrub import scrub
+from recallboard_store.format.disk import MANIFEST_FILE, replacing
 from recallboard_store.format.stored_run import SCHEMAS
-from recallboard_store.reported import reported_rows, reported_table
-from recallboard_store.store import Store, compared_runs, open_run
-
-
-def run_document(store: Store, run: str, *, evidence: bool = False) -> dict[str, Any]:
-    """Evidence is left out unless asked for: it can hold a whole history for every case."""
-    stored, summary = open_run(store, run), store.summary(run)
-    frames = {
-        "cases": store.cases(run),
-        "checks": stored.checks(),
-        "calls": stored.calls(),
-        "probes": store.probes(run),
-        "labels": store.labels(run),
-    }
-    return {
-        "summary": summary,
-        "caveats": run_caveats([summary]),
-        "manifest": stored.manifest.model_dump(mode="json"),
-        **{name: plain(frame.to_dict("records")) for name, frame in frames.items()},
-        "evidence": stored.table("evidence").to_pylist() if evidence else None,
-    }
-
-
-def hypotheses(store: Store, run: str) -> bytes:
-    """The JSONL that LongMemEval's own judge script reads. A failed case has an empty answer."""
-    cases = open_run(store, run).cases()
-    cases = cases[cases["repeat"] == 0]
-    if cases["answer"].isna().all():
-        raise InputError(f"Run {run} holds no answers, so it has no hypotheses to export.")
-    lines = (
-        json.dumps({"question_id": case_id, "hypothesis": answer}) + "\n"
-        for case_id, answer in zip(cases["case_id"], cases["answer"].fillna(""), strict=True)
-    )
-    return "".join(lines).encode()
-
-
-def write_database(store: Store, path: Path) -> None:
-    """The tables of `recallboard sql`, one run at a time. Damaged runs go to `store.problems`."""
-    import duckdb
-
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    try:
-        with duckdb.connect(path, config={**offline}) as database:
-            created = set()
-            for name, table in _tables(store):
-                database.register("incoming", table)
-                target = (
-                    f"INSERT INTO {name} BY NAME" if name in created else f"CREATE TABLE {name} AS"
-                )
-                database.execute(f"{target} SELECT * FROM incoming")
-                created.add(name)
-    except duckdb.IOException as error:
-        raise OSError(str(error)) from error
-
-
-def _tables(store: Store) -> Iterator[tuple[str, pa.Table | pd.DataFrame]]:
-    yield from ((name, sql.stack(name, [])) for name in SCHEMAS)
-    readable = []
-    for summary in store.summaries():
-        run_id = summary["run_id"]
-        try:
-            run = open_run(store, run_id)
-            tables = [(name, sql.stack(name, [(run_id, run.table(name))])) for name in SCHEMAS]
-        except StoreError as error:
-            store.problems[run_id] = str(error)
-        else:
-            readable.append(summary)
-            yield from tables
-    runs = sql.runs_table(readable)
-    caveats = pa.array([run_caveats([summary]) for summary in readable], pa.list_(pa.string()))
-    yield "runs", runs.append_column("caveats", caveats)
-    reported = reported_table(reported_rows(store.path))
-    yield "reported", pa.Table.from_pandas(reported, preserve_index=False)
-
+from recallboard_store.store import Store, compared_runs, open_run, ranked_runs
+from recallboard_store.tables import Table, details
+from recallboard_store.tables.comparisons import comparison_table
+from recallboard_store.tables.runs import leaderboard_table, reported_table, runs_table
 
 # Subject → the fewest runs that it takes, and its only format if it is not a table.
 SUBJECTS: dict[str, tuple[int, str | None]] = {
-    "leaderboard": (0, None),
-    "runs": (0, None),
-    "reported": (0, None),
-    "categories": (1, None),
-    "cases": (1, None),
-    "calls": (1, None),
+    **dict.fromkeys(("leaderboard", "runs", "reported"), (0, None)),
+    **dict.fromkeys(("categories", "cases", "calls"), (1, None)),
     "compare": (2, None),
     "run": (1, "json"),
     "hypotheses": (1, "jsonl"),
@@ -150,41 +74,61 @@ class Export:
 
     def to_bytes(self, store: Store, format_name: str) -> bytes:
         if self.subject == "run":
-            return json_bytes(run_document(store, self.runs[0], evidence=self.evidence))
+            return json_bytes(scrub(_run_document(store, self.runs[0], evidence=self.evidence)))
         if self.subject == "hypotheses":
-            return hypotheses(store, self.runs[0])
-        view: dict[str, Callable[[], views.View]] = {
-            "leaderboard": lambda: views.leaderboard_view(
-                store, self.benchmark, self.categories, self.runs
-            ),
-            "runs": lambda: views.runs_view(store, self.benchmark, self.runs),
-            "reported": lambda: views.reported_view(store, self.benchmark),
-            "categories": lambda: views.categories_view(store, *self.runs),
-            "cases": lambda: views.cases_view(store, *self.runs),
-            "calls": lambda: views.calls_view(store, *self.runs),
-            "compare": lambda: views.comparisons_view(
-                compared_runs(store, self.runs, self.categories)
-            ),
-        }
-        return view[self.subject]().to_bytes(format_name)
+            return _hypotheses(store, self.runs[0])
+        table = self._table(store)
+        unread = [f"Run {run} could not be read in full." for run in store.problems]
+        parts = [replace(part, notes=[*unread, *part.notes]) for part in table.parts[:1]]
+        table = replace(table, notes=[*unread, *table.notes], parts=[*parts, *table.parts[1:]])
+        return table_bytes(table, format_name)
+
+    def _table(self, store: Store) -> Table:
+        if self.subject == "leaderboard":
+            return leaderboard_table(ranked_runs(store, self.runs, self.benchmark, self.categories))
+        if self.subject == "reported":
+            return reported_table(reported.reported_rows(store.path, self.benchmark))
+        runs = list(map(store.summary, self.runs)) or store.summaries()
+        match self.subject:
+            case "compare":
+                return comparison_table(compared_runs(store, self.runs, self.categories), runs)
+            case "categories":
+                return details.categories_table(runs[0])
+            case "cases":
+                return details.cases_table(runs[0], store.cases(self.runs[0]))
+            case "calls":
+                return details.calls_table(runs[0], store.calls(self.runs[0]))
+        if not (runs := [run for run in runs if self.benchmark in (None, run["benchmark"])]):
+            raise InputError(f"No run in {store.path} matches. `recallboard runs` lists them.")
+        return runs_table(runs)
 
     def save(self, store: Store, format_name: str, out: Path) -> None:
         if self.subject == "store":
-            with new_file(store, out) as path:
-                write_database(store, path)
+            with _new_file(out) as path:
+                _write_database(store, path)
         else:
-            content = self.to_bytes(store, format_name)
-            with new_file(store, out) as path:
-                path.write_bytes(content)
+            save(out, self.to_bytes(store, format_name))
+
+
+def table_writer(out: Path) -> Callable[[Table], None]:
+    """Checks the file's name now, so that a mistake in it does not wait for the work."""
+    if (format_name := _BY_SUFFIX.get(out.suffix[1:].lower())) is None:
+        raise InputError(f"--out takes a file that ends in .{', .'.join(_BY_SUFFIX)}.")
+    return lambda table: save(out, table_bytes(table, format_name))
+
+
+def save(out: Path, content: bytes) -> None:
+    with _new_file(out) as path:
+        path.write_bytes(content)
 
 
 @contextmanager
-def new_file(store: Store, out: Path) -> Iterator[Path]:
-    """The file that was there stays until the new one is whole."""
-    out = out.resolve()
+def _new_file(out: Path) -> Iterator[Path]:
+    """The file that was there stays until the new one is whole, and passes on its permissions."""
+    out = out.expanduser().resolve()
     if out.exists() and not out.is_file():
         raise InputError(f"{out} is not a regular file. Give --out a file name, or leave it out.")
-    if out.parent.parent == store.path.resolve() and (out.parent / MANIFEST_FILE).exists():
+    if all((out.parent / name).exists() for name in (MANIFEST_FILE, "cases.parquet")):
         raise InputError(f"{out.parent} is a run's own folder. Export to somewhere else.")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -194,3 +138,80 @@ def new_file(store: Store, out: Path) -> Iterator[Path]:
         raise StoreError(
             f"Cannot write {out}: {error.strerror or error}. Choose another --out."
         ) from error
+
+
+def _run_document(store: Store, run: str, *, evidence: bool) -> dict[str, Any]:
+    """Evidence is left out unless asked for: it can hold a whole history for every case."""
+    stored, summary = open_run(store, run), store.summary(run)
+    frames = {
+        "cases": store.cases(run),
+        "checks": stored.checks(),
+        "calls": stored.calls(),
+        "probes": store.probes(run),
+        "labels": store.labels(run),
+    }
+    return {
+        "summary": summary,
+        "caveats": run_caveats([summary]),
+        "manifest": stored.manifest.model_dump(mode="json"),
+        **{name: plain(frame.to_dict("records")) for name, frame in frames.items()},
+        "evidence": stored.table("evidence").to_pylist() if evidence else None,
+    }
+
+
+def _hypotheses(store: Store, run: str) -> bytes:
+    """The JSONL that LongMemEval's own judge script reads. A failed case has an empty answer."""
+    cases = open_run(store, run).cases()
+    cases = cases[cases["repeat"] == 0]
+    if cases["answer"].isna().all():
+        raise InputError(f"Run {run} holds no answers, so it has no hypotheses to export.")
+    lines = (
+        json.dumps({"question_id": case_id, "hypothesis": answer}) + "\n"
+        for case_id, answer in zip(cases["case_id"], cases["answer"].fillna(""), strict=True)
+    )
+    return "".join(lines).encode()
+
+
+def _write_database(store: Store, path: Path) -> None:
+    """The tables of `recallboard sql`, one run at a time. Damaged runs go to `store.problems`."""
+    import duckdb
+
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    # DuckDB opens no empty file, so the one that holds the permissions must make way.
+    mode = path.stat().st_mode
+    path.unlink()
+    try:
+        with duckdb.connect(path, config={**offline}) as database:
+            path.chmod(mode)
+            for name, table in _stored_tables(store):
+                database.register("incoming", table)
+                database.execute(f"CREATE TABLE IF NOT EXISTS {name} AS FROM incoming LIMIT 0")
+                database.execute(f"INSERT INTO {name} BY NAME FROM incoming")
+    except duckdb.IOException as error:
+        raise OSError(str(error)) from error
+
+
+def _stored_tables(store: Store) -> Iterator[tuple[str, pa.Table]]:
+    def labelled(name: str, run_id: str, table: pa.Table) -> tuple[str, pa.Table]:
+        table = table.select(SCHEMAS[name].names)
+        for key in {"error", "model", "served_model", "reader_model"} & set(table.column_names):
+            texts = pa.array(scrub(table[key].to_pylist()), pa.string())
+            table = table.set_column(table.column_names.index(key), key, texts)
+        return name, table.add_column(0, "run_id", pa.array([run_id] * len(table), pa.string()))
+
+    yield from (labelled(name, "", schema.empty_table()) for name, schema in SCHEMAS.items())
+    readable = []
+    for summary in store.summaries():
+        run_id = summary["run_id"]
+        try:
+            run = open_run(store, run_id)
+            tables = [labelled(name, run_id, run.table(name)) for name in SCHEMAS]
+        except StoreError as error:
+            store.problems[run_id] = str(error)
+        else:
+            readable.append(scrub(summary))
+            yield from tables
+    caveats = pa.array([run_caveats([summary]) for summary in readable], pa.list_(pa.string()))
+    yield "runs", sql.runs_table(readable).append_column("caveats", caveats)
+    quoted = reported.reported_table(reported.reported_rows(store.path))
+    yield "reported", pa.Table.from_pandas(quoted, preserve_index=False)

@@ -1,14 +1,81 @@
-"""Cuts this machine's paths down to their file names."""
+"""What is taken out of everything that leaves the store.
+
+Credentials always go, and this machine's paths are cut to their file names. Dataset text leaves
+only in the columns that are meant for it, and never by way of a warning, an error or an id.
+"""
 
 import os
 import re
 import shlex
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
+from recallboard_store.credentials import hide_credentials
+
+# Text that someone asked for by name. It stays exact.
+_DATASET_TEXT = re.compile(
+    r"(question|gold|answer|judge_reply|text|prompt|options|note|case_id|history_id)(_\w+)?"
+)
+_QUOTED = re.compile(
+    r"""(?<!\w)(?:'(?:[^'\\]|\\.|'(?=\w))*'|"(?:[^"\\]|\\.)*"|“[^”]*”)|\S+@\S+\.\w+"""
+)
+_QUOTED_ERROR = re.compile(r" Most common cause:.*", re.DOTALL)
+_ERROR_KIND = re.compile(r"\bHTTP \d{3}\b|^\w+(Error|Exception)\b")
+# Benchmarks that are only ever downloaded. Others are public if the file is a known release.
+_PUBLIC = ("beam", "halumem", "longmemeval", "memoryagentbench", "personamem")
 # Within text, after a space, quote, bracket or "=". The slashes of a URL follow none of those.
 _EMBEDDED_PATH = re.compile(r"""(?<![^\s'"=(\[,])(?:~?/|\.\./|[A-Za-z]:[\\/])[^\s'",;)\]]+""")
 _ROOT = re.compile(r"(/[^/]+)/|~/|\.\./|[A-Za-z]:[\\/]")
 _USUAL_ROOTS = {"/home", "/Users", "/root", "/tmp", "/var", "/mnt", "/private", "/Volumes"}
+
+
+def scrub(value: Any, key: str = "") -> Any:
+    """A copy that may leave the store. `key` is the value's column or field."""
+    if isinstance(value, str):
+        if key == "command":
+            return _scrubbed_command(value)
+        if key == "warnings":
+            value = without_quotations(value)
+        return value if _DATASET_TEXT.fullmatch(key) else _scrubbed_text(value)
+    if isinstance(value, list):
+        return [scrub(each, key) for each in value]
+    if not isinstance(value, Mapping):
+        return value
+    if key in ("spec", "config"):
+        # A setting may be secret by its name alone, and is never dataset text.
+        return without_paths(hide_credentials(dict(value)))
+    return {scrub(name): scrub(each, str(name)) for name, each in value.items()}
+
+
+@lru_cache(maxsize=4096)
+def _scrubbed_text(text: str) -> str:
+    return str(without_paths(hide_credentials(text)))
+
+
+def without_quotations(warning: str) -> str:
+    """A warning may quote a server, which may quote the user's chat."""
+    return _QUOTED.sub("…", _QUOTED_ERROR.sub("", warning))
+
+
+def error_kind(message: str) -> str:
+    kind = _ERROR_KIND.search(message)
+    return kind[0] if kind else "failed"
+
+
+def is_public(run: Mapping[str, Any]) -> bool:
+    """Whether anyone can have the run's dataset, so that its ids and tags give nothing away."""
+    known = run["synthetic"] or run["dataset_release"] or run.get("published")
+    return bool(known or run["benchmark"].startswith(_PUBLIC))
+
+
+def aliases(kind: str, *groups: Iterable[str | None]) -> dict[str, str]:
+    """Numbers for private ids, in their order, so that runs of the same cases agree on them.
+
+    A hash would not do: one of an email address can be guessed.
+    """
+    ids = dict.fromkeys(each for group in groups for each in sorted(filter(None, set(group))))
+    return {each: f"{kind.removesuffix('_id')}-{at:06}" for at, each in enumerate(ids, 1)}
 
 
 def without_paths(value: Any) -> Any:
@@ -24,11 +91,11 @@ def without_paths(value: Any) -> Any:
     return _EMBEDDED_PATH.sub(lambda at: _file_name(at[0]) if _is_local(at[0]) else at[0], value)
 
 
-def command_without_paths(command: str) -> str:
+def _scrubbed_command(command: str) -> str:
     try:
-        words = iter(shlex.split(command))
+        words = iter(shlex.split(hide_credentials(command)))
     except ValueError:
-        words = iter(command.split())
+        words = iter(hide_credentials(command).split())
     kept = []
     for word in words:
         if word == "--store":
@@ -37,7 +104,7 @@ def command_without_paths(command: str) -> str:
             kept.append(setting[1] + without_paths(setting[2]))
         else:
             kept.append(without_paths(word))
-    return shlex.join(kept)
+    return " ".join(word if word == "&&" else shlex.quote(word) for word in kept)
 
 
 def _is_local(text: str) -> bool:

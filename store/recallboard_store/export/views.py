@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -19,11 +20,13 @@ from recallboard_store.export.reading import (
     setting_group_rows,
     setting_text,
 )
+from recallboard_store.figures import Column
 from recallboard_store.metrics.attribution import CAUSES
 from recallboard_store.reported import reported_caveats, reported_rows, reported_table
 from recallboard_store.results import Comparison, SettingGroup, Summary
 from recallboard_store.sql import comparison_table, summary_row, summary_table
 from recallboard_store.store import Store, ranked_runs
+from recallboard_store.tables import Table
 
 _FOR_READING = {"markdown", "latex"}
 _USUAL = {"Origin": ["measured"], "Errors": ["0"], "$/correct": ["$0"]}
@@ -38,15 +41,11 @@ class View(NamedTuple):
     pages: Sequence["View"] = ()
 
     def to_bytes(self, format_name: str) -> bytes:
-        if format_name not in _FOR_READING:
-            return table_bytes(self.table, format_name, title=self.title, caveats=self.caveats)
-        pages = self.pages or [self._replace(table=self.table.rename(columns=heading))]
-        if format_name == "latex":
-            pages = [page._replace(table=_narrowed(page.table)) for page in pages]
-        return b"\n".join(
-            table_bytes(page.table, format_name, title=page.title, caveats=page.caveats)
-            for page in pages
-        )
+        def table(view: "View") -> Table:
+            shown = [Column(str(key)) for key in view.table]
+            return Table(view.title, shown, view.table.rename(columns=str), view.caveats)
+
+        return table_bytes(replace(table(self), parts=list(map(table, self.pages))), format_name)
 
 
 def _narrowed(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,36 +1,33 @@
-"""Results that can be kept in git: no dataset text, no answers, and no path of the machine."""
+"""Results that can be kept in git: no dataset text, answers, private ids, credentials or paths."""
 
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from filelock import FileLock
 
-from recallboard_store import display, leaderboard
+from recallboard_store import leaderboard
 from recallboard_store.errors import InputError, StoreError
-from recallboard_store.export.caveats import band_caveats, run_caveats
-from recallboard_store.export.formats import to_sheet
 from recallboard_store.export.markup import markdown, markdown_text
-from recallboard_store.export.reading import categories_for_reading, runs_for_reading
+from recallboard_store.export.scrub import scrub
 from recallboard_store.format.disk import write_bytes
 from recallboard_store.format.manifest import Manifest, content_hash
 from recallboard_store.format.names import distinct_labels, titles_of
 from recallboard_store.publish import run_folder
 from recallboard_store.publish.recomputing import RECORDS_FILE, write_records
 from recallboard_store.publish.run_folder import SCORES_FILE, SUMMARY_FILE
-from recallboard_store.results import Summary
+from recallboard_store.results import RankedSummary, Summary
 from recallboard_store.store import Store, open_run
+from recallboard_store.tables.runs import by_category_table, by_group, leaderboard_table
 
 MARK = "<!-- Written by `recallboard publish`, which overwrites any edit. -->"
 
 _INTRODUCTION = f"""# Leaderboard
 
 Each table holds runs on the same data and cases, with the same metric and judge. Figures from
-different tables cannot be compared. Bands come from a paired cluster t-test with Holm's
+different tables cannot be compared. Bands come from the paired test of `compare`, with Holm's
 correction. Pareto marks the runs that no other run beats on
 the metric, cost and latency together. Latency depends on the machine and its load.
 
@@ -38,31 +35,19 @@ Each run's folder has its figures in `{SUMMARY_FILE}`, and in `{SCORES_FILE}` th
 from which its intervals can be recomputed. Commands give files by name, without their folders."""
 
 
-def leaderboard_page(ranked: Iterable[Summary]) -> str:
-    groups = [list(group) for _, group in groupby(ranked, lambda summary: summary["group"])]
-    return "\n\n".join([MARK, _INTRODUCTION, *map(_section, groups)]) + "\n"
-
-
-def _section(group: Sequence[Summary]) -> str:
-    figures, *own_metrics = runs_for_reading(group)
-    blocks = [
-        f"## {markdown_text(display.group_title(group[0]))}",
-        _table(figures, run_caveats(group) + band_caveats(group)),
-        *map(_table, own_metrics),
-        _table(categories_for_reading(group)) if len(group[0]["by_category"]) > 1 else "",
-        "Files and commands:",
-        "\n".join(map(_reproduction, group)),
-    ]
-    return "\n\n".join(filter(None, blocks))
-
-
-def _table(table: pd.DataFrame, caveats: Sequence[str] = ()) -> str:
-    return markdown(to_sheet(table, caveats=caveats)).rstrip()
+def _leaderboard_page(ranked: Sequence[RankedSummary]) -> str:
+    blocks = [MARK, _INTRODUCTION]
+    for group in by_group(ranked):
+        board, *others = leaderboard_table(group).parts
+        others += [by_category_table(group)] * (len(group[0]["by_category"]) > 1)
+        blocks += [markdown(board, 2), *map(markdown, others), "Files and commands:"]
+        blocks.append("\n".join(map(_reproduction, group)))
+    return "\n\n".join(block.rstrip() for block in blocks) + "\n"
 
 
 def _reproduction(summary: Summary) -> str:
-    link = f"- [{markdown_text(summary['label'])}](<{summary['run_id']}/{SUMMARY_FILE}>)"
-    if not (stored := summary.get("command")):
+    link = f"- [{markdown_text(scrub(summary['label']))}](<{summary['run_id']}/{SUMMARY_FILE}>)"
+    if not (stored := scrub(summary.get("command"), "command")):
         return link
     command = " ".join(str(stored).splitlines())
     fence = "`" * (1 + max(map(len, re.findall("`+", command)), default=0))
@@ -98,10 +83,10 @@ def publish(
                 place = folder / run.run_id
                 run_folder.write_run(run, summary, place, latency=latency)
                 if files or (place / RECORDS_FILE).exists():
-                    write_records(run, place, latency=latency)
+                    write_records(run, summary, place, latency=latency)
                 for name, content in files.items():
                     (place / name).parent.mkdir(parents=True, exist_ok=True)
-                    write_bytes(place / name, content)
+                    write_bytes(place / name, content, shared=True)
             published = filter(run_folder.is_published, sorted(folder.glob("*/")))
             entries = [run_folder.read_run(each) for each in published]
             if not entries and not page.exists():
@@ -109,7 +94,7 @@ def publish(
             labels = distinct_labels(titles_of(each.summary for each in entries))
             for entry in entries:
                 entry.summary["label"] = labels[entry.summary["run_id"]]
-            write_bytes(page, leaderboard_page(leaderboard.rank(entries)).encode())
+            write_bytes(page, _leaderboard_page(leaderboard.rank(entries)).encode(), shared=True)
     except OSError as error:
         raise StoreError(
             f"Cannot write to {folder}: {error.strerror or error}. Choose another --out."

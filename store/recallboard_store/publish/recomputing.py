@@ -11,49 +11,49 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recallboard_store.errors import StoreError
+from recallboard_store.export.scrub import is_public
 from recallboard_store.format.disk import write_bytes
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.stored_run import SCHEMAS, StoredRun, read_table
 from recallboard_store.metrics.cases import Cases, values_of
 from recallboard_store.metrics.figures import estimate, figures
 from recallboard_store.metrics.summary import in_categories
-from recallboard_store.publish.run_folder import SCORES_FILE, SUMMARY_FILE, read_scores, sheet_cases
+from recallboard_store.publish.run_folder import (
+    SCORES_FILE,
+    SUMMARY_FILE,
+    id_aliases,
+    read_scores,
+    sheet_cases,
+)
+from recallboard_store.results import Summary
 
 RECORDS_FILE = "records.parquet"
 
 _WORDS_KEPT = {
-    "run_id",
-    "case_id",
-    "history_id",
-    "cluster_id",
-    "category",
-    "status",
-    "error_stage",
-    "metrics",
+    *("run_id", "case_id", "history_id", "cluster_id", "category"),
+    *("status", "error_stage", "metrics"),
 }
 # These rest on labels, errata, probes or free text, none of which is published.
 _NOT_FROM_RECORDS = {
-    "causes",
-    "audited",
-    "audited_accuracy",
-    "corrected",
-    "corrected_accuracy",
-    "judge_fpr",
-    "judge_fnr",
-    "tags",
+    *("causes", "audited", "audited_accuracy", "corrected", "corrected_accuracy"),
+    *("judge_fpr", "judge_fnr", "tags"),
 }
 
 
-def write_records(run: StoredRun, folder: Path, *, latency: bool = True) -> None:
+def write_records(run: StoredRun, summary: Summary, folder: Path, *, latency: bool = True) -> None:
     """Every number of every case, and no text."""
     table = pa.concat_tables([run.table("cases"), run.table("checks")])
+    names = id_aliases(run, private=not is_public(summary))
     for at, field in enumerate(table.schema):
+        if field.name in names:
+            ids = [names[field.name].get(each) for each in table[field.name].to_pylist()]
+            table = table.set_column(at, field, pa.array(ids, field.type))
         has_text = "string" in str(field.type) and field.name not in _WORDS_KEPT
         if has_text or (field.name.endswith("_ms") and not latency):
             table = table.set_column(at, field, pa.nulls(len(table), field.type))
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd")
-    write_bytes(folder / RECORDS_FILE, sink.getvalue().to_pybytes())
+    write_bytes(folder / RECORDS_FILE, sink.getvalue().to_pybytes(), shared=True)
 
 
 def recompute(folder: Path) -> tuple[int, list[str]]:
@@ -76,7 +76,12 @@ def recompute(folder: Path) -> tuple[int, list[str]]:
 
 def differing_cases(folder: Path, rerun: StoredRun) -> list[str]:
     """The ids of the cases that a rerun scores otherwise than the published run."""
-    return _differing(read_scores(folder), Cases.of(rerun))
+    private = json.loads((folder / SUMMARY_FILE).read_bytes()).get("opaque_ids", False)
+    names = id_aliases(rerun, private=private).get("case_id", {})
+    scores = read_scores(folder)
+    real = {alias: case_id for case_id, alias in names.items()}
+    scores["case_id"] = scores["case_id"].map(lambda each: real.get(each, each))
+    return _differing(scores, Cases.of(rerun))
 
 
 def _differing(scores: pd.DataFrame, cases: Cases) -> list[str]:

@@ -1,4 +1,4 @@
-"""A run's per-case values without any text: all that its intervals and bands are computed from."""
+"""One published run: `summary.json`, and `scores.csv` with the values behind its intervals."""
 
 import json
 import re
@@ -15,21 +15,27 @@ import pyarrow as pa
 from recallboard_store.audit.errata import bad_keys
 from recallboard_store.audit.inspection import Findings
 from recallboard_store.errors import InputError, StoreError
-from recallboard_store.export.formats import json_bytes
-from recallboard_store.export.scrub import command_without_paths, without_paths
+from recallboard_store.export.formats import inert, json_bytes
+from recallboard_store.export.scrub import aliases, is_public, scrub
 from recallboard_store.format.disk import write_bytes
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.index import RunEntry
 from recallboard_store.metrics.cases import Cases, pack_totals, per_case, values_of
 from recallboard_store.metrics.figures import timed
-from recallboard_store.metrics.summary import without_quoted_errors
 from recallboard_store.results import Summary
 
 IDS = ("case_id", "history_id", "category")
 
 
-def score_sheet(run: StoredRun, summary: Summary) -> pd.DataFrame:
+def id_aliases(run: StoredRun, *, private: bool) -> dict[str, dict[str, str]]:
+    """By column, what stands for each id of a private dataset. Those are often users' names."""
+    tables = run.table("cases"), run.table("checks")
+    keys = ("case_id", "history_id", "cluster_id") if private else ()
+    return {key: aliases(key, *(table[key].to_pylist() for table in tables)) for key in keys}
+
+
+def _score_sheet(run: StoredRun, summary: Summary) -> pd.DataFrame:
     """One row per case, averaged over repeats. Latency has a column for each repeat."""
     cases = Cases.of(run).scored
     columns = {"value": values_of(cases)}
@@ -52,7 +58,10 @@ def score_sheet(run: StoredRun, summary: Summary) -> pd.DataFrame:
         sheet[name] = sheet["case_id"].map(pd.Series(each.values, each.cases.texts("case_id")))
     if errata := Findings.of(run).errata:
         sheet["bad_key"] = sheet["case_id"].isin(list(bad_keys(errata))).astype(int)
-    return sheet
+    if names := id_aliases(run, private=not is_public(summary)):
+        sheet["case_id"] = sheet["case_id"].map(names["case_id"])
+        sheet["history_id"] = sheet["history_id"].map(names[cases.cluster])
+    return sheet.assign(**{name: sheet[name].map(inert) for name in IDS})
 
 
 def sheet_cases(sheet: pd.DataFrame, resamples: int = 10_000) -> Cases:
@@ -73,7 +82,8 @@ PUBLISHED_FORMAT = 1
 _PROVENANCE = {"prompt_hashes", "versions", "commit", "bootstrap_resamples"}
 # Error messages can quote a dataset or a model.
 _MAY_HOLD_TEXT = {"stop_reason", "audit_problems"}
-_LABEL = re.compile(r"\S{1,60}")
+_LABEL = re.compile(r"[^\s@]{1,60}")
+_MADE_INERT = r"^'(\s*[=+@-])"
 _MOST_LABELS = 30
 _TIME = re.compile(r"(.+_)?ms|p\d+_ci|baseline_ratio|latency_cv")
 
@@ -81,7 +91,7 @@ _TIME = re.compile(r"(.+_)?ms|p\d+_ci|baseline_ratio|latency_cv")
 def write_run(run: StoredRun, summary: Summary, folder: Path, *, latency: bool = True) -> None:
     if not is_published(folder) and any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds files that `publish` did not write. Move them away.")
-    sheet, public = score_sheet(run, summary), _public_summary(summary, run)
+    sheet, public = _score_sheet(run, summary), _public_summary(summary, run)
     if not latency:
         sheet = sheet.drop(columns=[name for name in sheet if name.startswith("latency_ms")])
         public = _without_times(public)
@@ -89,8 +99,8 @@ def write_run(run: StoredRun, summary: Summary, folder: Path, *, latency: bool =
     scores = sheet.to_csv(index=False, float_format="%.12g", lineterminator="\n")
     folder.mkdir(parents=True, exist_ok=True)
     # The summary marks the folder as ours, so an interrupted publish can be repeated.
-    write_bytes(folder / SUMMARY_FILE, json_bytes(public))
-    write_bytes(folder / SCORES_FILE, scores.encode())
+    write_bytes(folder / SUMMARY_FILE, json_bytes(public), shared=True)
+    write_bytes(folder / SCORES_FILE, scores.encode(), shared=True)
 
 
 def is_published(folder: Path) -> bool:
@@ -102,12 +112,14 @@ def is_published(folder: Path) -> bool:
 
 
 def read_scores(folder: Path) -> pd.DataFrame:
-    return pd.read_csv(
+    scores = pd.read_csv(
         folder / SCORES_FILE,
         dtype=dict.fromkeys(IDS, "str") | {"value": "float64"},
         keep_default_na=False,
         na_values={"value": [""]},
     )
+    exact = {name: scores[name].str.replace(_MADE_INERT, r"\1", regex=True) for name in IDS}
+    return scores.assign(**exact)
 
 
 def read_run(folder: Path) -> RunEntry:
@@ -143,24 +155,28 @@ def _without_times(value: Any, key: str = "") -> Any:
 def rerun_command(run: StoredRun) -> str | None:
     """A child run's command follows its parent's, and names the parent: ids differ on a rerun."""
     manifest = run.manifest
-    own = manifest.command and command_without_paths(manifest.command)
+    own: str | None = scrub(manifest.command, "command")
     if own and manifest.parent_run:
         with suppress(StoreError):
             parent = StoredRun(run.folder.with_name(manifest.parent_run))
             if parent.manifest.created_at < manifest.created_at and (
                 first := rerun_command(parent)
             ):
-                name = shlex.quote(without_paths(parent.manifest.name))
-                return f"{first} && {own.replace(parent.run_id, name)}"
+                name = shlex.quote(scrub(parent.manifest.name))
+                return " && ".join(dict.fromkeys([first, own.replace(parent.run_id, name)]))
     return own
 
 
 def _public_summary(summary: Summary, run: StoredRun) -> dict[str, Any]:
+    names = id_aliases(run, private=not is_public(summary))
+    private_ids = {each for column in names.values() for each in column}
+
     def without_free_text(figures: Mapping[str, Any]) -> dict[str, Any]:
         tags = {
             name: counts
             for name, counts in figures["tags"].items()
             if len(counts) <= _MOST_LABELS and all(map(_LABEL.fullmatch, counts))
+            if private_ids.isdisjoint(counts)
         }
         return {key: figures[key] for key in figures if key not in _MAY_HOLD_TEXT} | {"tags": tags}
 
@@ -168,10 +184,10 @@ def _public_summary(summary: Summary, run: StoredRun) -> dict[str, Any]:
     public["by_category"] = {
         name: without_free_text(part) for name, part in summary["by_category"].items()
     }
-    public["warnings"] = without_quoted_errors(summary["warnings"])
     del public["label"]
     return {
         "published_format": PUBLISHED_FORMAT,
         "command": rerun_command(run),
-        **without_paths(public),
+        "opaque_ids": bool(names),
+        **scrub(public),
     }

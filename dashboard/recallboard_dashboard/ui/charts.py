@@ -1,0 +1,159 @@
+"""Paints a `Chart` on a page with Plotly. Its legend is HTML beside it, where it can wrap."""
+
+import html
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import plotly.graph_objects as go
+import streamlit as st
+
+from recallboard_dashboard.board import Board
+from recallboard_dashboard.ui.markup import footnotes, show, tag
+from recallboard_dashboard.ui.parts import glyph
+from recallboard_dashboard.ui.tables import download_menu
+from recallboard_store import display
+from recallboard_store.charts import NEUTRAL, Axis, Chart, Point
+
+Link = Callable[[Mapping[str, Any]], str | None]
+
+_GRID = "rgba(138,147,163,0.2)"
+_AXES_HEIGHT = 76
+_FORMATS = {"svg": ("SVG", ".svg", "image/svg+xml"), "pdf": ("PDF", ".pdf", "application/pdf")}
+
+
+def show_chart(board: Board, chart: Chart, name: str, link: Link = lambda _: None) -> None:
+    """`link` takes a point's `about`, and says where a click on it leads."""
+    settings = {"displayModeBar": False, "showAxisDragHandles": False}
+    figure = go.Figure(_traces(board, chart, link), _layout(chart))
+    st.plotly_chart(figure, key=f"chart_{name}", config=settings, alt=chart.title)
+    if chart.legend:
+        names = (
+            tag("span", glyph(board, key), text, css="run") for key, text in chart.legend.items()
+        )
+        show(tag("div", *names, css="line legend"))
+    with st.container(horizontal=True, wrap=False, horizontal_alignment="right"):
+        footnotes(chart.notes)
+        save_menu(chart, name)
+
+
+def save_menu(chart: Chart, name: str) -> None:
+    def make(format_name: str) -> bytes:
+        from recallboard_store.charts.printed import chart_bytes
+
+        return chart_bytes(chart, format_name=format_name)
+
+    download_menu("Save chart", f"{name}-chart", _FORMATS, make)
+
+
+def _inert(text: str) -> str:
+    """Plotly reads tags in labels, and TeX between dollar signs."""
+    return html.escape(text, quote=False).replace("$", "&#36;")
+
+
+def _wrapped(text: str, width: int, lines: int) -> str:
+    return "<br>".join(map(_inert, display.wrapped(text, width, lines)))
+
+
+def _traces(board: Board, chart: Chart, link: Link) -> list[dict[str, Any]]:
+    traces: list[dict[str, Any]] = [
+        {
+            "x": list(line.xs),
+            "y": list(line.ys),
+            "line": {"color": board.mark(line.series).colour, "width": 1.5}
+            | ({} if line.series else {"dash": "dot"}),
+        }
+        for line in chart.lines
+    ]
+    # One trace a colour, not one an interval: traces are what make a chart slow.
+    bars: dict[tuple[str, float], list[tuple[float | None, float | None]]] = defaultdict(list)
+    marks = [board.mark(point.series) for point in chart.points]
+    for point, mark in zip(chart.points, marks, strict=True):
+        for span, width in ((point.interval, 2), (point.box, 11)):
+            if span:
+                bars[mark.colour, width] += [
+                    *zip(*chart.along(point, span), strict=True),
+                    (None, None),
+                ]
+    for (colour, thickness), ends in bars.items():
+        xs, ys = zip(*ends, strict=True)
+        traces.append(
+            {"x": xs, "y": ys, "line": {"color": colour, "width": thickness}, "opacity": 0.5}
+        )
+    colours = [mark.colour for mark in marks]
+    points = {
+        "x": [point.x for point in chart.points],
+        "y": [point.y for point in chart.points],
+        "mode": "markers",
+        "marker": {
+            "color": colours,
+            "symbol": [mark.symbol for mark in marks],
+            "size": [14 if point.strong else 10 for point in chart.points],
+            "opacity": 1,
+            "line": {"color": colours, "width": [2 * ("open" in mark.symbol) for mark in marks]},
+        },
+        "hovertext": [f"{_inert(point.name)}<br>{_inert(point.text)}" for point in chart.points],
+        "hoverinfo": "text",
+        "customdata": [link(point.about) for point in chart.points],
+    }
+    return [*(trace | {"mode": "lines", "hoverinfo": "skip"} for trace in traces), points]
+
+
+def _layout(chart: Chart) -> dict[str, Any]:
+    value, other = ("y", "x") if chart.upright else ("x", "y")
+    dashes = {"type": "line", "line": {"color": NEUTRAL, "width": 1, "dash": "dash"}}
+    across = {f"{other}ref": "paper", f"{other}0": 0, f"{other}1": 1}
+    corner = {"x": 1, "xref": "paper", "xanchor": "right", "yanchor": "bottom", "showarrow": False}
+    return {
+        "height": chart.height + _AXES_HEIGHT,
+        "margin": {"l": 8, "r": 20, "t": 20, "b": 8},
+        "showlegend": False,
+        "dragmode": False,
+        "hoverlabel": {"align": "left"},
+        "xaxis": _axis(chart.x),
+        "yaxis": _axis(chart.y),
+        "shapes": [
+            dashes | across | {f"{value}0": at, f"{value}1": at} for at in chart.bounds.values()
+        ],
+        "annotations": [
+            *(
+                {"text": _wrapped(name, 40, 1), "y": y, **corner}
+                for name, y in chart.bounds.items()
+                if name
+            ),
+            *(_label(chart, point) for point in chart.points if point.label_y is not None),
+        ],
+    }
+
+
+def _axis(axis: Axis) -> dict[str, Any]:
+    return {
+        "title": {"text": _inert(axis.title), "standoff": 12, "font": {"size": 13}},
+        "type": "log" if axis.log else "linear",
+        "range": [math.log10(end) if axis.log else end for end in axis.ends],
+        "tickvals": list(axis.ticks),
+        "ticktext": [_wrapped(text, 26, 2) for text in axis.ticks.values()],
+        "tickfont": {"size": 13},
+        "gridcolor": _GRID,
+        "showgrid": not axis.named,
+        "zeroline": False,
+        "automargin": True,
+    }
+
+
+def _label(chart: Chart, point: Point) -> dict[str, Any]:
+    leftwards = chart.x.share(point.x) > 0.5
+    return {
+        "x": math.log10(point.x) if chart.x.log else point.x,
+        "y": point.y,
+        "text": ("<b>{}</b>" if point.strong else "{}").format(_wrapped(point.name, 30, 1)),
+        "ax": -16 if leftwards else 16,
+        "ay": point.label_y,
+        "ayref": "y",
+        "xanchor": "right" if leftwards else "left",
+        "arrowcolor": NEUTRAL,
+        "arrowwidth": 1,
+        "standoff": 7,
+        "font": {"size": 12},
+    }

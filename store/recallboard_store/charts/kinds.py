@@ -1,0 +1,276 @@
+"""The charts of runs."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from recallboard_store import display
+from recallboard_store.caveats import marked_label
+from recallboard_store.charts import Chart, Line, Point, amounts, in_rows, labelled, names, rates
+from recallboard_store.display import percent, with_interval
+from recallboard_store.errors import InputError, unknown_name
+from recallboard_store.figures import FIGURES, Row
+from recallboard_store.history import Point as Commit
+from recallboard_store.metrics.attribution import CAUSES
+from recallboard_store.reported import ReportedRow
+from recallboard_store.results import Comparison, RankedSummary, SettingGroup, Summary
+from recallboard_store.stats.paired import pareto_front
+from recallboard_store.store import Store, open_run
+from recallboard_store.tables.comparisons import commit_label, comparison_parts
+from recallboard_store.tables.runs import setting_label
+
+# Kind → the figure that the result is drawn against, and the title of its axis.
+TRADE_OFFS = {
+    "cost": ("usd", "List cost of the run, in dollars"),
+    "latency": ("p50_ms", "Median latency, in ms"),
+    "context": ("context_tokens", "Context tokens a case"),
+}
+BOARD_CHARTS = ("intervals", "categories", *TRADE_OFFS)
+
+_MOST_NAMED = 30
+_MOST_TICKS = 8
+
+
+def board_chart(
+    kind: str,
+    board: Sequence[RankedSummary],
+    groups: Sequence[SettingGroup] = (),
+    quoted: Sequence[ReportedRow] = (),
+) -> Chart:
+    """Of one ranking group. With `groups`, intervals and categories are theirs."""
+    if kind not in BOARD_CHARTS:
+        raise unknown_name("chart", kind, BOARD_CHARTS)
+    if not (runs := [run for run in board if run["primary"]["value"] is not None]):
+        raise InputError("None of these runs has a result to draw.")
+    if kind in TRADE_OFFS:
+        return _trade_off(kind, runs)
+    rows: list[Row] = [
+        {**group, "name": setting_label(group), "series": "" if group.get("control") else "group"}
+        for group in groups
+    ] or list(map(_as_group, runs))
+    metric, scope = display.metric_name(runs[0]["primary"]["metric"]), display.group_title(runs[0])
+    if kind == "categories":
+        return _heat_map(f"{metric} by category: {scope}", rows)
+    rows += [
+        {"name": f"{row.name} [reported]", "value": row.accuracy, "interval": row.ci, "series": ""}
+        for row in quoted
+    ]
+    axis = partial(rates, f"{metric}, with 95% interval")
+    return in_rows(f"{metric}: {scope}", [(row["name"], [_estimate(row)]) for row in rows], axis)
+
+
+def _as_group(run: RankedSummary) -> Row:
+    rates = {name: part["primary"]["value"] for name, part in run["by_category"].items()}
+    about = {"name": marked_label(run), "series": run["run_id"] if run["rank"] else ""}
+    return {**run["primary"], **about, "runs": [run["run_id"]], "by_category": rates}
+
+
+def _estimate(row: Row) -> Point:
+    text, series = with_interval(row["value"], row["interval"]), row["series"]
+    about = {"run_id": row.get("runs")}
+    return Point(
+        row["value"], 0, row["name"], text, series, row["interval"], None, not series, about=about
+    )
+
+
+def _heat_map(title: str, rows: Sequence[Row]) -> Chart:
+    """Both axes are named, so each point is a cell, shaded by its `rate`."""
+    categories = sorted({name for row in rows for name in row["by_category"]})
+    cells = [
+        Point(x, y, row["name"], percent(rate), about={"rate": rate})
+        for y, row in enumerate(rows)
+        for x, name in enumerate(categories)
+        if (rate := row["by_category"].get(name)) is not None
+    ]
+    across, down = names(categories, downwards=False), names([row["name"] for row in rows])
+    return Chart(title, across, down, cells, 36 * len(rows))
+
+
+def _trade_off(kind: str, runs: Sequence[RankedSummary]) -> Chart:
+    key, title = TRADE_OFFS[kind]
+    figure, ranked = FIGURES[key], [run for run in runs if run["rank"]]
+    known = [run for run in ranked if figure.value(run) is not None]
+    if not any(map(figure.value, known)):
+        raise InputError(f"There is no {kind} chart, as no ranked run has a known {kind} above 0.")
+    pairs = np.array([(figure.value(run), run["primary"]["value"]) for run in known]).round(12)
+    points = [
+        Point(
+            x,
+            y,
+            marked_label(run),
+            f"{with_interval(y, run['primary']['interval'])}, {figure.text(run)}",
+            run["run_id"],
+            run["primary"]["interval"] if len(known) <= _MOST_NAMED else None,
+            strong=bool(on_front),
+            about={"run_id": run["run_id"]},
+        )
+        for run, (x, y), on_front in zip(
+            known, pairs.tolist(), pareto_front(pairs * (1, -1)), strict=True
+        )
+    ]
+    front = sorted((point.x, point.y) for point in points if point.strong)
+    steps = [front[0], *(at for (_, y), end in pairwise(front) for at in ((end[0], y), end))]
+    bounds = {
+        marked_label(run): run["primary"]["value"] or 0
+        for run in runs
+        if run["control"] and run["status"] == "complete"
+    }
+    metric = display.metric_name(runs[0]["primary"]["metric"])
+    heights = [y for point in points for y in (point.y, *(point.interval or ()))]
+    notes = ["A dotted line joins the runs, in bold, that no other run beats on both axes."]
+    if unknown := len(ranked) - len(known):
+        notes.append(f"Left out, as the {kind} is unknown: {display.count(unknown, 'run')}.")
+    chart = Chart(
+        f"{metric} against {kind}: {display.group_title(runs[0])}",
+        amounts(title, [point.x for point in points], display.amount, zero=True),
+        rates(metric, [*heights, *bounds.values()]),
+        points,
+        lines=[Line([x for x, _ in steps], [y for _, y in steps])],
+        bounds=bounds,
+        notes=notes,
+    )
+    return labelled(chart, sorted(points, key=lambda point: not point.strong)[:_MOST_NAMED])
+
+
+def difference_chart(results: Sequence[Comparison]) -> Chart:
+    """Runs against one base, overall and by category."""
+    rows: dict[str, list[Point]] = {}
+    for each in results:
+        run_id = each["b"]["run_id"]
+        for name, part in comparison_parts(each):
+            text = (
+                f"{display.points(part['difference'])} points ({display.points_range(part['ci'])})"
+            )
+            about = {"run_id": run_id, "against": each["a"]["run_id"], "metric": each["metric"]}
+            category = {"category": each["slice"] if part is each else name}
+            rows.setdefault(name, []).append(
+                Point(
+                    part["difference"],
+                    0,
+                    each["b"]["label"],
+                    text,
+                    run_id,
+                    part["ci"],
+                    about=about | category,
+                )
+            )
+    base = results[0]
+    title = f"{display.metric_name(base['metric'])}: difference in points"
+    return in_rows(
+        f"Difference from {base['a']['label']}" + f", only {base['scope']}" * bool(base["slice"]),
+        list(rows.items()),
+        lambda values: amounts(title, values, lambda each: f"{round(each * 100, 6):z.4g}"),
+        bounds={"": 0},
+        legend={each["b"]["run_id"]: each["b"]["label"] for each in results},
+        notes=[
+            "Right of the line is better. Bars are 95% intervals, not adjusted for their number."
+        ],
+    )
+
+
+def latency_chart(store: Store, runs: Sequence[Summary], categories: Collection[str] = ()) -> Chart:
+    rows, notes = [], ["The median, the middle half, and the 5th to the 95th percentile."]
+    for run in runs:
+        cases, name = open_run(store, run["run_id"]).cases(), marked_label(run)
+        counted = (cases["status"] == "ok") & (not categories or cases["category"].isin(categories))
+        if (times := cases["latency_ms"][counted].dropna()).empty:
+            notes.append(f"No timings were recorded for {run['label']}.")
+            continue
+        p5, p25, p50, p75, p95 = times.quantile([0.05, 0.25, 0.5, 0.75, 0.95])
+        text, about = (
+            f"p50 {display.duration(p50)}, p95 {display.duration(p95)}",
+            {"run_id": run["run_id"]},
+        )
+        rows.append(
+            (name, [Point(p50, 0, name, text, run["run_id"], (p5, p95), (p25, p75), about=about)])
+        )
+    if not rows:
+        raise InputError("None of these runs has a timed answer to draw.")
+    axis = partial(amounts, "Milliseconds a question", write=display.amount, zero=True)
+    return in_rows("Latency", rows, axis, notes=notes)
+
+
+def history_chart(commits: Sequence[Commit], kind: str) -> Chart:
+    """`kind` is result, cost or latency."""
+    metric = display.metric_name(commits[-1]["run"]["primary"]["metric"])
+    title, key, interval, changed = {
+        "result": (metric, "value", "interval", "significant"),
+        "cost": (
+            "Dollars per correct answer",
+            "usd_per_correct",
+            "usd_per_correct_ci",
+            "cost_changed",
+        ),
+        "latency": ("Median latency, in ms", "p50_ms", "p50_ci", "latency_changed"),
+    }[kind]
+    write = percent if kind == "result" else FIGURES[key].write or str
+    rows: list[Row] = [{**each["run"], **each["run"]["primary"], **each} for each in commits]
+    points = [
+        Point(
+            at,
+            row[key],
+            commit_label(row),
+            write(row[key]),
+            "changed" if row[changed] else "same",
+            row[interval],
+            strong=row[changed],
+            about=row,
+        )
+        for at, row in enumerate(row for row in rows if row[key] is not None)
+    ]
+    if not points:
+        raise InputError(f"None of these runs has a {kind} to draw.")
+    across = names([point.name for point in points], downwards=False)
+    ticks = dict(list(across.ticks.items())[:: -math.ceil(len(points) / _MOST_TICKS)])
+    values = [y for point in points for y in (point.y, *(point.interval or ()))]
+    test = "by a paired test" if kind == "result" else "as the intervals do not overlap"
+    return Chart(
+        f"{title} over commits",
+        across._replace(ticks=ticks),
+        rates(title, values) if kind == "result" else amounts(title, values, display.amount),
+        points,
+        height=240,
+        lines=[Line([point.x for point in points], [point.y for point in points], "same")],
+        notes=[f"Bars are 95% intervals. A larger point differs from the run before it, {test}."],
+    )
+
+
+def judge_errors_chart(audit: Mapping[str, Any]) -> Chart:
+    rows = []
+    for kind, each in audit["by_kind"].items():
+        if each["n"]:
+            mistake = "rejected" if each["known_right"] else "accepted"
+            name, text = (
+                f"{display.words(kind)} ({mistake})",
+                with_interval(each["rate"], each["ci"]),
+            )
+            rows.append(
+                (
+                    name,
+                    [Point(each["rate"], 0, name, text, mistake, each["ci"], about={"kind": kind})],
+                )
+            )
+    if not rows:
+        raise InputError("The judge gave no verdict on any probe.")
+    title = "Share misjudged, with 95% interval"
+    return in_rows("Judge errors by kind of probe", rows, lambda values: rates(title, [0, *values]))
+
+
+def causes_chart(counts: Mapping[str, Mapping[str, float]], labels: Mapping[str, str]) -> Chart:
+    """Misses by run id and cause. `labels` names the runs."""
+    rows: dict[str, list[Point]] = {}
+    for run_id, by_cause in counts.items():
+        for cause, n in by_cause.items():
+            about = {"run_id": run_id, "cause": cause}
+            point = Point(n, 0, labels[run_id], display.whole(n), run_id, box=(0, n), about=about)
+            rows.setdefault(CAUSES[cause], []).append(point)
+    return in_rows(
+        "Misses by cause",
+        sorted(rows.items(), key=lambda row: -sum(point.x for point in row[1])),
+        lambda values: amounts("Cases", [0, 5, *values], display.amount),
+        legend={run_id: labels[run_id] for run_id in counts} if len(counts) > 1 else {},
+    )

@@ -1,0 +1,138 @@
+"""Tables that set runs against each other: a comparison, its settings, and a run of commits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from recallboard_store import display
+from recallboard_store.caveats import Alert, marked_label
+from recallboard_store.credentials import hide_credentials
+from recallboard_store.figures import FIGURES, Column, Row, at, columns, interval, result
+from recallboard_store.history import Point
+from recallboard_store.results import Comparison, Difference, Summary
+from recallboard_store.tables import Table
+
+_COMMIT_LENGTH = 7
+_FOR_PROGRAMS = (
+    *("a", "b", "metric", "category", "n", "histories", "value_a", "value_b", "difference", "ci"),
+    *("p_value", "p_adjusted", "wins", "losses", "detectable", "verdict"),
+)
+
+
+def comparison_parts(comparison: Comparison) -> list[tuple[str, Difference]]:
+    """All the compared cases, and then each category."""
+    categories = {} if len(comparison["slice"] or ()) == 1 else comparison["by_category"]
+    return [(comparison["scope"], comparison), *categories.items()]
+
+
+def comparison_table(results: Sequence[Comparison], runs: Sequence[Summary]) -> Table:
+    """Each result's B against the A that they share. `runs` are the summaries of them all."""
+    by_id, first, several = {run["run_id"]: run for run in runs}, results[0], len(results) > 1
+    rows: list[dict[str, Any]] = [
+        {
+            **part,
+            **{side: marked_label(by_id[each[side]["run_id"]]) for side in ("a", "b")},
+            "run": by_id[each["b"]["run_id"]],
+            "against": each["a"]["run_id"],
+            "metric": each["metric"],
+            "category": name,
+            "categories": each["slice"] if part is each else [name],
+        }
+        for each in results
+        for name, part in comparison_parts(each)
+    ]
+    metric = result(first["metric"])
+    shown = [
+        *[replace(FIGURES["run"], heading="Run (B)")] * several,
+        Column("category"),
+        replace(FIGURES["verdict"], heading="B is"),
+        Column("value_a", "A", display.percent, metric.help),
+        Column("value_b", "B", display.percent, metric.help),
+        replace(FIGURES["difference"], heading="B − A"),
+        *columns("p", "flips"),
+        replace(FIGURES["n"], help="The cases that both runs have attempted."),
+    ]
+    title = f"{metric.heading}: {'each run' if several else rows[0]['b']} (B) minus "
+    title += f"{rows[0]['a']} (A)" + f", only {first['scope']}" * bool(first["slice"])
+    notes = [
+        f"Paired over {display.count(first['histories'], 'history')}. The categories' p-values are "
+        "adjusted for testing them all (Holm); the intervals are not.",
+        *(
+            Alert(f"With {each['b']['label']} as B: " * several + note)
+            for each in results
+            for note in each["notes"]
+        ),
+    ]
+    lead = "\n".join(each["sentence"] for each in results)
+    table = Table(title, shown, rows, notes, runs, lead)
+    settings = settings_table(results)
+    return replace(
+        table,
+        data=lambda: [{key: row.get(key) for key in _FOR_PROGRAMS} for row in rows],
+        parts=[table, settings] if len(settings.rows) else [],
+    )
+
+
+def settings_table(results: Sequence[Comparison]) -> Table:
+    """A column for the baseline and for each other run. What differs from the baseline is bold."""
+    base = hide_credentials(
+        {key: pair["a"] for each in results for key, pair in each["settings"].items()}
+    )
+    values = {results[0]["a"]["label"]: base} | {
+        each["b"]["label"]: base
+        | hide_credentials({key: pair["b"] for key, pair in each["settings"].items()})
+        for each in results
+    }
+
+    def cell(key: str, value: Any) -> str:
+        return (str if value == base[key] else display.Strong)(display.setting_text(value))
+
+    rows = [
+        {"setting": key} | {label: cell(key, its[key]) for label, its in values.items()}
+        for key in sorted(base)
+    ]
+    shown = [Column("setting"), *(Column(label, label) for label in values)]
+    lead = "" if rows else "The recorded settings are the same."
+    return Table("Settings that differ", shown, rows, lead=lead)
+
+
+def commit_label(point: Row) -> str:
+    if not point["commit"]:
+        return display.moment(point["run"]["created_at"])
+    return str(point["commit"][:_COMMIT_LENGTH] + "+" * bool(point["dirty"]))
+
+
+def history_table(points: Sequence[Point]) -> Table:
+    """Each run of one configuration, against the run before it."""
+    runs = [point["run"] for point in points]
+    rows = [
+        {**point["run"], **point, "verdict": at("change", "verdict")(point) or point["note"]}
+        for point in points
+    ]
+    change = replace(
+        FIGURES["difference"],
+        heading="Change",
+        help="In points, on the questions that did not change.",
+        read=at("change", "difference"),
+        below=interval("change", "ci", write=display.points_range),
+    )
+    shown = [
+        Column("commit", read=commit_label, below=Column("about", "Made", read=_made)),
+        result(runs[0]["primary"]["metric"]),
+        change,
+        FIGURES["verdict"],
+        Column(
+            "flipped", "Flipped", display.whole, read=lambda row: len(row["flipped"]), usual="0"
+        ),
+        Column("new_cases", "New cases", display.whole, usual="0"),
+        *columns("usd_per_correct" if runs[0]["correct"] is not None else "usd", "p50_ms"),
+    ]
+    notes = ["A + marks a run with uncommitted changes."] * any(each["dirty"] for each in points)
+    named = [run | {"label": commit_label(point)} for run, point in zip(runs, points, strict=True)]
+    return Table(f"{runs[0]['name']} on {runs[0]['benchmark']}", shown, rows, notes, named)
+
+
+def _made(row: Row) -> str:
+    tags = (f"{key}={value}" for key, value in row["run_tags"].items())
+    when = display.moment(row["at"]) if row["commit"] else "no commit"
+    return " · ".join(filter(None, [row["project_branch"], *tags, when]))
