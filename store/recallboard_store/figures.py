@@ -102,6 +102,14 @@ def _run_by(row: Row) -> str | None:
     return about["run_by"] if about else None
 
 
+def _unknown_bills(row: Row) -> str | None:
+    if not row.get("unknown_calls"):
+        return None
+    from recallboard_store.metrics.spending import paid_text
+
+    return paid_text(row).partition(", ")[2] or None
+
+
 def _short_recalls(row: Row) -> float | None:
     recalls = None if row.get("control") else row.get("recalls")
     return recalls["short"] + recalls["empty"] if recalls else None
@@ -168,6 +176,7 @@ _COLUMNS = (
         "Paid",
         dollars,
         "What the run really paid, judging included. Cached calls are free.",
+        below=Column("unknown_bills", "Also", read=_unknown_bills),
         unknown=lambda row: None if row.get("origin") == "imported" else "unknown",
     ),
     Column(

@@ -1,12 +1,15 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from recallboard import InputError, Store, StoreError
-from recallboard_store.export.scrub import command_without_paths, without_paths
+from recallboard_store.export.scrub import scrub
 from recallboard_store.publish import publish
+from recallboard_store.publish.recomputing import differing_cases, recompute
+from recallboard_store.store import open_run
 from tests.support.stored_runs import case, cases, write_run
 
 MANUAL = Path(__file__).parents[2] / "docs/guides/publish.md"
@@ -52,7 +55,7 @@ def test_runs_from_several_stores_rank_as_they_would_in_one(tmp_path, store, res
     page = (results / "LEADERBOARD.md").read_text()
     assert [row["band"] for row in store.ranked()] == [1, 1, 2]
     for row in store.ranked():
-        assert f"| {row['rank']} | {row['band']} | {row['name']} | measured |" in page
+        assert re.search(rf"{row['rank']} . {row['name']} .*% . {row['band']} ", page)
         assert f"`recallboard run quiz --name {row['name']}`" in page
     publish(store, [], results)
     assert (results / "LEADERBOARD.md").read_text() == page
@@ -90,8 +93,8 @@ def test_no_text_and_no_path_is_published(store, results):
     ],
 )
 def test_paths_are_cut_and_other_slashes_stay(given, public):
-    assert without_paths(given) == public
-    assert public in command_without_paths(f"run --set 'file={given}'")
+    assert scrub(given) == public
+    assert public in scrub(f"run --set 'file={given}'", "command")
 
 
 def test_a_rejudged_run_gives_its_parents_command_first(store, results):
@@ -101,6 +104,27 @@ def test_a_rejudged_run_gives_its_parents_command_first(store, results):
     write_run(store, "child", cases([1, 1]), parent_run="old-id", command="rejudge old-id")
     publish(store, ["child"], results)
     assert "`recallboard run quiz && rejudge 'my run'`" in (results / "LEADERBOARD.md").read_text()
+
+
+def test_a_run_that_its_parents_command_made_gives_it_once(store, results):
+    command = "recallboard catalogue"
+    write_run(store, "theirs", cases([1, 0]), command=command, created_at="2020")
+    write_run(store, "ours", cases([1, 1]), command=command, parent_run="theirs")
+    publish(store, ["ours"], results)
+    assert f"`{command}`" in (results / "LEADERBOARD.md").read_text()
+
+
+@pytest.mark.parametrize(("release", "first"), [(None, "history-000001"), ("v1", "'=ann")])
+def test_private_ids_are_numbered_and_text_stays_text(store, results, release, first):
+    users = ["=ann", "bob@example.org"]
+    rows = [case(at, at % 3, history_id=users[at % 2], category="=1+1") for at in range(12)]
+    write_run(store, "run", rows, dataset_release=release)
+    publish(store, [], results, bundle=lambda _: {"bundle.json": b"{}"})
+    line = (results / "run/scores.csv").read_text().splitlines()[1].split(",")
+    assert line[1:3] == [first, "'=1+1"]
+    checked, problems = recompute(results / "run")
+    assert (checked > 20, problems) == (True, [])
+    assert differing_cases(results / "run", open_run(store, "run")) == []
 
 
 def test_other_peoples_files_are_left_alone(store, results):

@@ -130,7 +130,8 @@ def _pairs(name: str, stated: Any, found: Any) -> Iterator[Pair]:
     if isinstance(found, Mapping) and isinstance(stated, Mapping):
         for key in (key for key in found if key in stated and key not in _NOT_FROM_RECORDS):
             yield from _pairs(f"{name}.{key}".lstrip("."), stated[key], found[key])
-    elif stated is not None or found is not None:
+    # A cost that was published as unknown claims nothing.
+    elif stated is not None or (found is not None and "usd" not in name):
         yield name, stated, found
 
 

@@ -74,7 +74,7 @@ def comparison_table(results: Sequence[Comparison], runs: Sequence[Summary]) -> 
 
 
 def settings_table(results: Sequence[Comparison]) -> Table:
-    """A column for the baseline and for each other run. What differs from the baseline is bold."""
+    """A column for the baseline and for each other run. Among several, what differs is bold."""
     base = hide_credentials(
         {key: pair["a"] for each in results for key, pair in each["settings"].items()}
     )
@@ -85,7 +85,8 @@ def settings_table(results: Sequence[Comparison]) -> Table:
     }
 
     def cell(key: str, value: Any) -> str:
-        return (str if value == base[key] else display.Strong)(display.setting_text(value))
+        text = display.setting_text(value)
+        return display.Strong(text) if value != base[key] and len(results) > 1 else text
 
     rows = [
         {"setting": key} | {label: cell(key, its[key]) for label, its in values.items()}

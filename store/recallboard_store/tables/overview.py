@@ -261,7 +261,7 @@ def _with_notes(
     if any(cell["mark"] for cell in cells):
         legend.append(
             f"Each column's best is bold or starred. {TIED} marks a method that cannot be told "
-            "apart from it (paired test over histories, on the seeds' mean, with Holm's correction)."
+            "apart from it (paired over histories, on the seeds' mean, with Holm's correction)."
         )
     notes = legend + table["notes"]
     if table["reported"]:

@@ -50,7 +50,7 @@ def test_every_table_has_every_format(cli, what):
 
 def test_tables_for_reading_show_percentages_and_own_metrics(cli, store):
     text = cli("export", "leaderboard", "--format", "md").stdout
-    assert "| strong | measured | 75.0% |" in text
+    assert "| strong | 75.0% |" in text
     assert "| tau |" in text
     write_run(store, "many", cases([1, 0], metrics={f"m{at}": at / 10 for at in range(6)}))
     assert "| m5 | 0.500 |" in cli("export", "leaderboard", "--format", "md").stdout
@@ -75,6 +75,14 @@ def test_the_store_as_a_database_without_its_damaged_run(cli, store):
     )
     with duckdb.connect("runs.duckdb", read_only=True) as database:
         assert database.sql(query).fetchall() == [("strong", 0.75, 0.75), ("weak", 0.25, 0.25)]
+
+
+@pytest.mark.parametrize(("what", "name"), [("cases weak", "a.csv"), ("store", "a.duckdb")])
+def test_a_new_export_is_private_and_a_replaced_one_keeps_its_permissions(cli, what, name):
+    for mode in (0o600, 0o640):
+        cli("export", *what.split(), "-o", name)
+        assert Path(name).stat().st_mode & 0o777 == mode
+        Path(name).chmod(0o640)
 
 
 @pytest.mark.parametrize(

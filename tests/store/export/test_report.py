@@ -9,11 +9,16 @@ import pandas as pd
 import pytest
 
 from recallboard import Store
-from recallboard_store.export import charts, views
+from recallboard_store.charts import amounts, kinds
+from recallboard_store.charts.printed import chart_bytes
+from recallboard_store.display import Heading, Strong
 from recallboard_store.export.formats import table_bytes
-from recallboard_store.export.sheet import Heading, Strong
+from recallboard_store.export.saving import Export
+from recallboard_store.figures import Column
 from recallboard_store.report import report_html
 from recallboard_store.store import compared_runs
+from recallboard_store.tables import Table
+from recallboard_store.tables.runs import groups_table
 from tests.support.made_up_store import MARKUP, made_up_store, run_name
 from tests.support.requirements import require
 from tests.support.stored_runs import case, cases, write_run
@@ -31,7 +36,7 @@ def test_the_report_opens_offline_and_keeps_text_as_text(board, tmp_path):
 
     require(shutil.which("chromium"), "Chromium is not installed")
     path = tmp_path / "report.html"
-    path.write_bytes(report_html(board, cases=True, title="<i>Ours</i>"))
+    path.write_bytes(report_html(board, board.ranked(), cases="all", title="<i>Ours</i>"))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page, requested = browser.new_context(offline=True).new_page(), []
@@ -45,7 +50,13 @@ def test_the_report_opens_offline_and_keeps_text_as_text(board, tmp_path):
     assert drawn == [True] * 3
     best = board.ranked()[0]
     assert f"{best['label']} has the highest accuracy, {best['accuracy']:.1%}" in text
-    for expected in ("<i>Ours</i>", MARKUP, "12 of 40", "Evidence not retrieved", "run locomo"):
+    for expected in (
+        "<i>Ours</i>",
+        MARKUP,
+        "Judge error rates",
+        "Evidence not retrieved",
+        "run locomo",
+    ):
         assert expected in text
 
 
@@ -57,7 +68,7 @@ def test_a_report_holds_no_dataset_text_unless_asked(tmp_path):
         "warnings": ["See /home/me/a"],
     }
     write_run(store, "run", [case(0), failed], **about)
-    page = report_html(store).decode()
+    page = report_html(store, store.ranked()).decode()
     assert "1 case failed" in page
     assert "--data chats" in page
     for secret in ("Question", "gold 0", "answer 0", "/home"):
@@ -70,7 +81,7 @@ def test_a_report_of_a_large_store_stays_small_and_says_what_it_left_out(tmp_pat
     store = Store(tmp_path)
     for number in range(9):
         write_run(store, f"r{number}", cases([1, 0]), judge_id=f"judge {max(number, 2)}")
-    page = report_html(store)
+    page = report_html(store, store.ranked())
     assert len(page) < 40_000
     assert b"Not shown: 1 run" in page
     assert b"6 leaderboards" in page
@@ -78,16 +89,51 @@ def test_a_report_of_a_large_store_stays_small_and_says_what_it_left_out(tmp_pat
 
 def test_each_chart_names_its_runs_in_svg_and_pdf(board, tmp_path):
     ranked = [run | {"context_tokens": 100 * 9**at} for at, run in enumerate(board.ranked())]
-    ranked[0]["label"] = ODD_NAME
-    for kind in charts.BOARD_CHARTS:
-        root = ElementTree.fromstring(charts.board_chart(kind, ranked).to_bytes("svg"))
+    ranked[0]["label"] = f"{ODD_NAME}\x1b"
+    for kind in kinds.BOARD_CHARTS:
+        root = ElementTree.fromstring(
+            chart_bytes(kinds.board_chart(kind, ranked), format_name="svg")
+        )
         assert ODD_NAME in "".join(root.itertext()), kind
     require(shutil.which("pdftotext"), "Poppler is not installed")
-    chart = charts.difference_chart(compared_runs(board, ["run-0", "run-1", "run-2"]))
-    (tmp_path / "a.pdf").write_bytes(chart.to_bytes("pdf"))
+    chart = kinds.difference_chart(compared_runs(board, ["run-0", "run-1", "run-2"]))
+    (tmp_path / "a.pdf").write_bytes(chart_bytes(chart, format_name="pdf"))
     text = subprocess.check_output(["pdftotext", tmp_path / "a.pdf", "-"], text=True)
     assert f"Difference from {run_name(0)}" in text
     assert "temporal" in text
+
+
+@pytest.mark.parametrize("values", [[0.02, 0.9], [3, 3], [0], [1e-7, 2e-7], [0.5, 40_000], [-3, 8]])
+@pytest.mark.parametrize("zero", [True, False])
+def test_an_axis_holds_its_values_between_two_ticks_or_more(values, zero):
+    axis = amounts("Cost", values, str, zero=zero)
+    assert 2 <= len(axis.ticks) <= 8
+    assert all(0 < axis.share(each) < 1 for each in (*values, *axis.ticks))
+
+
+def test_a_charts_front_is_the_leaderboards(board):
+    for kind in ("cost", "latency"):
+        chart = kinds.board_chart(kind, board.ranked())
+        assert [point.strong for point in chart.points] == [
+            run[f"pareto_{kind}"] for run in board.ranked()
+        ]
+
+
+def test_a_report_of_misses_holds_no_other_case(cli, store_folder):
+    write_run(Store(store_folder), "run", cases([1, 0]))
+    cli("report", "--misses")
+    page = Path("report.html").read_text()
+    assert ("Question 0?" in page, "Question 1?" in page) == (False, True)
+
+
+def test_the_default_file_is_replaced_only_if_it_is_a_report(cli, store_folder):
+    write_run(Store(store_folder), "run", cases([1, 0]))
+    Path("report.html").write_text("mine")
+    assert "--out" in cli("report", expect=2).stderr
+    assert Path("report.html").read_text() == "mine"
+    cli("report", "-o", "report.html")
+    cli("report", "--title", "Again")
+    assert "Again" in Path("report.html").read_text()
 
 
 def test_the_commands_write_files_and_refuse_what_they_cannot_draw(cli, store_folder):
@@ -114,21 +160,19 @@ def test_the_commands_write_files_and_refuse_what_they_cannot_draw(cli, store_fo
     assert not Path("a.svg").exists()
 
 
-def every_view(store):
-    runs = store.ranked()
-    return [
-        views.leaderboard_view(store, runs=["run-0", "run-2"]),
-        views.comparisons_view(compared_runs(store, ["run-0", "run-1", "run-2"])),
-        views.groups_view("By memory", store.grouped("memory"), runs),
-        views.categories_view(store, "run-0"),
-        views.cases_view(store, "run-0"),
-        views.calls_view(store, "run-0"),
-        views.reported_view(store),
+def every_table(store, format_name):
+    requests = [
+        Export("leaderboard", ["run-0", "run-2"]),
+        Export("compare", ["run-0", "run-1", "run-2"]),
+        *(Export(subject, ["run-0"]) for subject in ("categories", "cases", "calls")),
+        Export("reported"),
     ]
+    groups = table_bytes(groups_table(store.grouped("memory"), store.ranked()), format_name)
+    return [groups, *(request.to_bytes(store, format_name) for request in requests)]
 
 
 def test_markdown_has_words_for_headings_and_rounded_figures(board):
-    text = "".join(view.to_bytes("markdown").decode() for view in every_view(board))
+    text = b"".join(every_table(board, "markdown")).decode()
     lines = text.splitlines()
     headings = [lines[at - 1] for at, line in enumerate(lines) if line.startswith("| ---")]
     assert len(headings) == 8
@@ -142,10 +186,8 @@ def test_latex_compiles(board, tmp_path, packages):
     require(shutil.which("pdflatex"), "LaTeX is not installed")
     every_character = ["".join(map(chr, range(at, at + 40))) for at in range(0, 0x240, 40)]
     texts = [Heading("Part"), Strong("1 ± 2†"), ODD_NAME, "“नमस्ते” 😀 … €", *every_character]
-    odd = table_bytes(
-        pd.DataFrame({"[a]": texts}, dtype=object), "latex", title=ODD_NAME, caveats=texts
-    )
-    tables = b"\\clearpage\n".join([odd, *(view.to_bytes("latex") for view in every_view(board))])
+    odd = table_bytes(Table(ODD_NAME, [Column("[a]")], [{"[a]": t} for t in texts], texts), "latex")
+    tables = b"\\clearpage\n".join([odd, *every_table(board, "latex")])
     start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
     (tmp_path / "paper.tex").write_bytes(start.encode() + b"\n" + tables + rb"\end{document}")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]

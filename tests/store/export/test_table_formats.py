@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from recallboard_store.export.formats import FORMATS, table_bytes
+from recallboard_store.figures import Column
+from recallboard_store.tables import Table
 
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "{=1+1}"]
 CAVEAT = "The judge is lenient"
@@ -24,14 +26,14 @@ TABLE = pd.DataFrame(
 
 
 def export(name, table=TABLE):
-    return table_bytes(table, name, title="Runs", caveats=[CAVEAT])
+    return table_bytes(Table("Runs", [Column(key, key) for key in table], table, [CAVEAT]), name)
 
 
 def test_csv_disarms_text_and_leaves_numbers_alone():
     rows = list(csv.DictReader(io.StringIO(export("csv").decode())))
     assert [row["text"] for row in rows[:5]] == [f"'{text}" for text in FORMULAS[:5]]
     assert [row["rate"] for row in rows[:3]] == ["-0.25", repr(1 / 3), ""]
-    assert (rows[0]["ranks"], rows[0]["table_caveats"]) == ("[1, 2]", CAVEAT)
+    assert (rows[0]["ranks"], rows[0]["table_caveats"]) == ("[1, 2]", f"Runs. {CAVEAT}")
 
 
 def test_xlsx_holds_text_as_text_and_numbers_as_numbers():
