@@ -1,4 +1,4 @@
-"""Finds BEAM's conversations in Hugging Face's Parquet files or GitHub's folders."""
+"""BEAM: ten abilities, probed on generated chats of 100k to 10M tokens."""
 
 import asyncio
 import math
@@ -19,11 +19,8 @@ from recallboard_runner.benchmarks.records import (
     Record,
     as_list,
     as_records,
-    bare_name,
-    data_files,
     decoded,
     file_records,
-    in_natural_order,
     unique,
 )
 from recallboard_runner.contracts import Query, Session, Turn
@@ -38,6 +35,7 @@ from recallboard_runner.contracts.benchmark import (
     Verdict,
 )
 from recallboard_runner.files.json_records import load_json
+from recallboard_runner.files.text import bare_name, data_files, in_natural_order
 from recallboard_runner.judges.matching import abstains
 from recallboard_store.errors import InputError
 

@@ -1,4 +1,4 @@
-"""Finds the messages that a question's evidence means: by id, by position or by quotation."""
+"""The user's own conversations and questions. docs/guides/custom.md describes the files."""
 
 import unicodedata
 from collections import defaultdict
@@ -11,25 +11,26 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, Field
 
 from recallboard_runner import options
-from recallboard_runner.chatlogs import transcripts as conversations
+from recallboard_runner.chatlogs.batches import Message, in_zone
 from recallboard_runner.chatlogs.fields import CONVERSATION, STAMP, USER
 from recallboard_runner.chatlogs.sources import (
+    SUFFIXES,
     Log,
-    Message,
-    Sources,
-    find_sources,
-    in_zone,
+    find_conversations,
+    holds_questions,
+    is_named_questions,
     read_log,
 )
-from recallboard_runner.chatlogs.transcripts import Transcript
+from recallboard_runner.chatlogs.transcripts import Transcript, transcripts_of
 from recallboard_runner.contracts import NOT_MENTIONED, Query, Session
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History
 from recallboard_runner.files.columns import keyword
 from recallboard_runner.files.notes import note
-from recallboard_runner.files.tables import Row, read_table, table_of_objects
-from recallboard_runner.files.values import DateColumn
+from recallboard_runner.files.tables import Row, read_table, table_of
+from recallboard_runner.files.text import data_files
+from recallboard_runner.files.values import Formatted
 from recallboard_store import display
-from recallboard_store.errors import InputError, unknown_name
+from recallboard_store.errors import Command, InputError, Remedy, Setting, unknown_name
 
 # A mistyped id must not pass as a quotation.
 _FEWEST_QUOTED_WORDS = 2
@@ -182,7 +183,7 @@ _REQUIRED = ("question", "answer")
 
 def read_rows(path: Path, log: Log) -> list[Row]:
     if log.questions:
-        rows = table_of_objects(path, log.questions, _COLUMNS, _REQUIRED).rows
+        rows = table_of(path, log.questions, _COLUMNS, _REQUIRED).rows
     else:
         rows = read_table(path, _COLUMNS, _REQUIRED).rows
     drafted = [row for row in rows if row.get("drafted_by")]
@@ -210,7 +211,7 @@ def cases(
     places: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for number, row in enumerate(rows, 1):
-        query = Query(row.required_text("question"), in_zone(_asked_at(row), log.zone))
+        query = Query(row.required_text("question"), in_zone(row.moment("date", "time"), log.zone))
         case_id = row.text("id") or f"q{number}"
         if (first := places.setdefault(case_id, row.place)) != row.place:
             raise InputError(f"{row.place} repeats the id '{case_id}' of {first}. Change one.")
@@ -221,12 +222,6 @@ def cases(
         category = spellings.setdefault(keyword(category), category)
         gold = Gold(answer, category, turn_ids, session_ids, unanswerable)
         yield name, Case(case_id, query, gold)
-
-
-def _asked_at(row: Row) -> datetime | None:
-    values = [value for name in ("date", "time") if (value := row.get(name)) is not None]
-    dates = DateColumn(row.table.day_first("date"), guess=False)
-    return dates.moment(values, row.cell("date")) if values else None
 
 
 def _candidates(
@@ -251,6 +246,11 @@ def _candidates(
 
 
 def _answer(row: Row, unanswerable: bool) -> str:
+    if isinstance(row.get("answer"), Formatted):
+        raise InputError(
+            f"{row.cell('answer')} holds the number {row.text('answer')}, which the sheet shows "
+            "in another form. Type the answer into a text cell, or save the sheet as CSV."
+        )
     if isinstance(row.get("answer"), list):
         if len(listed := row.texts("answer")) > 1:
             raise InputError(f"{row.cell('answer')} is a list. Write the answer as one text.")
@@ -281,22 +281,30 @@ class Custom(Benchmark):
     licence = "your own files"
 
     def files(self, data: Path) -> list[Path]:
-        sources = self._sources(data)
-        return list(dict.fromkeys([*sources.conversations, sources.questions]))
+        logs, questions = self._sources(data)
+        return list(dict.fromkeys([*logs, questions]))
 
-    def _sources(self, data: Path) -> Sources:
-        return find_sources(data, self.options.questions, self.options.columns)
+    def _sources(self, data: Path) -> tuple[list[Path], Path]:
+        """The conversations' files, and the questions'. A JSON file or a workbook can be both."""
+        questions = self.options.questions
+        if not data.is_dir() and not questions:
+            if is_named_questions(data):
+                data, questions = data.parent, data
+            elif holds_questions(data):
+                questions = data
+        questions = questions or _questions_beside(data)
+        return find_conversations(data, questions, self.options.columns), questions
 
     def histories(self, data: Path) -> Iterator[History]:
-        sources = self._sources(data)
-        log = read_log(sources.conversations, self.options.columns, sources.questions)
-        rows = read_rows(sources.questions, log)
+        logs, questions = self._sources(data)
+        log = read_log(logs, self.options.columns, questions)
+        rows = read_rows(questions, log)
         apart = any(row.get("conversation") is not None for row in rows)
-        transcripts = conversations.transcripts(log.messages, conversations_apart=apart)
+        transcripts = transcripts_of(log.messages, conversations_apart=apart)
         asked: dict[str, list[Case]] = defaultdict(list)
         for name, case in cases(rows, transcripts, log):
             asked[name].append(case)
-        _refuse_mistyped(transcripts.keys() - asked.keys(), asked, sources.conversations[0])
+        _refuse_mistyped(transcripts.keys() - asked.keys(), asked, logs[0])
         if unasked := [name for name in transcripts if name not in asked]:
             count = sum(len(each.messages) for name in unasked for each in transcripts[name])
             note(
@@ -315,6 +323,22 @@ class Custom(Benchmark):
         if undated := [session.id for session in sessions if not session.date]:
             raise InputError(f"benchmark.interleave needs dates, and '{undated[0]}' has none.")
         return sorted(steps, key=_moment)
+
+
+def _questions_beside(data: Path) -> Path:
+    folder = data if data.is_dir() else data.parent
+    found = list(filter(is_named_questions, data_files(folder, SUFFIXES)))
+    if len(found) == 1 or (not found and data.suffix.lower() == ".xlsx"):
+        return found[0] if found else data
+    have = ", ".join(path.name for path in found) or "none"
+    naming = Remedy("Name the file with {}.", Setting("set", "benchmark.questions=PATH"))
+    drafting = Remedy(
+        "Or let a model write one: {}.", Command("draft", f"--data {data} --model MODEL")
+    )
+    raise InputError(
+        f"{folder} must have one file of questions, such as questions.csv, and has {have}.",
+        remedy=[naming] if found else [naming, drafting],
+    )
 
 
 def _refuse_mistyped(unasked: Iterable[str], asked: Iterable[str], path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Reads the SDK's two formats: eval (`memories`, `cases`) and harness (`events`, `questions`)."""
+"""The datasets of agent-memory-sdk: should a memory replay, restore, verify or stay silent?"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,13 +9,7 @@ from pydantic import Field, model_validator
 
 from recallboard_runner import options
 from recallboard_runner.benchmarks.grading import similarity
-from recallboard_runner.benchmarks.records import (
-    JSON_SUFFIXES,
-    Record,
-    bare_name,
-    data_files,
-    file_records,
-)
+from recallboard_runner.benchmarks.records import Record, file_records
 from recallboard_runner.contracts import Query, Recalled, Session, Turn
 from recallboard_runner.contracts.benchmark import (
     Ask,
@@ -26,7 +20,8 @@ from recallboard_runner.contracts.benchmark import (
     Response,
     Verdict,
 )
-from recallboard_runner.files import values as cells
+from recallboard_runner.files.text import JSON_SUFFIXES, bare_name, data_files
+from recallboard_runner.files.values import as_texts
 from recallboard_store.errors import InputError
 from recallboard_store.metrics.benchmark_metrics import ACTIONS
 
@@ -98,7 +93,7 @@ def _turn(turn_id: str, event: Record) -> Turn:
     stated: dict[str, Any] = {
         "type": event.text("type").lower() or None,
         "scope": event.text("scope").lower() or None,
-        "tags": cells.as_texts(event.get("tags")) or None,
+        "tags": as_texts(event.get("tags")) or None,
         "confidence": event.number("confidence"),
         "requires_verification": event.flag("requires_verification"),
         "ttl": event.get("ttl"),

@@ -1,13 +1,13 @@
-"""Strict reading of a judge's reply when it is more than a yes or no."""
+"""What benchmarks' scorers share: strict reading of a judge's reply, and overlap of words."""
 
 import re
 from collections.abc import Mapping
-from functools import cache
 from typing import TypeVar
 
 import Stemmer
 
 from recallboard_runner.contracts.benchmark import UnreadableVerdictError
+from recallboard_runner.words import COMMON_WORDS
 
 T = TypeVar("T")
 
@@ -42,18 +42,14 @@ def numbered(items: Mapping[int, str]) -> str:
     return "\n".join(f"{number}. {text}" for number, text in items.items())
 
 
-@cache
-def _stop_words() -> frozenset[str]:
-    from bm25s.stopwords import STOPWORDS_EN_PLUS
-
-    # A negation changes what is said.
-    return frozenset(STOPWORDS_EN_PLUS) - {"no", "not", "nor"}
+# A negation changes what is said.
+_STOP_WORDS = COMMON_WORDS - {"no", "not", "nor"}
 
 
 def content_words(text: str) -> set[str]:
     """Stems without stop words, unless the text has nothing else."""
     words = re.findall(r"\w+", text.casefold())
-    kept = [word for word in words if word not in _stop_words()] or words
+    kept = [word for word in words if word not in _STOP_WORDS] or words
     # A stemmer cannot be shared between threads.
     return set(Stemmer.Stemmer("english", 0).stemWords(kept))
 

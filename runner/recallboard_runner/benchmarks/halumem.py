@@ -1,4 +1,4 @@
-"""Turns one HaluMem user into a history. A session's questions come right after it."""
+"""HaluMem: hallucination in what a memory extracts, updates and answers."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from pydantic import Field
 
 from recallboard_runner import options
 from recallboard_runner.benchmarks.grading import coverage, one_of
-from recallboard_runner.benchmarks.records import JSON_SUFFIXES, Record, data_files, file_records
+from recallboard_runner.benchmarks.records import Record, file_records
 from recallboard_runner.contracts import Query, Session, Turn
 from recallboard_runner.contracts.benchmark import (
     Ask,
@@ -23,6 +23,7 @@ from recallboard_runner.contracts.benchmark import (
     UnreadableVerdictError,
     Verdict,
 )
+from recallboard_runner.files.text import JSON_SUFFIXES, data_files
 from recallboard_runner.judges.matching import abstains
 from recallboard_store.errors import InputError
 

@@ -1,4 +1,4 @@
-"""Cuts a context, which is one long string, into sessions and turns."""
+"""MemoryAgentBench: retrieval, test-time learning, long-range understanding and conflicts."""
 
 import hashlib
 import re
@@ -17,11 +17,9 @@ from recallboard_runner.benchmarks import memoryagentbench_tasks as summaries
 from recallboard_runner.benchmarks.longmemeval import LongMemEval
 from recallboard_runner.benchmarks.memoryagentbench_tasks import Layout, Task, task_of
 from recallboard_runner.benchmarks.records import (
-    JSON_SUFFIXES,
     Record,
     as_list,
     as_records,
-    data_files,
     decoded,
     file_records,
     flat_texts,
@@ -39,6 +37,7 @@ from recallboard_runner.contracts.benchmark import (
     Verdict,
     yes_or_no,
 )
+from recallboard_runner.files.text import JSON_SUFFIXES, data_files
 from recallboard_runner.files.values import parse_date
 from recallboard_store.errors import InputError
 

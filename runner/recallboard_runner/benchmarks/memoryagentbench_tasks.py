@@ -1,4 +1,4 @@
-"""MemoryAgentBench's tasks, each known by the start of a row's `metadata.source`."""
+"""MemoryAgentBench's tasks, and how each is scored."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Which option an answer chose. Options are written "(a) text"."""
+"""PersonaMem (Jiang et al. 2025): choose the reply that suits what a user has said before."""
 
 import ast
 import re
@@ -26,10 +26,23 @@ from recallboard_store.errors import InputError
 
 _FINAL = re.compile(r"<final_answer>|\bfinal answer\b", re.IGNORECASE)
 _BRACKETED = re.compile(r"\(([a-z])\)", re.IGNORECASE)
-# A letter must stand alone or be announced. Otherwise the article "a" would choose an option.
-_BARE = re.compile(
-    r"(?:^\W*|\b(?:answer|option|choice)(?: is)?\W+)([a-z])(?=[*_]*\s*(?:$|[.):,<\n]))",
-    re.IGNORECASE,
+# A letter that is not the article: in brackets, or not followed by what could be its noun.
+_AFTER_A_LETTER = r"(?:because|since|as|is|was|or|and|fits|suits|matches|seems|would|best \w+s)\b"
+_LETTER = rf"(?:\([a-zA-Z]\)|(?<![\w'’])(?:[B-Zb-z]|[Aa](?! +(?!{_AFTER_A_LETTER})\w))(?![\w'’-]))"
+_LETTERS = rf"({_LETTER}(?:[*_]*(?:,? (?:or|and) |, |/)[*_]*(?:(?i:option) )?{_LETTER})*)"
+_CHOSEN = r"(?:answer|choice|(?:best|correct|right) (?:option|reply|response|fit))"
+# Ways to choose, the most explicit first.
+_CHOICES = [
+    re.compile(pattern)
+    for pattern in (
+        rf"\\boxed\{{(?:\\text\w*\{{)?\s*{_LETTERS}",
+        rf"\b(?i:(?<!wrong )(?<!incorrect )(?:{_CHOSEN}(?: is| would be)?|I(?:'d| would)? "
+        rf"(?:choose|pick|select|go with))[^\w(]+(?:option )?){_LETTERS}",
+        rf"\A[^\w(]*(?i:is\W+)?{_LETTERS}[*_]*[ \t]*(?:\Z|[.):<\n])",
+    )
+]
+_MENTIONED = re.compile(
+    rf"\(([a-zA-Z])\)|(?:\b(?i:option|choice)[ *]+|\A\W*(?=[A-Z] (?:is|because)\b))({_LETTER})"
 )
 
 
@@ -40,11 +53,16 @@ def letter_of(option: str) -> str:
 
 
 def chosen_letter(answer: str, options: Sequence[str]) -> str | None:
-    """None when the answer names no option, or several."""
+    """What the answer declares to be its choice, or else the one option that it mentions.
+
+    None when it names no option, or several.
+    """
     texts = {letter_of(option): option.strip()[3:].strip().casefold() for option in options}
     conclusion = _FINAL.split(answer)[-1]
-    for named in (_BRACKETED.findall(conclusion), _BARE.findall(conclusion)):
-        if letters := {letter.lower() for letter in named} & texts.keys():
+    declared = (found[-1] for pattern in _CHOICES if (found := pattern.findall(conclusion)))
+    mentioned = " ".join(map("".join, _MENTIONED.findall(conclusion)))
+    for named in (*declared, mentioned):
+        if letters := set(re.findall(r"\b[a-z]\b", named.lower())) & texts.keys():
             break
     else:
         letters = {letter for letter, text in texts.items() if text in conclusion.casefold()}
@@ -178,17 +196,26 @@ def _amb_contexts(path: Path) -> Iterable[tuple[str, list[Message]]]:
     return contexts.items()
 
 
-_FILES = "https://huggingface.co/datasets/bowen-upenn/PersonaMem/resolve/main"
+_FILES = (
+    "https://huggingface.co/datasets/bowen-upenn/PersonaMem-v1/resolve/"
+    "fd7c30f071d5c2ee2a211506783be222d7b6002e"
+)
+_CHECKSUMS = {
+    "questions_32k.csv": "cccd34cf53e0bc4d9536c04cff5ca045156d9a4e227e83327112482840bbc93c",
+    "shared_contexts_32k.jsonl": "217247ebfec9e8442fc53570c795ab69f21aad08745f7de78d9beab51b122d4a",
+}
 
 
-def _downloads(size: str) -> tuple[RemoteFile, ...]:
-    return tuple(RemoteFile(name, f"{_FILES}/{name}") for name in original_names(size))
+def _downloads(size: str) -> list[RemoteFile]:
+    names = original_names(size)
+    return [RemoteFile(name, f"{_FILES}/{name}", _CHECKSUMS.get(name)) for name in names]
 
 
 class PersonaMem(Benchmark):
     licence = "MIT"
     local_names = ("personamem",)
     default_judge = "rule"
+    scorer_version = 2
     size: ClassVar[str]
 
     def files(self, data: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Probes of finding a fact: among distractors, look-alikes, links and repeats."""
+"""Generated black-box probes of memory behaviour. docs/reference/probes.md describes each."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""Invented people and facts. Every fact ends in a code that occurs nowhere else."""
+"""Invented people and facts for the probes. Every fact ends in a code that occurs nowhere else."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,15 +9,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.files import values as cells
-from recallboard_runner.files.columns import folded
+from recallboard_runner.files.columns import matching
 from recallboard_runner.files.json_records import iter_records
-from recallboard_runner.files.parquet import parquet_rows
-from recallboard_runner.files.tables import file_kind
-from recallboard_runner.files.values import parse_date
+from recallboard_runner.files.tables import file_kind, parquet_rows
+from recallboard_runner.files.values import as_flag, as_number, as_text, is_blank, parse_date
 from recallboard_store.errors import InputError
 
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _CHECK_THE_FILE = (
     "Check that the file is in this benchmark's format (docs/reference/benchmarks.md)."
 )
@@ -36,30 +32,29 @@ class Record:
     def get(self, name: str) -> Any:
         if name in self.fields:
             return self.fields[name]
-        wanted = folded(name)
-        return next((each for key, each in self.fields.items() if folded(key) == wanted), None)
+        return next((self.fields[key] for key in matching(self.fields, [name])), None)
 
     def required(self, name: str) -> Any:
-        if cells.is_blank(value := self.get(name)):
+        if is_blank(value := self.get(name)):
             raise InputError(f"{self.place} has no '{name}'. {_CHECK_THE_FILE}")
         return value
 
     def text(self, name: str) -> str:
-        return cells.as_text(self.get(name)) or ""
+        return as_text(self.get(name)) or ""
 
     def required_text(self, name: str) -> str:
         self.required(name)
         return self.text(name)
 
     def flag(self, name: str) -> bool | None:
-        return cells.as_flag(self.get(name), self.at(name))
+        return as_flag(self.get(name), self.at(name))
 
     def number(self, name: str) -> float | None:
-        return cells.as_number(self.get(name), self.at(name))
+        return as_number(self.get(name), self.at(name))
 
     def date(self, name: str) -> datetime | None:
         value = self.get(name)
-        return None if cells.is_blank(value) else parse_date(value, self.at(name))
+        return None if is_blank(value) else parse_date(value, self.at(name))
 
     def values(self, name: str) -> list[Any]:
         return [] if (value := self.get(name)) is None else as_list(value, self.at(name))
@@ -117,7 +112,7 @@ def flat_texts(value: Any) -> list[str]:
         value = list(value.values())
     if isinstance(value, list):
         return [text for each in value for text in flat_texts(each)]
-    text = cells.as_text(value)
+    text = as_text(value)
     return [] if text is None else [text]
 
 
@@ -141,22 +136,5 @@ def decoded(value: Any, place: str) -> Any:
 
 def file_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
     """Streams JSON, JSONL or Parquet. Of a Parquet file only `columns` are read."""
-    # One row can hold ten million tokens.
-    values = parquet_rows(path, columns, 1) if file_kind(path) == "parquet" else iter_records(path)
+    values = parquet_rows(path, columns) if file_kind(path) == "parquet" else iter_records(path)
     return (Record(each, f"{path}, record {number}") for number, each in enumerate(values, 1))
-
-
-def data_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
-    """The folder's files with one of the suffixes, gzipped or not, in natural order."""
-    # Without hidden files, and the lock files of open spreadsheets.
-    files = (each for each in folder.iterdir() if not each.name.startswith((".", "~$")))
-    named = (each for each in files if each.name.lower().removesuffix(".gz").endswith((*suffixes,)))
-    return in_natural_order(list(filter(Path.is_file, named)))
-
-
-def bare_name(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).stem
-
-
-def in_natural_order(paths: Sequence[Path]) -> list[Path]:
-    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.name))

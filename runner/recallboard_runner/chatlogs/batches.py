@@ -1,12 +1,14 @@
 """Joins a log's records into conversations, with each message once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
 from typing import Literal
 
-from recallboard_runner.files.notes import Tally
+from recallboard_runner.chatlogs.messages import is_printed_object
+from recallboard_runner.files.notes import Tally, note
+from recallboard_store.display import count
 
 
 @dataclass(slots=True)
@@ -50,12 +52,55 @@ class Batch:
     depth: int = 1
 
 
-def joined(batches: list[Batch], aliases: dict[str, str], tally: Tally) -> Iterator[Message]:
+def into_one_zone(batches: Sequence[Batch]) -> timezone | None:
+    """Converts every date to the commonest time zone, which it returns."""
+    messages = [each for batch in batches for each in batch.messages]
+    offsets = Counter(each.date.utcoffset() for each in messages if each.date and each.text)
+    unzoned, zone = offsets.pop(None, 0), None
+    for usual, times in offsets.most_common(1):
+        zone = timezone(usual or timedelta())
+        if moved := offsets.total() - times:
+            note(f"Converted {count(moved, 'date')} to {zone}, the time zone of the others.")
+        if unzoned:
+            note(f"Took {count(unzoned, 'date')} without a time zone to be in {zone}.")
+    for message in messages:
+        message.date = in_zone(message.date, zone)
+    for batch in batches:
+        batch.date = in_zone(batch.date, zone)
+    return zone
+
+
+def in_zone(date: datetime | None, zone: timezone | None) -> datetime | None:
+    if date and date.tzinfo:
+        return (date.astimezone(zone) if zone else date).replace(tzinfo=None)
+    return date
+
+
+def joined(batches: list[Batch], aliases: dict[str, str]) -> Iterator[Message]:
     """`aliases` gains the names of records that turned out to continue another."""
+    tally = Tally()
+    yield from _once_each(_continued(batches, aliases, tally), tally)
+    tally.report()
+
+
+def _once_each(messages: Iterable[Message], tally: Tally) -> Iterator[Message]:
+    """Two exports may overlap."""
+    seen: dict[tuple[str | None, str], dict[str, Message]] = defaultdict(dict)
+    for each in messages:
+        first = each
+        if each.given_id:
+            first = seen[each.user, each.conversation].setdefault(each.given_id, each)
+        if first is not each and (first.text, first.date) == (each.text, each.date):
+            tally.add("Skipped {} seen before with that id", "message", f"'{each.given_id}'")
+        else:
+            yield each
+
+
+def _continued(batches: list[Batch], aliases: dict[str, str], tally: Tally) -> Iterator[Message]:
     batches = list(_outermost(batches, tally))
     threads = Counter((each.user, each.thread) for each in batches if each.kind != "loose")
     repeats = any(each.kind == "call" for each in batches) or any(
-        count > 1 and any(thread) for (_, thread), count in threads.items()
+        times > 1 and any(thread) for (_, thread), times in threads.items()
     )
     if repeats and all(each.date for each in batches):  # Exports often list the newest first.
         batches.sort(key=lambda each: (each.date, each.sent))
@@ -96,7 +141,8 @@ def _outermost(batches: list[Batch], tally: Tally) -> Iterator[Batch]:
         for step in steps:
             step.user, step.thread = step.user or user, step.thread if any(step.thread) else thread
         whole = [each for each in steps if 0 < each.sent < len(each.messages)]
-        depths[trace] = min((each.depth for each in whole or steps if each.messages), default=0)
+        plain = [e for e in whole if not any(is_printed_object(text) for _, text in _said(e))]
+        depths[trace] = min((e.depth for e in plain or whole or steps if e.messages), default=0)
     named = any(each.user for each in batches if each.kind == "call")
     for batch in batches:
         if batch.kind != "call":
@@ -141,9 +187,9 @@ class _History:
             self._latest[key] = name, batch
         else:
             known, ending, continued = 0, hash(batch.user), None
-            for count, each in enumerate(said):
-                if count and self._endings.get(ending):
-                    known, continued = count, ending
+            for at, each in enumerate(said):
+                if at and self._endings.get(ending):
+                    known, continued = at, ending
                 ending = hash((ending, each))
             if continued is not None:
                 name = self._endings[continued].pop()

@@ -1,36 +1,34 @@
-"""Rewrites a conversation from ChatGPT's or Claude's data export as a plain one."""
+"""Rewrites ChatGPT's and Claude's exports, and OpenTelemetry spans, as plain records."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recallboard_runner.chatlogs.fields import decoded
+from recallboard_runner.chatlogs.messages import Json, decoded, message_text
 from recallboard_runner.files.notes import Tally
 from recallboard_store.errors import InputError
 
-# The other files of an export, some of whose names suggest conversations.
-SIDE_FILES = (
-    *("user.json", "users.json", "user_settings.json", "projects.json", "memories.json"),
-    *("message_feedback.json", "shared_conversations.json", "model_comparisons.json"),
-    *("group_chats.json", "shopping.json", "sora.json", "export_manifest.json", "chat.html"),
-)
-_CITATION = re.compile(" ?\ue200(file)?cite\ue202[^\ue201]*\ue201")
-Json = dict[str, Any]
+# ChatGPT marks what its page draws with private-use characters: a kind, then its arguments.
+_MARK = re.compile("( ?)\ue200([^\ue200-\ue202]*)\ue202?([^\ue200\ue201]*)\ue201?")
+_LEFT_OF_MARKS = re.compile("[\ue200-\ue206]|【[^【】]*†[^【】]*】")
 
 
-def plain_conversation(record: Json, owner: str, place: str, tally: Tally) -> Json | None:
-    """None for a record of any other kind. `owner` names the user of a ChatGPT export."""
+def is_exported(record: Any) -> bool:
+    """Whether it is a conversation of ChatGPT's or Claude's data export."""
+    return isinstance(record, dict) and (
+        isinstance(record.get("mapping"), dict) or isinstance(record.get("chat_messages"), list)
+    )
+
+
+def plain_conversation(record: Json, owner: str, place: str, tally: Tally) -> Json:
+    """`owner` names the user of an export that does not."""
     try:
-        if isinstance(record.get("mapping"), dict):
-            return _chatgpt(record, owner, place, tally)
-        if isinstance(record.get("chat_messages"), list):
-            return _claude(record, owner, place, tally)
+        return (_chatgpt if "mapping" in record else _claude)(record, owner, place, tally)
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(
             f"{place} is a damaged conversation of a data export ({error}). Export it again."
         ) from error
-    return None
 
 
 def _branch(parents: Mapping[Any, Any], leaf: Any) -> list[Any]:
@@ -61,7 +59,7 @@ def _chatgpt(record: Json, owner: str, place: str, tally: Tally) -> Json:
         reached = max(reached, message.get("create_time") or 0)
         messages.append(
             {"id": key, "role": message["author"]["role"], "create_time": reached or None}
-            | {"content": [*map(_without_citations, message["content"].get("parts") or ())]}
+            | {"content": [*map(_without_marks, message["content"].get("parts") or ())]}
         )
     name = record.get("conversation_id") or record.get("id")
     return {"id": name, "user_id": owner, "date": record.get("create_time"), "messages": messages}
@@ -82,9 +80,16 @@ def _unseen(message: Json) -> str | None:
     return None if shown else "hidden message"
 
 
-def _without_citations(part: Any) -> Any:
-    """ChatGPT marks a citation with private-use characters, which its page replaces."""
-    return _CITATION.sub("", part) if isinstance(part, str) else part
+def _without_marks(part: Any) -> Any:
+    """A name or a link keeps its words. Citations, pictures and other widgets have none."""
+
+    def words(mark: re.Match[str]) -> str:
+        space, kind, said = mark[1], mark[2], decoded(mark[3].partition("\ue202")[0])
+        if not kind.endswith(("entity", "url", "link", "link_title")):
+            return ""
+        return space + str(said[:2][-1] if isinstance(said, list) and said else said)
+
+    return _LEFT_OF_MARKS.sub("", _MARK.sub(words, part)) if isinstance(part, str) else part
 
 
 def _claude(record: Json, owner: str, place: str, tally: Tally) -> Json:
@@ -149,7 +154,12 @@ def _call(span: Json) -> Json:
             numbered[match[1], int(match[2])][match[3]] = value
     for (side, _), message in sorted(numbered.items()):
         (sent if side == "prompt" else received).append(message)
+    asked = attributes.get("gen_ai.input.messages") or sent or attributes.get("gen_ai.prompt")
     output = decoded(attributes.get("gen_ai.output.messages")) or received
+    # A model's several replies are alternatives. An agent's are its steps, and its reply is last.
+    by_agent = str(attributes.get("gen_ai.operation.name")).startswith("invoke")
+    if isinstance(output, list) and not by_agent and all(map(_is_reply, output)):
+        output = output[:1]
     return {
         "trace_id": span.get("traceId") or (span.get("context") or span).get("trace_id"),
         "parent_id": span.get("parentSpanId")
@@ -158,10 +168,14 @@ def _call(span: Json) -> Json:
         "type": "span",
         "start_time": span.get("startTimeUnixNano") or span.get("start_time"),
         "attributes": attributes,
-        "input": attributes.get("gen_ai.input.messages") or sent or attributes.get("gen_ai.prompt"),
-        # Several output messages are alternatives, not a sequence.
-        "output": output[:1] or attributes.get("gen_ai.completion"),
+        "input": asked or attributes.get("input.value"),
+        "output": output or attributes.get("gen_ai.completion") or attributes.get("output.value"),
     }
+
+
+def _is_reply(message: Any) -> bool:
+    is_own = isinstance(message, dict) and message.get("role", "assistant") == "assistant"
+    return is_own and message_text(message) is not None
 
 
 def _attributes(holder: Json) -> Json:

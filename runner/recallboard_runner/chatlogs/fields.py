@@ -1,18 +1,19 @@
 """Finds a log's fields under their many names, or where `--column` says that they are."""
 
-import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from recallboard_runner.files.columns import folded
+from recallboard_runner.chatlogs.messages import decoded
+from recallboard_runner.files.columns import folded, listed, match, matching
+from recallboard_runner.files.columns import parse_columns as parse_columns
 from recallboard_runner.files.values import is_blank
 from recallboard_store.errors import InputError, unknown_name
 
 # Accepted headings, best first.
-_OWNERS = ("customer", "end_user", "client", "requester", "contact", "account")
+_CUSTOMERS = ("customer", "end_user", "client", "requester", "contact", "account")
 USER = (
     *("user_id", "user", "history_id", "history"),
-    *(f"{owner}_{key}" for owner in _OWNERS for key in ("id", "email")),
+    *(f"{who}_{key}" for who in _CUSTOMERS for key in ("id", "email")),
     *("user_email", "uid", "customer", "requester", "langfuse_user_id"),
 )
 CONVERSATION = (
@@ -24,16 +25,22 @@ STAMP = (
     "start_time",
 )
 QUESTION = ("question", "query")
-_METADATA = ("metadata", "meta", "extra", "extra.metadata", "attributes", "request")
-_IDENTITY = {"user": USER, "conversation": CONVERSATION, "session": ("session_id", "session")}
-HEADINGS: dict[str, tuple[str, ...]] = {
+OWNERS = {
+    "user": USER,
+    "conversation": CONVERSATION,
+    "session": ("session_id", "session", "langfuse_session_id"),
+}
+# Objects that may name the owners, and what tracers put before such a name.
+_METADATA = ("metadata", "meta", "extra", "custom_metadata", "attributes", "request")
+_PREFIXES = (*_METADATA, "extra.metadata", "langsmith.metadata", "traceloop.association.properties")
+_HEADINGS: dict[str, tuple[str, ...]] = {
     "text": ("content", "text", "message", "body", "value", "parts"),
     "role": ("role", "author_type", "sender_type", "author_role"),
     "speaker": ("name", "speaker", "author", "sender", "from"),
     "id": ("message_id", "turn_id", "id"),
     **{
-        name: (*headings, *(f"{outer}.{each}" for outer in _METADATA for each in headings))
-        for name, headings in _IDENTITY.items()
+        name: (*headings, *(f"{outer}.{each}" for outer in _PREFIXES for each in headings))
+        for name, headings in OWNERS.items()
     },
     "date": ("date", "day"),
     "stamp": STAMP,
@@ -56,73 +63,64 @@ HEADINGS: dict[str, tuple[str, ...]] = {
     "parent": ("parent_run_id", "parent_observation_id", "parent_span_id", "parent_id"),
     "run_type": ("run_type",),
     "type": ("type",),
-    "messages": (),
 }
 # What `--column` can name.
-COLUMNS = (
-    *("text", "role", "speaker", "id", "user", "conversation", "session", "date", "time"),
-    *("input", "output", "messages"),
-)
+_COLUMNS = (*OWNERS, "text", "role", "speaker", "id", "date", "time", "input", "output", "messages")
 _SYNONYMS = {"content": "text", "message_id": "id", "question": "input", "reply": "output"}
-_SYNONYMS |= {f"{name}_id": name for name in _IDENTITY} | {"timestamp": "date", "name": "speaker"}
-# A mapped field replaces these too.
-_ALSO_REPLACES = {"date": ["stamp"], "output": ["reply"], "input": ["text"], "text": ["input"]}
+_SYNONYMS |= {f"{name}_id": name for name in OWNERS} | {"timestamp": "date", "name": "speaker"}
+# A mapped field replaces this one too.
+_ALSO_REPLACES = {"date": "stamp", "output": "reply", "input": "text", "text": "input"}
 
 
 class Fields:
     def __init__(self, columns: Mapping[str, str], unread: Collection[str] = ()) -> None:
-        self._paths = {_SYNONYMS.get(name, name): path for name, path in columns.items()}
-        for name in self._paths.keys() - set(COLUMNS):
-            raise unknown_name("--column field", name, COLUMNS)
-        self._unmatched = dict(self._paths)
-        taken = set(map(folded, [*self._paths.values(), *unread]))
-        replaced = {other for name in self._paths for other in _ALSO_REPLACES.get(name, ())}
-        self.headings = {
-            name: [] if name in replaced else [each for each in usual if folded(each) not in taken]
-            for name, usual in HEADINGS.items()
-        } | {name: [path] for name, path in self._paths.items()}
-        self._plans: dict[tuple[str, ...], tuple[list[tuple[str, str]], list[str]]] = {}
-        self.seen: dict[str, None] = {}
+        self.paths = {_SYNONYMS.get(name, name): path for name, path in columns.items()}
+        for name in self.paths.keys() - set(_COLUMNS):
+            raise unknown_name("--column field", name, _COLUMNS)
+        self._unmatched = {name: path for name, path in self.paths.items() if path}
+        taken = set(map(folded, [*self.paths.values(), *unread]))
+        replaced = {*self.paths, *map(_ALSO_REPLACES.get, self.paths)}
+        self.usual = {
+            name: free
+            for name, usual in _HEADINGS.items()
+            if name not in replaced and (free := [e for e in usual if folded(e) not in taken])
+        }
+        self._by_shape: dict[tuple[str, ...], tuple[list[tuple[str, str]], list[str]]] = {}
 
     def of(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """The fields that are not blank."""
         shape = tuple(record)
-        if shape not in self._plans:
-            self._plans[shape] = self._plan(shape)
-        named, metadata = self._plans[shape]
+        if shape not in self._by_shape:
+            self._by_shape[shape] = self._keys(shape), matching(shape, _METADATA)
+        named, metadata = self._by_shape[shape]
         found = {name: record[key] for name, key in named if not is_blank(record[key])}
-        for name, path in self._paths.items():
-            if not is_blank(value := _dig(record, path)):
+        for name, path in self.paths.items():
+            if path and not is_blank(value := _at_path(record, path)):
                 found[name] = value
                 self._unmatched.pop(name, None)
-        for name in _IDENTITY:
-            if isinstance(value := found.get(name), dict | list):
+        for name in OWNERS:
+            # `history` or `conversation` may as well hold the messages themselves.
+            if isinstance(value := decoded(found.get(name)), dict | list):
                 del found[name]
                 if isinstance(value, dict) and (own := value.get("id") or value.get("email")):
                     found[name] = own
-        if "run_type" in found and "session" not in self._paths:
+        if "run_type" in found and "session" not in self.paths:
             found.pop("session", None)  # LangSmith's `session_id` is its project.
         for key in metadata:
             if isinstance(inner := decoded(record[key]), dict):
                 within = self.of(inner)
-                found = {name: within[name] for name in _IDENTITY if name in within} | found
+                found = {name: within[name] for name in OWNERS if name in within} | found
         return found
 
-    def _plan(self, shape: tuple[str, ...]) -> tuple[list[tuple[str, str]], list[str]]:
-        """Each field's keys in records of this shape, best last, and the keys of metadata."""
-        self.seen |= dict.fromkeys(shape)
-        keys = {folded(key): key for key in shape}
-        headings = self.headings
-        if "user" in keys and keys.keys() & {"assistant", "bot"} and "user" not in self._paths:
-            users = [each for each in headings["user"] if each != "user"]
-            headings = headings | {"user": users, "input": [*headings["input"], "user"]}
-        named = [
-            (name, keys[heading])
-            for name, accepted in headings.items()
-            for heading in map(folded, reversed(accepted))
-            if heading in keys and name not in self._paths
-        ]
-        return named, [keys[each] for each in map(folded, _METADATA) if each in keys]
+    def _keys(self, shape: tuple[str, ...]) -> list[tuple[str, str]]:
+        """Each field's keys in records of this shape, best last."""
+        found = match(shape, self.usual)
+        if matching(shape, ("assistant", "bot")) and "user" in found:
+            # Beside a column `assistant`, `user` is what the user said.
+            said = matching(found["user"], ["user"])
+            found["user"] = [each for each in found["user"] if each not in said]
+            found["input"] = [*found.get("input", ()), *said]
+        return [(name, key) for name, keys in found.items() for key in reversed(keys)]
 
     def check_matched(self, source: object) -> None:
         for name, path in self._unmatched.items():
@@ -132,42 +130,19 @@ class Fields:
             )
 
     def listing(self) -> str:
-        return ", ".join(key[:40] for key in list(self.seen)[:30]) or "none"
+        return listed(dict.fromkeys(key for shape in self._by_shape for key in shape))
 
 
-def parse_columns(pairs: Iterable[str]) -> dict[str, str]:
-    columns = {}
-    for pair in pairs:
-        name, _, path = map(str.strip, pair.partition("="))
-        if not path:
-            raise InputError(
-                f"Cannot read --column {pair}. Give FIELD=PATH, as in user=account.id."
-            )
-        columns[name] = path
-    return columns
-
-
-def decoded(value: Any) -> Any:
-    """Tables and traces hold structures as JSON text."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
-    return value
-
-
-def _dig(value: Any, path: str) -> Any:
+def _at_path(value: Any, path: str) -> Any:
     """Follows `a.b.0.c`. A key may itself hold dots."""
     value = decoded(value)
     if isinstance(value, list):
         value = {str(at): value[at] for at in range(-len(value), len(value))}
     if not isinstance(value, Mapping):
         return None
-    keys = {folded(key) if key[:1] != "-" else key: key for key in value}
     steps = path.split(".")
     for length in range(len(steps), 0, -1):
         head, rest = ".".join(steps[:length]), ".".join(steps[length:])
-        if (key := head if head in value else keys.get(folded(head))) is not None:
-            return _dig(value[key], rest) if rest else value[key]
+        for key in [head] if head in value else matching(value, [head]):
+            return _at_path(value[key], rest) if rest else value[key]
     return None

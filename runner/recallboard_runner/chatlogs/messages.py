@@ -1,13 +1,52 @@
-"""The text of a chat message, in the shapes that model APIs and their logs use."""
+"""Finds the messages, and their text, in what a model or an agent was sent or returned."""
 
+import ast
+import json
+import re
+import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
-from recallboard_runner.chatlogs.fields import decoded
+from recallboard_runner.files.text import storable
+
+Json = dict[str, Any]
 
 _TEXT_KEYS = ("text", "parts", "content", "value")
 # Parts that hold text which nobody said.
-_UNSAID = ("thinking", "reasoning", "tool_", "function_", "server_tool", "mcp_tool")
+_UNSAID = ("thinking", "reasoning", "tool_", "tool-", "function_", "server_tool", "mcp_tool")
+# LangChain's names for the roles.
+_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
+_PAIR_ROLES = {*_ROLES, "user", "assistant"}
+# The keys under which APIs and frameworks keep the payload proper, best first.
+_WITHIN = (
+    *("messages", "contents", "message", "new_message", "input", "output", "output_text"),
+    *("question", "query", "user_message", "user_input", "user_prompt", "user_msg", "prompt"),
+    *("answer", "response", "reply", "final_output", "result", "completion", "text", "content"),
+    *("raw", "body", "kwargs", "args"),
+)
+# Lists of alternatives, of which the first is taken.
+_CHOICES = ("choices", "candidates", "generations")
+_PRINTED_OBJECT = re.compile(r"""\s*"?[\[\s]*\{\s*\\*["'][^"'\n]{1,60}["']\s*:""")
+
+
+def decoded(value: Any) -> Any:
+    """Tables and traces hold a structure as text, as JSON or Python prints it, at times twice."""
+    if not isinstance(value, str) or value.lstrip()[:1] not in ("[", "{", '"'):
+        return value
+    with suppress(ValueError, RecursionError):
+        inner = json.loads(value)
+        return decoded(storable(inner) if "\\ud" in value else inner)
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        if is_printed_object(value):
+            with warnings.catch_warnings(action="ignore"):  # Of stray backslashes.
+                return json.loads(json.dumps(ast.literal_eval(value.strip())))
+    return value
+
+
+def is_printed_object(text: str) -> bool:
+    """Also one that was cut short, and so cannot be decoded."""
+    return _PRINTED_OBJECT.match(text) is not None
 
 
 def message_text(message: Mapping[str, Any]) -> str | None:
@@ -30,43 +69,22 @@ def content_text(content: Any, left_out: Callable[[], None] = lambda: None) -> s
     return content_text(inner, left_out)
 
 
-Json = dict[str, Any]
-
-# LangChain's names for the roles.
-ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
-_PAIR_ROLES = {*ROLES, "user", "assistant"}
-_HISTORY = ("chat_history", "history")
-# The keys under which APIs and frameworks keep the payload proper, best first.
-_WITHIN = (
-    *("messages", "contents", "message", "input", "output", "output_text", "question", "query"),
-    *("user_message", "user_input", "prompt", "answer", "response", "reply", "result"),
-    *("completion", "text", "content", "body", "kwargs", "args"),
-)
-# Lists of alternatives, of which the first is taken.
-_CHOICES = ("choices", "candidates", "generations")
-
-
 def messages_in(payload: Any, role: str) -> list[Json]:
     """Bare text gets `role`. Text that happens to be JSON with no messages in it stays text."""
     if isinstance(payload, str):
         inner = decoded(payload)
-        found = messages_in(inner, role) if _is_structure(inner) else []
-        return found or [{"role": role, "content": payload}]
+        parts = inner if isinstance(inner, list) else [inner]
+        found = messages_in(inner, role) if any(isinstance(e, dict | list) for e in parts) else []
+        return found or [{"role": role, "content": inner if isinstance(inner, str) else payload}]
     if isinstance(payload, list):
         if len(payload) == 2 and isinstance(payload[0], str) and payload[0] in _PAIR_ROLES:
-            return [{"role": ROLES.get(payload[0], payload[0]), "content": payload[1]}]
+            return [{"role": _ROLES.get(payload[0], payload[0]), "content": payload[1]}]
         if payload and all(map(_is_part, payload)):
             return [{"role": role, "content": payload}]
         return [each for item in payload for each in messages_in(item, role)]
     if isinstance(payload, dict):
         return _in_object(payload, role)
     return [] if payload is None else [{"role": role, "content": payload}]
-
-
-def _is_structure(value: Any) -> bool:
-    return isinstance(value, dict) or (
-        isinstance(value, list) and any(isinstance(each, dict | list) for each in value)
-    )
 
 
 def _is_part(value: Any) -> bool:
@@ -77,14 +95,14 @@ def _is_part(value: Any) -> bool:
 def _in_object(payload: Json, role: str) -> list[Json]:
     if message := as_message(payload):
         return [message]
-    if str(payload.get("type")).startswith(("reasoning", "function_call", "tool_")):
+    if str(payload.get("type")).startswith(_UNSAID) or payload.get("thought") is True:
         return [{"role": "tool"}]
     for key in _CHOICES:
         if first := payload.get(key):
             while isinstance(first, list) and first:
                 first = first[0]
             return messages_in(first, role)
-    earlier = [each for key in _HISTORY for each in messages_in(payload.get(key) or None, role)]
+    earlier = messages_in(payload.get("chat_history") or payload.get("history") or None, role)
     # A chain's output repeats its input beside the answer.
     unread = ("input", "question", "query", "prompt") if role == "assistant" else ()
     for key in _WITHIN:
@@ -100,7 +118,7 @@ def as_message(value: Json) -> Json | None:
     kind = value.get("type")
     if kind == "constructor" and isinstance(value.get("id"), list) and value["id"]:
         kind = str(value["id"][-1]).lower().partition("message")[0]
-    if not isinstance(kind, str) or kind not in ROLES:
+    if not isinstance(kind, str) or kind not in _ROLES:
         return None
     inner = value.get("kwargs") or value.get("data")
-    return {**(inner if isinstance(inner, dict) else value), "role": ROLES[kind]}
+    return {**(inner if isinstance(inner, dict) else value), "role": _ROLES[kind]}

@@ -9,18 +9,21 @@ from itertools import chain, islice
 from typing import Any
 
 from recallboard_runner.chatlogs import exports
-from recallboard_runner.chatlogs import exports as spans
-from recallboard_runner.chatlogs import messages as payloads
 from recallboard_runner.chatlogs.batches import Batch, Message
-from recallboard_runner.chatlogs.fields import Fields, decoded
-from recallboard_runner.chatlogs.messages import content_text
-from recallboard_runner.files import values as cells
+from recallboard_runner.chatlogs.fields import OWNERS, Fields
+from recallboard_runner.chatlogs.messages import (
+    Json,
+    as_message,
+    content_text,
+    decoded,
+    is_printed_object,
+    message_text,
+    messages_in,
+)
 from recallboard_runner.files.columns import folded, keyword
 from recallboard_runner.files.notes import Tally
-from recallboard_runner.files.values import DateColumn
+from recallboard_runner.files.values import Formatted, as_text, moment_of
 from recallboard_store.errors import InputError
-
-Json = dict[str, Any]
 
 _ASSISTANTS = {"assistant", "ai", "bot", "chatbot", "gpt", "model", "agent"}
 # These are the application's prompts, not things that anyone said.
@@ -29,25 +32,31 @@ _PROMPT_ROLES = {"system", "developer"}
 _LISTS = ("users", "conversations", "sessions", "messages", "turns", "conversation", "history")
 _WRAPPERS = ("traces", "runs", "observations", "spans", "data", "items", "records", "results")
 _INNER_STEPS = {"tool", "retriever", "embedding", "prompt", "parser", "event", "evaluator"}
-_OWNERS = ("user", "conversation", "session")
+_STILL_JSON = (
+    "Kept {} whose text is JSON. If what was said lies within it, give its path with "
+    "--column input=, output= or text="
+)
 # Inside a payload, `--column` does not apply.
 _STANDARD = Fields({})
 
 
 class FileReader:
-    def __init__(self, name: str, fields: Fields, dates: DateColumn, *, among_files: bool) -> None:
+    def __init__(
+        self, name: str, fields: Fields, day_first: bool | None, owner: str = "me", prefix: str = ""
+    ) -> None:
+        """`owner` is the user of an export. `prefix` keeps unnamed conversations of files apart."""
         self.batches: list[Batch] = []
         # Questions kept beside the messages, with the user or conversation around them.
         self.questions: list[tuple[str, Json]] = []
+        # Kept while an order of day and month is only being tried.
+        self.date_cells: list[Any] = []
         self.tally = Tally()
-        self._name, self._fields, self._dates = name, fields, dates
-        self._prefix = f"{name}-" if among_files else ""
-        self._owner = "me"
+        self._name, self._fields, self._day_first = name, fields, day_first
+        self._owner, self._prefix = owner, prefix
         # For each of user, conversation and session: the first message with it, and without.
         self._first: dict[tuple[str, bool], str] = {}
 
-    def read(self, records: Iterable[tuple[str, Any]], owner: str | None = None) -> None:
-        self._owner = owner or self._owner
+    def read(self, records: Iterable[tuple[str, Any]]) -> None:
         records = iter(records)
         start = list(islice(records, 2))
         if len(start) == 1:
@@ -55,7 +64,7 @@ class FileReader:
         else:
             for number, (place, value) in enumerate(chain(start, records), 1):
                 self._walk(place, value, {}, f"{self._prefix}{number}", "records")
-        for name in _OWNERS:
+        for name in OWNERS:
             # A blank, as under a merged cell, would silently move the message elsewhere.
             if (name, True) in self._first and (name, False) in self._first:
                 raise InputError(
@@ -69,15 +78,16 @@ class FileReader:
             raise InputError(
                 f"{place} must be an object with named fields. See docs/reference/logs.md."
             )
-        if spans.holds_spans(record):
+        if exports.holds_spans(record):
             try:
-                calls = list(spans.plain_calls(record))
+                calls = list(exports.plain_calls(record))
             except (AttributeError, KeyError, TypeError) as error:
                 raise InputError(f"{place} is not a valid OpenTelemetry span ({error}).") from error
             for call in calls:
                 self._call(place, self._fields.of(call), outer, unnamed)
             return
-        record = exports.plain_conversation(record, self._owner, place, self.tally) or record
+        if exports.is_exported(record):
+            record = exports.plain_conversation(record, self._owner, place, self.tally)
         if isinstance(trace := record.get("trace"), dict) and "observations" in record:
             record = trace | {"observations": record["observations"]}
         own = self._fields.of(record)
@@ -86,6 +96,11 @@ class FileReader:
             self._call(place, own | {"input": lists["messages"]}, outer, unnamed)
         elif not lists and _is_call(own):
             self._call(place, own, outer, unnamed)
+            # A trace's own input or output may be unreadable, where one of its steps' is not.
+            for step in _lists(record, {}, ["observations"]).get("observations", ()):
+                if isinstance(step, dict) and "id" in own:
+                    inner = self._fields.of(step) | {"trace": own["id"]}
+                    self._call(place, inner, outer, unnamed)
         elif lists or ("text" not in own and (lists := _lists(record, own, _WRAPPERS))):
             self._descend(place, record, own, lists, outer, unnamed, within)
         elif "trace" in own and "text" not in own:
@@ -109,7 +124,7 @@ class FileReader:
         for other, unread in others:
             if unread:
                 self.tally.add(f"Did not read {{}} named '{other}' beside '{key}'", "list", place)
-        stated: Json = outer | {name: _key(own[name]) for name in _OWNERS if name in own}
+        stated: Json = outer | {name: _key(own[name]) for name in OWNERS if name in own}
         stated["begun"] = self._moment(own, outer.get("begun"), place)
         inner = dict(stated)
         of_messages = key in _LISTS and all(map(self._is_message, items))
@@ -142,22 +157,21 @@ class FileReader:
         if "role" in item and "content" in item:
             return True
         own = self._fields.of(item)
-        exported = item.keys() & {"mapping", "chat_messages"}
-        return not (exported or _lists(item, own, _LISTS) or _is_call(own))
+        return not (exports.is_exported(item) or _lists(item, own, _LISTS) or _is_call(own))
 
     def _placed(self, place: str, record: Json, own: Json, outer: Json) -> Message:
         """A message, with where it belongs."""
         if isinstance(inner := own.get("text"), dict) and inner.keys() & {"role", "author"}:
             own = own | self._fields.of(inner)
-        elif "role" not in own and "type" in own and (typed := payloads.as_message(record)):
+        elif "role" not in own and "type" in own and (typed := as_message(record)):
             own = own | self._fields.of(typed)
         message = self._message(place, own)
         message.date = self._moment(own, outer.get("begun"), place)
         message.given_id = _key(own["id"]) if "id" in own else None
         owners = [
-            sys.intern(_key(own[name])) if name in own else outer.get(name) for name in _OWNERS
+            sys.intern(_key(own[name])) if name in own else outer.get(name) for name in OWNERS
         ]
-        for name, owner in zip(_OWNERS, owners, strict=True):
+        for name, owner in zip(OWNERS, owners, strict=True) if message.text else ():
             self._first.setdefault((name, owner is not None), place)
         message.user, conversation, message.session = owners
         message.conversation = conversation or message.session or self._name
@@ -167,7 +181,7 @@ class FileReader:
         stated, speaker = own.get("role"), own.get("speaker")
         if isinstance(speaker, dict):
             stated, speaker = stated or speaker.get("role"), speaker.get("name")
-        role, speaker = _who(cells.as_text(stated), cells.as_text(speaker))
+        role, speaker = _who(as_text(stated), as_text(speaker))
         if role in _PROMPT_ROLES:
             self.tally.add("Skipped {}", "system prompt", place)
             return Message(role, speaker, "")
@@ -175,13 +189,17 @@ class FileReader:
         if isinstance(content, list | dict):
             left_out = "Left out {} other than text, such as images, thinking and tool calls"
             content = content_text(content, lambda: self.tally.add(left_out, "message part", place))
-        if not (text := cells.as_text(content) or ""):
+        if not (text := as_text(content) or ""):
             self.tally.add("Skipped {} with no text", "message", place)
+        elif isinstance(content, Formatted):
+            self.tally.add("Read {} by its number, without the sheet's format", "message", place)
+        elif role != "tool" and is_printed_object(text):
+            self.tally.add(_STILL_JSON, "message", place)
         return Message(role, speaker, text)
 
     def _call(self, place: str, own: Json, outer: Json, unnamed: str) -> None:
         user, conversation, session = (
-            sys.intern(_key(own[name])) if name in own else outer.get(name) for name in _OWNERS
+            sys.intern(_key(own[name])) if name in own else outer.get(name) for name in OWNERS
         )
         own_id = _key(own["id"]) if "id" in own else None
         trace = _key(own["trace"]) if "trace" in own else own_id
@@ -192,9 +210,9 @@ class FileReader:
         if str(own.get("run_type") or own.get("type")).lower() in _INNER_STEPS:
             return
         asked = own.get("input", own.get("text"))
-        sent = payloads.messages_in(asked, "user")
-        received = payloads.messages_in(own.get("output", own.get("reply")), "assistant")
-        if any(each["role"] in ("user", "human") for each in received):
+        sent = messages_in(asked, "user")
+        received = messages_in(own.get("output", own.get("reply")), "assistant")
+        if any(each["role"] in ("user", "human") and message_text(each) for each in received):
             sent, received = received, []  # A graph returns its whole state.
             if len(sent) > 1:
                 received = [sent.pop()]
@@ -212,13 +230,15 @@ class FileReader:
             batch.messages.append(message)
 
     def _moment(self, own: Json, begun: datetime | None, place: str) -> datetime | None:
-        values = [cells.stored(own[name]) for name in ("date", "stamp", "time") if name in own]
-        return self._dates.moment(values, place, begun) if values else begun
+        cells = [own[name] for name in ("date", "stamp", "time") if name in own]
+        if self._day_first:
+            self.date_cells += cells
+        return moment_of(cells, place, self._day_first, begun)
 
 
 def _key(value: Any) -> str:
     """An accent can be stored in two ways."""
-    return unicodedata.normalize("NFC", cells.as_text(value) or "")
+    return unicodedata.normalize("NFC", as_text(value) or "")
 
 
 def _is_call(own: Json) -> bool:

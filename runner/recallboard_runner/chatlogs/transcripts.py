@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from recallboard_runner.chatlogs.sources import Message, find_conversations, read_log
+from recallboard_runner.chatlogs.batches import Message
+from recallboard_runner.chatlogs.sources import find_conversations, read_log
 from recallboard_runner.contracts import Session, Turn
 from recallboard_runner.files import notes
 from recallboard_runner.files.notes import Tally, note
@@ -33,7 +34,9 @@ class Sitting:
 Transcript = list[Sitting]
 
 
-def transcripts(messages: Sequence[Message], *, conversations_apart: bool) -> dict[str, Transcript]:
+def transcripts_of(
+    messages: Sequence[Message], *, conversations_apart: bool
+) -> dict[str, Transcript]:
     """One for each user. Without users, one for each conversation or one for all of them."""
     found: dict[str, list[Message]] = defaultdict(list)
     for each in messages:
@@ -113,7 +116,7 @@ class Preview:
     first_date: str | None
     last_date: str | None
     first_messages: list[str]
-    # What was skipped, merged or guessed.
+    # What was skipped or merged.
     notes: list[str]
 
     @property
@@ -134,7 +137,7 @@ def open_log(
     with notes.collected() as said:
         files = find_conversations(data, questions or data / "questions.jsonl", columns)
         messages = read_log(files, columns, None).messages
-        found = transcripts(messages, conversations_apart=False)
+        found = transcripts_of(messages, conversations_apart=False)
     dates = [each.date for each in messages if each.date]
     first = next(iter(found.values()))[0].messages[:_FIRST_LINES]
     preview = Preview(

@@ -1,7 +1,8 @@
-"""`import` and `reported`."""
+"""`import`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -49,10 +50,9 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Import another tool's per-case results as a run."""
-    from recallboard_runner.cli.import_text import print_preview, say_columns
     from recallboard_runner.cli.running import report_run
+    from recallboard_runner.files.columns import parse_columns
     from recallboard_runner.importing import api
-    from recallboard_runner.importing.columns import parse_columns
     from recallboard_runner.importing.reading import ImportRequest, MisreadError
     from recallboard_store.errors import InputError
 
@@ -64,68 +64,42 @@ def import_(
     )
     if dry_run:
         try:
-            (print_json if as_json else print_preview)(api.preview(request)[0])
+            (print_json if as_json else _print_preview)(api.preview(request)[0])
         except MisreadError as error:
             if as_json:
                 print_json({**vars(error.layout), "problem": error.as_data()})
             raise
     elif probe_of is None:
-        report_run(api.import_run(open_store(store), request, say_columns), store, as_json)
+        report_run(api.import_run(open_store(store), request, _say_columns), store, as_json)
     else:
         run_id = api.import_probes(open_store(store), request, probe_of, probe_kind or name)
         report_run(run_id, store, as_json)
 
 
-def reported(
-    benchmark: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
-    add: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A table with name, benchmark, accuracy and source."),
-    ] = None,
-    remove: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Remove a row that you added.")
-    ] = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """List figures that others have published, or add your own."""
-    from recallboard_runner.catalogue.reported import read_reported
-    from recallboard_runner.cli.terminal import print_line, print_table
-    from recallboard_store import reported as catalogue
-    from recallboard_store.display import MISSING, count, percent
-    from recallboard_store.errors import unknown_name
-    from recallboard_store.format.disk import store_path
+def _say_columns(preview: Mapping[str, Any]) -> None:
+    taken = (f"{name}={heading}" for name, heading in preview["columns"].items() if heading)
+    say(f"Columns: {', '.join(taken)}. --column FIELD=HEADING overrules any of them.")
 
-    folder = store_path(store)
-    added = read_reported(add.expanduser()) if add else []
-    if remove is not None:
-        say(f"Removed {count(catalogue.remove_rows(folder, remove, benchmark), 'row')}.")
-    if added:
-        catalogue.add_rows(folder, added)
-        say(f"Added {count(len(added), 'row')}.")
-    rows = catalogue.reported_rows(folder, benchmark)
-    if add or remove is not None:
-        rows = [row for row in rows if row.added_by_user]
-    elif benchmark and not rows:
-        known = {row.benchmark for row in catalogue.reported_rows(folder)}
-        raise unknown_name("benchmark with reported figures", benchmark, known)
-    if as_json:
-        print_json([{"origin": "reported", **row.model_dump()} for row in rows])
-    elif rows:
-        print_table(
-            ["Benchmark", "Name", "Reader", "Judge", "Source", "Not comparable on", "Reported"],
-            (
-                [
-                    *(row.benchmark, row.name, row.reader or MISSING, row.judge or MISSING),
-                    *(row.source, ", ".join(row.not_comparable), percent(row.accuracy)),
-                ]
-                for row in rows
-            ),
-            left=6,
-        )
-        print_line("\n" + "\n".join(catalogue.reported_caveats(rows)))
+
+def _print_preview(preview: Mapping[str, Any]) -> None:
+    from recallboard_runner.cli.terminal import print_line, print_table
+    from recallboard_store.display import count
+
+    fields = {heading: name for name, heading in preview["columns"].items() if heading}
+    rows = [
+        [each, fields.get(each, "not used"), text] for each, text in preview["examples"].items()
+    ]
+    rows.sort(key=lambda row: row[0] not in fields)
+    print_table(["Column", "Taken for", "First value"], ([*r[:2], r[2][:50]] for r in rows), left=3)
+    correct = "" if preview["correct"] is None else f", {preview['correct']:,} correct"
+    print_line(
+        f"\n{preview['name']} on {preview['benchmark']}: {count(preview['n'], 'case')} in "
+        f"{count(preview['histories'], 'history', 'histories')}{correct}."
+    )
+    for note in preview["notes"]:
+        print_line(f"Note: {note}")
+    print_line("Nothing was stored. --column FIELD=HEADING overrules a column.")
 
 
 def register(app: typer.Typer) -> None:
     app.command("import")(import_)
-    app.command()(reported)

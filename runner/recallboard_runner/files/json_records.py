@@ -1,4 +1,4 @@
-"""JSON and JSONL, whole or record by record in flat memory."""
+"""JSON and JSONL, record by record, so that a dataset of gigabytes never stands whole in memory."""
 
 import json
 import re
@@ -8,26 +8,35 @@ from typing import Any
 
 import orjson
 
-from recallboard_runner.files import text as limits
-from recallboard_runner.files.text import empty_file, read_text, text_chunks
+from recallboard_runner.files.text import (
+    MEGABYTE,
+    NESTING_LEVELS,
+    empty_file,
+    open_text,
+    past_limit,
+    storable,
+)
 from recallboard_store.errors import InputError
 
-# Python writes NaN and Infinity for values that are missing, though JSON has neither.
+WINDOW = 8 * MEGABYTE
+RECORD_BYTES = 256 * MEGABYTE
+# Counted by commas and brackets. A value takes up to 100 bytes, however short its text is.
+RECORD_VALUES = 16_000_000
+
+# Python writes NaN and Infinity for values that are missing. Streaming parsers refuse both.
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 # Files joined with `cat` have a byte order mark at each seam.
-_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
-_ARRAY_PER_LINE = re.compile(r"\[[^\n]*\][ \t\r]*\n\s*\[")
-_SURROGATE = re.compile("[\ud800-\udfff]")
-# A number, word or escape that the end of the buffer cut off lies within this many characters.
-_TOKEN_LENGTH = 16
+_SPACE = re.compile(r"[ \t\n\ufeff]*")
+_AFTER_ELEMENT = re.compile(r"\s*(?:,\s*|(?=\]))")
+# An opening bracket, unless it begins the first of several lines that are each an array.
+_ARRAY = re.compile(r"[\s\ufeff]*\[(?![^\n]*\][ \t]*\n\s*\[)\s*")
 
 
 def load_json(path: Path) -> Any:
     """The file's one JSON value."""
-    scanner = _Scanner(path, iter([read_text(path)]))
-    scanner.peek()
-    value = scanner.value()
-    scanner.expect_end()
+    (_, value), *others = numbered_records(path, elements=False)
+    if others:
+        raise InputError(f"{path}, line {others[0][0]}: the file must hold one JSON value only.")
     return value
 
 
@@ -36,154 +45,58 @@ def iter_records(path: Path) -> Iterator[Any]:
     return (record for _, record in numbered_records(path))
 
 
-def numbered_records(path: Path) -> Iterator[tuple[int, Any]]:
+def numbered_records(path: Path, *, elements: bool = True) -> Iterator[tuple[int, Any]]:
     """As `iter_records`, each with the line that it starts on."""
-    scanner = _Scanner(path, text_chunks(path))
-    if not scanner.peek():
-        raise empty_file(path)
-    if scanner.peek() != "[" or scanner.at_array_per_line():
-        while scanner.peek():
-            yield scanner.line(), scanner.value()
-        return
-    scanner.take("[")
-    while scanner.peek() != "]":
-        yield scanner.line(), scanner.value()
-        if scanner.peek() != "]":
-            scanner.take(",")
-    scanner.take("]")
-    scanner.expect_end()
-
-
-class _Scanner:
-    """Runs the standard library's C decoder over a sliding window of text."""
-
-    def __init__(self, path: Path, chunks: Iterator[str]) -> None:
-        self._path = path
-        self._chunks = chunks
-        self._text = ""
-        self._at = 0
-        self._ended = False
-        self._longest = 0
-        self._line = 1
-        self._counted_to = 0
-        self._column_offset = 0
-
-    def peek(self) -> str:
-        """The next character after any space; empty at the end of the file."""
-        while True:
-            space = _SPACE.match(self._text, self._at)
-            self._at = space.end() if space else self._at
-            if self._at < len(self._text) or self._ended:
-                return self._text[self._at : self._at + 1]
-            self._fill(1)
-
-    def take(self, character: str) -> None:
-        if self.peek() != character:
-            raise self._malformed(f"Expecting '{character}'", self._at)
-        self._at += 1
-
-    def expect_end(self) -> None:
-        if self.peek():
-            raise InputError(
-                f"{self._path}, line {self.line()}: there is more after the JSON value. "
-                "The file must hold one value."
-            )
-
-    def at_array_per_line(self) -> bool:
-        self._fill(8 * limits.MEGABYTE)
-        return _ARRAY_PER_LINE.match(self._text, self._at) is not None
-
-    def line(self) -> int:
-        self._line += self._text.count("\n", self._counted_to, self._at)
-        self._counted_to = self._at
-        return self._line
-
-    def value(self) -> Any:
-        # Records tend to be alike, so a window of the longest so far seldom needs a second try.
-        wanted = self._longest + self._longest // 4
-        while True:
-            self._fill(wanted)
-            edge = len(self._text) - _TOKEN_LENGTH
+    with open_text(path) as file:
+        text = file.read(WINDOW)
+        if not text.strip():
+            raise empty_file(path)
+        ended, array = len(text) < WINDOW, elements and _ARRAY.match(text)
+        at = _past(_ARRAY if array else _SPACE, text, 0)
+        line = 1 + text.count("\n", 0, at)
+        while not (text.startswith("]", at) if array else ended and at == len(text)):
             try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
-                if self._ended or end <= edge:
-                    break
+                value, end = _DECODER.raw_decode(text, at)
+                end = _past(_AFTER_ELEMENT if array else _SPACE, text, end)
+                if ended or end < len(text):
+                    yield line, _checked(value)
+                    line, at = line + text.count("\n", at, end), end
+                    continue
             except json.JSONDecodeError as error:
-                cut = error.msg.startswith("Unterminated") or error.pos > edge
-                if self._ended or not cut:
-                    raise self._malformed(error.msg, error.pos) from None
-            except RecursionError:
-                raise self._too_deep() from None
-            except ValueError:
-                raise self._malformed("A number has thousands of digits", self._at) from None
-            held = len(self._text) - self._at
-            if held > limits.RECORD_BYTES and wanted > limits.RECORD_BYTES:
-                raise InputError(
-                    f"{self._path}, line {self.line()}: one record is over the limit of "
-                    f"{limits.megabytes(limits.RECORD_BYTES)}. Split it into several."
-                )
-            wanted = max(held + 1, min(4 * held, limits.RECORD_BYTES + 1))
-        value = self._storable(value)
-        self._longest = max(self._longest, end - self._at)
-        self._at = end
-        return value
+                cut = error.msg.startswith("Unterminated") or _is_last_token(text, error.pos)
+                if ended or not cut:
+                    cause = "the file ends too soon, so it may be truncated" if cut else error.msg
+                    place = f"{path}, line {line + text.count(chr(10), at, error.pos)}"
+                    raise InputError(f"{place}: not valid JSON ({cause}).") from None
+            except (RecursionError, ValueError):
+                limit = f"{NESTING_LEVELS} levels of nesting, or of 4,300 digits in a number"
+                raise past_limit(f"{path}, line {line}", limit) from None
+            text, at = text[at:], 0
+            if len(text) > RECORD_BYTES:
+                raise past_limit(f"{path}, line {line}", f"{RECORD_BYTES // MEGABYTE} MB a record")
+            size = max(WINDOW, min(4 * len(text), RECORD_BYTES + 1), len(text) + 1)
+            text += file.read(size - len(text))
+            ended = len(text) < size
+            if len(text) > RECORD_VALUES and sum(map(text.count, ",[{")) > RECORD_VALUES:
+                raise past_limit(f"{path}, line {line}", f"{RECORD_VALUES:,} values a record")
+        if array and (text[at + 1 :] + file.read(WINDOW)).strip():
+            raise InputError(f"{path}, line {line}: not valid JSON (there is more after the list).")
 
-    def _fill(self, wanted: int) -> None:
-        held = len(self._text) - self._at
-        if held >= wanted or self._ended:
-            return
-        self.line()
-        self._column_offset = self._column(self._at) - 1
-        parts = [self._text[self._at :]]
-        while held < wanted and not self._ended:
-            chunk = next(self._chunks, None)
-            self._ended = chunk is None
-            parts.append(chunk or "")
-            held += len(parts[-1])
-        self._text, self._at, self._counted_to = "".join(parts), 0, 0
 
-    def _column(self, position: int) -> int:
-        line_start = self._text.rfind("\n", 0, position)
-        return position - line_start + (self._column_offset if line_start < 0 else 0)
+def _past(pattern: re.Pattern[str], text: str, at: int) -> int:
+    if match := pattern.match(text, at):
+        return match.end()
+    raise json.JSONDecodeError("Expecting ',' or ']'", text, _past(_SPACE, text, at))
 
-    def _storable(self, value: Any) -> Any:
-        # orjson finds deep nesting, huge integers and halved emoji far faster than a walk would.
-        try:
-            orjson.dumps(value)
-        except orjson.JSONEncodeError:
-            return self._mended(value, 1)
-        return value
 
-    def _mended(self, value: Any, level: int) -> Any:
-        if isinstance(value, str):
-            return _SURROGATE.sub("\ufffd", value)
-        if isinstance(value, int) and not -(2**63) <= value < 2**64:
-            return str(value)
-        if not isinstance(value, list | dict):
-            return value
-        if level > limits.NESTING_LEVELS:
-            raise self._too_deep()
-        if isinstance(value, list):
-            return [self._mended(each, level + 1) for each in value]
-        return {self._mended(key, level): self._mended(value[key], level + 1) for key in value}
+def _is_last_token(text: str, at: int) -> bool:
+    """Whether the fault is a number, word or escape that the end of the text cut off."""
+    return len(text) - at <= 32 and not re.search(r"[\]}\n]", text[at:])
 
-    def _too_deep(self) -> InputError:
-        return InputError(
-            f"{self._path}, line {self.line()}: the JSON is nested more than "
-            f"{limits.NESTING_LEVELS} levels deep. Check that it is the right file."
-        )
 
-    def _malformed(self, cause: str, position: int) -> InputError:
-        self._at = position
-        place = f"{self._path}, line {self.line()}, column {self._column(position)}"
-        rest = self._text[position : position + 2 * _TOKEN_LENGTH]
-        in_last_token = len(rest) <= _TOKEN_LENGTH and not re.search(r"[\]}\n]", rest)
-        if self._ended and (in_last_token or cause.startswith("Unterminated")):
-            return InputError(
-                f"{place}: the file ends in the middle of its JSON, so it is truncated or is not "
-                "JSON. Download or save it again."
-            )
-        cause = cause.removesuffix(" at")
-        return InputError(
-            f"{place}: not valid JSON ({cause[0].lower()}{cause[1:]}). Correct the file there."
-        )
+def _checked(value: Any) -> Any:
+    try:
+        orjson.dumps(value)  # It finds what cannot be stored far faster than a walk would.
+    except orjson.JSONEncodeError:
+        return storable(value)
+    return value

@@ -1,7 +1,7 @@
-"""What a reader skipped, merged or guessed. It is printed, unless a caller collects it."""
+"""What a reader skipped or merged. It is printed, unless a caller collects it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -16,6 +16,10 @@ def note(text: str) -> None:
         say(text)
     elif text not in notes:
         notes.append(text)
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
 @contextmanager

@@ -1,59 +1,44 @@
 """Rows from CSV, TSV, xlsx, JSON, JSONL or Parquet, told apart by content."""
 
+import csv
+import io
 import re
 import unicodedata
+import warnings
+import zipfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
-from recallboard_runner.files import grids
-from recallboard_runner.files import text as binary
-from recallboard_runner.files import values as cells
-from recallboard_runner.files import values as dates
-from recallboard_runner.files.columns import Wanted, folded
-from recallboard_runner.files.json_records import numbered_records
+from recallboard_runner.files import values
+from recallboard_runner.files.columns import Columns, flattened, folded, listed, match
+from recallboard_runner.files.json_records import RECORD_BYTES, numbered_records
 from recallboard_runner.files.notes import Tally, note
-from recallboard_runner.files.parquet import parquet_rows
-from recallboard_runner.files.text import text_chunks
+from recallboard_runner.files.text import (
+    FILE_BYTES,
+    MEGABYTE,
+    NothingFoundError,
+    byte_chunks,
+    empty_file,
+    is_gzipped,
+    open_text,
+    past_limit,
+)
 from recallboard_store.errors import InputError
 
-Columns = Mapping[str, Sequence[str]]
-FileKind = Literal["xlsx", "zip", "parquet", "json", "delimited"]
-
+ROWS, WIDTH = 2_000_000, 2_000
+_ROWS_ABOVE_HEADER = 50
 # A JSON file may wrap its rows in one object, under one of these names.
 _ROW_LISTS = {"rows", "cases", "results", "data", "items", "records", "questions"}
+_TOTALS = {"total", "totals", "subtotal", "grandtotal", "average", "overall", "summe", "gesamt"}
 _JSON_START = re.compile(r'[\s\ufeff]*(\{|\[\s*([\[\]{"]|$))')
 
-
-@dataclass
-class Table:
-    """`columns` maps each wanted column that is present to the file's own heading for it."""
-
-    columns: dict[str, str]
-    headings: list[str]
-    rows: list["Row"] = field(default_factory=list)
-    _day_first: dict[str, bool | None] = field(default_factory=dict)
-    _decimal_marks: dict[str, str | None] = field(default_factory=dict)
-
-    def __iter__(self) -> Iterator["Row"]:
-        return iter(self.rows)
-
-    def day_first(self, name: str) -> bool | None:
-        if name not in self._day_first:
-            self._day_first[name] = dates.day_comes_first(row.get(name) for row in self)
-        return self._day_first[name]
-
-    def decimal_mark(self, name: str) -> str | None:
-        """As the column shows it, or else the rest of the table."""
-        if name not in self._decimal_marks:
-            elsewhere = (cell for row in self for cell in row.values.values())
-            self._decimal_marks[name] = cells.decimal_mark(
-                row.get(name) for row in self
-            ) or cells.decimal_mark(filter(cells.is_decimal, elsewhere))
-        return self._decimal_marks[name]
+# Each row's place, and its cells by heading.
+Rows = Iterator[tuple[str, Any]]
 
 
 @dataclass(slots=True)
@@ -61,22 +46,20 @@ class Row:
     """A blank cell and a column that the file lacks both read as None."""
 
     place: str
-    values: dict[str, Any]
-    table: Table = field(repr=False, compare=False)
+    cells: dict[str, Any]
+    # All the file's cells, by their own headings.
+    source: Mapping[str, Any] = field(repr=False)
+    table: "Table" = field(repr=False, compare=False)
 
     def get(self, name: str) -> Any:
-        return cells.stored(self.values.get(name))
+        return self.cells.get(name)
 
     def text(self, name: str) -> str | None:
-        """A workbook's cell reads as it is shown."""
-        return cells.as_text(self.values.get(name))
+        return values.as_text(self.get(name))
 
     def key(self, name: str) -> str | None:
         """Text that is matched with other rows' text. An accent can be stored in two ways."""
         return (text := self.text(name)) and unicodedata.normalize("NFC", text)
-
-    def label(self, name: str) -> str | None:
-        return cells.as_label(self.values.get(name))
 
     def required_text(self, name: str) -> str:
         if (text := self.text(name)) is None:
@@ -84,155 +67,325 @@ class Row:
         return text
 
     def texts(self, name: str) -> list[str]:
-        return cells.as_texts(self.values.get(name))
+        return values.as_texts(self.get(name))
 
     def flag(self, name: str) -> bool | None:
-        return cells.as_flag(self.get(name), self.cell(name))
+        return values.as_flag(self.get(name), self.cell(name))
 
     def number(self, name: str) -> float | None:
-        return cells.as_number(self.get(name), self.cell(name), self.table.decimal_mark(name))
+        cell = self.get(name)
+        mark = self.table.decimal_mark(name) if isinstance(cell, str) else "."
+        return None if cell is None else values.as_number(cell, self.cell(name), mark)
 
-    def date(self, name: str) -> datetime | None:
-        return (moment := self.moment(name)) and moment.replace(tzinfo=None)
-
-    def moment(self, name: str) -> datetime | None:
-        """As `date`, with its time zone if it has one."""
-        if self.get(name) is None:
-            return None
-        return dates.parse_moment(self.get(name), self.cell(name), self.table.day_first(name))
+    def moment(self, *names: str) -> datetime | None:
+        """From the columns that hold its day and its time of day."""
+        cells = [self.cells[name] for name in names if name in self.cells]
+        return values.moment_of(cells, self.cell(names[0]), self.table.day_first(names[0]))
 
     def cell(self, name: str) -> str:
         return f"{self.place}, column '{self.table.columns.get(name, name)}'"
 
 
-def file_kind(path: Path) -> FileKind:
-    start = next(binary.byte_chunks(path), b"")
-    if start.startswith(b"PK\x03\x04"):
-        return "xlsx" if path.suffix.lower() != ".zip" else "zip"
-    if start.startswith(b"PAR1"):
-        return "parquet"
-    named_json = {".json", ".jsonl", ".ndjson"} & {each.lower() for each in path.suffixes[-2:]}
-    looks_like_json = _JSON_START.match(next(text_chunks(path), ""))
-    return "json" if looks_like_json or named_json else "delimited"
+class Table:
+    """Rows by field. `found` has each field's headings, best first."""
+
+    def __init__(self, rows: Sequence[tuple[str, Any]], found: Mapping[str, list[str]]) -> None:
+        self.columns = {name: headings[0] for name, headings in found.items()}
+        self.rows: list[Row] = []
+        self._settled: dict[tuple[str, str], Any] = {}
+        # Two spellings that never meet in a row are one field, as in two exports joined together.
+        sources = [
+            (name, other)
+            for name, (best, *others) in found.items()
+            for other in [*reversed(others), best]
+            if other == best or not any(best in row and other in row for _, row in rows)
+        ]
+        tally = Tally()
+        for place, row in rows:
+            if cells := {name: row[at] for name, at in sources if not values.is_blank(row.get(at))}:
+                self.rows.append(Row(place, cells, row, self))
+            else:
+                tally.add("Skipped {} with nothing in the columns that are read", "row", place)
+        tally.report()
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def day_first(self, name: str) -> Any:
+        if ("date", name) not in self._settled:
+            self._settled["date", name] = values.day_comes_first(row.get(name) for row in self)
+        return self._settled["date", name]
+
+    def decimal_mark(self, name: str) -> Any:
+        """As the column shows it, or else the rest of the table."""
+        if ("number", name) not in self._settled:
+            everywhere = (cell for row in self for cell in row.cells.values())
+            own = values.decimal_mark(row.get(name) for row in self)
+            self._settled["number", name] = own or values.decimal_mark(everywhere)
+        return self._settled["number", name]
 
 
 def read_table(path: Path, columns: Columns, required: Collection[str] = ()) -> Table:
-    """`columns` maps each name to its accepted headings, best first; `()` means the name itself.
-
-    Other columns are ignored. `outer.inner` names a field inside a JSON object.
-    """
-    kind = file_kind(path)
-    if kind in ("json", "parquet"):
-        objects = _json_objects(path) if kind == "json" else _parquet_objects(path)
-        return table_of_objects(path, objects, columns, required)
-    wanted, tally = Wanted(columns, required), Tally()
-    grid, *others = grids.grids_of(path, wanted, tally, workbook=kind != "delimited")
-    for other in others:
-        tally.add("Did not read {} with the same columns", "later sheet", other.source)
-    positions = wanted.checked_positions(grid.header, grid.source)
-    header = [cells.as_text(heading) or "" for heading in grid.header]
-    table = Table({name: header[at] for name, at in positions.items()}, header)
-    for place, row in grids.data_rows(grid, positions.values(), tally):
-        _add(
-            table, place, {name: row[at] for name, at in positions.items() if at < len(row)}, tally
-        )
-    tally.report()
-    return _with_rows(table, grid.source)
+    """Other columns are ignored. `outer.inner` names a field inside a JSON object."""
+    rows = _json_rows(path) if file_kind(path) == "json" else sheet_rows(path, columns, required)
+    return table_of(path, rows, columns, required)
 
 
-def table_objects(path: Path, columns: Columns, best: str) -> Iterator[tuple[str, Any]]:
-    """Streams the rows of a table that is not JSON, with all their cells by heading.
-
-    `columns` serve to find the header. Of a workbook, every sheet with the column `best` is read.
-    """
-    kind, wanted, tally = file_kind(path), Wanted(columns, [best]), Tally()
-    if kind == "parquet":
-        yield from ((f"{path}, {place}", row) for place, row in _parquet_objects(path))
-        return
-    for grid in grids.grids_of(path, wanted, tally, workbook=kind != "delimited"):
-        positions = Wanted(columns, ()).checked_positions(grid.header, grid.source)
-        header = [cells.as_text(heading) or "" for heading in grid.header]
-        for place, row in grids.data_rows(grid, set(positions.values()), tally):
-            yield place, dict(zip(header, row, strict=False))
-    tally.report()
-
-
-def _parquet_objects(path: Path) -> Iterator[tuple[str, Any]]:
-    return ((f"row {number}", row) for number, row in enumerate(parquet_rows(path), 1))
-
-
-def table_of_objects(
-    path: Path, objects: Iterable[tuple[str, Any]], columns: Columns, required: Collection[str] = ()
+def table_of(
+    path: Path, objects: Iterable[tuple[str, Any]], columns: Columns, required: Collection[str]
 ) -> Table:
-    """As `read_table`, for objects from within a file, each with its place such as `case 3`."""
-    wanted = Wanted(columns, required)
-    accepted = {folded(each) for name, names in wanted.columns.items() for each in names or [name]}
-    headings: dict[str, str] = {}
-    kept: list[tuple[str, dict[str, Any]]] = []
-    for within, record in objects:
-        place = f"{path}, {within}"
+    rows = []
+    for place, record in objects:
         if not isinstance(record, dict):
             raise InputError(f"{place}: each record must be an object with named fields.")
-        fields = {}
-        for key, value in _flattened(record):
-            headings.setdefault(heading := folded(key), key)
-            if heading in accepted:
-                fields[heading] = value
-        kept.append((place, fields))
-        grids.check_length(len(kept), place)
-    if not kept:
-        return _with_rows(Table({}, []), str(path))
-    header = list(headings.values())
-    positions = wanted.checked_positions(header, str(path))
-    table = Table({name: header[at] for name, at in positions.items()}, header)
-    shapes = {frozenset(fields) for _, fields in kept}
-    keys = wanted.keys(table.columns, shapes)
-    tally = Tally()
-    for place, fields in kept:
-        values = {name: fields[key] for key, name in keys if key in fields}
-        _add(table, place, values, tally)
-    tally.report()
-    return _with_rows(table, str(path))
-
-
-def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        yield f"{prefix}{key}", value
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-
-
-def _add(table: Table, place: str, values: Mapping[str, Any], tally: Tally) -> None:
-    if filled := {name: value for name, value in values.items() if not cells.is_blank(value)}:
-        table.rows.append(Row(place, filled, table))
-    elif table.columns:
-        tally.add("Skipped {} with nothing in the columns that are read", "row", place)
-
-
-def _with_rows(table: Table, source: str) -> Table:
-    # With none of the wanted columns there are no rows either; the caller knows what to suggest.
-    if not table.rows and (table.columns or not table.headings):
-        raise InputError(f"{source} has no rows. Check that it is the right file.")
+        rows.append((place, dict(flattened(record))))
+    headings = dict.fromkeys(heading for _, row in rows for heading in row)
+    found = match(headings, columns)
+    for name in (name for name in required if rows and name not in found):
+        accepted = " or ".join(f"'{each}'" for each in columns[name] or [name])
+        raise NothingFoundError(
+            f"{path} has no column {accepted}. Its columns are: {listed(headings)}."
+        )
+    if not (table := Table(rows, found)).rows:
+        raise NothingFoundError(f"{path} has no rows. Check that it is the right file.")
     return table
 
 
-def _json_objects(path: Path) -> Iterator[tuple[str, Any]]:
-    records = numbered_records(path)
-    start = list(islice(records, 2))
-    if len(start) == 1 and isinstance(wrapper := start[0][1], dict):
-        lists = [
-            key
-            for key, rows in wrapper.items()
-            if folded(key) in _ROW_LISTS and isinstance(rows, list)
-            if all(isinstance(row, dict) for row in rows)
-        ]
-        if lists:
-            key, *others = sorted(lists, key=lambda each: not wrapper[each])
-            for other in filter(wrapper.get, others):
-                note(f"Read the list '{key}' of {path}, and not its list '{other}'.")
-            yield from ((f"entry {at} of '{key}'", row) for at, row in enumerate(wrapper[key], 1))
-            return
+def file_kind(path: Path) -> Literal["xlsx", "zip", "parquet", "json", "delimited"]:
+    start = next(byte_chunks(path), b"")
+    if start.startswith(b"PK\x03\x04"):
+        return "zip" if path.suffix.lower() == ".zip" else "xlsx"
+    if start.startswith(b"PAR1"):
+        return "parquet"
+    named_json = {".json", ".jsonl", ".ndjson"} & {each.lower() for each in path.suffixes[-2:]}
+    with open_text(path) as file:
+        return "json" if named_json or _JSON_START.match(file.read(1000)) else "delimited"
+
+
+def _check_rows(path: Path, rows: Iterable[object]) -> None:
+    if any(True for _ in islice(rows, ROWS, None)):
+        raise past_limit(path, f"{ROWS:,} rows")
+
+
+def json_rows(path: Path) -> Rows:
+    """Records that will all be held in memory, so there is a limit to their number."""
+    # Counting bytes settles most files. Only those that may be over are parsed to find out.
+    braces = lines = 0
+    for chunk in byte_chunks(path):
+        braces, lines = braces + chunk.count(b"{"), lines + chunk.count(b"\n{")
+        if lines > ROWS or (braces > ROWS and not lines):
+            break
+    _check_rows(path, range(lines))
+    if braces > ROWS:
+        _check_rows(path, numbered_records(path))
     previous = 0
-    for count, (line, record) in enumerate(chain(start, records), 1):
-        yield (f"record {count}" if line == previous else f"line {line}"), record
+    for count, (line, record) in enumerate(numbered_records(path), 1):
+        yield f"{path}, {f'record {count}' if line == previous else f'line {line}'}", record
         previous = line
+
+
+def _json_rows(path: Path) -> Rows:
+    records = json_rows(path)
+    start = list(islice(records, 2))
+    wrapper = start[0][1] if len(start) == 1 and isinstance(start[0][1], dict) else {}
+    lists = {
+        key: rows
+        for key, rows in wrapper.items()
+        if folded(key) in _ROW_LISTS and isinstance(rows, list)
+        if all(isinstance(row, dict) for row in rows)
+    }
+    if not lists:
+        return chain(start, records)
+    key, *others = sorted(lists, key=lambda each: not lists[each])
+    for other in filter(lists.get, others):
+        note(f"Read the list '{key}' of {path}, and not its list '{other}'.")
+    return ((f"{path}, entry {at} of '{key}'", row) for at, row in enumerate(lists[key], 1))
+
+
+def sheet_rows(path: Path, columns: Columns, required: Collection[str] = ()) -> Rows:
+    """As `table_rows`, for a table of figures, in which a row of totals could pass for data."""
+    for place, cells in table_rows(path, columns, required):
+        first, *others = [*filter(None, map(values.as_text, cells.values()))] or [""]
+        if folded(first) in _TOTALS and not re.search(r"[^\W\d]{4}", " ".join(others)):
+            raise InputError(
+                f"{place} is labelled '{first}', so it could be a row of totals. "
+                "Remove the row, or give it another name."
+            )
+        yield place, cells
+
+
+def table_rows(
+    path: Path, columns: Columns, required: Collection[str] = (), *, all_sheets: bool = False
+) -> Rows:
+    """Streams a table that is not JSON. `columns` serve to find the header below any title."""
+    kind = file_kind(path)
+    if kind == "parquet":
+        return ((f"{path}, row {at}", row) for at, row in enumerate(parquet_rows(path), 1))
+    if kind == "delimited":
+        return _delimited_rows(path, columns, required)
+    return _workbook_rows(path, columns, required, all_sheets)
+
+
+def _header(
+    rows: Iterable[Sequence[Any]], columns: Columns, required: Collection[str]
+) -> tuple[tuple[int, int, int], int]:
+    """How well the likeliest row fits, and how many rows stand above it."""
+    fits = [((0, 0, 0), 0)]
+    with suppress(csv.Error):
+        for above, row in enumerate(islice(rows, _ROWS_ABOVE_HEADER + 1)):
+            names = [str(cell) for cell in row[:WIDTH] if not values.is_blank(cell)]
+            found = match(names, columns)
+            fits.append(((len(found.keys() & required), len(found), min(len(names), 2)), above))
+    return max(fits, key=lambda each: each[0])
+
+
+def _below_header(
+    source: str, rows: Iterable[Sequence[Any]], above: int, columns: Columns, *, ragged: bool
+) -> Rows:
+    """A workbook is `ragged`: its rows end wherever their last cell is."""
+    numbered = islice(enumerate(rows, 1), above, None)
+    _, first = next(numbered, (0, []))
+    if any(first[WIDTH:]):
+        raise past_limit(source, f"{WIDTH:,} columns")
+    header = [values.as_text(cell) or "" for cell in first[:WIDTH]]
+    for best, *others in match(header, columns).values():
+        if folded(best) in map(folded, others):
+            raise InputError(f"{source} has more than one column named '{best}'. Rename one.")
+    places = {name: header.index(name) for name in header if name}
+    tally, count = Tally(), 0
+    for number, row in numbered:
+        # Text pasted from a chat may end with a Markdown fence.
+        if all(values.is_blank(cell) or cell == "```" for cell in row):
+            continue
+        place = f"{source}, row {number}"
+        if not ragged and not all(map(values.is_blank, row[len(header) :])):
+            raise InputError(
+                f"{place} has {len(row)} cells, and the header has {len(header)}. "
+                "Put quotation marks around text that contains the separator."
+            )
+        cells = {name: row[at] if at < len(row) else None for name, at in places.items()}
+        if len(cells) > 1 and all(values.as_text(cell) == name for name, cell in cells.items()):
+            tally.add("Skipped {}", "repeated header", place)
+            continue
+        if not ragged and None in cells.values():
+            tally.add("Read {} with fewer cells than the header", "row", place)
+        count += 1
+        yield place, cells
+    tally.report()
+    if not count:
+        raise NothingFoundError(f"{source} has no rows below its header: {listed(places)}.")
+
+
+def _delimited_rows(path: Path, columns: Columns, required: Collection[str]) -> Rows:
+    size = sum(map(len, byte_chunks(path, FILE_BYTES)))
+    with open_text(path) as file:
+        if not (start := file.read(MEGABYTE)).strip():
+            raise empty_file(path)
+    csv.field_size_limit(RECORD_BYTES // 4)
+
+    def parsed(text: Iterable[str], separator: str, strict: bool = False) -> Any:
+        return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+
+    def rows() -> Iterator[list[str]]:
+        with open_text(path) as file:
+            reader, line = parsed(_short_lines(path, file), separator, strict=True), 0
+            try:
+                for row in reader:
+                    line = reader.line_num
+                    yield row
+            except csv.Error as error:
+                raise InputError(
+                    f"{path}, line {line + 1}: a quotation mark is never closed, or stands within "
+                    f'a cell ({error}). Quote the whole cell, and write the mark inside it as "".'
+                ) from None
+
+    fits = {each: _header(parsed(io.StringIO(start), each), columns, required) for each in ",;\t|"}
+    separator = max(fits, key=lambda each: fits[each][0])
+    if size > ROWS and sum(max(map(each.count, b"\r\n")) for each in byte_chunks(path)) > ROWS:
+        _check_rows(path, rows())
+    yield from _below_header(str(path), rows(), fits[separator][1], columns, ragged=False)
+
+
+def _short_lines(path: Path, file: Any) -> Iterator[str]:
+    longest = csv.field_size_limit()
+    while line := file.readline(longest):
+        if len(line) == longest:
+            raise past_limit(path, f"{longest // MEGABYTE} MB a line")
+        yield line
+
+
+def _workbook_rows(
+    path: Path, columns: Columns, required: Collection[str], all_sheets: bool
+) -> Rows:
+    """Of the sheets that have the wanted columns, or else of the one that comes closest."""
+    import openpyxl
+
+    content = io.BytesIO(b"".join(byte_chunks(path, FILE_BYTES)))
+    try:
+        if sum(entry.file_size for entry in zipfile.ZipFile(content).infolist()) > FILE_BYTES:
+            raise past_limit(path, f"{FILE_BYTES // MEGABYTE} MB")
+        warnings.filterwarnings("ignore", module="openpyxl")
+        book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+        sheets = sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
+        fits = [_header(_cells(path, sheet), columns, required) for sheet in sheets]
+        depth = 1 if required else 2
+        best = max(fit[:depth] for fit, _ in fits)
+        chosen = [(s, at) for s, (fit, at) in zip(sheets, fits, strict=True) if fit[:depth] == best]
+        for number, (sheet, above) in enumerate(chosen):
+            source = f"{path}, sheet '{sheet.title}'" if len(sheets) > 1 else str(path)
+            if number == 0 or (all_sheets and any(best)):
+                yield from _below_header(source, _cells(path, sheet), above, columns, ragged=True)
+            elif any(best):
+                note(f"Did not read {source}, which has the same columns as an earlier sheet.")
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, the XML parser and openpyxl share no base class
+        raise InputError(
+            f"{path} is not an xlsx workbook, or is damaged ({error}). Save it as xlsx or CSV."
+        ) from error
+
+
+def _cells(path: Path, sheet: Any) -> Iterator[list[Any]]:
+    def value(cell: Any) -> Any:
+        styled = type(cell.value) in (int, float) and cell.number_format not in (
+            "General",
+            "0",
+            "@",
+        )
+        return values.Formatted(cell.value) if styled else cell.value
+
+    sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the sheet short.
+    for number, row in enumerate(sheet.iter_rows()):
+        if number > ROWS or any(cell.value is not None for cell in row[WIDTH:]):
+            raise past_limit(path, f"{ROWS:,} rows and {WIDTH:,} columns")
+        yield list(map(value, row[:WIDTH]))
+
+
+def parquet_rows(path: Path, columns: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
+    """With `columns`, a dataset of any size. One of its rows can hold ten million tokens."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    source = io.BytesIO(b"".join(byte_chunks(path, FILE_BYTES))) if is_gzipped(path) else path
+    try:
+        with pq.ParquetFile(source) as file:
+            if columns is None:
+                _check_rows(path, range(file.metadata.num_rows))
+                size = 0
+                # A value is stored once, however often it occurs, so only reading tells the size.
+                for batch in file.iter_batches(16):
+                    size += sum(map(_size, batch.columns))
+                    if size > FILE_BYTES:
+                        raise MemoryError
+            present = [name for name in file.schema_arrow.names if name in (columns or ())]
+            for batch in file.iter_batches(1024 if columns is None else 1, columns=present or None):
+                yield from batch.to_pylist(maps_as_pydicts="lossy")
+    except MemoryError:
+        raise past_limit(path, f"{FILE_BYTES // MEGABYTE} MB") from None
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} is a truncated or damaged Parquet file ({error}).") from error
+
+
+def _size(column: Any) -> int:
+    plain = column.dictionary_decode() if hasattr(column, "dictionary") else column
+    return int(plain.get_total_buffer_size())

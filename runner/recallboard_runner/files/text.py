@@ -1,90 +1,30 @@
-"""Sizes past which a file is refused. docs/reference/files.md lists them."""
+"""Opens a user's file as bytes, text or TOML, gzipped or not."""
 
 import codecs
 import gzip
+import io
+import json
 import math
 import os
 import re
 import tomllib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+from zipfile import BadZipFile
 
 from recallboard_store.errors import InputError
 
+# docs/reference/files.md lists the limits. Sizes count after unpacking.
 MEGABYTE = 1024 * 1024
-
-# A file that is read whole, after decompression. JSON arrays and JSONL stream, so have no limit.
-WHOLE_FILE_BYTES = 512 * MEGABYTE
-RECORD_BYTES = 256 * MEGABYTE
-SETTINGS_BYTES = 1 * MEGABYTE
+FILE_BYTES = 512 * MEGABYTE
 # As deep as orjson writes, so that whatever is read can be stored.
 NESTING_LEVELS = 254
-TABLE_COLUMNS = 2_000
-TABLE_ROWS = 2_000_000
 
-
-def megabytes(size: float) -> str:
-    return f"{size // MEGABYTE:,.0f} MB"
-
-
-CHUNK_BYTES = MEGABYTE
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _GZIP = b"\x1f\x8b"
-
-
-def byte_chunks(path: Path, limit: float = math.inf, *, unpack: bool = True) -> Iterator[bytes]:
-    try:
-        with path.open("rb") as file:
-            packed = unpack and file.peek(2).startswith(_GZIP)
-            stream = gzip.GzipFile(fileobj=file) if packed else file
-            while chunk := stream.read(CHUNK_BYTES):
-                if stream.tell() > limit:
-                    raise too_large(path, limit)
-                yield chunk
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist. Check the path.") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(
-            f"{path} is a truncated or damaged gzip file ({error}). Download or copy it again."
-        ) from error
-    except OSError as error:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Give the path of a file.") from error
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-
-
-def is_gzipped(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(2) == _GZIP
-    except OSError:
-        return False  # Whoever reads the file says why it cannot be read.
-
-
-def too_large(path: Path, limit: float) -> InputError:
-    return InputError(
-        f"{path} holds more than {megabytes(limit)}, the limit for this kind of file. "
-        "Check that it is the right file, or split it."
-    )
-
-
-def read_bytes(path: Path) -> bytes:
-    return b"".join(byte_chunks(path, WHOLE_FILE_BYTES))
-
-
-# UTF-32 comes first because its little-endian mark begins like that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_LINE_END = re.compile(r"\r\n?|\n")
-_CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Office document",
     b"PAR1": "a Parquet file",
@@ -94,115 +34,127 @@ _NOT_TEXT = {
 }
 
 
-def read_text(path: Path, limit: int = WHOLE_FILE_BYTES) -> str:
-    """The whole file, with every kind of line ending as a line feed."""
-    text = "".join(text_chunks(path, limit)).lstrip("\ufeff")
-    if not text or text.isspace():
-        raise empty_file(path)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+class NothingFoundError(InputError):
+    """The file is sound, but is empty, has no rows or lacks a column that is needed."""
 
 
-def read_lines(path: Path) -> list[str]:
-    """As `read_text`, in lines. One emoji would make a single string take four times the space."""
-    lines: list[str] = []
-    rest = ""
-    for chunk in text_chunks(path, WHOLE_FILE_BYTES):
-        text = rest + chunk if lines or rest else chunk.lstrip("\ufeff")
-        # A last carriage return may be half of a line ending.
-        held = "\r" * text.endswith("\r")
-        *whole, rest = _LINE_END.split(text.removesuffix(held))
-        lines += [f"{line}\n" for line in whole]
-        rest += held
-    lines += [rest.replace("\r", "\n")] if rest else []
-    if all(map(str.isspace, lines)):
-        raise empty_file(path)
-    return lines
-
-
-def empty_file(path: Path) -> InputError:
-    return InputError(f"{path} is empty. Check that it is the right file, and that it was saved.")
-
-
-def text_chunks(path: Path, limit: float = math.inf) -> Iterator[str]:
-    """The file piece by piece, with its line endings as they are."""
-    decoder: codecs.IncrementalDecoder | None = None
-    encoding: str | None = None
-    position = 0
-    try:
-        for chunk, following in pairwise(chain(byte_chunks(path, limit), [b""])):
-            if position == 0:
-                encoding = _evident_encoding(path, chunk)
-            # ASCII fits both remaining encodings, so the choice waits for the first other byte.
-            if encoding is None and not chunk.isascii():
-                encoding = _utf8_or_windows(chunk + following)
-            if encoding and decoder is None:
-                decoder = codecs.getincrementaldecoder(encoding)()
-            yield decoder.decode(chunk) if decoder else chunk.decode("ascii")
-            position += len(chunk)
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path}, byte {position + error.start:,}: this is not valid {encoding} text. The file "
-            "is damaged or in another encoding. Save it as UTF-8."
-        ) from error
-    if decoder and decoder.getstate()[0]:
-        raise InputError(
-            f"{path} is truncated: it ends inside a character. Download or copy it again."
-        )
-
-
-def _evident_encoding(path: Path, start: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    for signature, kind in _NOT_TEXT.items():
-        if start.startswith(signature):
-            raise InputError(f"{path} is {kind}, but a text file is needed here.")
-    sample = start[:512]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    # Latin letters and punctuation in UTF-16 leave a zero in every other byte.
-    if max(even, odd) > len(sample) / 10 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if len(_CONTROL_BYTES.findall(sample)) > len(sample) / 20:
-        raise InputError(f"{path} is not a text file. Check that it is the right file.")
-    return None
-
-
-def _utf8_or_windows(sample: bytes) -> str:
-    """UTF-8 with a damaged byte is still UTF-8: as Windows-1252 it would be garbled silently."""
-    valid = sample.decode("utf-8", "ignore")
-    characters = len(valid) - len(valid.encode("ascii", "ignore"))
-    stray_bytes = len(sample) - len(valid.encode())
-    return "utf-8" if characters >= stray_bytes else "windows-1252"
-
-
-def load_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path, SETTINGS_BYTES)
-    try:
-        settings = tomllib.loads(text)
-        if not _too_deep(settings):
-            return settings
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.{_hint(text)}") from error
-    except RecursionError:
-        pass
-    raise InputError(
-        f"{path} is nested more than {NESTING_LEVELS} levels deep. Check that it is the right file."
+def past_limit(place: object, limit: str) -> InputError:
+    return InputError(
+        f"{place} is over the limit of {limit}. Check that it is the right file, or split it."
     )
 
 
-def _too_deep(value: object, level: int = 1) -> bool:
+def empty_file(path: Path) -> InputError:
+    return NothingFoundError(f"{path} is empty. Check that it is the right file, and was saved.")
+
+
+@contextmanager
+def open_bytes(path: Path, *, unpack: bool = True) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file:
+            yield gzip.GzipFile(fileobj=file) if unpack and file.peek(2)[:2] == _GZIP else file
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, BadZipFile) as error:
+        raise InputError(f"{path} is truncated or damaged ({error}). Copy it again.") from error
+    except OSError as error:
+        cause = "it is a folder" if path.is_dir() else error.strerror or error
+        raise InputError(f"Cannot read {path}: {cause}.") from error
+
+
+def is_gzipped(path: Path) -> bool:
+    with open_bytes(path, unpack=False) as file:
+        return bool(file.read(2) == _GZIP)
+
+
+def byte_chunks(path: Path, limit: float = math.inf, *, unpack: bool = True) -> Iterator[bytes]:
+    with open_bytes(path, unpack=unpack) as file:
+        while chunk := file.read(MEGABYTE):
+            if file.tell() > limit:
+                raise past_limit(path, f"{limit // MEGABYTE:,.0f} MB")
+            yield chunk
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Excel saves CSV this way. Its accents stand among ASCII, unlike other code pages' letters."""
+    assert isinstance(error, UnicodeDecodeError)
+    following = error.object[error.start : error.start + 4].ljust(4)
+    if error.encoding != "utf-8" or min(following) > 127:
+        raise error
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+codecs.register_error("windows-1252", _as_windows_1252)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """Every kind of line ending reads as a line feed."""
+    with open_bytes(path) as file:
+        start = file.peek(32)
+        for signature in filter(start.startswith, _NOT_TEXT):
+            raise InputError(f"{path} is {_NOT_TEXT[signature]}, but a text file is needed here.")
+        try:
+            # Not a statistical detector: those take some short, valid UTF-8 for UTF-16.
+            yield io.TextIOWrapper(file, json.detect_encoding(start), "windows-1252")
+        except UnicodeError as error:
+            raise InputError(
+                f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+            ) from error
+
+
+def read_text(path: Path, limit: int = 64 * MEGABYTE, *, empty_ok: bool = False) -> str:
+    with open_text(path) as file:
+        text = file.read(limit + 1)
+    if len(text) > limit:
+        raise past_limit(path, f"{limit // MEGABYTE} MB")
+    if not empty_ok and not text.strip():
+        raise empty_file(path)
+    return text
+
+
+def text_chunks(path: Path) -> list[str]:
+    return [read_text(path, empty_ok=True)]
+
+
+def load_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MEGABYTE)
+    try:
+        return dict(storable(tomllib.loads(text)))
+    except RecursionError:
+        raise past_limit(path, f"{NESTING_LEVELS} levels of nesting") from None
+    except ValueError as error:
+        hint = "Text needs straight quotes, and a Windows path needs single ones."
+        raise InputError(f"{path} is not valid TOML: {error}. {hint}") from error
+
+
+def storable(value: Any, level: int = 1) -> Any:
+    """Without halved emoji and integers beyond 64 bits. Raises RecursionError if too deep."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if not isinstance(value, list | dict):
-        return False
-    inner = value.values() if isinstance(value, dict) else value
-    return level > NESTING_LEVELS or any(_too_deep(each, level + 1) for each in inner)
+        return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
+    if level > NESTING_LEVELS:
+        raise RecursionError
+    if isinstance(value, list):
+        return [storable(each, level + 1) for each in value]
+    return {storable(key): storable(each, level + 1) for key, each in value.items()}
 
 
-def _hint(text: str) -> str:
-    if "“" in text or "”" in text:
-        return ' The file has curly quotes; TOML needs straight ones (").'
-    if ":\\" in text:
-        return " Put Windows paths in single quotes."
-    return " Text values need quotes."
+def data_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+    """The folder's files with one of the suffixes, gzipped or not, in natural order."""
+    # Without hidden files, and the lock files of open spreadsheets.
+    files = (each for each in folder.iterdir() if not each.name.startswith((".", "~$")))
+    named = (each for each in files if each.name.lower().removesuffix(".gz").endswith((*suffixes,)))
+    return in_natural_order(filter(Path.is_file, named))
+
+
+def bare_name(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
 
 
 @contextmanager

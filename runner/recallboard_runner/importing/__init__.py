@@ -1,1 +1,1 @@
-"""Other tools' per-case results, as runs. `api` is the way in; there is one module per format."""
+"""Other tools' per-case results, as runs. `api` is the way in."""

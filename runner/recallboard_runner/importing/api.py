@@ -1,4 +1,4 @@
-"""Scores a file that holds what was retrieved for each question, and no answers."""
+"""Imports a results file as a run, or as probes of a run's judge."""
 
 import re
 import shlex

@@ -9,7 +9,7 @@ from typing import Any
 
 from recallboard_runner.files.columns import folded
 from recallboard_runner.files.tables import Row
-from recallboard_runner.files.values import as_flag, as_number, as_text, as_texts, stored
+from recallboard_runner.files.values import as_flag, as_label, as_number, as_text, as_texts
 from recallboard_store.audit.inspection import is_api_error
 from recallboard_store.errors import InputError
 from recallboard_store.format.manifest import Primary
@@ -98,7 +98,6 @@ _IN_A_REPLY = re.compile(
 
 def votes(cell: object, place: str) -> list[bool]:
     """Empty when the case was not judged."""
-    cell = stored(cell)
     each = cell.values() if isinstance(cell, dict) else cell if isinstance(cell, list) else [cell]
     return [vote for one in each if (vote := _vote(one, place)) is not None]
 
@@ -182,9 +181,9 @@ def case_from(row: Row) -> ForeignCase:
     # Some tools write the judge's whole reply, or its failure, where the verdict belongs.
     reply = verdict if isinstance(verdict, str) and len(verdict.split()) > 1 else None
     record = CaseRecord(
-        case_id=row.label("case_id") or "",
-        history_id=row.label("history_id") or "",
-        category=row.label("category") or UNKNOWN_CATEGORY,
+        case_id=as_label(row.get("case_id")) or "",
+        history_id=as_label(row.get("history_id")) or "",
+        category=as_label(row.get("category")) or UNKNOWN_CATEGORY,
         question=row.text("question"),
         gold=_alternatives(row.get("gold")),
         answer=row.text("answer"),

@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
 from statistics import fmean
 from typing import Any
 
 from recallboard_runner.benchmarks.inventory import ListedCase
 from recallboard_runner.files import notes
-from recallboard_runner.files.columns import folded
-from recallboard_runner.files.values import as_number, as_text, as_texts, stored
+from recallboard_runner.files.columns import folded, listed, matching
+from recallboard_runner.files.values import as_number, as_text, as_texts
 from recallboard_runner.importing.cases import (
     FIELDS,
     JUDGING,
@@ -40,17 +40,6 @@ _PLAIN_FIELDS = (
 _NOT_THE_JUDGES = {"tokens_in", "tokens_out", "usd", "latency_ms", "context", "answer", "error"}
 
 
-def parse_columns(pairs: Iterable[str]) -> dict[str, str]:
-    """An empty heading says that the file has no such column."""
-    mapping = {}
-    for pair in pairs:
-        name, equals, heading = pair.partition("=")
-        if not equals:
-            raise InputError(f"Cannot read --column {pair}. Give FIELD=HEADING, as in correct=ok.")
-        mapping[name.strip()] = heading.strip()
-    return mapping
-
-
 def infer_columns(
     table: RawTable, dataset: Dataset | None, given: Mapping[str, str], source: object
 ) -> dict[str, str]:
@@ -72,13 +61,9 @@ def check_enough(columns: Mapping[str, str], headings: Sequence[str], source: ob
     ):
         if columns.keys().isdisjoint(names):
             raise InputError(
-                f"In {source}, no column {purpose}. Its columns are: {_listed(headings)}.",
+                f"In {source}, no column {purpose}. Its columns are: {listed(headings)}.",
                 remedy=Remedy("Name the column with {}.", Setting("column", f"{names[0]}=HEADING")),
             )
-
-
-def _listed(headings: Sequence[str]) -> str:
-    return ", ".join(each[:40] for each in headings[:30])
 
 
 def _gather_votes(table: RawTable) -> None:
@@ -89,7 +74,7 @@ def _gather_votes(table: RawTable) -> None:
             numbered[re.sub(r"\d+", "*", heading)].append(heading)
     for name, headings in numbered.items():
         for row in table.rows if len(headings) > 1 else ():
-            row.values[name] = [stored(row.values.get(each)) for each in headings]
+            row.values[name] = [row.values.get(each) for each in headings]
 
 
 class _Guess:
@@ -102,11 +87,10 @@ class _Guess:
         self.cases: list[tuple[dict[str, Any], ListedCase]] = []
 
     def heading_named(self, name: str, source: object) -> str:
-        alike = (each for each in self.headings if folded(each) == folded(name))
-        if found := name if name in self.headings else next(alike, None):
+        for found in [name] if name in self.headings else matching(self.headings, [name]):
             return found
         raise InputError(
-            f"{source} has no column '{name}'. Its columns are: {_listed(self.headings)}."
+            f"{source} has no column '{name}'. Its columns are: {listed(self.headings)}."
         )
 
     def choose_all(self) -> None:
@@ -146,10 +130,8 @@ class _Guess:
         return [each for each in self.headings if each not in taken and not each.startswith(inside)]
 
     def _values(self, heading: str) -> list[Any]:
-        sampled = [stored(row[heading]) for row in self.rows if heading in row]
-        return sampled or [
-            stored(r.values[heading]) for r in self.everything if heading in r.values
-        ]
+        sampled = [row[heading] for row in self.rows if heading in row]
+        return sampled or [r.values[heading] for r in self.everything if heading in r.values]
 
     def _share(self, heading: str, test: Callable[[Any], object]) -> float:
         return fmean([bool(test(value)) for value in self._values(heading)] or [0])
@@ -166,13 +148,11 @@ class _Guess:
 
     def _named(self, name: str) -> list[str]:
         """Under a usual heading: first at the row's own level, then inside its objects."""
-        free, wanted = self._free, [folded(each) for each in FIELDS[name]]
-        inner = [each for each in free if "." in each]
+        inner = [each for each in self._free if "." in each]
         if name in _NOT_THE_JUDGES:
             inner = [each for each in inner if not JUDGING.search(spaced(each))]
-        whole = [each for one in wanted for each in free if folded(each) == one]
-        ends = [each for one in wanted for each in inner if folded(each.split(".")[-1]) == one]
-        return whole + ends
+        ends = (e for one in FIELDS[name] for e in inner if matching(e.split(".")[-1:], [one]))
+        return [*matching(self._free, FIELDS[name]), *ends]
 
     def _usual(self, name: str) -> str | None:
         found = (each for each in self._named(name) if not self._is_object(each))

@@ -1,4 +1,4 @@
-"""Other tools' ids and category names for LoCoMo, as ours."""
+"""The dataset that imported cases are joined to, and which benchmark that is."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Which of a file's rows count, and how they compare with the benchmark's usual cases."""
+"""Gives imported cases our ids and categories, and settles which rows count."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What a results file says about its run, and what is known about the tool that wrote it."""
+"""From a results file to its cases: find the rows, work out the columns, join the dataset."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from recallboard_runner.files import notes
-from recallboard_runner.files.columns import folded
-from recallboard_runner.files.tables import Row, Table
+from recallboard_runner.files.columns import folded, matching
+from recallboard_runner.files.tables import Table
 from recallboard_runner.files.values import as_label, as_number, as_text
 from recallboard_runner.importing import joining
 from recallboard_runner.importing.cases import (
@@ -193,7 +193,7 @@ def read_results(request: ImportRequest, benchmark: str | None = None) -> Result
             columns = infer_columns(table, dataset, request.columns, path)
             check_enough(columns, table.headings, path)
             rows = _as_table(table, columns)
-            run.cases = list(_cases(rows, table))
+            run.cases = list(_cases(rows))
         run.judge_model = the_judge([row.text("judge") for row in rows], path) or run.judge_model
         run.rubric = the_judge([row.text("rubric") for row in rows], path)
         run.warnings += noticed
@@ -231,48 +231,25 @@ def _check_is_results(table: RawTable, path: Path) -> None:
 
 def _as_table(raw: RawTable, columns: Mapping[str, str]) -> Table:
     """Rows that lack a field's heading may have it under another of its usual ones."""
-    table = Table(dict(columns), raw.headings)
-    spare = [each for each in table.headings if each not in columns.values()]
-    sources = {
-        name: [heading]
-        + [
-            other
-            for other in spare
-            if folded(other) in usual(name)
-            and not any(heading in row.values and other in row.values for row in raw.rows)
-        ]
-        for name, heading in columns.items()
-    }
-    for row in raw.rows:
-        values = {
-            name: row.values[heading]
-            for name, headings in sources.items()
-            for heading in headings
-            if heading in row.values
-        }
-        table.rows.append(Row(row.place, values, table))
-    return table
+    spare = [each for each in raw.headings if each not in columns.values()]
+    found = {name: [heading, *matching(spare, FIELDS[name])] for name, heading in columns.items()}
+    return Table([(row.place, row.values) for row in raw.rows], found)
 
 
-def _cases(table: Table, raw: RawTable) -> Iterator[ForeignCase]:
+def _cases(table: Table) -> Iterator[ForeignCase]:
     repeats: dict[str | None, int] = {}
     spellings: dict[str, str] = {}
-    tally = notes.Tally()
-    for row, source in zip(table, raw.rows, strict=True):
-        if not row.values:
-            tally.add("Skipped {} with nothing in the columns that are read", "row", row.place)
-            continue
+    for row in table:
         case = case_from(row)
         record = case.record
-        record.repeat = repeats.setdefault(row.label("repeat"), len(repeats))
+        record.repeat = repeats.setdefault(as_label(row.get("repeat")), len(repeats))
         record.category = spellings.setdefault(record.category.casefold(), record.category)
         case.labels = {
             heading: as_label(value) or ""
-            for heading, value in source.values.items()
+            for heading, value in row.source.items()
             if isinstance(value, str | int) and not isinstance(value, bool) and len(str(value)) < 80
         }
         yield case
-    tally.report()
 
 
 def _fingerprint(case: ForeignCase) -> str:

@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.files import grids, notes
-from recallboard_runner.files.columns import folded
-from recallboard_runner.files.json_records import numbered_records
-from recallboard_runner.files.tables import file_kind, read_table
+from recallboard_runner.files import notes
+from recallboard_runner.files.columns import flattened, folded
+from recallboard_runner.files.tables import file_kind, json_rows, sheet_rows
+from recallboard_runner.files.text import in_natural_order
 from recallboard_runner.files.values import is_blank
 from recallboard_runner.importing.cases import FIELDS, OUTCOME_FIELDS, usual
 from recallboard_store.display import count
@@ -31,7 +30,6 @@ _DATASET_HEADINGS = {
     *("question_id", "question_type", "question_date", "answer_session_ids", "haystack_dates"),
     *("haystack_session_ids", "haystack_sessions"),
 }
-_name = lru_cache(maxsize=4096)(folded)
 
 Object = dict[str, Any]
 
@@ -67,7 +65,7 @@ def find_rows(
     path: Path, named: Collection[str] = (), is_known: Callable[[str], bool] = lambda text: False
 ) -> RawTable:
     """`named` are headings that the user gave. `is_known` tells a dataset's ids and questions."""
-    search = _Search({_name(each.rpartition(".")[2]) for each in named}, is_known)
+    search = _Search({folded(each.rpartition(".")[2]) for each in named}, is_known)
     if not path.is_dir():
         table = search.in_file(path, named, surely=False)
     else:
@@ -76,22 +74,16 @@ def find_rows(
     for row in table.rows:
         cells = (row.surroundings | row.values).items()
         row.values = {
-            spellings.setdefault(_name(key) if key[:1] != "(" else key, key): value
+            spellings.setdefault(folded(key) if key[:1] != "(" else key, key): value
             for key, value in cells
             if not is_blank(value)
         }
-    grids.check_length(len(table.rows), str(path))
     return table
 
 
 def _in_folder(folder: Path, search: "_Search", named: Collection[str]) -> RawTable:
-    def natural(path: Path) -> list[str]:
-        return [part.zfill(12) for part in re.split(r"(\d+)", str(path))]
-
     visible = (each for each in folder.rglob("*") if "/." not in f"/{each.relative_to(folder)}")
-    files = sorted(
-        (each for each in visible if each.is_file() and _TABLE_FILE.search(each.name)), key=natural
-    )
+    files = in_natural_order(e for e in visible if e.is_file() and _TABLE_FILE.search(e.name))
     tables = {each: search.in_file(each, named, surely=True) for each in files}
     if not any(table.rows for table in tables.values()):
         tables = {each: search.in_file(each, named, surely=False) for each in files}
@@ -117,7 +109,7 @@ class _Search:
             rows = _grid_rows(path, named)
             doubtful = surely and not any(_has(row.values, _IDENTIFYING) for row in rows[:1])
             return RawTable([] if doubtful and not self._identities(rows[0]) else rows, [])
-        records = list(numbered_records(path))
+        records = list(json_rows(path))
         tests = (self._names_a_case, self._has_id_and_outcome, self._has_outcome, _is_any_object)
         for is_row in tests[: 2 if surely else None]:
             try:
@@ -126,19 +118,15 @@ class _Search:
             except RecursionError:
                 raise InputError(f"{path} is nested too deeply to be a file of results.") from None
         for row in rows:
-            row.values = dict(_flattened(row.values))
+            row.values = dict(flattened(row.values))
         outermost = [record for _, record in records if isinstance(record, dict)]
         return RawTable(rows, outermost if len(outermost) < len(rows) or len(records) < 2 else [])
 
     def _in_records(
-        self, path: Path, records: Sequence[tuple[int, Any]], is_row: Callable[[Object], bool]
+        self, path: Path, records: Sequence[tuple[str, Any]], is_row: Callable[[Object], bool]
     ) -> list[RawRow]:
         if len(records) > 1:
-            lines = len({line for line, _ in records}) == len(records)
-            places = [
-                f"{path}, {f'line {line}' if lines else f'record {number}'}"
-                for number, (line, _) in enumerate(records, 1)
-            ]
+            places = [place for place, _ in records]
             return self._in_list([record for _, record in records], places, is_row, 0)
         document, place = records[0][1] if records else None, str(path)
         if not isinstance(document, dict):
@@ -156,7 +144,7 @@ class _Search:
         """By a heading that only a row would have, or by one of the dataset's ids or questions."""
         return any(
             isinstance(value, str | int)
-            and (_name(key) in _IDENTIFYING - _VAGUE_NAMES or self.is_known(str(value)))
+            and (folded(key) in _IDENTIFYING - _VAGUE_NAMES or self.is_known(str(value)))
             for key, value in node.items()
         )
 
@@ -225,7 +213,7 @@ class _Search:
             for key in [key for key, rows in parts.items() if not rows[0].in_list and not rows[1:]]:
                 notes.note(f"Took '{key}' for a setting or a summary, not for a case.")
                 del parts[key]
-        inherited = {k: v for k, v in node.items() if _name(k) in _INHERITED and _is_scalar(v)}
+        inherited = {k: v for k, v in node.items() if folded(k) in _INHERITED and _is_scalar(v)}
         for key, rows in parts.items():
             own = len(rows) == 1 and not rows[0].in_list
             where = {OWN_KEY if own else f"(key {depth + 1})": key} if len(parts) > 1 else {}
@@ -246,7 +234,7 @@ class _Search:
         return [
             str(value)
             for key, value in row.values.items()
-            if _is_scalar(value) and (_name(key) in _IDENTIFYING or self.is_known(str(value)))
+            if _is_scalar(value) and (folded(key) in _IDENTIFYING or self.is_known(str(value)))
         ]
 
     def merged(self, parts: Mapping[str, list[RawRow]]) -> list[RawRow]:
@@ -286,14 +274,8 @@ class _Search:
 
 
 def _grid_rows(path: Path, named: Collection[str]) -> list[RawRow]:
-    """Read twice: the usual headings find the header's row, and then every column is wanted."""
-    with notes.collected():
-        present = read_table(path, FIELDS | {each: [each] for each in named}).headings
-    times, needed = Counter(map(folded, present)), usual(*FIELDS) | set(map(folded, named))
-    wanted = [each for each in present if times[folded(each)] == 1 or folded(each) in needed]
-    table = read_table(path, {each: () for each in wanted if folded(each)})
-    blank = dict.fromkeys(table.columns)
-    return [RawRow(row.place, blank | row.values, in_list=True) for row in table]
+    rows = sheet_rows(path, FIELDS | dict.fromkeys(named, ()))
+    return [RawRow(place, dict(flattened(cells)), in_list=True) for place, cells in rows]
 
 
 def _as_columns(node: Object) -> list[Object]:
@@ -318,15 +300,8 @@ def _last_message(value: object) -> object:
     return said[-1].get("content") if len(value) <= 2 and said else None
 
 
-def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        yield f"{prefix}{key}", value
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-
-
 def _has(node: Object, names: Collection[str]) -> bool:
-    return any(_name(key) in names for key in node)
+    return any(folded(key) in names for key in node)
 
 
 def _is_scalar(value: object) -> bool:

@@ -1,6 +1,8 @@
 """The same short chat, in each layout that logs come in."""
 
+import io
 import json
+import zipfile
 
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from recallboard_runner.chatlogs.transcripts import open_log
 from recallboard_runner.files import notes
 from recallboard_store.errors import InputError
 from tests.support.benchmark_files import benchmark, cases_of, write_json, write_lines
-from tests.support.chat_logs import chatgpt_export, node
+from tests.support.chat_logs import chatgpt_conversation, chatgpt_export, node
 
 TEXTS = ["My boat is red.", "Noted.", "I sold it.", "Noted."]
 ROLES = ["user", "assistant"] * 2
@@ -138,6 +140,58 @@ def older_opentelemetry(at):
     return [{"context": {"trace_id": f"t{at}"}, "start_time": day(at), "attributes": attributes}]
 
 
+def twice(value):
+    return json.dumps(value if isinstance(value, str) else json.dumps(value))
+
+
+def langfuse_download(at):
+    [trace] = langfuse_traces(at)
+    sides = {"input": twice({"messages": [SYSTEM, *CHAT[: at + 1]]}), "output": twice("Noted.")}
+    return [{"trace": trace | sides, "observations": []}]
+
+
+def langfuse_with_printed_objects(at):
+    [trace] = langfuse_traces(at)
+    about = {"metadata": json.dumps({"attributes": {"history": str([SYSTEM])}})}
+    return [trace | about | {"input": twice(TEXTS[at]), "output": twice(str(CHAT[at + 1]))}]
+
+
+def langfuse_with_an_unreadable_trace(at):
+    [trace] = langfuse_traces(at)
+    step = {"id": f"g{at}", "type": "GENERATION", "startTime": day(at)} | {
+        "input": json.dumps([SYSTEM, *CHAT[: at + 1]]),
+        "output": "Noted.",
+    }
+    return [{"trace": trace | {"input": twice({"crew": 1, "goal": "x"})}, "observations": [step]}]
+
+
+def google_adk(at):
+    [trace] = langfuse_traces(at)
+    asked = {"session_id": "s", "new_message": {"role": "user", "parts": [{"text": TEXTS[at]}]}}
+    reply = {"content": {"role": "model", "parts": [{"text": "Noted."}]}, "author": "boats"}
+    return [trace | {"input": twice(asked), "output": reply}]
+
+
+def langsmith_cli(at):
+    root, _ = langsmith_graph(at)
+    return [{"custom_metadata": root.pop("extra")["metadata"], "run_id": root.pop("id")} | root]
+
+
+def opentelemetry_agent(at, answered_by="tool"):
+    steps = [
+        {"role": "assistant", "parts": [{"type": "tool_call", "name": "boats"}]},
+        {"role": answered_by, "parts": [{"type": "tool_call_response", "response": "3"}]},
+        *json.loads(otel_messages([CHAT[at + 1]])),
+    ]
+    call = {"user.id": "ida", "session.id": "s", "gen_ai.output.messages": json.dumps(steps)}
+    call["gen_ai.input.messages"] = otel_messages([CHAT[at]])
+    return [{"context": {"trace_id": f"t{at}"}, "start_time": day(at), "attributes": call}]
+
+
+def agent_whose_tools_answer_as_the_user(at):
+    return opentelemetry_agent(at, "user")
+
+
 def pairs(at):
     about = {"User ID": "ida", "Timestamp": day(at)}
     return [about | {"Question": TEXTS[at], "Bot Response": TEXTS[at + 1]}]
@@ -146,6 +200,8 @@ def pairs(at):
 LAYOUTS = [
     *(request_log, growing_lists, responses_api, langfuse_traces, langfuse_observations),
     *(langsmith_graph, langsmith_model, opentelemetry, older_opentelemetry, pairs),
+    *(langfuse_download, langfuse_with_printed_objects, langfuse_with_an_unreadable_trace),
+    *(google_adk, langsmith_cli, opentelemetry_agent, agent_whose_tools_answer_as_the_user),
 ]
 
 
@@ -226,6 +282,67 @@ def test_chatgpt_gives_only_what_the_user_saw_on_the_current_branch(tmp_path):
         assert (preview.users, preview.conversations, preview.messages) == (1, 1, 4)
         for skipped in ("2 hidden", "1 thinking", "2 tool", "1 message on an", "1 message part"):
             assert skipped in " ".join(preview.notes)
+
+
+def test_chatgpt_marks_leave_only_the_words_that_were_shown(tmp_path):
+    said = (
+        'Try \ue200entity\ue202["city","Ghent","Belgium"]\ue201 or '
+        "\ue200url\ue202this map\ue202https://example.org\ue201. "
+        '\ue200image_group\ue202{"query":["canal"]}\ue201 \ue200cite\ue202turn0news1\ue201'
+    )
+    path = write_json(tmp_path / "chats.json", [chatgpt_conversation("c", said, 1_748_772_000)])
+    assert read(path)[0][0].text == "Try Ghent or this map."
+
+
+def zipped(files):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, value in files.items():
+            archive.writestr(name, value if isinstance(value, bytes) else json.dumps(value))
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("form", ["folder", "zip", "nested zip", "zip for each kind"])
+def test_an_export_is_known_by_its_content(tmp_path, form):
+    parts = {f"part-{n}.json": [chatgpt_conversation(f"c{n}", "Hi", 1_748_772_000)] for n in (0, 1)}
+    others = {
+        "conversation_pictures.json": {"a.dat": "boat.png"},
+        "chat_drafts.json": [{"messages": CHAT}],
+        "sessions.json": ["laptop"],
+    }
+    files = {
+        "folder": {name: json.dumps(value).encode() for name, value in (parts | others).items()},
+        "zip": {"export.zip": zipped(parts | others)},
+        "nested zip": {"export.zip": zipped({"Activity/inner.zip": zipped(parts), **others})},
+        "zip for each kind": {"one.zip": zipped(parts), "other_chats.zip": zipped(others)},
+    }[form]
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    preview, _ = open_log(tmp_path, {})
+    assert (preview.users, preview.conversations, preview.messages) == (1, 2, 4)
+
+
+@pytest.mark.parametrize(
+    ("offset", "value", "cause"), [(8, 1, "needs a password"), (10, 9, "compressed in an unusual")]
+)
+def test_a_zip_that_cannot_be_unpacked_says_why(tmp_path, offset, value, cause):
+    content = bytearray(zipped({"conversations.json": CHAT}))
+    content[content.index(b"PK\x01\x02") + offset] = value
+    (tmp_path / "export.zip").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path / "export.zip")
+
+
+@pytest.mark.parametrize("blob", [twice({"a": 1, "b": 2}), '{"messages": [{"role": "us'])
+def test_a_message_that_is_still_json_is_said(tmp_path, blob):
+    path = write_lines(tmp_path / "log.jsonl", [{"input": blob, "output": "Noted."}])
+    assert "Kept 1 message whose text is JSON" in read(path)[1]
+
+
+def test_a_header_alone_is_named(tmp_path):
+    (tmp_path / "log.csv").write_text("role,text\n")
+    with pytest.raises(InputError, match="no rows below its header: role, text"):
+        read(tmp_path / "log.csv")
 
 
 def test_claude_leaves_out_thinking_tools_and_abandoned_replies(tmp_path):

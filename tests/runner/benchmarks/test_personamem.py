@@ -112,6 +112,23 @@ def test_only_the_reader_sees_the_options(data, store_folder):
         ("The answer is B.", "b"),
         ("Not (a), nor (c). <final_answer>(b)</final_answer>", "b"),
         ("try a kayak.", "a"),
+        ("The answer is A. Option (b) contradicts an earlier message.", "a"),
+        ("The answer is (c). Note that (a) is a common distractor.", "c"),
+        ("The answer is A because it fits what they said.", "a"),
+        ("(b) is tempting, but the best option is **C**", "c"),
+        ("(a) is out of date, so I would choose (b).", "b"),
+        ("I considered (b), but it is wrong. Final answer: A.", "a"),
+        ("The answer is (a)? No, the answer is (b).", "b"),
+        ("(b)\n\nUnlike (a), it recalls the kayak.", "b"),
+        ("Not (b): \\boxed{A}", "a"),
+        ("$\\boxed{\\text{(c)}}$", "c"),
+        ("Option A fits best.", "a"),
+        ("Answer: **B**", "b"),
+        ("B is the best fit.", "b"),
+        ("ANSWER: Don't know", None),
+        ("The answer is A or B.", None),
+        ("Answer: (a), (b), (c)", None),
+        ("(a) Try a kayak.\n(b) Walk.\n(c) Rest.", None),
         ("(a) or (b)", None),
         ("A walk would be a good idea.", None),
         ("The answer is a walk.", None),
@@ -144,3 +161,9 @@ def test_the_public_32k_set(cli, public_data):
     assert summary["metrics"]["baseline_longest_option"] == pytest.approx(304 / 589)
     assert any("later messages" in each for each in summary["warnings"])
     assert Store().cases(summary["run_id"])["cluster_id"].nunique() == 20
+
+
+def test_downloads_are_pinned_to_a_revision():
+    for remote in PersonaMem32K.downloads:
+        assert "/PersonaMem-v1/resolve/fd7c30f0" in remote.url
+        assert remote.sha256

@@ -7,8 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recallboard_runner.files import json_records
-from recallboard_runner.files import text as binary
-from recallboard_runner.files import text as limits
 from recallboard_runner.files.json_records import iter_records, load_json, numbered_records
 from recallboard_store.errors import InputError
 
@@ -30,18 +28,14 @@ def path(tmp_path_factory):
 
 def tiny_window(size):
     """Makes the window end inside every kind of token."""
-    return (
-        patch.object(binary, "CHUNK_BYTES", size),
-        patch.object(json_records._Scanner, "at_array_per_line", return_value=False),
-    )
+    return patch.object(json_records, "WINDOW", size)
 
 
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(st.lists(VALUES, max_size=5), st.sampled_from([None, 2]), st.integers(4, 40))
 def test_streaming_agrees_with_the_standard_library(path, records, indent, size):
     path.write_text(json.dumps(records, indent=indent))
-    chunks, lookahead = tiny_window(size)
-    with chunks, lookahead:
+    with tiny_window(size):
         assert list(iter_records(path)) == records
     assert load_json(path) == records
 
@@ -73,8 +67,7 @@ def test_layouts(path, text, expected):
 
 def test_a_fault_far_into_the_file_is_placed_exactly(path):
     path.write_text('{"a": "some text"}\n' * 500 + '{"a": 1, oops}\n' + '{"a": 1}\n' * 50)
-    chunks, lookahead = tiny_window(64)
-    with chunks, lookahead, pytest.raises(InputError, match="line 501, column 10: not valid JSON"):
+    with tiny_window(64), pytest.raises(InputError, match="line 501: not valid JSON"):
         list(iter_records(path))
 
 
@@ -82,29 +75,22 @@ def test_a_fault_far_into_the_file_is_placed_exactly(path):
 @pytest.mark.parametrize("read", [load_json, lambda path: list(iter_records(path))])
 def test_deep_nesting_is_refused(path, depth, read):
     path.write_text("[" * depth + "]" * depth)
-    with pytest.raises(InputError, match="nested more than 254 levels"):
+    with pytest.raises(InputError, match="limit of 254 levels"):
         read(path)
-
-
-def test_an_oversized_record_is_refused(path, monkeypatch):
-    monkeypatch.setattr(limits, "RECORD_BYTES", limits.MEGABYTE)
-    path.write_text('{}\n{"text": "' + "x" * 5 * limits.MEGABYTE + '"}')
-    with pytest.raises(InputError, match="line 2: one record is over the limit of 1 MB"):
-        list(iter_records(path))
 
 
 def test_load_json_refuses_jsonl(path):
     path.write_text("{}\n{}")
-    with pytest.raises(InputError, match="line 2: there is more"):
+    with pytest.raises(InputError, match="line 2: the file must hold one"):
         load_json(path)
 
 
 def test_memory_stays_far_below_the_size_of_the_file(path):
     record = json.dumps({"text": "word " * 20_000})
-    path.write_text("[" + ",".join([record] * 600) + "]")
+    path.write_text("[" + ",".join([record] * 900) + "]")
     tracemalloc.start()
     count = sum(1 for _ in iter_records(path))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == 600
+    assert count == 900
     assert peak < path.stat().st_size / 2

@@ -2,17 +2,15 @@
 
 import gzip
 import json
-from datetime import datetime, time, timedelta
 
 import openpyxl
 import pytest
 
 from recallboard_runner.benchmarks.inventory import load_inventory
 from recallboard_runner.files import notes
-from recallboard_runner.files.number_formats import shown
 from recallboard_runner.files.tables import read_table
 from recallboard_store.errors import InputError
-from tests.support.benchmark_files import benchmark, cases_of, turns_of
+from tests.support.benchmark_files import benchmark, turns_of
 
 
 @pytest.fixture
@@ -46,7 +44,7 @@ def test_every_sheet_of_messages_is_read(tmp_path, load):
     assert load({})[0] == {"all": ["one", "two"]}
     with notes.collected() as said:
         read_table(tmp_path / "chats.xlsx", {"text": ()}, ["text"])
-    assert "Did not read 1 later sheet" in said[0]
+    assert "sheet 'May', which has the same columns" in said[0]
 
 
 def test_overlapping_exports_give_each_message_once(load):
@@ -97,71 +95,27 @@ def test_messages_are_in_the_order_in_which_they_were_said(load, table):
     [
         ("c.csv", "text,date\nHow?,2025-06-02\nAverage.,2025-06-02", ["How?", "Average."]),
         ("c.csv", "text\nHow much?\nTotal", ["How much?", "Total"]),
-        ("c.tsv", 'role\ttext\nuser\t"So\nuser\tb\nuser\t9"', ['"So', "b", '9"']),
-        ("c.tsv", 'role\ttext\nuser\t"So\nuser\tb', ['"So', "b"]),
+        ("c.csv", "speaker,text\nIda,So how many?\nMax,3", ["So how many?", "3"]),
+        ("c.csv", "speaker,text\nIda,1\nBo,2\nTotal,3", ["1", "2", "3"]),
+        ("c.tsv", 'role\ttext\nuser\tA 9" nail', ['A 9" nail']),
         ("c.tsv", 'role\ttext\nuser\t"So\nb"\nuser\t"a ""b"""', ["So\nb", 'a "b"']),
-        ("c.csv", 'role,text\nuser,"Mole" it is\nuser,b', ['"Mole" it is', "b"]),
     ],
 )
 def test_messages_that_look_like_totals_or_quoting(load, name, table, texts):
     assert load({name: table})[0] == {"all": texts}
 
 
-@pytest.mark.parametrize(
-    ("table", "ids"),
-    [
-        ("id,ok\nmax,1\nmin,0\nmean,0\nsum,0", "max min mean sum"),
-        ("id,kind,ok\na,x,1\nb,x,0\nTotal,,1\nc,y,1\nAverage,,1", "a b c"),
-        ("id;ok\na;1\nb;0\nc;1\nGesamt;2\nMittelwert;0,67", "a b c"),
-        ("id,ok\na,true\nb,false\nAccuracy:,50%", "a b"),
-        ("id,ok\na,1\nb,1\nFacts total,2\nall-1,1\n合計,3", "a b all-1"),
-        ("id,ok\na,1\nb,1\n,2", "a b"),
-    ],
-)
-def test_a_total_is_known_by_its_figures(tmp_path, table, ids):
-    (tmp_path / "t.csv").write_text(table, encoding="utf-8")
-    with notes.collected() as said:
-        rows = read_table(tmp_path / "t.csv", {"id": (), "ok": ()}).rows
-    assert [row.text("id") for row in rows] == ids.split()
-    assert "total" in said[0]
-
-
-@pytest.mark.parametrize(
-    ("value", "number_format", "text"),
-    [
-        (0.125, "0.0%", "12.5%"),
-        (8.5, '"$"0.00', "$8.50"),
-        (1234.5, "#,##0.00\\ [$€-407]", "1,234.50 €"),
-        (-1234, '_("$"* #,##0_);_("$"* \\(#,##0\\);_("$"* "-"??_)', "$(1,234)"),
-        (2.675, "0.00", "2.68"),
-        (-0.5, "#.##", "-.5"),
-        (501, "00000", "00501"),
-        (5550100123, "(000) 000-0000", "(555) 010-0123"),
-        (7, 'General" kg"', "7 kg"),
-        (time(8, 5), "h:mm", "8:05"),
-        (time(20, 5), "h:mm AM/PM", "8:05 PM"),
-        (timedelta(hours=26), "[h]:mm:ss", "26:00:00"),
-        (datetime(2025, 6, 2), "[$-409]dddd, mmmm d, yyyy;@", "Monday, June 2, 2025"),
-        (datetime(2025, 6, 2, 7, 9), "dd/mm/yy hh:mm", "02/06/25 07:09"),
-    ],
-)
-def test_number_formats(value, number_format, text):
-    assert shown(value, number_format) == text
-
-
-def test_a_workbook_gives_text_as_shown_and_numbers_by_value(tmp_path):
+def test_an_answer_that_a_sheet_shows_in_another_form_is_refused(tmp_path):
     book = openpyxl.Workbook()
-    for row in [["question", "answer"], ["Share?", 2 / 3], ["Part?", 0.5]]:
+    for row in [["question", "answer"], ["Year?", 1999], ["Share?", 0.15]]:
         book.active.append(row)
-    book.active["B2"].number_format, book.active["B3"].number_format = "0%", "# ?/?"
+    book.active["B3"].number_format = "0%"
     book.save(tmp_path / "questions.xlsx")
     (tmp_path / "chats.csv").write_text("text\nhi")
-    with notes.collected() as said:
-        [history] = benchmark("custom").histories(tmp_path)
-        first, _ = read_table(tmp_path / "questions.xlsx", {"answer": ()})
-    assert [case.gold.answer for case in cases_of(history)] == ["67%", "0.5"]
-    assert first.number("answer") == pytest.approx(2 / 3)
-    assert "cell B3" in said[0]
+    table = read_table(tmp_path / "questions.xlsx", {"answer": ()})
+    assert [row.number("answer") for row in table] == [1999, 0.15]
+    with pytest.raises(InputError, match=r"row 3, column 'answer' holds the number 0\.15"):
+        list(benchmark("custom").histories(tmp_path))
 
 
 @pytest.mark.parametrize(

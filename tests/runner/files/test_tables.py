@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recallboard_runner.files.tables import read_table
-from recallboard_runner.files.values import as_number, as_texts, parse_date
+from recallboard_runner.files.values import as_label, as_number, as_texts, parse_date
 from recallboard_store.errors import InputError
 
 COLUMNS = {"id": ("question_id", "id"), "text": (), "cost": (), "day": ()}
@@ -26,7 +26,7 @@ FIRST, SECOND = '"Café, ""blue""; open"', '"two\nlines"'
 
 def read(path):
     table = read_table(path, COLUMNS, ["id", "text"])
-    return [(r.text("id"), r.text("text"), r.number("cost"), r.date("day")) for r in table]
+    return [(r.text("id"), r.text("text"), r.number("cost"), r.moment("day")) for r in table]
 
 
 @pytest.mark.parametrize(
@@ -49,19 +49,11 @@ def test_text_tables_read_alike(tmp_path, text, encoding):
     assert read(tmp_path / "table") == EXPECTED
 
 
-def test_totals_are_no_row_and_one_column_settles_anothers_decimal_mark(tmp_path):
-    (tmp_path / "t.csv").write_text("id;text;cost\n7.0;0,5;1.540\0\n8;1,25;2\nTotal;1,75;1.542\n")
+def test_one_column_settles_anothers_decimal_mark(tmp_path):
+    (tmp_path / "t.csv").write_text("id;text;cost\n7.0;0,5;1.540\0\n8;1,25;2\n")
     table = read_table(tmp_path / "t.csv", {"text": (), "cost": ()})
     assert [row.number("cost") for row in table] == [1540, 2]
-    assert read_table(tmp_path / "t.csv", COLUMNS).rows[0].label("id") == "7"
-
-
-@pytest.mark.parametrize("text", ["id,text\n" + "1,a\n" * 9, '{"id": 1, "text": "a"}\n' * 9])
-def test_too_many_rows_are_refused(tmp_path, monkeypatch, text):
-    monkeypatch.setattr("recallboard_runner.files.text.TABLE_ROWS", 8)
-    (tmp_path / "table").write_text(text)
-    with pytest.raises(InputError, match="at most 8 rows"):
-        read(tmp_path / "table")
+    assert as_label(read_table(tmp_path / "t.csv", COLUMNS).rows[0].get("id")) == "7"
 
 
 def test_parquet_and_a_workbook_with_a_cover_sheet(tmp_path):
@@ -81,18 +73,19 @@ def test_parquet_and_a_workbook_with_a_cover_sheet(tmp_path):
     [
         (b"key,text\n1,a", "no column 'question_id' or 'id'. Its columns are: key, text"),
         (b"id,text,Text\n1,a,b", "more than one column named 'text'"),
-        (b"id,text\n", "has no rows"),
+        (b"id,text\n", "has no rows below its header: id, text"),
         (b"id,text\n1,a\n2,hello, world", "row 3 has 3 cells"),
-        (b'id,text\n1,"open\n2,b\n3,c\n', "row 2: a quotation mark is never closed"),
-        (b'id,text\n1,"open\n2,"b"\n3,c\n', "row 2: a quotation mark is never closed"),
-        (b'id,text\n1,a\n2,"cut', "row 3: a quotation mark is never closed"),
+        (b'id,text\n1,"open\n2,b\n3,c\n', "line 2: a quotation mark is never closed"),
+        (b'id,text\n1,"open\n2,"b"\n3,c\n', "line 2: a quotation mark is never closed"),
+        (b'id,text\n1,a\n2,"cut', "line 3: a quotation mark is never closed"),
+        (b'id,text\n1,"Mole" it is', "line 2: a quotation mark .* stands within a cell"),
         (b"id,text,day\n1,a,\n2,b,03/04/2024", "row 3, column 'day'.*day or the month first"),
         (b"id;text;cost\n1;a;1,234", "row 2, column 'cost'.*decimals or thousands"),
         (b"id,text,cost\n1,a,cheap", "row 2, column 'cost': 'cheap' is not a number"),
         (b'{"id": 1, "text": "a"}\n7', "line 2: each record must be an object"),
         (b"PK\x03\x04 cut", "not an xlsx workbook"),
         (b"PAR1 cut", "damaged Parquet"),
-        (b"id,text" + b",x" * 3000, "more than 2,000 columns"),
+        (b"id,text" + b",x" * 3000, "limit of 2,000 columns"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
@@ -152,3 +145,7 @@ def test_number_spellings(written, number):
 @pytest.mark.parametrize("cell", ["a, b", "a; b", "a|b", '["a", "b"]', "['a', 'b']", ["a", "b"]])
 def test_list_cells(cell):
     assert as_texts(cell) == ["a", "b"]
+
+
+def test_a_cell_of_many_brackets_is_only_text():
+    assert as_texts("[" * 1200 + "]" * 1200) == ["[" * 1199 + "]" * 1199]

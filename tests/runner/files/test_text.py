@@ -2,7 +2,6 @@ import gzip
 
 import pytest
 
-from recallboard_runner.files import text as binary
 from recallboard_runner.files.text import load_toml, read_text
 from recallboard_store.errors import InputError
 
@@ -24,7 +23,7 @@ def test_every_way_of_saving_gives_the_same_text(tmp_path, encoding, newline, pa
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("offset", [-2, -1, 0, 5])
 def test_the_first_accent_may_come_late_or_straddle_two_chunks(tmp_path, encoding, offset):
-    text = "a" * (binary.CHUNK_BYTES + offset) + "é and è"
+    text = "a" * (8192 + offset) + "é and è"
     (tmp_path / "long.txt").write_bytes(text.encode(encoding))
     assert read_text(tmp_path / "long.txt") == text
 
@@ -34,12 +33,12 @@ def test_the_first_accent_may_come_late_or_straddle_two_chunks(tmp_path, encodin
     [
         (b"", "is empty"),
         (b"\xef\xbb\xbf \r\n", "is empty"),
-        (gzip.compress(TEXT.encode(), mtime=0)[:-12], "truncated or damaged gzip"),
-        ("é è à".encode() + b"\xff more", "byte 8: this is not valid utf-8"),
-        ("é è €".encode()[:-1], "ends inside a character"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-12], "truncated or damaged"),
+        ("id,text\n1,Привет".encode("cp1251"), "Save it as UTF-8"),
+        ("id,text\n1,こんにちは".encode("cp932"), "Save it as UTF-8"),
+        ("é è €".encode("utf-16")[:-1], "Save it as UTF-8"),
         (b"PK\x03\x04rest", "zip archive"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0", "not a text file"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, cause):
@@ -58,12 +57,12 @@ def test_a_missing_file_and_a_folder(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"memory = bm25", "line 1.*need quotes"),
-        ("memory = “bm25”".encode(), "curly quotes"),
-        (b"a = " + b"[" * 5000 + b"]" * 5000, "nested more than"),
-        (b"a." * 300 + b"a = 1", "nested more than"),
-        (b"#" * 2_000_000, "more than 1 MB"),
-        (gzip.compress(b"#" * 5_000_000, mtime=0), "more than 1 MB"),
+        (b"memory = bm25", "line 1.*needs straight quotes"),
+        ("memory = “bm25”".encode(), "straight quotes"),
+        (b"a = " + b"[" * 5000 + b"]" * 5000, "limit of 254 levels"),
+        (b"a." * 300 + b"a = 1", "limit of 254 levels"),
+        (b"#" * 2_000_000, "limit of 1 MB"),
+        (gzip.compress(b"#" * 5_000_000, mtime=0), "limit of 1 MB"),
     ],
     ids=range(6),
 )

@@ -167,6 +167,8 @@ def test_agentos_errors_stay_in_the_denominator_but_not_in_the_latency(cli):
     [
         ("id,correct\n1,yes\n1,no", [], "row 3 repeats the case '1' of row 2"),
         ("id,correct\n1,maybe", [], "row 2, column 'correct': 'maybe' is neither"),
+        ("id,kind,correct\np,x,1\nq,x,0\nTotal,,1", [], "row 4 is labelled 'Total'"),
+        ("id,correct", [], "no rows below its header"),
         ("id,score\n1,85", [], "85 is above 1"),
         ("id,correct,latency_ms\n1,yes,-4", [], "negative"),
         ("id,correct\n1,yes\n,no", [], "row 3 has neither an id nor a question"),
@@ -204,18 +206,8 @@ def test_an_error_column_that_says_none_fails_no_case(cli):
     assert (summary["correct"], summary["errors"]) == (len(nothing), 3)
 
 
-@pytest.mark.parametrize(
-    ("text", "cases", "skips"),
-    [
-        ("id,correct\nmax,1\nmin,0\nmean,0\nsum,0", 4, False),
-        ("id,category,correct\np,x,1\nq,x,0\nTotal,,1\nr,y,1\ns,y,1\nAverage,,1", 4, True),
-        ("id;correct\np;1\nq;0\nSumme;1", 2, True),
-    ],
-)
-def test_totals_are_no_cases_and_the_run_says_so(cli, text, cases, skips):
-    summary = cli.json("import", save("t.csv", text))
-    assert summary["n"] == cases
-    assert any("Skipped" in warning for warning in summary["warnings"]) is skips
+def test_no_case_is_dropped_as_a_total(cli):
+    assert cli.json("import", save("t.csv", "id,correct\nmax,1\nmin,0\nmean,0\nsum,0"))["n"] == 4
 
 
 def test_import_from_python(cli, store_folder):
