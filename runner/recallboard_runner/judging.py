@@ -1,12 +1,10 @@
-"""Audits of a judge: probing it with known answers, and grading stored answers again."""
+"""The judge stage, which runs, rejudging and probing share, and what it needs of a stored run."""
 
 import json
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import partial
-from typing import Any, Generic, TypedDict, TypeVar
+from statistics import fmean
+from typing import Any, TypedDict
 
 from recallboard_runner.contracts import Query, Recalled
 from recallboard_runner.contracts.benchmark import (
@@ -17,16 +15,42 @@ from recallboard_runner.contracts.benchmark import (
     UnreadableVerdictError,
     Verdict,
 )
+from recallboard_runner.contracts.requests import ExpectedCalls, Workload, rough_tokens
 from recallboard_runner.llm.client import MeteredModels
+from recallboard_runner.llm.failures import Failure, failure_of
+from recallboard_runner.llm.jobs import Task
 from recallboard_runner.llm.ledger import Purpose, Tally
-from recallboard_runner.llm.session import Job, Task, open_job
 from recallboard_runner.plugins.components import Judge, load_benchmark
 from recallboard_runner.plugins.registry import BENCHMARKS
-from recallboard_runner.run.history import Failure
+from recallboard_runner.secrets import load_environment
+from recallboard_runner.spec import ModelSettings, parse_model_settings
+from recallboard_runner.trust import named_by, require_trust, untrusted
 from recallboard_store.errors import Command, InputError, RecallboardError, Remedy, Setting
 from recallboard_store.format.journal import CaseKey, Row, case_key
 from recallboard_store.format.records import CaseRecord
 from recallboard_store.format.stored_run import StoredRun
+
+_INHERITED = ("base_url", "concurrency", "timeout", "retries", "rpm", "tpm")
+
+
+async def judge_case(
+    row: CaseRecord, case: Case, response: Response, judge: Judge | None, models: MeteredModels
+) -> Failure | None:
+    """Puts the verdict in the row, or returns why there is none."""
+
+    async def grade(judge: Judge) -> None:
+        try:
+            apply_verdict(row, await judge.grade(case, response, models))
+        except UnreadableVerdictError as error:
+            row.judge_reply = error.reply
+            models.evict_replies()
+            raise
+
+    if judge and (not case.auxiliary or judge.capabilities.grades_checks):
+        return await failure_of("judge", grade(judge))
+    if case.auxiliary and not row.metrics:
+        row.status = "unsupported"
+    return None
 
 
 def apply_verdict(row: CaseRecord, verdict: Verdict) -> None:
@@ -42,10 +66,21 @@ def apply_verdict(row: CaseRecord, verdict: Verdict) -> None:
         row.status = "unsupported"
 
 
+def settle(
+    row: CaseRecord, failure: Failure | None, case: Case, benchmark: Benchmark, judge: Judge | None
+) -> None:
+    """A failed case counts in the metrics that this judge gives other cases, and in no others."""
+    if failure:
+        row.status, row.retryable = "error", failure.retryable
+        row.error_stage, row.error = failure.stage, failure.message
+        row.correct, row.latency_ms = False if judge else None, None
+    if row.status != "ok":
+        row.metrics = missed_metrics(benchmark, judge, case, row.status) | row.metrics
+
+
 def missed_metrics(
     benchmark: Benchmark, judge: Judge | None, case: Case, status: str
 ) -> dict[str, float]:
-    """A failed case counts in the metrics that this judge gives other cases, and in no others."""
     if status == "unsupported" or (judge and judge.capabilities.grades_checks):
         return as_floats(benchmark.metrics_on_error(case))
     return as_floats(benchmark.recall_metrics(case, Response()))
@@ -55,31 +90,62 @@ def as_floats(metrics: Mapping[str, float]) -> dict[str, float]:
     return {name: float(value) for name, value in metrics.items()}
 
 
-T = TypeVar("T")
+def grading(
+    row: CaseRecord, case: Case, response: Response, benchmark: Benchmark, judge: Judge
+) -> Task[Tally]:
+    """The stage as a job's task. A failure that a retry may mend stops the job."""
 
-_INHERITED = ("base_url", "concurrency", "timeout", "retries", "rpm", "tpm")
+    async def task(models: MeteredModels) -> Tally:
+        failure = await judge_case(row, case, response, judge, models)
+        if failure and failure.retryable:
+            raise RecallboardError(failure.message)
+        settle(row, failure, case, benchmark, judge)
+        row.judge_usd, row.prompt_cut = models.tally.usd, models.tally.prompt_cut or row.prompt_cut
+        return models.tally
+
+    return Purpose("judge", row.history_id, row.case_id, row.repeat), task
+
+
+def expected_grading(
+    cases: Sequence[Case], benchmark: Benchmark, judge: Judge
+) -> list[ExpectedCalls]:
+    question = rough_tokens(round(fmean(len(case.query.text) for case in cases)))
+    calls = sum(map(benchmark.judge_calls, cases))
+    return judge.expected_calls(Workload(len(cases), 1, 0, 0, 0, 0, question, 0, calls))
 
 
 class Calling(TypedDict, total=False):
-    """How models are called. The address, prices and concurrency default to the run's own."""
+    """How models are called. The address, prices and limits default to the run's own."""
 
     base_url: str | None
     prices: Mapping[str, Any] | None
-    max_usd: float | None
+    max_usd: float | str | None
     concurrency: int | None
     cache: bool
     batch: bool
 
 
-@dataclass(frozen=True)
-class Done(Generic[T]):
-    """One piece of work: its result, or the failure that a retry would not mend."""
+def settings_for(run: StoredRun, given: Calling, *, pays: bool, trust: bool) -> ModelSettings:
+    """Someone else's run chooses no address and no price until the user has agreed to it."""
+    store, manifest = run.folder.parent, run.manifest
+    spec = manifest.spec if manifest.origin == "measured" else {}
+    if pays and spec.get("base_url") and not given.get("base_url"):
+        require_trust(store, manifest, trust)
+    if untrusted(store, manifest):
+        spec = {}
+    chosen = {key: value for key, value in given.items() if value is not None}
+    prices = {**spec.get("prices", {}), **(given.get("prices") or {})}
+    return parse_model_settings(
+        {key: spec.get(key) for key in _INHERITED} | chosen | {"prices": prices}
+    )
 
-    result: T | None
-    tally: Tally
-    failure: Failure | None = None
-    # A judge's reply that could not be read.
-    reply: str | None = None
+
+def require_trust_in(run: StoredRun, roles: Sequence[str], trust: bool) -> None:
+    """Before the run's own components in these roles are loaded."""
+    load_environment()
+    used = {key: value for key, value in run.manifest.spec.items() if key.startswith(tuple(roles))}
+    if named_by(used):
+        require_trust(run.folder.parent, run.manifest, trust)
 
 
 def benchmark_of(run: StoredRun, changes: Mapping[str, Any] | None = None) -> Benchmark:
@@ -94,8 +160,12 @@ def benchmark_of(run: StoredRun, changes: Mapping[str, Any] | None = None) -> Be
         )
     if manifest.origin == "imported" and manifest.benchmark not in BENCHMARKS:
         return Benchmark(Benchmark.Options(), 0)
+    # The user is asked about the spec, so no code may be named outside it.
+    name = manifest.benchmark
+    if BENCHMARKS.is_plug_in(name) and name != manifest.spec.get("benchmark"):
+        raise InputError(f"Run {run.run_id} is on '{name}', but its settings do not say so.")
     options = {**manifest.spec.get("benchmark_options", {}), **(changes or {})}
-    benchmark = load_benchmark(manifest.benchmark, options, manifest.seed or 0)
+    benchmark = load_benchmark(name, options, manifest.seed or 0)
     if not benchmark.needs_reader:
         raise InputError(f"{manifest.benchmark} is scored by a fixed rule, so it has no judge.")
     return benchmark
@@ -139,42 +209,3 @@ class StoredAnswers:
 
 def _date(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
-
-
-def job_on(
-    run: StoredRun, kind: str, identity: object, calling: Calling
-) -> AbstractContextManager[Job]:
-    given: dict[str, Any] = dict(calling)
-    spec = run.manifest.spec if run.manifest.origin == "measured" else {}
-    for key in _INHERITED:
-        given[key] = spec.get(key) if given.get(key) is None else given[key]
-    given["prices"] = {**spec.get("prices", {}), **(calling.get("prices") or {})}
-    return open_job(run.folder.parent, kind, [run.run_id, identity], **given)
-
-
-def grading(judge: Judge, case: Case, response: Response, row: Row) -> Task[Done[Verdict]]:
-    async def grade(models: MeteredModels) -> Verdict:
-        try:
-            verdict = await judge.grade(case, response, models)
-        except UnreadableVerdictError:
-            # The cache would repeat this failure for ever, even after the server is mended.
-            if not models.evict_last_reply():
-                raise
-            verdict = await judge.grade(case, response, models)
-        return Verdict(verdict) if isinstance(verdict, bool) else verdict
-
-    return Purpose("judge", row["history_id"], case.id, row["repeat"]), partial(attempt, grade)
-
-
-async def attempt(work: Callable[[MeteredModels], Awaitable[T]], models: MeteredModels) -> Done[T]:
-    """A failure that a retry may mend stops the job. Any other is part of its result."""
-    try:
-        return Done(await work(models), models.tally)
-    except RecallboardError:
-        raise
-    except Exception as error:
-        failure = Failure.of("judge", error)
-        if failure.retryable:
-            raise RecallboardError(failure.message) from error
-        reply = error.reply if isinstance(error, UnreadableVerdictError) else None
-        return Done(None, models.tally, failure, reply)

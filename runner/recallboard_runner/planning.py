@@ -2,19 +2,18 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from recallboard_runner.benchmarks.inventory import ListedCase, load_inventory
-from recallboard_runner.benchmarks.locate import find_data
-from recallboard_runner.benchmarks.selection import select, stratified_sample
+from recallboard_runner.benchmarks.inventory import ListedCase
+from recallboard_runner.benchmarks.selection import prepare, stratified_sample
 from recallboard_runner.estimate import estimate
 from recallboard_runner.llm.ledger import total
-from recallboard_runner.plugins.setup import resolve
 from recallboard_runner.spec import RunSpec, overlay, parse_spec, run_command
+from recallboard_runner.trust import named_by, require_trust
 from recallboard_store.compare import case_table, compare
 from recallboard_store.display import count, percent
 from recallboard_store.errors import InputError
@@ -34,27 +33,30 @@ _FROM_PILOT = ("benchmark", "benchmark_options", "data", "categories", "seed")
 
 
 def plan_sample(
-    fields: Mapping[str, Any],
+    asked: RunSpec,
     detect: float,
     pilot: Sequence[StoredRun] = (),
     *,
     metric: str | None = None,
     disagreement: float | None = None,
     correlation: float | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
-    """`fields` are a RunSpec's. If no sample is enough, the figures are for every question."""
+    """If no sample is enough, the figures are for every question."""
     if not 0 < detect < 1:
         raise InputError("Give --detect as a share between 0 and 1: 0.03 is 3 points.")
     for run in pilot:
-        if run.manifest.benchmark != fields["benchmark"]:
+        if run.manifest.benchmark != asked.benchmark:
             raise InputError(
                 f"Run {run.run_id} is on {run.manifest.benchmark}, so it is no pilot for "
-                f"{fields['benchmark']}."
+                f"{asked.benchmark}."
             )
+    if pilot and named_by({k: v for k, v in pilot[0].manifest.spec.items() if k in _FROM_PILOT}):
+        require_trust(pilot[0].folder.parent, pilot[0].manifest, trust)
     inherited = (
         {k: v for k, v in pilot[0].manifest.spec.items() if k in _FROM_PILOT} if pilot else {}
     )
-    spec = parse_spec(overlay(inherited, fields) | {"sample": None})
+    spec = parse_spec(overlay(inherited, asked.model_dump(exclude_unset=True)) | {"sample": None})
     spread, metric, assumptions = _spread(detect, pilot, metric, disagreement, correlation)
     cases = _questions(spec)
 
@@ -95,11 +97,7 @@ def plan_sample(
 
 
 def _questions(spec: RunSpec) -> list[ListedCase]:
-    setup = resolve(spec)
-    data = find_data(spec.benchmark, setup.benchmark, setup.spec.data)
-    return select(
-        load_inventory(spec.benchmark, setup.benchmark, data), setup.benchmark, setup.spec
-    ).counted
+    return prepare(spec).selection.counted
 
 
 def _scored(cases: list[ListedCase], metric: str) -> list[ListedCase]:

@@ -10,13 +10,13 @@ from os import PathLike
 from typing import Any, Unpack
 
 from recallboard_runner import judging
-from recallboard_runner.contracts.benchmark import Benchmark, Case, Response, Verdict
+from recallboard_runner import trust as trusting
+from recallboard_runner.contracts.benchmark import Benchmark, Case, Response
 from recallboard_runner.judges.matching import abstains
-from recallboard_runner.judging import Calling, Done, StoredAnswers, apply_verdict, missed_metrics
-from recallboard_runner.llm.session import describe_models
-from recallboard_runner.options import dump_options
+from recallboard_runner.judging import Calling, StoredAnswers
+from recallboard_runner.llm.jobs import Order, open_job
 from recallboard_runner.plugins.components import Judge, load_judge
-from recallboard_runner.spec import NONE, parse_spec
+from recallboard_runner.spec import NONE, RunSpec, parse_spec
 from recallboard_store.audit.labels import copy_labels
 from recallboard_store.errors import InputError
 from recallboard_store.format.journal import Row
@@ -45,45 +45,78 @@ def rejudge(
     judge_options: Mapping[str, Any] | None = None,
     benchmark_options: Mapping[str, Any] | None = None,
     name: str | None = None,
+    trust: bool = False,
     **calling: Unpack[Calling],
 ) -> Summary:
     """Grade a run's answers again, and return the summary of the child run that holds the result.
 
     Nothing is recalled or read again. After a stop, call it again to continue.
     """
-    parse_spec({"benchmark": "", "name": name})
-    opened = store if isinstance(store, Store) else Store(store)
-    if judge == NONE:
-        raise InputError("Name a judge: a model, match or f1.")
-    parent = open_run(opened, run)
-    benchmark = judging.benchmark_of(parent, benchmark_options)
-    grader = load_judge(judge, dict(judge_options or {}), benchmark)
-    answers, records = StoredAnswers(parent), _records(parent)
-    graded, work = [], []
-    for record in filter(_reached_the_judge, records):
-        case, response = answers.case(vars(record)), answers.response(vars(record))
-        _clear_verdict(record, benchmark, case, response)
-        if record.auxiliary and not _can_grade_check(grader, record, response):
-            record.status = "unsupported"
-            record.metrics = missed_metrics(benchmark, grader, case, record.status) | record.metrics
-        else:
-            graded.append((record, case))
-            work.append(judging.grading(grader, case, response, vars(record)))
-    if not graded:
-        raise InputError(f"Run {parent.run_id} holds no answers to grade.")
+    changes = {"judge_options": judge_options, "benchmark_options": benchmark_options, "name": name}
+    return Rejudging(run, judge, store, changes, calling, trust).do()
 
-    with judging.job_on(parent, "rejudge", grader.id, calling) as job:
-        job.try_models(grader.models())
-        results = job.do_all(work, "answer")
-        for (record, case), done in zip(graded, results, strict=True):
-            _record_verdict(record, done, benchmark, grader, case)
-        manifest = _child_manifest(parent, grader, benchmark, name)
-        manifest.models |= describe_models(job.client)
-        manifest.run_id = job.remember("child", new_run_id(manifest.name))
-        listed = {call_id for done in results for call_id in done.tally.call_ids}
-        calls = [call | {"listed": call["call_id"] in listed} for call in job.calls()]
-        _write(parent, manifest, records, calls)
-    return opened.summary(manifest.run_id)
+
+class Rejudging:
+    """Making one does all that can go wrong before anything is paid. `changes` are spec fields."""
+
+    def __init__(
+        self,
+        run: str,
+        judge: str | type,
+        store: Store | str | PathLike[str] | None,
+        changes: Mapping[str, Any],
+        calling: Calling,
+        trust: bool,
+    ) -> None:
+        self._asked = asked = parse_spec(
+            {"benchmark": "", **{k: v for k, v in changes.items() if v is not None}}
+        )
+        if judge == NONE:
+            raise InputError("Name a judge: a model, or one from `recallboard list`.")
+        self._store = store if isinstance(store, Store) else Store(store)
+        self._parent = parent = open_run(self._store, run)
+        judging.require_trust_in(parent, ["benchmark"], trust)
+        benchmark = judging.benchmark_of(parent, asked.benchmark_options)
+        self._judge = grader = load_judge(judge, asked.judge_options, benchmark)
+        answers, self._records = StoredAnswers(parent), _records(parent)
+        cases, self._tasks = [], []
+        for record in filter(_reached_the_judge, self._records):
+            case, response = answers.case(vars(record)), answers.response(vars(record))
+            _clear_verdict(record, benchmark, case, response)
+            # A check grades what the memory listed, of which a run keeps only so much.
+            is_partial = record.auxiliary and len(response.recalled) != (record.recalled or 0)
+            if is_partial and grader.capabilities.grades_checks:
+                record.status = "unsupported"
+                judging.settle(record, None, case, benchmark, grader)
+            else:
+                cases.append(case)
+                self._tasks.append(judging.grading(record, case, response, benchmark, grader))
+        if not cases:
+            raise InputError(f"Run {parent.run_id} holds no answers to grade.")
+        settings = judging.settings_for(parent, calling, pays=bool(grader.models()), trust=trust)
+        expected = judging.expected_grading(cases, benchmark, grader)
+        self._order = Order(
+            "rejudge", [parent.run_id, grader.id], settings, grader.models(), expected
+        )
+
+    def estimate(self) -> dict[str, Any]:
+        histories = len({purpose.history_id for purpose, _ in self._tasks})
+        size = {"n": len(self._tasks), "histories": histories}
+        return self._order.dry_run() | size | {"benchmark": self._parent.manifest.benchmark}
+
+    def do(self) -> Summary:
+        parent, store = self._parent, self._parent.folder.parent
+        manifest = _child_manifest(parent, self._judge, self._asked)
+        with open_job(store, self._order, user=new_run_id(manifest.name)) as job:
+            tallies = job.do_all(self._tasks, "answer")
+            manifest.run_id = job.user
+            manifest.models |= job.session.describe_models()
+            listed = {call_id for tally in tallies for call_id in tally.call_ids}
+            calls = [call | {"listed": call["call_id"] in listed} for call in job.calls()]
+            if not trusting.untrusted(store, parent.manifest):
+                trusting.trust(store, manifest)
+            _write(parent, manifest, self._records, calls)
+        return self._store.summary(manifest.run_id)
 
 
 def _records(run: StoredRun) -> list[CaseRecord]:
@@ -103,11 +136,6 @@ def _reached_the_judge(record: CaseRecord) -> bool:
     return has_answer and (record.status in ("ok", "unsupported") or record.error_stage == "judge")
 
 
-def _can_grade_check(judge: Judge, record: CaseRecord, response: Response) -> bool:
-    """A check grades what the memory listed, of which a run keeps only so much."""
-    return judge.capabilities.grades_checks and len(response.recalled) == (record.recalled or 0)
-
-
 def _clear_verdict(
     record: CaseRecord, benchmark: Benchmark, case: Case, response: Response
 ) -> None:
@@ -122,31 +150,15 @@ def _clear_verdict(
     record.error = record.error_stage = None
 
 
-def _record_verdict(
-    record: CaseRecord, done: Done[Verdict], benchmark: Benchmark, judge: Judge, case: Case
-) -> None:
-    record.judge_usd = done.tally.usd
-    record.prompt_cut = done.tally.prompt_cut or record.prompt_cut
-    if done.result:
-        apply_verdict(record, done.result)
-    elif done.failure:
-        record.status, record.correct, record.judge_reply = "error", False, done.reply
-        record.error_stage, record.error = done.failure.stage, done.failure.message
-    if record.status != "ok":
-        record.metrics = {**benchmark.metrics_on_error(case), **record.metrics}
-
-
-def _child_manifest(
-    parent: StoredRun, judge: Judge, benchmark: Benchmark, name: str | None
-) -> Manifest:
+def _child_manifest(parent: StoredRun, judge: Judge, asked: RunSpec) -> Manifest:
     old = parent.manifest
-    spec = old.spec | {"judge": judge.name, "judge_options": dump_options(judge.options)}
-    if options := dump_options(benchmark.options):
-        spec["benchmark_options"] = options
+    spec = old.spec | {"judge": judge.name, "judge_options": judge.stored_options}
+    if asked.benchmark_options:
+        spec["benchmark_options"] = old.spec.get("benchmark_options", {}) | asked.benchmark_options
     prompts = {key: each for key, each in old.prompt_hashes.items() if not key.startswith("judge.")}
     changes = {
         "run_id": "",
-        "name": name or f"{old.name} (judged by {judge.name})",
+        "name": asked.name or f"{old.name} (judged by {judge.name})",
         "status": "running",
         "created_at": now(),
         "finished_at": None,
@@ -154,9 +166,10 @@ def _child_manifest(
         "judge_id": judge.id,
         "primary": judge.primary,
         "has_verdicts": True,
+        "spend_visible": old.spend_visible and judge.capabilities.cost_visible,
         "spec": spec,
         "spec_hash": content_hash({k: v for k, v in spec.items() if k not in OPERATIONAL_SETTINGS}),
-        "command": _command(parent.run_id, judge, old, benchmark),
+        "command": _command(parent.run_id, judge, asked),
         "prompt_hashes": prompts | judge.prompt_hashes,
         "warnings": [
             *(each for each in old.warnings if not _ABOUT_THE_JUDGE.search(each)),
@@ -166,15 +179,14 @@ def _child_manifest(
     return Manifest.model_validate(old.model_dump() | changes)
 
 
-def _command(parent: str, judge: Judge, old: Manifest, benchmark: Benchmark) -> str:
+def _command(parent: str, judge: Judge, asked: RunSpec) -> str:
     words = ["recallboard", "rejudge", parent, "--judge", judge.name]
-    before = {"benchmark": old.spec.get("benchmark_options", {})}
-    for role, options in (("judge", judge.options), ("benchmark", benchmark.options)):
-        given = options.model_fields_set if hasattr(options, "model_fields_set") else options
-        for key, value in dump_options(options).items():
-            if key in given and value != before.get(role, {}).get(key):
-                text = value if isinstance(value, str) else json.dumps(value)
-                words += ["--set", f"{role}.{key}={text}"]
+    for role in ("judge", "benchmark"):
+        for key, value in asked.model_dump(mode="json")[f"{role}_options"].items():
+            words += [
+                "--set",
+                f"{role}.{key}={value if isinstance(value, str) else json.dumps(value)}",
+            ]
     return shlex.join(words)
 
 

@@ -1,4 +1,4 @@
-"""Reads a list of faulty answer keys: JSON, CSV, xlsx or Parquet, one row per case."""
+"""Tables that people fill in: faulty answer keys, and labels for answers."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

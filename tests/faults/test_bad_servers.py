@@ -148,7 +148,7 @@ def test_an_echoed_key_is_hidden_however_json_spells_it(cli, server, monkeypatch
     text = rb'"abc\/def\u002Bghi12345"'
     body = b'{"error": {"message": %s}, "choices": [{"message": {"content": %s}}]}' % (text, text)
     server.respond = lambda call: None if call.is_preflight else Response(body, status)
-    cli(*small(1), *with_models(server), "--judge", "match", expect=None)
+    cli(*small(1), *with_models(server), "--judge", "match", "--sample", 3, expect=None)
     stored = cli("sql", "SELECT answer, error FROM cases").stdout
     assert "[hidden]" in stored
     assert "ghi12345" not in stored

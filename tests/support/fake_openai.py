@@ -101,6 +101,8 @@ class FakeOpenAI:
         self.respond = respond or usual
         self.delay = delay
         self.requests = []
+        # Model → the fields of its entry. Asking for an entry is not listed in `requests`.
+        self.entries = {}
         self.in_flight = self.most_in_flight = 0
 
     @property
@@ -149,8 +151,12 @@ class FakeOpenAI:
             request = Received(path, headers, {}, method, content)
         else:
             request = Received(path, headers, json.loads(content or "{}"), method)
-        self.requests.append(request)
-        response = self.respond(request)
+        if "/models/" in path:
+            entry = self.entries.get(path.rpartition("/")[2])
+            response = Response(entry) if entry else error(404, "No such entry.")
+        else:
+            self.requests.append(request)
+            response = self.respond(request)
         if response is None:
             response = usual(request)
         elif isinstance(response, str):

@@ -7,15 +7,13 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from recallboard_runner.cli.judging import NoCache, paid_work
-from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json, say
-from recallboard_runner.cli.running import Concurrency, MaxUsd, Prices, Retries, Timeout
+from recallboard_runner.cli import options as shared
+from recallboard_runner.cli.judging import paid_work
+from recallboard_runner.cli.options import open_store, print_json
+from recallboard_runner.cli.planning import show_estimate
+from recallboard_runner.notices import say
 
 Logs = Annotated[Path, Option(metavar="PATH", help="Chat logs: a file, a zip or a folder.")]
-Columns = Annotated[
-    list[str] | None,
-    Option("--column", metavar="FIELD=PATH", help="Where the logs keep a field: user=account.id."),
-]
 
 
 def _columns(pairs: list[str] | None) -> dict[str, str]:
@@ -24,7 +22,9 @@ def _columns(pairs: list[str] | None) -> dict[str, str]:
     return parse_columns(pairs or ())
 
 
-def preview(data: Logs, column: Columns = None, as_json: JsonOption = False) -> None:
+def preview(
+    data: Logs, column: shared.ColumnOption = None, as_json: shared.JsonOption = False
+) -> None:
     """Show what is found in chat logs, and what is skipped."""
     from recallboard_runner.chatlogs.transcripts import open_log
     from recallboard_runner.cli.terminal import print_line
@@ -48,32 +48,22 @@ def draft(
     sample: Annotated[int, Option(metavar="N", min=1, help="Questions to try.")] = 200,
     categories: Annotated[str | None, Option(metavar="A,B", help="Default: all five.")] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="Picks the messages.")] = 42,
-    column: Columns = None,
-    base_url: Annotated[str | None, Option(metavar="URL", help="The model's endpoint.")] = None,
-    price: Prices = None,
-    max_usd: MaxUsd = None,
-    concurrency: Concurrency = None,
-    timeout: Timeout = None,
-    retries: Retries = None,
-    no_cache: NoCache = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate calls and dollars.")] = False,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    column: shared.ColumnOption = None,
+    base_url: shared.BaseUrlOption = None,
+    price: shared.PriceOption = None,
+    max_usd: shared.MaxUsdOption = None,
+    concurrency: shared.ConcurrencyOption = None,
+    no_cache: shared.NoCacheOption = False,
+    timeout: shared.TimeoutOption = None,
+    retries: shared.RetriesOption = None,
+    dry_run: shared.DryRunOption = False,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
-    """Let a model write questions about chat logs, and keep those that pass the checks."""
-    from recallboard_runner.cli.planning import print_estimate
+    """Let a model write questions about your chat logs."""
     from recallboard_runner.drafting import api
-    from recallboard_runner.drafting.api import estimate
     from recallboard_runner.drafting.passages import CATEGORIES
-    from recallboard_runner.spec import parse_prices
 
-    calling: dict[str, Any] = {
-        "base_url": base_url,
-        "prices": parse_prices(price or ()),
-        "max_usd": max_usd,
-    }
-    calling |= {"concurrency": concurrency, "timeout": timeout, "retries": retries}
-    calling["cache"] = not no_cache
     named = [each.strip() for each in (categories or "all").split(",")]
     spec = api.DraftSpec(
         data.expanduser(),
@@ -83,14 +73,14 @@ def draft(
         categories=CATEGORIES if named == ["all"] else named,
         seed=seed,
         columns=_columns(column),
-        calling={name: value for name, value in calling.items() if value is not None},
+        settings=shared.model_settings(context.params),
     )
     found, chosen = api.prepare(spec)
     say("\n".join([found.summary, *found.notes]))
     if dry_run:
-        (print_json if as_json else print_estimate)(estimate(spec, chosen) | {"log": asdict(found)})
+        show_estimate(api.estimate(spec, chosen) | {"log": asdict(found)}, as_json)
         return
-    report = paid_work(lambda **_: api.draft(spec, chosen, open_store(store).path), context)
+    report = paid_work(lambda: api.draft(spec, chosen, open_store(store).path))
     (print_json if as_json else _print_report)(report | {"log": asdict(found)})
     if not report["kept"]:
         say("No draft passed the checks. Try a larger --sample, or a stronger model.")

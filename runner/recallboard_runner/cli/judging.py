@@ -1,25 +1,19 @@
-"""Comparisons, judge audits and gates in the terminal."""
+"""`rejudge`, `probe-judge`, `label`, `errata` and `misses`: checks on a judge and its keys."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 import typer
 from typer import Argument, Option
 
-from recallboard_runner.cli.options import (
-    JsonOption,
-    RunArgument,
-    StoreOption,
-    open_store,
-    print_json,
-    say,
-)
-from recallboard_runner.cli.running import Concurrency, MaxUsd, Prices
+from recallboard_runner.cli import options as shared
+from recallboard_runner.cli.options import open_store, print_json
+from recallboard_runner.cli.planning import show_estimate
 from recallboard_runner.cli.terminal import print_line, print_rows, print_table
+from recallboard_runner.notices import say
 from recallboard_store.audit.labels import MIN_LABELS
 from recallboard_store.display import MISSING, count, percent, percent_range, with_interval
 from recallboard_store.errors import InputError
@@ -27,6 +21,10 @@ from recallboard_store.export.reading import comparison_rows
 from recallboard_store.metrics.spending import paid_text
 from recallboard_store.results import Agreement, Comparison
 
+if TYPE_CHECKING:
+    from recallboard_runner.judging import Calling
+
+T = TypeVar("T")
 Figures = Mapping[str, Any]
 
 _MOST_SETTINGS = 20
@@ -153,62 +151,55 @@ def print_gate(result: Figures) -> None:
     print_line(f"Run {result['run_id']} {'passes' if result['passed'] else 'fails'}.", "bold")
 
 
-T = TypeVar("T")
+def paid_work(work: Callable[[], T]) -> T:
+    """What plug-ins print stays out of the result. Ctrl-C ends the command with a message."""
+    from recallboard_runner.llm.jobs import JobInterrupted
 
-BaseUrl = Annotated[str | None, Option(metavar="URL", help="The endpoint. Default: the run's.")]
-Batch = Annotated[bool, Option("--batch/--no-batch", help="Use the Batch API, at half price.")]
-NoCache = Annotated[bool, Option("--no-cache", help="Neither use nor keep cached replies.")]
-
-
-def paid_work(work: Callable[..., T], context: typer.Context) -> T:
-    """Call `work` with the command's flags for models. Ctrl-C ends it with a message."""
-    from recallboard_runner.llm.session import JobInterrupted
-    from recallboard_runner.spec import parse_prices
-
-    flags = context.params
-    calling = {
-        key: flags[key] for key in ("base_url", "max_usd", "concurrency", "batch") if key in flags
-    }
     try:
         with redirect_stdout(sys.stderr):
-            return work(
-                prices=parse_prices(flags["price"] or ()), cache=not flags["no_cache"], **calling
-            )
+            return work()
     except JobInterrupted as interrupted:
         say(str(interrupted))
         raise typer.Exit(1) from None
 
 
+def _calling(context: typer.Context) -> "Calling":
+    return cast("Calling", shared.model_settings(context.params).model_dump(exclude_unset=True))
+
+
 def rejudge(
     context: typer.Context,
-    run: RunArgument,
-    judge: Annotated[str, Option(metavar="MODEL|match|f1", help="The new judge.")],
+    run: shared.RunArgument,
+    judge: Annotated[str, Option(metavar="MODEL|NAME", help="The new judge.")],
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="An option that begins judge. or benchmark."),
     ] = None,
-    name: Annotated[str | None, Option("--name", metavar="NAME", help="The new run's.")] = None,
-    base_url: BaseUrl = None,
-    price: Prices = None,
-    max_usd: MaxUsd = None,
-    concurrency: Concurrency = None,
-    no_cache: NoCache = False,
-    batch: Batch = False,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    name: shared.NameOption = None,
+    base_url: shared.BaseUrlOption = None,
+    price: shared.PriceOption = None,
+    max_usd: shared.MaxUsdOption = None,
+    concurrency: shared.ConcurrencyOption = None,
+    no_cache: shared.NoCacheOption = False,
+    batch: shared.BatchOption = None,
+    dry_run: shared.DryRunOption = False,
+    trust: shared.TrustOption = False,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
     """Grade a run's stored answers with another judge."""
     from recallboard_runner.cli.render import print_summary
-    from recallboard_runner.rejudge import rejudge as make_child
-    from recallboard_runner.spec import parse_settings, parse_spec
-    from recallboard_store.errors import InputError
+    from recallboard_runner.rejudge import Rejudging
+    from recallboard_runner.spec import parse_settings
 
-    changes = parse_settings(settings or ())
+    changes, calling = parse_settings(settings or ()), _calling(context)
     if changes.keys() - {"judge_options", "benchmark_options"}:
         raise InputError("Only grading can change here: begin each --set with judge. or benchmark.")
-    parse_spec({"benchmark": "", **changes})
-    summary = paid_work(partial(make_child, run, judge, store, name=name, **changes), context)
-    agreement = None
+    work = paid_work(lambda: Rejudging(run, judge, store, changes | {"name": name}, calling, trust))
+    if dry_run:
+        show_estimate(work.estimate(), as_json)
+        return
+    summary, agreement = paid_work(work.do), None
     with suppress(InputError):  # The parent may have had no verdicts.
         agreement = open_store(store).agreement(summary["parent_run"] or run, summary["run_id"])
     if as_json:
@@ -217,38 +208,42 @@ def rejudge(
         print_summary(summary)
         if agreement:
             print_agreement(agreement)
-    if summary["errors"] >= summary["n"]:
+    if summary["errors"] and summary["errors"] >= summary["n"]:
         say("Every case failed.")
         raise typer.Exit(1)
 
 
 def probe_judge(
     context: typer.Context,
-    run: RunArgument,
+    run: shared.RunArgument,
     writer: Annotated[
         str, Option(metavar="MODEL|rules", help="What writes the answers. Rules need no key.")
     ] = "rules",
     sample: Annotated[int, Option(metavar="N", min=1, help="Probes of each kind.")] = 100,
     seed: Annotated[int, Option(metavar="N", min=0, help="Picks the cases and answers.")] = 42,
-    base_url: BaseUrl = None,
-    price: Prices = None,
-    max_usd: MaxUsd = None,
-    concurrency: Concurrency = None,
-    no_cache: NoCache = False,
-    batch: Batch = False,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    base_url: shared.BaseUrlOption = None,
+    price: shared.PriceOption = None,
+    max_usd: shared.MaxUsdOption = None,
+    concurrency: shared.ConcurrencyOption = None,
+    no_cache: shared.NoCacheOption = False,
+    batch: shared.BatchOption = None,
+    dry_run: shared.DryRunOption = False,
+    trust: shared.TrustOption = False,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
-    """Measure how often a run's judge passes wrong answers and fails right ones."""
-    from recallboard_runner import probe_judge as probing
+    """Measure how often a run's judge errs, on known answers."""
+    from recallboard_runner.probe_judge import Probing
 
-    work = partial(probing.probe_judge, run, store, writer=writer, sample=sample, seed=seed)
-    audit = paid_work(work, context)
-    (print_json if as_json else print_judge_audit)(audit)
+    work = paid_work(lambda: Probing(run, store, writer, sample, seed, _calling(context), trust))
+    if dry_run:
+        show_estimate(work.estimate(), as_json)
+        return
+    (print_json if as_json else print_judge_audit)(paid_work(work.do))
 
 
 def label(
-    run: RunArgument,
+    run: shared.RunArgument,
     case: Annotated[str | None, Argument(metavar="CASE", help="A case id.")] = None,
     verdict: Annotated[
         str | None, Argument(metavar="LABEL", help="right, wrong, bad_key, unsure or none.")
@@ -260,10 +255,10 @@ def label(
     file: Annotated[
         Path | None, Option("--from", metavar="FILE", help="Read case_id, label and note columns.")
     ] = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
-    """Label answers yourself. A random sample corrects accuracy for the judge's errors."""
+    """Label answers yourself, to correct for the judge's errors."""
     from recallboard_runner import sheets as label_sheet
     from recallboard_store.audit.labels import Change, read_labels, write_labels
     from recallboard_store.store import open_run
@@ -292,18 +287,18 @@ def label(
 
 
 def errata(
-    run: RunArgument,
+    run: shared.RunArgument,
     file: Annotated[
         Path | None, typer.Argument(metavar="FILE", help="A table with a case_id column.")
     ] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Forget the dataset's errata.")] = False,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
     """Record faulty answer keys for every run of RUN's dataset."""
     from recallboard_runner.cli.render import print_summary
     from recallboard_runner.sheets import read_errata_file
-    from recallboard_store.audit.errata import remove_errata, save_errata
+    from recallboard_store.audit.errata import bad_keys, read_errata, remove_errata, save_errata
     from recallboard_store.store import open_run
 
     if remove == (file is not None):
@@ -313,9 +308,10 @@ def errata(
     if file:
         found = read_errata_file(file, stored)
         save_errata(stored, found, file.name)
-        bad = sum(each.bad_key for each in found)
+        errata = read_errata(stored)
         say(
-            f"Recorded {len(found):,} errata for {stored.manifest.benchmark}; {bad:,} are bad keys."
+            f"Recorded {len(found):,} errata. {stored.manifest.benchmark} now has {len(errata):,}, "
+            f"of which {len(bad_keys(errata)):,} are bad keys."
         )
     else:
         say("Removed the errata." if remove_errata(stored) else "There were no errata to remove.")
@@ -326,8 +322,8 @@ def misses(
     runs: Annotated[
         list[str], typer.Argument(metavar="RUN...", help="One run stands for all of its dataset.")
     ],
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
     """List the cases that every run misses. Their answer keys deserve a look."""
     from recallboard_store import browse

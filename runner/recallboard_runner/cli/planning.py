@@ -1,18 +1,24 @@
-"""A dry run's estimate in the terminal."""
+"""`plan`, and the estimate that every `--dry-run` prints."""
 
-from pathlib import Path
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json
-from recallboard_runner.cli.running import Data, Prices
-from recallboard_runner.cli.terminal import print_line, print_table
-from recallboard_store.display import dollars
+from recallboard_runner.cli import options as shared
+from recallboard_runner.cli.options import open_store, print_json
+
+
+def show_estimate(estimate: dict[str, Any], as_json: bool) -> None:
+    (print_json if as_json else print_estimate)(estimate)
 
 
 def print_estimate(estimate: dict[str, Any]) -> None:
+    from recallboard_runner.cli.terminal import print_line, print_table
+    from recallboard_store.display import dollars
+
     print_line(
         f"{estimate['benchmark']}: {estimate['n']:,} cases in {estimate['histories']:,} histories. "
         f"About {estimate['calls']:,} model calls, costing {dollars(estimate['usd'])}.",
@@ -30,7 +36,7 @@ def print_estimate(estimate: dict[str, Any]) -> None:
             for each in estimate["stages"]
         ]
         print_table(["Stage", "Model", "Calls", "Tokens in", "Tokens out", "Cost"], rows, left=2)
-        if any(stage["usd"] is None for stage in estimate["stages"]):
+        if any(stage["usd"] is None and stage["calls"] for stage in estimate["stages"]):
             print_line("Give an unknown price with --price MODEL=IN,OUT.")
     if enough := estimate["enough_cap_usd"]:
         print_line(f"A cap of {dollars(enough)} (--max-usd) should be enough.")
@@ -38,9 +44,6 @@ def print_estimate(estimate: dict[str, Any]) -> None:
         print_line(note, "dim")
     for problem in estimate["problems"]:
         print_line(f"Before it can run: {problem}", "yellow")
-
-
-Name = Annotated[str | None, Option(metavar="NAME", help="As for run, to estimate the cost.")]
 
 
 def plan(
@@ -51,7 +54,7 @@ def plan(
         tuple[str, str] | None,
         Option(metavar="RUN RUN", help="Two runs that show the spread and the cost."),
     ] = None,
-    metric: Annotated[str | None, Option(metavar="NAME", help="As for compare.")] = None,
+    metric: shared.MetricOption = None,
     disagreement: Annotated[
         float | None,
         Option(metavar="X", min=0, max=1, help="Share of verdicts that differ. Default: 0.2."),
@@ -60,38 +63,36 @@ def plan(
         float | None,
         Option(metavar="X", min=0, max=1, help="Of differences in a history. Default: 0.01."),
     ] = None,
-    data: Data = None,
-    categories: Annotated[str | None, Option(metavar="A,B|all", help="As for run.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="As for run.")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE.toml", help="As for run.")] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="As for run.")
-    ] = None,
-    preset: Name = None,
-    memory: Name = None,
-    reader: Name = None,
-    judge: Name = None,
-    top_k: Annotated[int | None, Option(metavar="N", help="As for run.")] = None,
-    base_url: Annotated[str | None, Option(metavar="URL", help="As for run.")] = None,
-    price: Prices = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    data: shared.DataOption = None,
+    categories: shared.CategoriesOption = None,
+    seed: shared.SeedOption = None,
+    config: shared.ConfigOption = None,
+    settings: shared.SetOption = None,
+    preset: shared.PresetOption = None,
+    memory: shared.MemoryOption = None,
+    reader: shared.ReaderOption = None,
+    judge: shared.JudgeOption = None,
+    top_k: shared.TopKOption = None,
+    base_url: shared.BaseUrlOption = None,
+    price: shared.PriceOption = None,
+    trust: shared.TrustOption = False,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
-    """Say how many questions and dollars it takes to detect a difference."""
-    from recallboard_runner.cli.running import output_to_stderr
-    from recallboard_runner.files.text import load_toml
+    """Say how many questions and dollars a comparison needs."""
     from recallboard_runner.planning import plan_sample
-    from recallboard_runner.spec import RunSpec, overlay, parse_prices, parse_settings
     from recallboard_store.store import open_run
 
-    flags = context.params | {"prices": parse_prices(price or ()) or None}
-    given = {k: v for k, v in flags.items() if k in RunSpec.model_fields and v is not None}
-    fields = overlay(load_toml(config) if config else {}, given | parse_settings(settings or ()))
-    fields.pop("description", None)
     runs = [open_run(open_store(store), each) for each in pilot or ()]
-    with output_to_stderr():
+    with redirect_stdout(sys.stderr):
         planned = plan_sample(
-            fields, detect, runs, metric=metric, disagreement=disagreement, correlation=correlation
+            shared.run_spec(context.params),
+            detect,
+            runs,
+            metric=metric,
+            disagreement=disagreement,
+            correlation=correlation,
+            trust=trust,
         )
     (print_json if as_json else _print_plan)(planned)
 

@@ -9,8 +9,24 @@ CHAT = "/chat/completions"
 EMBEDDINGS = "/embeddings"
 RERANK = "/rerank"
 
-# A chat template may write the opening tag itself, which leaves only the closing one.
-_THINKING = re.compile(r"\A(.*?</think>|\s*<think>.*)", re.DOTALL)
+_TAG = "(?:[a-z]+:)?(?:think|thinking|thought|thoughts|reasoning|analysis|scratchpad)"
+# Each way in which models set their thinking apart: how it opens, and how it closes.
+_THINKING_MARKS = (
+    (f"<{_TAG}>", f"</{_TAG}>"),
+    (r"\[THINK\]", r"\[/THINK\]"),
+    ("◁think▷", "◁/think▷"),
+    (r"<\|(?:begin_of_thought|START_THINKING)\|>", r"<\|(?:end_of_thought|END_THINKING)\|>"),
+    (r"<\|channel\|> ?(?:analysis|commentary)", r"<\|channel\|> ?final[^<]*<\|message\|>"),
+    (r"\A(?-i:analysis(?=[A-Z]))", "assistantfinal"),  # The same, without its special tokens.
+    (r"<\|channel>thought", r"<channel\|>"),
+    (r"\AHere(?: is|'s) my thought process:", "Here(?: is|'s) my response:"),
+    (r"\AThinking\.\.\.\n", r"\.\.\.done thinking\."),
+)
+_OPENS, _CLOSES = ("|".join(marks) for marks in zip(*_THINKING_MARKS, strict=True))
+_THINKING_MARK = re.compile(f"(?P<opens>{_OPENS})|{_CLOSES}", re.IGNORECASE)
+_ANSWER_MARK = re.compile(
+    r"</?answer>|<\|(?:return|end|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>"
+)
 
 
 @dataclass(frozen=True)
@@ -107,6 +123,15 @@ def chat(
     return Request(model, stage, {key: value for key, value in body.items() if value is not None})
 
 
+def trial(model: Model) -> Request:
+    """The smallest request that shows whether a model can be used."""
+    if model.path == CHAT:
+        return chat(model, "Reply with the word yes.", stage="preflight", max_tokens=16)
+    if model.path == RERANK:
+        return rerank(model, "yes", ["yes"], stage="preflight")
+    return embeddings(model, ["yes"], stage="preflight")
+
+
 def embeddings(model: Model, texts: Sequence[str], *, stage: str = "embed") -> Request:
     return Request(_at(model, EMBEDDINGS), stage, {"input": list(texts)})
 
@@ -136,11 +161,37 @@ def finish_reason(body: Mapping[str, Any]) -> str | None:
 
 
 def chat_text(body: Mapping[str, Any]) -> str:
-    """The visible reply, without a leading block of reasoning."""
-    content = message(body).get("content")
+    """The final answer: what is left of the reply without its thinking, finished or not."""
+    content = _content(body)
+    answer, start, is_thinking = "", 0, False
+    for mark in _THINKING_MARK.finditer(content):
+        if not is_thinking:
+            # A chat template may write the opening mark itself, which leaves only the closing one.
+            answer = answer + content[start : mark.start()] if mark["opens"] else ""
+        start, is_thinking = mark.end(), bool(mark["opens"])
+    return _ANSWER_MARK.sub("", answer if is_thinking else answer + content[start:]).strip()
+
+
+def shows_thinking(body: Mapping[str, Any]) -> bool:
+    return bool(_THINKING_MARK.search(_content(body)))
+
+
+def starts_in_thought(body: Mapping[str, Any]) -> bool:
+    first = _THINKING_MARK.search(_content(body))
+    return bool(first and not first["opens"])
+
+
+def _content(body: Mapping[str, Any]) -> str:
+    reply = message(body)
+    content = reply.get("content")
     if isinstance(content, list):
-        content = "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
-    return _THINKING.sub("", content).strip() if isinstance(content, str) else ""
+        parts = (part for part in content if isinstance(part, dict) and not part.get("thought"))
+        said = (part for part in parts if str(part.get("type", "text")) in ("text", "output_text"))
+        content = "".join(str(part.get("text", "")) for part in said)
+    # A server that finds no end to the thinking may give it as the content too.
+    is_copy = content in (reply.get("reasoning_content"), reply.get("reasoning"))
+    is_unfinished = is_copy and finish_reason(body) == "length"
+    return content.strip() if isinstance(content, str) and not is_unfinished else ""
 
 
 def prompt_text(body: Mapping[str, Any]) -> str:

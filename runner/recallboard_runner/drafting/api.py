@@ -12,23 +12,20 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from recallboard_runner.chatlogs.sources import find_sources
 from recallboard_runner.chatlogs.transcripts import Preview, open_log
 from recallboard_runner.contracts.requests import ExpectedCalls, Model, Request, rough_tokens
 from recallboard_runner.drafting import filters, passages, review
-from recallboard_runner.drafting import filters as prompts
 from recallboard_runner.drafting.filters import Draft
 from recallboard_runner.drafting.passages import Line, Passage, terms
-from recallboard_runner.estimate import priced, worst_case
-from recallboard_runner.llm.budget import FORECAST_MARGIN, round_up
 from recallboard_runner.llm.client import MeteredModels
-from recallboard_runner.llm.deployment import check_model
 from recallboard_runner.llm.failures import CallFailed
-from recallboard_runner.llm.ledger import Purpose, total
-from recallboard_runner.llm.session import Job, open_job
+from recallboard_runner.llm.jobs import Job, Order, open_job
+from recallboard_runner.llm.ledger import Purpose
 from recallboard_runner.secrets import load_environment
-from recallboard_runner.spec import parse_spec
+from recallboard_runner.spec import ModelSettings
 from recallboard_store.errors import InputError, Remedy, Setting, unknown_name
-from recallboard_store.format.disk import write_bytes, writing_to
+from recallboard_store.format.disk import private_folder, write_bytes, writing_to
 
 
 @dataclass(frozen=True)
@@ -41,14 +38,16 @@ class DraftSpec:
     categories: Sequence[str] = passages.CATEGORIES
     seed: int = 42
     columns: Mapping[str, str] = field(default_factory=dict)
-    # RunSpec's base_url, prices, max_usd, concurrency, timeout, retries and cache.
-    calling: Mapping[str, Any] = field(default_factory=dict)
+    settings: ModelSettings = field(default_factory=ModelSettings)
+
+    @property
+    def folder(self) -> Path:
+        return (self.data if self.data.is_dir() else self.data.parent).expanduser().absolute()
 
     @property
     def path(self) -> Path:
         """By default, where `run custom` looks for questions."""
-        folder = self.data if self.data.is_dir() else self.data.parent
-        return (self.out or folder / "questions.jsonl").expanduser().absolute()
+        return (self.out or self.folder / "questions.jsonl").expanduser().absolute()
 
 
 def prepare(spec: DraftSpec) -> tuple[Preview, list[Passage]]:
@@ -57,6 +56,7 @@ def prepare(spec: DraftSpec) -> tuple[Preview, list[Passage]]:
         raise unknown_name("category", category, passages.CATEGORIES)
     preview, transcripts = open_log(spec.data, spec.columns, spec.path)
     _check_destination(spec.path)
+    _check_neighbours(spec)
     chosen = passages.choose(transcripts, spec.categories, spec.sample, spec.seed)
     if not chosen:
         raise InputError(
@@ -82,28 +82,48 @@ def _check_destination(path: Path) -> None:
         raise InputError(f"{path} holds questions of your own.", remedy=elsewhere)
 
 
+def _check_neighbours(spec: DraftSpec) -> None:
+    """`run custom` takes a folder's one file of questions, so a second would break it."""
+    if (
+        spec.path.exists()
+        or spec.path.parent != spec.folder
+        or "question" not in spec.path.name.lower()
+    ):
+        return
+    try:
+        existing = find_sources(spec.data, None, spec.columns).questions
+    except InputError:
+        return
+    raise InputError(
+        f"{existing} already holds questions, and `run` would not know which file to take.",
+        remedy=Remedy(
+            "Draft into another folder with {}, and run with {}.",
+            Setting("out", "PATH.jsonl"),
+            Setting("set", "benchmark.questions=PATH.jsonl"),
+        ),
+    )
+
+
 def writing_request(passage: Passage, model: Model) -> Request:
     text = "\n".join(line.shown() for line in passage.lines)
-    return prompts.WRITE[passage.category].request(model, text)
+    return filters.WRITE[passage.category].request(model, text)
 
 
 def draft(spec: DraftSpec, chosen: Sequence[Passage], store: Path) -> dict[str, Any]:
     """Returns the report. After a stop, the same call goes on without buying anything twice."""
     model = Model(spec.model)
-    identity = [str(spec.path), spec.model, spec.seed]
-    with open_job(store, "draft", identity, **spec.calling) as job:
-        job.try_models([model])
+    with open_job(store, _order(spec, chosen), user=str(spec.path)) as job:
         asked = [(passage, writing_request(passage, model)) for passage in chosen]
         drafts = list(map(filters.read_draft, chosen, _ask_all(job, asked, "draft")))
         _drop_duplicates(drafts)
         _check_with_model(job, model, drafts)
         kept = [_question(each, spec.model) for each in drafts if not each.dropped]
         added = review.add_questions(spec.path, kept) if kept else 0
-        report = _report(spec, drafts) | {"added": added} | job.client.ledger.figures
+        report = _report(spec, drafts) | {"added": added} | job.ledger.figures
         name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.json"
         path = store / review.DRAFTS_FOLDER / name
         with writing_to(store):
-            path.parent.mkdir(exist_ok=True)
+            private_folder(path.parent)
             stored = {"format_version": review.FORMAT_VERSION, **report, "calls": job.calls()}
             write_bytes(path, json.dumps(stored, ensure_ascii=False).encode())
     return report | {"report": str(path)}
@@ -200,8 +220,17 @@ _USED = 0.3
 
 def estimate(spec: DraftSpec, chosen: Sequence[Passage]) -> dict[str, Any]:
     """As if every draft reached every check, which makes it an upper estimate."""
+    notes = (
+        "A draft that is dropped early needs fewer calls.",
+        f"Parts of these logs will be sent to {spec.model}.",
+    )
+    size = {"n": len(chosen), "histories": len({passage.chats.name for passage in chosen})}
+    return _order(spec, chosen).dry_run(*notes) | size | {"benchmark": "draft"}
+
+
+def _order(spec: DraftSpec, chosen: Sequence[Passage]) -> Order:
     load_environment()
-    model, settings = Model(spec.model), parse_spec({"benchmark": "", **spec.calling})
+    model = Model(spec.model)
     requests: dict[str, list[Request]] = defaultdict(list)
     for passage in chosen:
         checks = filters.checks(filters.Draft(passage, _TYPICAL_QUESTION))
@@ -209,29 +238,7 @@ def estimate(spec: DraftSpec, chosen: Sequence[Passage]) -> dict[str, Any]:
         for request in (writing_request(passage, model), *later):
             requests[request.stage].append(request)
     expected = [_expected(stage, each) for stage, each in requests.items()]
-    stages = [priced(each, settings) for each in expected]
-    usd = total(stage["usd"] for stage in stages)
-    worst = max(worst_case(each, settings, 2) for each in expected)
-    problems = []
-    try:
-        check_model(model, settings)
-    except InputError as error:
-        problems.append(str(error))
-    return {
-        "dry_run": True,
-        "benchmark": "draft",
-        "n": len(chosen),
-        "histories": len({passage.chats.name for passage in chosen}),
-        "calls": sum(stage["calls"] for stage in stages),
-        "usd": usd,
-        "enough_cap_usd": None if usd is None else round_up(usd * FORECAST_MARGIN + worst),
-        "stages": stages,
-        "notes": [
-            "Token counts are rough. A draft that is dropped early needs fewer calls.",
-            f"Parts of these logs will be sent to {spec.model}.",
-        ],
-        "problems": problems,
-    }
+    return Order("draft", [str(spec.path), spec.model, spec.seed], spec.settings, [model], expected)
 
 
 def _expected(stage: str, requests: Sequence[Request]) -> ExpectedCalls:

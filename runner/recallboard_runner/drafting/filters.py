@@ -1,4 +1,4 @@
-"""What the model is asked. Worked examples let small models follow the form."""
+"""Asks for a draft and decides whether it is kept. Examples let small models follow the form."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Compares questions, answers and evidence by their words."""
+"""Picks the messages that questions are written about. No model is called here."""
 
 import math
 import random
@@ -12,15 +12,13 @@ from functools import cache, cached_property
 from recallboard_runner.chatlogs.sources import Message
 from recallboard_runner.chatlogs.transcripts import Transcript
 from recallboard_runner.judges.matching import contains
-from recallboard_runner.words import stems
+from recallboard_runner.words import COMMON_WORDS, stems
 from recallboard_store.format.manifest import content_hash
 
 
 @cache
 def _function_words() -> frozenset[str]:
-    from bm25s.stopwords import STOPWORDS_EN_PLUS
-
-    return frozenset(stems(" ".join(STOPWORDS_EN_PLUS)))
+    return frozenset(stems(" ".join(COMMON_WORDS)))
 
 
 def terms(text: str) -> frozenset[str]:

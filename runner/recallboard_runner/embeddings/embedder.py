@@ -1,12 +1,8 @@
-"""Vectors kept by content across histories and runs. Disposable: a fault costs only time."""
+"""An embedder as a memory uses it: cached by content, with every text in the ledger."""
 
 import hashlib
-import sqlite3
-import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -18,14 +14,8 @@ from recallboard_runner.embeddings import Vectors, hash_words, unit_length
 from recallboard_runner.embeddings.minilm import MiniLM, Multilingual, StaticVectors
 from recallboard_runner.llm.endpoints import resolve_endpoint
 from recallboard_runner.llm.prices import PriceList, Usage
-
-FILE = "embeddings.sqlite"
-_KEYS_PER_QUERY = 500
-_SCHEMA = """
-    PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = NORMAL;
-    CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB, ms REAL, tokens REAL);
-"""
+from recallboard_runner.notices import say
+from recallboard_store.cache import VECTORS, Cache, Kept
 
 
 class Entry(NamedTuple):
@@ -37,65 +27,24 @@ class Entry(NamedTuple):
 
 
 class VectorCache:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / FILE
-        self._lock = threading.Lock()
-        self._connection: sqlite3.Connection | None = None
-        with self._forgiving():
-            folder.mkdir(parents=True, exist_ok=True)
-        self._broken = not folder.is_dir()
+    def __init__(self, folder: Path, user: str) -> None:
+        self._cache = Cache(folder / VECTORS, user, say)
+        self.close = self._cache.close
 
     def get(self, model: str, texts: Sequence[str]) -> dict[str, Entry]:
         wanted = {_key(model, text): text for text in texts}
-        keys, found = list(wanted), {}
-        with self._forgiving():
-            for start in range(0, 0 if self._broken else len(keys), _KEYS_PER_QUERY):
-                some = keys[start : start + _KEYS_PER_QUERY]
-                select = f"SELECT * FROM vectors WHERE key IN ({','.join('?' * len(some))})"
-                for key, vector, ms, tokens in self._connect().execute(select, some):
-                    found[wanted[key]] = Entry(np.frombuffer(vector, np.float32), ms, tokens)
-        return found
+        return {
+            wanted[key]: Entry(np.frombuffer(vector, np.float32), ms or 0.0, tokens)
+            for key, (vector, ms, tokens) in self._cache.get(list(wanted)).items()
+        }
 
     def put(self, model: str, entries: Mapping[str, Entry]) -> None:
-        if self._broken:
-            return
-        rows = [
-            (_key(model, text), entry.vector.tobytes(), entry.ms, entry.tokens)
-            for text, entry in entries.items()
-        ]
-        with self._forgiving(), self._connect() as connection:
-            connection.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?, ?, ?)", rows)
-
-    def close(self) -> None:
-        with self._forgiving():
-            if self._connection:
-                self._connection.close()
-                self._connection = None
-
-    def _connect(self) -> sqlite3.Connection:
-        if self._connection is None:
-            connection = sqlite3.connect(self._path, timeout=5, check_same_thread=False)
-            try:
-                connection.executescript(_SCHEMA)
-            except sqlite3.Error:
-                connection.close()
-                raise
-            self._connection = connection
-        return self._connection
-
-    @contextmanager
-    def _forgiving(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except (sqlite3.Error, OSError) as error:
-                if "locked" not in str(error):  # Another run's turn: only this call is affected.
-                    self._broken = True
-                    warnings.warn(
-                        f"The embedding cache cannot be used ({error}), so the work goes on "
-                        f"without it. Delete {self._path} to start a new one.",
-                        stacklevel=1,
-                    )
+        self._cache.put(
+            {
+                _key(model, text): Kept(vector.tobytes(), ms, tokens)
+                for text, (vector, ms, tokens) in entries.items()
+            }
+        )
 
 
 def _key(model: str, text: str) -> bytes:
@@ -150,10 +99,10 @@ class LocalSource:
 
 
 class EndpointSource:
-    def __init__(self, model: Model, batch: int, context: MemoryContext) -> None:
+    def __init__(self, model: Model, batch: int, context: MemoryContext, stage: str) -> None:
         self._model = embeddings(model, []).model
         self._endpoint = resolve_endpoint(self._model, context.base_url)
-        self._batch, self._context = batch, context
+        self._batch, self._context, self._stage = batch, context, stage
         self.name = model.name
         self.identity = f"{self._endpoint.base_url}/{self._endpoint.model}"
 
@@ -161,7 +110,10 @@ class EndpointSource:
         batches = list(_batches(texts, self._batch))
         for start in range(0, len(batches), _REQUESTS_AT_ONCE):
             some = batches[start : start + _REQUESTS_AT_ONCE]
-            requests = [embeddings(self._model, list(map(_sendable, batch))) for batch in some]
+            requests = [
+                embeddings(self._model, list(map(_sendable, batch)), stage=self._stage)
+                for batch in some
+            ]
             for batch, reply in zip(some, self._context.send_all(requests), strict=True):
                 yield _shared_out(batch, self._vectors(reply), reply.ms, reply.tokens_in)
 
@@ -226,8 +178,10 @@ class Cached:
 
     def __init__(self, source: Source, context: MemoryContext, stage: str) -> None:
         self._source, self._context, self._stage = source, context, stage
-        folder = context.cache_folder
-        self._cache = context.shared("vectors", lambda: VectorCache(folder) if folder else None)
+        folder, user = context.cache_folder, getattr(context, "data_id", "")
+        self._cache = context.shared(
+            "vectors", lambda: VectorCache(folder, user) if folder else None
+        )
 
     def __call__(self, texts: Sequence[str]) -> Vectors:
         distinct = list(dict.fromkeys(texts))
@@ -248,13 +202,13 @@ class Cached:
         self._context.reused(self._stage, self._source.name, ms=ms, usd=usd, tokens=tokens or 0)
 
 
-def open_embedder(model: Model, batch: int, context: MemoryContext) -> Embed:
+def open_embedder(model: Model, batch: int, context: MemoryContext, stage: str = STAGE) -> Embed:
     name = model.name
 
     def uncached(texts: Sequence[str]) -> Vectors:
         """These take less time to make than to look up."""
         embed = hash_words if name == HASH else context.shared(name, StaticVectors).embed
-        with context.timed(STAGE):
+        with context.timed(stage):
             return embed(texts)
 
     def load() -> Embed:
@@ -265,5 +219,5 @@ def open_embedder(model: Model, batch: int, context: MemoryContext) -> Embed:
     if name in (HASH, STATIC):
         return uncached
     if kind := _MODELS.get(name):
-        return Cached(LocalSource(kind.name, kind.identity, load, context, STAGE), context, STAGE)
-    return Cached(EndpointSource(model, batch, context), context, STAGE)
+        return Cached(LocalSource(kind.name, kind.identity, load, context, stage), context, stage)
+    return Cached(EndpointSource(model, batch, context, stage), context, stage)

@@ -11,7 +11,7 @@ _IDLE_SECONDS = 4
 _LONGEST_HEADER = 65_536
 
 
-class Wire(httpx2.AsyncBaseTransport):
+class AiohttpTransport(httpx2.AsyncBaseTransport):
     """Redirects, cookies and decompression are left to the layers above. No POST is retried."""
 
     def __init__(self, *, secure: bool) -> None:

@@ -1,4 +1,4 @@
-"""Reading and judging at half price, in rounds.
+"""Reading and judging through the Batch API, in rounds.
 
 In a round, each request that has no reply yet is queued, and its case stays pending. The queue is
 then submitted and the results are written to the journal, where the next round finds them as a
@@ -18,14 +18,22 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 from recallboard_runner.contracts.requests import CHAT, Model, Request
 from recallboard_runner.llm.batch_api import ROUTE, BatchApi
-from recallboard_runner.llm.budget import Budget, Claim
-from recallboard_runner.llm.deployment import ServedModel
-from recallboard_runner.llm.failures import CallFailed, Declined, Deferred, RunStopped
+from recallboard_runner.llm.budget import UNLIMITED_REPLY_TOKENS, Budget, Claim
+from recallboard_runner.llm.deployment import Deployment
+from recallboard_runner.llm.failures import (
+    LONG_SERIES,
+    REJECTED,
+    CallFailed,
+    Declined,
+    Deferred,
+    RunStopped,
+    gist,
+    refused_throughout,
+)
 from recallboard_runner.llm.ledger import Ledger, Purpose
-from recallboard_runner.llm.prices import BATCH_SHARE
 from recallboard_runner.llm.transport import Transport, rejection
 from recallboard_runner.notices import say
-from recallboard_runner.spec import RunSpec
+from recallboard_runner.spec import ModelSettings
 from recallboard_store.display import count
 from recallboard_store.format.disk import writing_to
 from recallboard_store.format.journal import Journal, Row, encode
@@ -53,15 +61,15 @@ class _Queued:
 class Batches:
     def __init__(
         self,
-        spec: RunSpec,
+        settings: ModelSettings,
         ledger: Ledger,
         budget: Budget,
         transport: Transport,
-        serve: Callable[[Model], ServedModel],
+        deployment: Callable[[Model], Deployment],
     ) -> None:
         self.queued: dict[Model, list[_Queued]] = defaultdict(list)
-        self._spec, self._ledger, self._budget = spec, ledger, budget
-        self._transport, self._serve = transport, serve
+        self._settings, self._ledger, self._budget = settings, ledger, budget
+        self._transport, self._deployment = transport, deployment
         self._spool: IO[bytes] | None = None
         # An account may have only so many tokens waiting. A refusal shows roughly how many.
         self._round_bytes: dict[Model, float] = defaultdict(lambda: inf)
@@ -73,17 +81,19 @@ class Batches:
         return self._ledger.journal
 
     def takes(self, request: Request) -> bool:
-        is_wanted = self._spec.batch and self._ledger.journal and request.model.path == CHAT
-        return bool(is_wanted) and self._serve(request.model).endpoint.has_batch_api
+        is_wanted = self._settings.batch and self._ledger.journal and request.model.path == CHAT
+        return bool(is_wanted) and self._deployment(request.model).endpoint.has_batch_api
 
     def defer(self, request: Request, purpose: Purpose, key: str) -> NoReturn:
         failures = self._failures[purpose.case_id, purpose.repeat, key]
-        if failures and (len(failures) > self._spec.retries or isinstance(failures[-1], Declined)):
+        if failures and (
+            len(failures) > self._settings.retries or isinstance(failures[-1], Declined)
+        ):
             raise failures[-1]
-        served = self._serve(request.model)
-        sent = served.body_for(request)
-        claim = served.claim(sent, capped=self._budget.cap is not None, share=BATCH_SHARE)
-        call = served.new_call(request.stage, purpose, claim)
+        deployment = self._deployment(request.model)
+        sent = deployment.body_for(request)
+        claim = deployment.claim(sent, capped=self._budget.cap is not None, batched=True)
+        call = deployment.new_call(request.stage, purpose, claim)
         line = {"custom_id": call.call_id, "method": "POST", "url": ROUTE, "body": sent}
         with writing_to(self._journal.folder):
             # Full contexts can add up to gigabytes.
@@ -130,7 +140,9 @@ class Batches:
         for model, queue in self.queued.items():
             part: list[_Queued] = []
             in_file = in_round = 0
-            for each in queue:
+            # Under a cap, one request first shows whether the model keeps to the token limit.
+            is_unproven = self._budget.cap is not None and not self._ledger.replies[model.name]
+            for each in queue[:1] if is_unproven else queue:
                 if in_round and in_round + each.size > self._round_bytes[model]:
                     break
                 if not self._budget.fits(each.claim, beside=held):
@@ -145,8 +157,8 @@ class Batches:
                 yield model, part
 
     def _api(self, model: Model) -> BatchApi:
-        endpoint = self._serve(model).endpoint
-        return BatchApi(self._transport, endpoint, self._spec.timeout, self._spec.retries)
+        endpoint = self._deployment(model).endpoint
+        return BatchApi(self._transport, endpoint, self._settings.timeout, self._settings.retries)
 
     async def _submit(self, model: Model, part: list[_Queued]) -> None:
         assert self._spool
@@ -158,7 +170,8 @@ class Batches:
         file_id = await api.upload(name, b"".join(lines))
         batch: Row = {"name": name, "file_id": file_id, "uploaded_at": time.time()}
         batch |= {"model": asdict(model), "bytes": sum(map(len, lines))}
-        batch["dialect"] = self._serve(model).dialect.parameters()
+        batch["dialect"] = self._deployment(model).dialect.parameters()
+        batch["tokens_out"] = max(each.claim.tokens_out for each in part)
         batch["calls"] = [[vars(each.call), each.key, each.parameters] for each in part]
         self._journal.append("batches", batch)
         for each in part:
@@ -191,10 +204,10 @@ class Batches:
             self._enter(batch, {}, "the batch was never started")
             return
         try:
-            ended = await api.wait(batch_id, report, cancel=not self._spec.batch)
+            ended = await api.wait(batch_id, report, cancel=not self._settings.batch)
             results = await api.results(ended)
         except CallFailed as failure:
-            if self._spec.batch or failure.status != 404:
+            if self._settings.batch or failure.status != 404:
                 raise
             # The provider has lost or deleted it. Its calls stay counted as unknown.
             self._enter(batch, {}, None)
@@ -207,44 +220,60 @@ class Batches:
             self._round_bytes[model] = min(self._round_bytes[model], batch["bytes"]) / 2
         elif ended.status == "failed":
             raise CallFailed(f"{batch_id}: {errors[0].message if errors else 'no reason given'}")
-        elif ended.status == "cancelled" and self._spec.batch:
+        elif ended.status == "cancelled" and self._settings.batch:
             raise RunStopped(f"{batch_id} was cancelled. Resume to submit what it left undone.")
 
     def _enter(self, batch: Row, results: dict[str, Row], cut_short: str | None) -> None:
         """Write a batch's results to the ledger. After a kill, some may be there already."""
         model = Model(**batch["model"])
-        served, outcomes = self._serve(model), Counter[bool]()
+        deployment, outcomes = self._deployment(model), Counter[bool]()
+        stop: RunStopped | None = None
+        unanswered = [each for each in results.values() if _status(each) in REJECTED]
+        refusals = Counter(gist(_failure(each, None)) for each in unanswered)
         for fields, key, parameters in batch["calls"]:
             call = CallRecord(**fields)
             if call.call_id not in self._ledger.unanswered:
                 continue
             result = results.get(call.call_id, {})
-            response = result.get("response") or {}
-            status, body = response.get("status_code"), response.get("body")
+            status, body = _status(result), (result.get("response") or {}).get("body")
             failure: CallFailed | None
             if status == 200 and isinstance(body, dict):
-                served.read_reply(call, body, share=BATCH_SHARE)
-                outdated = served.dialect.parameters() != batch["dialect"]
-                failure = served.enter(Request(model, call.stage, {}), call, key, body, outdated)
+                deployment.read_reply(call, body, batched=True)
+                outdated = deployment.dialect.parameters() != batch["dialect"]
+                failure = deployment.enter(
+                    Request(model, call.stage, {}), call, key, body, outdated
+                )
+                allowed = batch.get("tokens_out", UNLIMITED_REPLY_TOKENS)
+                stop = stop or deployment.reason_to_stop(call, allowed)
                 if isinstance(failure, Declined):
-                    failure.retryable = key not in self._ledger.refused_before
+                    failure.retryable = key not in self._ledger.declined_before
             else:
                 failure = _failure(result, cut_short)
-                if status in (400, 422):
-                    served.dialect.learn_from_rejection(parameters, str(failure))
-                    failure.retryable = served.dialect.parameters() != batch["dialect"]
+                if status in REJECTED:
+                    deployment.dialect.learn_from_rejection(parameters, str(failure))
+                    failure.retryable = deployment.dialect.parameters() != batch["dialect"]
+                is_new = gist(failure) not in self._ledger.earlier_refusals
+                is_series = is_new and refusals[gist(failure)] >= LONG_SERIES
+                if is_series and not (failure.retryable or failure.is_about_the_prompt):
+                    failure.retryable, stop = True, stop or refused_throughout(model.name, failure)
                 # A bad key or an empty account is no fault of the request.
                 failure.retryable |= failure.status in (401, 402, 403, 404)
                 final = {} if failure.retryable else {"key": key, "reply": None}
-                served.enter_failure(call, failure, **final)
+                deployment.enter_failure(call, failure, **final)
             outcomes[failure is None] += 1
             # An untried request keeps its retries, except on expiry, which might never end.
             if failure and (result or cut_short in (None, "batch expired")):
                 self._failures[call.case_id, call.repeat, key].append(failure)
-        served.save()
+        deployment.save()
         self._journal.append("batches", {"name": batch["name"], "ended": time.time()})
         if results:
             say(f"{model.name}: {outcomes[True]:,} of {outcomes.total():,} replies came back.")
+        if stop:
+            raise stop
+
+
+def _status(result: Row) -> Any:
+    return (result.get("response") or {}).get("status_code")
 
 
 def _failure(result: Row, cut_short: str | None) -> CallFailed:

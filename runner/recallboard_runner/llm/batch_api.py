@@ -6,7 +6,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from recallboard_runner.llm.endpoints import Endpoint
-from recallboard_runner.llm.failures import CallFailed, backoff
+from recallboard_runner.llm.failures import CallFailed, Retries
 from recallboard_runner.llm.transport import Transport, decode, sdk_failures
 
 if TYPE_CHECKING:
@@ -98,13 +98,8 @@ class BatchApi:
         return await self._call(download, _TRANSFER_SECONDS)
 
     async def _call(self, work: Callable[[], Awaitable[T]], timeout: float = 0.0) -> T:
-        tries = 0
-        while True:
-            try:
-                async with sdk_failures(self._endpoint, max(timeout, self._timeout)):
-                    return await work()
-            except CallFailed as failure:
-                if not failure.retryable or failure.status == 402 or tries >= self._retries:
-                    raise
-                await asyncio.sleep(failure.retry_after or backoff(tries))
-                tries += 1
+        async def attempt() -> T:
+            async with sdk_failures(self._endpoint, max(timeout, self._timeout)):
+                return await work()
+
+        return await Retries(self._retries).run(attempt, lambda failure: failure.retryable)

@@ -15,7 +15,7 @@ from recallboard_store.errors import InputError, Remedy, Setting
 from recallboard_store.format.journal import encode
 
 # The most that a request which sets no limit is taken to be able to write.
-_UNLIMITED_REPLY_TOKENS = 32_768
+UNLIMITED_REPLY_TOKENS = 32_768
 # Later cases may be dearer than those that a forecast rests on.
 FORECAST_MARGIN = 1.5
 
@@ -28,7 +28,12 @@ class Claim:
     worst_case: float
     # The worst case if the server also bills reasoning beyond the request's limit.
     cautious: float
+    tokens_out: int
     priced: bool = True
+
+
+class CapReached(RunStopped):
+    kind = "cap"
 
 
 class Budget:
@@ -77,9 +82,19 @@ class Budget:
         self._held = max(0.0, self._held - claim.cautious) if self.in_flight else 0.0
         self._settled.set()
 
-    def refusal(self) -> RunStopped:
-        return RunStopped(
-            f"The next call could cost {dollars(self.refused)} and so pass the cap of "
+    @property
+    def overrun(self) -> str:
+        """A sentence, if the calls have cost more than the cap."""
+        paid = self._ledger.paid or 0.0
+        if self.cap is None or paid <= self.cap + 1e-9:
+            return ""
+        over = f"{dollars(paid - self.cap)} over the cap of {dollars(self.cap)}"
+        return f"The calls cost {dollars(paid)}, which is {over}."
+
+    def refusal(self) -> CapReached:
+        return CapReached(
+            self.overrun
+            or f"The next call could cost {dollars(self.refused)} and so pass the cap of "
             f"{dollars(self.cap)}. Paid so far: {self._ledger.paid_text}.",
             remedy=Remedy("Go on with a higher {}.", Setting("max-usd")),
         )
@@ -101,7 +116,7 @@ def round_up(usd: float) -> float:
 def largest_usage(sent: Mapping[str, Any], longest_reply: int = 0) -> Usage:
     """No tokenizer makes more tokens than there are bytes. Not every server keeps to a limit."""
     size = len(encode(sent))
-    limit = sent.get("max_completion_tokens") or sent.get("max_tokens") or _UNLIMITED_REPLY_TOKENS
+    limit = sent.get("max_completion_tokens") or sent.get("max_tokens") or UNLIMITED_REPLY_TOKENS
     tokens_out = max(int(limit) * int(sent.get("n") or 1), 2 * longest_reply)
     # A search covers 100 pieces, and a long document counts as one piece per 500 tokens.
     pieces = len(sent.get("documents", ())) + size // 500

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 import time
-import warnings
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
@@ -11,9 +10,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from recallboard_runner.contracts.requests import Model, Reply, Request
-from recallboard_runner.llm.client import LoopThread, MeteredModels, ModelClient, open_client
-from recallboard_runner.llm.ledger import Ledger, Purpose, Tally
-from recallboard_runner.llm.session import preflight
+from recallboard_runner.llm.client import LoopThread, MeteredModels, ModelClient
+from recallboard_runner.llm.ledger import Purpose, Tally
+from recallboard_runner.llm.session import Session, open_session
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import Price, RunSpec, parse_spec
 from recallboard_store.format.journal import Row
@@ -81,11 +80,17 @@ class Step:
 
 class MeteredContext:
     def __init__(
-        self, link: Link, shared: SharedObjects, spec: RunSpec, cache_folder: Path | None
+        self,
+        link: Link,
+        shared: SharedObjects,
+        spec: RunSpec,
+        cache_folder: Path | None,
+        data_id: str = "",
     ) -> None:
+        """Cached vectors stay until the last run with the checksum `data_id` is deleted."""
         self.seed, self.base_url = spec.seed, spec.base_url
         self.prices: Mapping[str, Price] = spec.prices
-        self.cache_folder = cache_folder
+        self.cache_folder, self.data_id = cache_folder, data_id
         self._step = Step(Purpose("ingest"))
         self._link = link
         self._shared = shared
@@ -182,44 +187,36 @@ class MeteredContext:
 
 
 class StandaloneContext(MeteredContext):
+    """Outside a run: for checks and for users' own agents."""
+
     def __init__(
-        self,
-        client: ModelClient,
-        loop: LoopThread,
-        shared: SharedObjects,
-        spec: RunSpec,
-        cache_folder: Path | None,
+        self, session: Session, shared: SharedObjects, spec: RunSpec, cache_folder: Path | None
     ) -> None:
-        super().__init__(LocalLink(client, loop), shared, spec, cache_folder)
-        self.client = client
-        self.loop = loop
+        super().__init__(LocalLink(session.client, session.loop), shared, spec, cache_folder)
+        self.session, self.client = session, session.client
 
     @property
     def calls(self) -> list[Row]:
         """The ledger so far, with the fields of `CallRecord`."""
-        return self.client.ledger.held
+        return self.session.ledger.held
 
     def run(self, work: Callable[[MeteredModels], Coroutine[Any, Any, T]]) -> T:
         """Run a reader or a judge."""
-        return self.loop.run(work(MeteredModels(self.client, Purpose("answer"))))
+        return self.session.loop.run(work(MeteredModels(self.client, Purpose("answer"))))
 
     def preflight(self, models: Iterable[Model]) -> None:
-        self.loop.run(preflight(self.client, models, {}))
+        self.session.try_models(models)
+        if stopped := self.client.stopped:
+            raise KeyboardInterrupt if self.session.stop_kind == "interrupted" else stopped
 
 
 @contextmanager
 def open_context(
-    *,
-    base_url: str | None = None,
-    prices: Mapping[str, Any] | None = None,
-    cache_folder: Path | None = None,
-    **settings: Any,
+    *, cache_folder: Path | None = None, **settings: Any
 ) -> Iterator[StandaloneContext]:
-    """`settings` are RunSpec's max_usd, concurrency, timeout, retries and seed."""
+    """`settings` are the fields of ModelSettings, and a seed."""
     load_environment()
-    spec = parse_spec({"benchmark": "", "base_url": base_url, "prices": prices or {}, **settings})
-    with (
-        open_client(spec, Ledger(), cache_folder, warnings.warn) as (client, loop),
-        closing(SharedObjects()) as shared,
-    ):
-        yield StandaloneContext(client, loop, shared, spec, cache_folder)
+    given = {name: value for name, value in settings.items() if value is not None}
+    spec = parse_spec({"benchmark": "", **given})
+    with open_session(spec, None, cache_folder) as session, closing(SharedObjects()) as shared:
+        yield StandaloneContext(session, shared, spec, cache_folder)

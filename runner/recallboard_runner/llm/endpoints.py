@@ -1,9 +1,10 @@
-"""Where a model is served, and with which key."""
+"""Which model is meant, where it is served, and with which key."""
 
 import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -13,6 +14,20 @@ from recallboard_runner.contracts.requests import RERANK, Model
 from recallboard_runner.options import Options, Url, VariableName
 from recallboard_runner.secrets import read_key
 from recallboard_store.errors import InputError, Remedy, Setting
+
+# The living models that defaults, forms and advice name: a cheap one, and a strong one.
+DEFAULT_MODEL = "gpt-6-luna"
+STRONG_MODEL = "gpt-6-sol"
+
+# Only its maker serves such a model, so an unknown address that offers it is a gateway to them.
+CLOSED_MODELS = {
+    "openai": re.compile(r"gpt-(?!oss)|o\d|chatgpt-|text-embedding-(3|ada)"),
+    "anthropic": re.compile("claude-"),
+    "google": re.compile("gemini-"),
+}
+
+# Of the models in shipped recipes, by OpenAI's deprecations page. The trial call finds others.
+_SHUT_DOWN = dict.fromkeys(("gpt-5-mini", "gpt-5"), date(2026, 12, 11))
 
 # prefix → (address, key variable, the provider's name in the price table)
 _PROVIDERS = {
@@ -126,15 +141,32 @@ def _azure_address(url: str, deployment: str, version: str) -> str:
     return f"{address.removesuffix('/openai')}/openai/{route}"
 
 
+def is_openai_model(endpoint: Endpoint) -> bool:
+    named = CLOSED_MODELS["openai"].match(endpoint.model.removeprefix("openai/"))
+    return endpoint.provider == "openai" or (endpoint.provider is None and bool(named))
+
+
+def require_living(endpoint: Endpoint, preset: str | None) -> None:
+    """A gateway or Azure may go on serving a model that OpenAI has shut down."""
+    if endpoint.provider == "openai" and (ended := _SHUT_DOWN.get(endpoint.model)):
+        raise retired(endpoint.model, f"was shut down on {ended}", preset)
+
+
+def retired(model: str, how: str, preset: str | None) -> InputError:
+    from recallboard_runner.presets import substitute_for
+
+    remedy = Remedy("Name another, such as {} or {}.", DEFAULT_MODEL, STRONG_MODEL)
+    if other := substitute_for(preset):
+        remedy = Remedy("Run the recipe on substitute models with {}.", Setting("preset", other))
+    return InputError(f"The model '{model}' {how}.", remedy=remedy)
+
+
 def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-DEFAULT_MODEL = "gpt-5-mini"
 
 
 class EndpointOptions(Options):

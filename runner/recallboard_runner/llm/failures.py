@@ -1,26 +1,38 @@
-"""How a model call can fail, and what each failure means for the run."""
+"""How a model call or a case can fail, and what each failure means for the run."""
 
+import asyncio
 import random
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from typing import Any, Literal, TypeVar
 
+from recallboard_runner.contracts import TransientError
+from recallboard_runner.secrets import describe
 from recallboard_store.errors import RecallboardError
 from recallboard_store.format.records import CallRecord
 
+T = TypeVar("T")
+StopKind = Literal["cap", "interrupted", "other"]
+
 NOT_SENT = 0  # Stands in for a status when no connection was made, so that nothing was billed.
+# The statuses with which a server says that it will not do this request.
+REJECTED = (400, 413, 422)
+# After this many like refusals in a row, the fault is taken to be the account's or the server's.
+LONG_SERIES = 10
 
 _FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 30.0
-_QUOTA_SIGNS = (
-    "insufficient_quota",
-    "credit balance is too low",
-    "billing_hard_limit",
-    "calls / month",
-    "perday",
+_TOO_LONG = re.compile(
+    r"context|too (long|large|many tokens)|maximum.{0,30}length|new_tokens", re.I
 )
+_ABOUT_THE_TEXT = re.compile("moderat|flagged|content.(policy|filter)|not finish the message", re.I)
+_RETIRED = re.compile("deprecated|decommissioned|retired|shut down", re.I)
+# HTTP libraries have exceptions of their own, which derive from none of Python's.
+_TRANSIENT_NAME = re.compile("Timeout|Connect|RateLimit|Transport|Unavailable|InternalServer")
 
 
 class CallFailed(Exception):
@@ -38,8 +50,22 @@ class CallFailed(Exception):
         self.retryable = retryable
         self.status = status
         self.retry_after = retry_after
+        # A refused call is free. One that broke off may have been billed.
+        self.may_be_billed = status is None
         # Set when a reply came and was billed, but could not be used.
         self.billed: CallRecord | None = None
+
+    @property
+    def is_too_long(self) -> bool:
+        return self.status == 413 or bool(_TOO_LONG.search(str(self)))
+
+    @property
+    def is_about_the_prompt(self) -> bool:
+        return self.is_too_long or bool(_ABOUT_THE_TEXT.search(str(self)))
+
+    @property
+    def says_retired(self) -> bool:
+        return self.status == 410 or bool(_RETIRED.search(str(self)))
 
 
 class NoReply(CallFailed):
@@ -53,9 +79,72 @@ class Declined(CallFailed):
 class RunStopped(RecallboardError):
     """No further call may start. Unfinished cases stay pending, for `resume`."""
 
+    kind: StopKind = "other"
+
 
 class Deferred(BaseException):
     """The request is queued for a batch. Not an Exception, so that no plug-in takes it for one."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a case has no result."""
+
+    stage: str
+    message: str
+    retryable: bool
+
+    @classmethod
+    def of(cls, stage: str, error: BaseException) -> "Failure":
+        if isinstance(error, CallFailed):
+            return cls(stage, describe(error), error.retryable)
+        transient = isinstance(
+            error, OSError | TransientError | MemoryError | asyncio.CancelledError
+        ) or any(_TRANSIENT_NAME.search(kind.__name__) for kind in type(error).__mro__)
+        return cls(stage, describe(error), transient)
+
+
+async def failure_of(stage: str, work: Awaitable[object]) -> Failure | None:
+    """Whatever a plug-in or a model does wrong fails only its case. A stop passes through."""
+    try:
+        await work
+    except RecallboardError:
+        raise
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        with suppress(RuntimeError):  # A run that only recalls finishes its cases outside the loop.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from error
+        return Failure.of(stage, error)
+    return None
+
+
+def gist(error: object) -> str:
+    """What like refusals have in common, without their amounts, times and ids."""
+    return re.sub(r"\S*\d\S*", "", str(error))
+
+
+class Retries:
+    """Of one call."""
+
+    def __init__(self, most: int) -> None:
+        self.most, self.used = most, 0
+
+    async def run(
+        self,
+        attempt: Callable[[], Awaitable[T]],
+        may_pass: Callable[[CallFailed], bool],
+        sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
+    ) -> T:
+        from tenacity import AsyncRetrying, retry_if_exception
+
+        def again(error: BaseException) -> bool:
+            return isinstance(error, CallFailed) and may_pass(error) and self.used < self.most
+
+        def wait(state: Any) -> float:
+            self.used += 1
+            return float(state.outcome.exception().retry_after or backoff(self.used - 1))
+
+        return await AsyncRetrying(sleep, retry=retry_if_exception(again), wait=wait)(attempt)
 
 
 def backoff(tries: int) -> float:
@@ -67,10 +156,6 @@ def is_retryable(status: int) -> bool:
     return status in (408, 409, 425, 429) or status >= 500
 
 
-def is_out_of_quota(status: int, text: str) -> bool:
-    return status == 402 or any(sign in text.lower() for sign in _QUOTA_SIGNS)
-
-
 def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
     """Seconds to wait, from a header in milliseconds, in seconds or as a date, or from the body."""
     for header, scale in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
@@ -80,3 +165,10 @@ def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     delay = re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', body)  # Gemini's RetryInfo.
     return float(delay[1]) if delay else None
+
+
+def refused_throughout(model: str, failure: CallFailed) -> RunStopped:
+    return RunStopped(
+        f"{model} refuses one call after another ({failure}). Check the account's spending limit "
+        "and the request's settings, then resume."
+    )

@@ -1,6 +1,7 @@
 """Where calls are written down, and what one piece of work adds up to."""
 
 import os
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from math import fsum
 from typing import Any
 
 from recallboard_runner.contracts.requests import Reply
-from recallboard_runner.llm.failures import CallFailed
+from recallboard_runner.llm.failures import CallFailed, gist
 from recallboard_store.format.journal import Journal, Row
 from recallboard_store.format.records import CallRecord, Phase
 from recallboard_store.metrics.spending import NO_REPLY, paid_text
@@ -69,6 +70,8 @@ class Ledger:
     def __init__(self, journal: Journal | None = None) -> None:
         self.held: list[Row] = []
         self.journal = journal
+        # Memories enter calls from their own threads.
+        self._lock = threading.Lock()
         self.reload()
 
     def reload(self) -> None:
@@ -83,7 +86,8 @@ class Ledger:
         self.longest_reply: Counter[str] = Counter()
         self.dearest_call: dict[str, float] = defaultdict(float)
         self.dialects: dict[str, Row] = {}
-        self.refused_before: set[str] = set()
+        self.declined_before: set[str] = set()
+        self.earlier_refusals: set[str] = set()
         self._case_costs: dict[str, dict[tuple[str, int], float]] = defaultdict(dict)
         # Where the journal holds replies that were bought before a stop.
         self._earlier_replies: dict[tuple[Any, ...], list[int]] = defaultdict(list)
@@ -115,11 +119,13 @@ class Ledger:
                 unanswered[row["call_id"]] = row
                 continue
             self._count(row)
+            if row["error"]:
+                self.earlier_refusals.add(gist(row["error"]))
             if "reply" in row and offset >= discarded:
                 place = row["history_id"], row["case_id"], row["repeat"], row["key"]
                 self._earlier_replies[place].append(offset)
             elif "key" in row and "reply" not in row:
-                self.refused_before.add(row["key"])
+                self.declined_before.add(row["key"])
         for row in unanswered.values():
             self._count(row)
         self.dialects = {row["model"]: row for row in journal.rows("dialects")}
@@ -132,7 +138,8 @@ class Ledger:
 
     def append(self, call: CallRecord, **journal_only: Any) -> None:
         row = vars(call) | journal_only
-        self._count(row)
+        with self._lock:
+            self._count(row)
         if self.journal:
             self.journal.append("calls", row)
         else:
@@ -143,12 +150,11 @@ class Ledger:
             self.dialects[row["model"]] = row
             self.journal.append("dialects", row)
 
-    def take_earlier_reply(self, purpose: Purpose, keys: Iterable[str]) -> Row | None:
-        for key in keys:
-            place = purpose.history_id, purpose.case_id, purpose.repeat, key
-            if self.journal and (offsets := self._earlier_replies.get(place)):
-                return self.journal.row_at("calls", offsets.pop(0))
-        return None
+    def take_earlier_reply(self, purpose: Purpose, key: str) -> Row | None:
+        offsets = self._earlier_replies.get(
+            (purpose.history_id, purpose.case_id, purpose.repeat, key)
+        )
+        return self.journal.row_at("calls", offsets.pop(0)) if self.journal and offsets else None
 
     def discard_replies(self) -> None:
         """Have a later attempt ask again. What the replies cost stays in the ledger."""

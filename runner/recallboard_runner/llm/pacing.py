@@ -1,6 +1,7 @@
 """Keeps a model's calls within its rate limits, so that few are refused."""
 
 import asyncio
+import math
 import re
 import time
 from collections import deque
@@ -65,12 +66,14 @@ class Pacer:
         self._recent: deque[Ticket] = deque()
         self._newest_report = 0.0
         self._counts_reply_limit = False
+        self._most_tokens = math.inf
 
     def delay(self, cost: Mapping[str, float]) -> float:
-        now = time.monotonic()
+        now, cost = time.monotonic(), self._counted(cost)
         return max((each.wait_for(cost[each.unit], now) for each in self._buckets()), default=0.0)
 
     def take(self, cost: Mapping[str, float]) -> Ticket:
+        cost = self._counted(cost)
         for bucket in self._buckets():
             bucket.level -= cost[bucket.unit]
         now, before = time.monotonic(), self._taken
@@ -112,6 +115,8 @@ class Pacer:
                 remaining = float(headers[f"x-ratelimit-remaining-{unit}"])
                 if not 0 <= remaining <= limit or not 0 < limit < 1e15:
                     continue
+                if unit == "tokens":
+                    self._most_tokens = limit
                 # Limits are by the minute, except where a slow reset shows a longer period.
                 rate, reset = limit / 60, _seconds(headers.get(f"x-ratelimit-reset-{unit}", ""))
                 if reset and remaining < limit:
@@ -125,6 +130,10 @@ class Pacer:
                     level = min(level, max(earlier.level, level - ticket.overtaken[unit]))
                     capacity = max(capacity, earlier.capacity)
                 self._reported[unit] = _Bucket(unit, rate, min(capacity, limit), level, now)
+
+    def _counted(self, cost: Mapping[str, float]) -> Mapping[str, float]:
+        """No wait makes room for a call above the server's limit: it is refused, and uses none."""
+        return {**cost, "tokens": 0} if cost["tokens"] > self._most_tokens else cost
 
     def _buckets(self) -> list[_Bucket]:
         return [*self._given, *self._reported.values()]

@@ -1,6 +1,5 @@
 """List prices: the user's first, then the genai-prices table. An unknown price is None."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,19 +7,13 @@ from functools import lru_cache
 from typing import Any
 
 from recallboard_runner.contracts.requests import EMBEDDINGS, RERANK, Model
-from recallboard_runner.llm.endpoints import Endpoint
+from recallboard_runner.llm.endpoints import CLOSED_MODELS, Endpoint
 from recallboard_runner.spec import Price
 
 # Dollars per search, as third parties listed them in 2026. Cohere's own list was not found.
 _SEARCH_PRICES = {"rerank-v3.5": 0.002, "rerank-v4.0-fast": 0.002, "rerank-v4.0-pro": 0.0025}
-# What the Batch API charges, as a share of the list price.
-BATCH_SHARE = 0.5
-# Only its maker serves such a model, so an unknown address that offers it is a gateway to them.
-_CLOSED_MODELS = {
-    "openai": re.compile(r"gpt-(?!oss)|o\d|chatgpt-|text-embedding-(3|ada)"),
-    "anthropic": re.compile("claude-"),
-    "google": re.compile("gemini-"),
-}
+# What the Batch API charges, as a share of a price that the user gives.
+_BATCH_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,8 @@ def read_usage(body: Mapping[str, Any], path: str) -> Usage:
     )
     reasoning = count("completion_tokens_details", "reasoning_tokens")
     if path in (EMBEDDINGS, RERANK):
-        tokens_in, tokens_out = tokens_in or total, 0
+        billed = _number(body, "meta", "billed_units", "input_tokens")
+        tokens_in, tokens_out = tokens_in or total or int(billed or 0), 0
     elif tokens_in and total and (hidden := total - tokens_in - (tokens_out or 0)) > 0:
         # Gemini bills thinking as output, but shows it only in the total.
         tokens_out, reasoning = total - tokens_in, reasoning or hidden
@@ -78,13 +72,19 @@ def _listing(model: str, provider: str | None, url: str) -> tuple[str, str] | No
         provider = provider or get_snapshot().find_provider(None, None, url).id
     if provider is None:
         model = model.rpartition("/")[2]
-        provider = next((to for to, names in _CLOSED_MODELS.items() if names.match(model)), None)
+        provider = next((to for to, names in CLOSED_MODELS.items() if names.match(model)), None)
     return (provider, model) if provider else None
 
 
 @lru_cache(maxsize=4096)
 def _table_price(
-    provider: str, model: str, tokens_in: int, cached: int, written: int, tokens_out: int
+    provider: str,
+    model: str,
+    tokens_in: int,
+    cached: int,
+    written: int,
+    tokens_out: int,
+    batched: bool,
 ) -> float | None:
     import genai_prices
 
@@ -94,17 +94,31 @@ def _table_price(
         cache_write_tokens=written or None,
         output_tokens=tokens_out,
     )
+    context = {"processing": "batch"} if batched else None
     try:
-        return float(genai_prices.calc_price(usage, model, provider_id=provider).total_price)
+        price = genai_prices.calc_price(usage, model, provider_id=provider, price_context=context)
+        return float(price.total_price)
     except (LookupError, ValueError):
         return None
+
+
+def context_window(endpoint: Endpoint) -> int | None:
+    from genai_prices.data_snapshot import get_snapshot
+
+    if listing := _listing(endpoint.model, endpoint.provider, endpoint.base_url):
+        provider, model = listing
+        with suppress(LookupError):
+            return get_snapshot().find_provider_model(model, None, provider, None)[1].context_window
+    return None
 
 
 class PriceList:
     def __init__(self, overrides: Mapping[str, Price]) -> None:
         self._overrides = overrides
 
-    def cost(self, model: Model, endpoint: Endpoint, usage: Usage) -> float | None:
+    def cost(
+        self, model: Model, endpoint: Endpoint, usage: Usage, batched: bool = False
+    ) -> float | None:
         """Of one call: some prices depend on the prompt's length, so totals will not do."""
         price = self._overrides.get(model.name) or self._overrides.get(endpoint.model)
         if price is None and model.path == RERANK and endpoint.model in _SEARCH_PRICES:
@@ -118,10 +132,13 @@ class PriceList:
         cached = min(usage.tokens_cached or 0, usage.tokens_in)
         if price:
             saved = 0.0 if price.cached is None else cached * (price.input - price.cached)
-            return (usage.tokens_in * price.input - saved + usage.tokens_out * price.output) / 1e6
+            usd = (usage.tokens_in * price.input - saved + usage.tokens_out * price.output) / 1e6
+            return usd * _BATCH_SHARE if batched else usd
         if listing := _listing(endpoint.model, endpoint.provider, endpoint.base_url):
             written = min(usage.cache_writes, usage.tokens_in - cached)
-            return _table_price(*listing, usage.tokens_in, cached, written, usage.tokens_out)
+            return _table_price(
+                *listing, usage.tokens_in, cached, written, usage.tokens_out, batched
+            )
         return None
 
     def cost_of_reply(

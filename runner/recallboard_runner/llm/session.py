@@ -1,79 +1,30 @@
-"""One small trial call to each chat model, so that a bad key or name costs nothing."""
+"""A paid session: the client on its own thread, from the trial calls to the last batch or stop.
+
+Runs, rejudging, probing and drafting all pay through one.
+"""
 
 import asyncio
-import secrets
-import shutil
 import time
-import warnings
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
-from concurrent.futures import wait
-from contextlib import ExitStack, contextmanager
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from recallboard_runner.contracts.requests import CHAT, Model, chat
-from recallboard_runner.llm.client import LoopThread, MeteredModels, ModelClient, open_client
-from recallboard_runner.llm.failures import NOT_SENT, CallFailed, Deferred, RunStopped
-from recallboard_runner.llm.ledger import Ledger, Purpose
+from recallboard_runner.contracts.requests import CHAT, Model, trial
+from recallboard_runner.llm.client import TRIAL, LoopThread, ModelClient
+from recallboard_runner.llm.endpoints import is_openai_model, retired
+from recallboard_runner.llm.failures import NOT_SENT, CallFailed, RunStopped, StopKind
+from recallboard_runner.llm.ledger import Ledger
 from recallboard_runner.notices import say
-from recallboard_runner.secrets import load_environment
-from recallboard_runner.spec import parse_spec
+from recallboard_runner.spec import ModelSettings
+from recallboard_store.cache import REPLIES, Cache
+from recallboard_store.credentials import hide_credentials
 from recallboard_store.display import count
-from recallboard_store.errors import InputError, RecallboardError, Remedy, Setting
-from recallboard_store.format.disk import CACHE_FOLDER, lock_run, writing_to
-from recallboard_store.format.journal import Journal, Row
-from recallboard_store.format.manifest import content_hash
-from recallboard_store.format.records import CallRecord
+from recallboard_store.errors import InputError, Remedy, Setting
+from recallboard_store.format.journal import Journal
 
 Described = dict[str, dict[str, Any]]
-
-
-async def preflight(client: ModelClient, models: Iterable[Model], known: Described) -> None:
-    """A model that replied before a stop, by the journal or by `known`, is not called again."""
-    trials = []
-    for model in dict.fromkeys(models):
-        served = client.serve(model)
-        earlier = known.get(f"{model.name} at {served.endpoint.base_url}") or known.get(model.name)
-        if served.has_replied:
-            continue
-        if earlier and earlier["served_as"]:
-            served.restore(earlier)
-        elif model.path == CHAT:
-            trials.append(_try_out(client, model))
-    for outcome in await asyncio.gather(*trials, return_exceptions=True):
-        if outcome:
-            raise outcome
-
-
-async def _try_out(client: ModelClient, model: Model) -> None:
-    request = chat(model, "Reply with the word yes.", stage="preflight", max_tokens=16)
-    endpoint = client.served[model].endpoint
-    try:
-        await client.send(request, Purpose("preflight"))
-    except CallFailed as failure:
-        if failure.status == NOT_SENT:
-            remedy = Remedy("Start the server, or check {}.", Setting("base-url"))
-        elif failure.retryable or not failure.status:
-            return  # A busy server is no fault of the input: the run's own retries deal with it.
-        elif failure.status in (401, 403):
-            verb = "Check" if endpoint.key else "Set"
-            remedy = Remedy("{} {} in the environment or in .env.", verb, endpoint.key_variable)
-        else:
-            remedy = Remedy("Check the model's name, and the address {}.", endpoint.base_url)
-        cause = f"The model '{endpoint.model}' cannot be used: {failure}."
-        raise InputError(cause, remedy=remedy) from None
-
-
-def describe_models(client: ModelClient) -> Described:
-    """For the manifest. A name that is served at two addresses gets two entries."""
-    described: Described = {}
-    for model, served in client.served.items():
-        url = served.endpoint.base_url
-        name = f"{model.name} at {url}" if model.name in described else model.name
-        described[name] = {"base_url": url, **served.describe()}
-    return described
-
 
 INTERRUPTED = "Interrupted."
 
@@ -82,165 +33,188 @@ _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 2.0
 
 
-def wait_for_calls(
-    client: ModelClient, loop: LoopThread, busy: Callable[[], bool] = lambda: False
-) -> bool:
-    """Start no more calls, and wait for those in flight. False if a second Ctrl-C ended that."""
-    try:
-        loop.call_soon(client.stop, INTERRUPTED)
-        told, give_up = False, time.monotonic() + _GRACE_SECONDS
-        while client.in_flight or (
-            (busy() or not client.stop_reason) and time.monotonic() < give_up
-        ):
-            if calls := client.in_flight:
-                give_up = time.monotonic() + _GRACE_SECONDS
-                if not told:
-                    told = True
-                    waited_for = f"{count(calls, 'call')} already paid for"
-                    say(f"Waiting for {waited_for}. Press Ctrl-C again to abandon them.")
-            time.sleep(_POLL_SECONDS)
-    except KeyboardInterrupt:
-        return False
-    return True
+class Session:
+    def __init__(
+        self,
+        settings: ModelSettings,
+        client: ModelClient,
+        loop: LoopThread,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.settings, self.client, self.loop, self.ledger = settings, client, loop, client.ledger
+        self._warn = warn
 
+    @property
+    def stop_reason(self) -> str | None:
+        if self.client.stopped is None or self.stop_kind == "interrupted":
+            return self.client.stopped and INTERRUPTED
+        # Worded only now, since the calls that were in flight at the stop have added to the bill.
+        budget = self.client.budget
+        if self.stop_kind == "cap":
+            return str(budget.refusal())
+        return f"{self.client.stopped} {budget.overrun}".rstrip()
 
-def wait_for_batches(client: ModelClient, loop: LoopThread) -> None:
-    """Submit the queued requests, and wait for every batch. Trouble or Ctrl-C stops the client."""
-    if client.stop_reason or not (client.batches.queued or client.batches.unfinished()):
-        return
+    @property
+    def stop_kind(self) -> StopKind | None:
+        stopped = self.client.stopped
+        return stopped and ("interrupted" if str(stopped) == INTERRUPTED else stopped.kind)
 
-    async def stop(reason: str) -> None:
-        client.stop(reason)
+    def stop(self, reason: RunStopped | str) -> None:
+        """From any thread. Calls in flight finish, since they are paid for."""
+        stopped = RunStopped(reason) if isinstance(reason, str) else reason
+        self.client.stopped = self.client.stopped or stopped
+        self.loop.call_soon(self.client.stop, stopped)
 
-    try:
-        loop.run(client.batches.finish_round())
-    except RunStopped as error:
-        loop.run(stop(str(error)))
-    except KeyboardInterrupt:
-        loop.cancel_all()
-        loop.run(stop(INTERRUPTED))
-        say("Batches go on at the provider. Resume to collect them; add --no-batch to cancel them.")
+    def try_models(
+        self,
+        models: Iterable[Model],
+        known: Described | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
+        """One small call to each chat model, so that a bad key or name raises InputError early.
 
-
-T = TypeVar("T")
-Task = tuple[Purpose, Callable[[MeteredModels], Awaitable[T]]]
-
-JOBS_FOLDER = ".jobs"
-
-_REPORT_EVERY_SECONDS = 5.0
-_SYNC_EVERY_SECONDS = 0.5
-_CONTINUE = Remedy("Run the same command again to go on: nothing is bought twice.")
-
-
-class JobInterrupted(KeyboardInterrupt):
-    """Ctrl-C, raised again once the job's calls are in its journal."""
-
-
-class Job:
-    def __init__(self, client: ModelClient, loop: LoopThread, journal: Journal) -> None:
-        self.client = client
-        self._loop = loop
-        self._journal = journal
-
-    def try_models(self, models: Iterable[Model]) -> None:
+        A model that replied before a stop, by the journal or by `known`, is not called again.
+        """
         try:
-            self._wait_for(preflight(self.client, models, {}))
-        except RunStopped as error:
-            raise RecallboardError(error.cause, remedy=[*error.remedies, _CONTINUE]) from None
+            # The SDK is imported here, so that it cannot race with what `meanwhile` imports.
+            untried = [
+                each for each in dict.fromkeys(models) if self._is_untried(each, known or {})
+            ]
+            if self.client.deployments:
+                import_module("tenacity")
+            trials = [self.loop.submit(self._try_out(model)) for model in untried]
+            meanwhile()
+            for error in [each.exception() for each in trials]:
+                if error and not isinstance(error, RunStopped):
+                    raise error
+        except KeyboardInterrupt:
+            if not self.wait_for_calls():
+                self.loop.cancel_all()
 
-    def do_all(self, tasks: Sequence[Task[T]], noun: str) -> list[T]:
-        """All of the work, or an error: a figure from the part that got through would be biased."""
+    def _is_untried(self, model: Model, known: Described) -> bool:
+        deployment = self.client.deployment(model)
+        url = hide_credentials(deployment.endpoint.base_url)
+        earlier = known.get(f"{model.name} at {url}") or known.get(model.name)
+        if earlier and earlier["served_as"] and not deployment.has_replied:
+            deployment.restore(earlier)
+            return False
+        return model.path == CHAT and not deployment.has_replied
+
+    async def _try_out(self, model: Model) -> None:
+        endpoint, preset = self.client.deployments[model].endpoint, self._preset
+        ends = None
+        if is_openai_model(endpoint):
+            ends = await self.client.transport.shutdown_date(endpoint)
+        if ends and ends <= ends.today():
+            raise retired(endpoint.model, f"was shut down on {ends}", preset)
+        if ends:
+            self._warn(f"{endpoint.model} shuts down on {ends}, so this cannot be run after that.")
+        try:
+            await self.client.send(trial(model), TRIAL)
+        except CallFailed as failure:
+            if failure.status == NOT_SENT:
+                remedy = Remedy("Start the server, or check {}.", Setting("base-url"))
+            elif failure.retryable or not failure.status:
+                return  # A busy server is no fault of the input: the run's retries deal with it.
+            elif failure.says_retired:
+                raise retired(endpoint.model, f"is gone ({failure})", preset) from None
+            elif failure.status in (401, 403):
+                verb = "Check" if endpoint.key else "Set"
+                remedy = Remedy("{} {} in the environment or in .env.", verb, endpoint.key_variable)
+            else:
+                remedy = Remedy("Check the model's name, and the address {}.", endpoint.base_url)
+            cause = f"The model '{endpoint.model}' cannot be used: {failure}."
+            raise InputError(cause, remedy=remedy) from None
+
+    @property
+    def _preset(self) -> str | None:
+        return getattr(self.settings, "preset", None)
+
+    def describe_models(self) -> Described:
+        """For the manifest. A name that is served at two addresses gets two entries."""
+        described: Described = {}
+        for model, deployment in self.client.deployments.items():
+            url = hide_credentials(deployment.endpoint.base_url)
+            name = f"{model.name} at {url}" if model.name in described else model.name
+            described[name] = {"base_url": url, **deployment.describe()}
+        return described
+
+    def rounds(self) -> Iterator[None]:
+        """Do the work once in each. With batches, a round queues what the next one will find."""
         while True:
-            wait_for_batches(self.client, self._loop)
-            if self.client.stop_reason == INTERRUPTED:
-                raise KeyboardInterrupt
-            outcomes = self._wait_for(self._gather(tasks, noun))
-            if self.client.stop_reason or not self.client.batches.queued:
+            self._wait_for_batches()
+            yield
+            if self.client.stopped:
+                return
+            if not self.client.batches.queued:
                 break
-        done = [each for each in outcomes if not isinstance(each, BaseException)]
-        if len(done) == len(tasks):
-            return done
-        cause = next(each for each in outcomes if isinstance(each, BaseException))
-        if isinstance(cause, Deferred):
-            cause = RunStopped(self.client.stop_reason)
-        budget, ledger = self.client.budget, self.client.ledger
-        if budget.refused:
-            left = (len(tasks) - len(done)) * (ledger.usd_per_case() or budget.refused)
-            stop = budget.refusal()
-            reason, remedies = stop.cause, [*stop.remedies, Remedy(budget.advice(left))]
-        else:
-            reason, remedies = f"{str(cause).rstrip('.')}. Paid so far: {ledger.paid_text}.", []
-        kind = InputError if isinstance(cause, InputError) else RecallboardError
-        done_of = f"{len(done):,} of {count(len(tasks), noun)}"
-        raise kind(f"Stopped after {done_of}: {reason}", remedy=[*remedies, _CONTINUE]) from cause
+        if overrun := self.client.budget.overrun:
+            self._warn(overrun)
 
-    def calls(self) -> list[Row]:
-        """The ledger of every attempt, to be stored with the result."""
-        names = [each.name for each in fields(CallRecord)]
-        rows = self._journal.rows("calls")
-        return list({row["call_id"]: {key: row.get(key) for key in names} for row in rows}.values())
+    def _wait_for_batches(self) -> None:
+        batches = self.client.batches
+        if self.client.stopped or not (batches.queued or batches.unfinished()):
+            return
+        try:
+            self.loop.run(batches.finish_round())
+        except RunStopped as reason:
+            self.stop(reason)
+        except KeyboardInterrupt:
+            self.loop.cancel_all()
+            self.stop(INTERRUPTED)
+            say("Batches go on at the provider. Resume to collect them; add --no-batch to cancel.")
 
-    def remember(self, name: str, value: str) -> str:
-        """The value that the first attempt gave this name."""
-        for row in self._journal.rows("names"):
-            if row["name"] == name:
-                return str(row["value"])
-        self._journal.append("names", {"name": name, "value": value})
-        return value
-
-    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
-        future = self._loop.submit(work)
-        while not wait([future], _SYNC_EVERY_SECONDS).done:
-            self._journal.sync()
-        return future.result()
-
-    async def _gather(self, tasks: Sequence[Task[T]], noun: str) -> list[T | BaseException]:
-        finished, reported = 0, time.monotonic()
-
-        async def do(purpose: Purpose, task: Callable[[MeteredModels], Awaitable[T]]) -> T:
-            nonlocal finished, reported
-            result = await task(MeteredModels(self.client, purpose))
-            finished += 1
-            if time.monotonic() - reported >= _REPORT_EVERY_SECONDS:
-                reported = time.monotonic()
-                say(f"{finished:,}/{count(len(tasks), noun)} · paid {self.client.ledger.paid_text}")
-            return result
-
-        return await asyncio.gather(*(do(*each) for each in tasks), return_exceptions=True)
+    def wait_for_calls(self, busy: Callable[[], bool] = lambda: False) -> bool:
+        """Start no more calls, and wait for those in flight. False if another Ctrl-C ends that."""
+        with suppress(KeyboardInterrupt):
+            self.stop(INTERRUPTED)
+            self.loop.run(asyncio.sleep(0))  # A call that was about to start is now counted.
+            told, give_up = False, time.monotonic() + _GRACE_SECONDS
+            while (calls := self.client.budget.in_flight) or (
+                busy() and time.monotonic() < give_up
+            ):
+                if calls:
+                    give_up = time.monotonic() + _GRACE_SECONDS
+                if calls and not told:
+                    told, waited_for = True, f"{count(calls, 'call')} already paid for"
+                    say(f"Waiting for {waited_for}. Press Ctrl-C again to abandon them.")
+                time.sleep(_POLL_SECONDS)
+            return True
+        return False
 
 
 @contextmanager
-def open_job(store: Path, kind: str, identity: object, **settings: Any) -> Iterator[Job]:
-    """Store the result and `calls()` inside the block: when it succeeds, the journal is removed.
-
-    `identity` is whatever tells this job from others of its kind. `settings` are fields of
-    RunSpec, such as base_url, prices, max_usd and cache. None leaves one at its default.
-    """
-    load_environment()
-    given = {key: value for key, value in settings.items() if value is not None}
-    spec = parse_spec({"benchmark": "", **given})
-    folder = store / JOBS_FOLDER / f"{kind}-{content_hash(identity)}"
-    with ExitStack() as stack:
-        with writing_to(store):
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.callback(lock_run(folder).release)
-        journal = Journal(folder)
-        stack.callback(journal.close)
-        journal.append("attempts", {"kind": kind, "identity": identity})
-        ledger, cache_folder = Ledger(journal), store / CACHE_FOLDER if spec.cache else None
+def open_session(
+    settings: ModelSettings,
+    journal: Journal | None = None,
+    cache_folder: Path | None = None,
+    *,
+    user: str = "",
+    warn: Callable[[str], None] = say,
+) -> Iterator[Session]:
+    """Cached replies stay until their `user` is deleted. Calls still in flight are abandoned."""
+    cache = Cache(cache_folder / REPLIES, user, warn) if cache_folder and settings.cache else None
+    client = ModelClient(settings, Ledger(journal), cache)
+    with closing(LoopThread()) as loop:
         try:
-            with open_client(spec, ledger, cache_folder, warnings.warn) as (client, loop):
-                try:
-                    yield Job(client, loop, journal)
-                except KeyboardInterrupt:
-                    wait_for_calls(client, loop)
-                    raise
-        except KeyboardInterrupt:
-            raise JobInterrupted(
-                f"Interrupted. Paid so far: {ledger.paid_text}. {_CONTINUE}"
-            ) from None
-        journal.close()
-        # Renamed first, so that a kill cannot leave half a ledger to be continued.
-        with writing_to(store):
-            finished = folder.rename(folder.with_name(f".finished-{secrets.token_hex(4)}"))
-    shutil.rmtree(finished, ignore_errors=True)
+            yield Session(settings, client, loop, warn)
+        finally:
+            loop.cancel_all()
+            loop.run(client.close())
+
+
+# The engine's earlier way in.
+async def preflight(client: Any, models: Any, known: Any) -> None:
+    await asyncio.to_thread(client.session.try_models, models, known)
+
+
+def describe_models(client: Any) -> Any:
+    return client.session.describe_models()
+
+
+def wait_for_batches(client: Any, loop: Any) -> None:
+    client.session._wait_for_batches()
+
+
+def wait_for_calls(client: Any, loop: Any, *busy: Any) -> Any:
+    return client.session.wait_for_calls(*busy)

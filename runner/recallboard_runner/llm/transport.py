@@ -4,9 +4,10 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from datetime import date
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import orjson
@@ -15,12 +16,18 @@ from recallboard_runner.llm import failures
 from recallboard_runner.llm.endpoints import Endpoint, is_loopback
 from recallboard_runner.llm.failures import NOT_SENT, CallFailed, NoReply
 from recallboard_runner.secrets import redact
+from recallboard_store.errors import InputError
 from recallboard_store.format.journal import encode
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _CONNECT_SECONDS = 15
+_QUOTA_SIGNS = re.compile(
+    "insufficient_quota|credit balance is too low|billing_hard_limit|calls / month|perday", re.I
+)
+# A gateway gives these when the provider's reply did not reach it, though the work may be done.
+_LOST_ON_THE_WAY = (502, 504, *range(520, 528))
 _BAD_KEY = re.compile("API_KEY_INVALID|valid API key|API key (not valid|expired)")
 
 
@@ -56,6 +63,17 @@ class Transport:
             raise rejection(code, encode(reply).decode(), {})
         return reply
 
+    async def shutdown_date(self, endpoint: Endpoint) -> date | None:
+        """From the model's entry. Many servers have none, which is no fault."""
+        import httpx2
+
+        with suppress(CallFailed, KeyError, ValueError):
+            async with sdk_failures(endpoint, min(self._timeout, _CONNECT_SECONDS)):
+                path = f"/models/{quote(endpoint.model)}"
+                entry = await self.connect(endpoint).get(path, cast_to=httpx2.Response)
+            return date.fromisoformat(str(decode(entry.content)["shutdown_date"])[:10])
+        return None
+
     async def close(self) -> None:
         while self._clients:
             await self._clients.popitem()[1].close()
@@ -90,11 +108,20 @@ async def sdk_failures(
 def _new_client(endpoint: Endpoint) -> "AsyncOpenAI":
     import openai
 
-    from recallboard_runner.llm.aiohttp_transport import Wire
+    from recallboard_runner.llm.aiohttp_transport import AiohttpTransport
 
     # The SDK's own stack knows every kind of proxy.
     url = endpoint.base_url
-    wire = None if _goes_by_proxy(url) else Wire(secure=urlsplit(url).scheme == "https")
+    direct = (
+        None if _goes_by_proxy(url) else AiohttpTransport(secure=urlsplit(url).scheme == "https")
+    )
+    try:
+        http_client = openai.DefaultAsyncHttpxClient(transport=direct)
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"The proxy in HTTPS_PROXY or ALL_PROXY cannot be used ({type(error).__name__}). Give "
+            "an address that starts with http://, https:// or socks5://; the last needs socksio."
+        ) from None
     is_azure = endpoint.provider == "azure"
     return openai.AsyncOpenAI(
         base_url=url,
@@ -103,7 +130,7 @@ def _new_client(endpoint: Endpoint) -> "AsyncOpenAI":
         default_query={"api-version": endpoint.api_version} if endpoint.api_version else None,
         max_retries=0,
         timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
-        http_client=openai.DefaultAsyncHttpxClient(transport=wire),
+        http_client=http_client,
     )
 
 
@@ -130,19 +157,29 @@ def decode(content: bytes) -> dict[str, Any]:
 
 
 def rejection(status: int, text: str, headers: Mapping[str, str]) -> CallFailed:
-    text = redact(text)
+    text, is_from_a_proxy = redact(text), False
     try:
         body = json.loads(text)
         error = (body[0] if isinstance(body, list) else body)["error"]  # Gemini sends a list.
         code = error.get("status") or error.get("code") or error.get("type")
         summary = f"{error['message']} ({code})" if code else str(error["message"])
     except (ValueError, LookupError, TypeError, AttributeError):
-        summary = text
+        summary, is_from_a_proxy = text, True
+    wait = failures.retry_after(headers, text)
     if status == 400 and _BAD_KEY.search(text):
         status = 401  # Gemini answers a bad key with 400.
-    return CallFailed(
+    meant = status
+    if status == 429 and "request too large" in text.lower():
+        meant = 413  # More than the limit for a whole minute, so no wait helps.
+    elif status == 402 and wait is not None:
+        meant = 429  # OpenRouter: calls in flight hold the balance for now.
+    elif _QUOTA_SIGNS.search(text):
+        meant = 402
+    failure = CallFailed(
         f"HTTP {status}: {' '.join(redact(summary).split())[:400]}",
-        retryable=failures.is_retryable(status),
-        status=402 if failures.is_out_of_quota(status, text) else status,
-        retry_after=failures.retry_after(headers, text),
+        retryable=failures.is_retryable(meant),
+        status=meant,
+        retry_after=wait,
     )
+    failure.may_be_billed = status in _LOST_ON_THE_WAY or (status >= 500 and is_from_a_proxy)
+    return failure

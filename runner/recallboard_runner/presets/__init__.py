@@ -1,21 +1,47 @@
-"""Shipped configurations: TOML files of spec fields, each with a `description`."""
+"""Shipped configurations: TOML files of spec fields, each with a `description`.
 
+A recipe for another's method lists the `models` that make it that method. A preset that
+`substitutes` for a recipe holds only its changes to it.
+"""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from recallboard_runner.files.text import load_toml
+from recallboard_runner.spec import overlay
 from recallboard_store.errors import unknown_name
 
-_FOLDER = Path(__file__).parent
+_ABOUT = ("description", "models", "substitutes")
+
+
+@cache
+def _presets() -> dict[str, dict[str, Any]]:
+    paths = sorted(Path(__file__).parent.glob("*.toml"), key=lambda path: path.stem)
+    return {path.stem: load_toml(path) for path in paths}
 
 
 def describe_presets() -> dict[str, str]:
-    paths = sorted(_FOLDER.glob("*.toml"))
-    return {path.stem: str(load_toml(path).get("description", "")) for path in paths}
+    return {name: preset["description"] for name, preset in _presets().items()}
 
 
 def load_preset(name: str) -> dict[str, Any]:
-    paths = {path.stem: path for path in _FOLDER.glob("*.toml")}
-    if name not in paths:
-        raise unknown_name("preset", name, paths)
-    return {key: value for key, value in load_toml(paths[name]).items() if key != "description"}
+    if (preset := _presets().get(name)) is None:
+        raise unknown_name("preset", name, _presets())
+    recipe = load_preset(preset["substitutes"]) if "substitutes" in preset else {}
+    return overlay(recipe, deepcopy({key: preset[key] for key in preset if key not in _ABOUT}))
+
+
+def substitute_for(recipe: str | None) -> str | None:
+    """The preset that runs a recipe on living models."""
+    found = (name for name, preset in _presets().items() if preset.get("substitutes", "") == recipe)
+    return next(found, None)
+
+
+def run_name(preset: str, models: Iterable[str]) -> str:
+    """A recipe whose memory or reader is given other models is no longer that recipe."""
+    own = _presets().get(preset, {}).get("models")
+    others = sorted(set(models).difference(own)) if own else []
+    return f"{preset} (with {', '.join(others)})" if others else preset

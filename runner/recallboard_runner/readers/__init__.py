@@ -5,7 +5,6 @@ from datetime import datetime
 from functools import lru_cache
 
 from recallboard_runner.contracts import NOT_MENTIONED, Query, Recalled
-from recallboard_runner.contracts.requests import rough_tokens
 
 TEMPLATE = (
     "Below are excerpts from earlier conversations, with their dates where known.\n\n"
@@ -36,16 +35,6 @@ def format_context(recalled: Sequence[Recalled]) -> str:
         f"[{format_date(item.date)}] {item.text}" if item.date else item.text for item in recalled
     )
     return "\n\n".join(lines) or "(none)"
-
-
-def within(recalled: Sequence[Recalled], tokens: int | None) -> Sequence[Recalled]:
-    """The leading items that fit in a token allowance."""
-    used = 0
-    for count, item in enumerate(recalled):
-        used += rough_tokens(len(item.text))
-        if tokens is not None and used > tokens:
-            return recalled[:count]
-    return recalled
 
 
 def reader_prompt(query: Query, recalled: Sequence[Recalled], template: str = TEMPLATE) -> str:

@@ -1,4 +1,4 @@
-"""A chat model answers from the recalled texts."""
+"""Chat models as readers: in one call, or in two of which the first draws out the facts."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,20 +9,22 @@ from pydantic import Field
 from recallboard_runner.contracts import Answer, Capabilities, Models, Query, Recalled
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload, chat, rough_tokens
 from recallboard_runner.files.text import read_text
-from recallboard_runner.llm.endpoints import EndpointOptions
+from recallboard_runner.llm.endpoints import STRONG_MODEL, EndpointOptions
 from recallboard_runner.options import check_template, placeholders
-from recallboard_runner.readers import TEMPLATE, reader_prompt, within
+from recallboard_runner.readers import TEMPLATE, reader_prompt
 
+_LONGEST_ANSWER_TOKENS = 512
 _TYPICAL_ANSWER_TOKENS = 40
 
 
 class ModelReaderOptions(EndpointOptions):
-    max_tokens: int = Field(512, ge=1, description="Longest answer; reasoning gets room on top")
+    max_tokens: int | None = Field(
+        None,
+        ge=1,
+        description="Longest answer, without reasoning. Default: the benchmark's, or 512",
+    )
     temperature: float | None = Field(0.0, ge=0, le=2)
     reasoning_effort: str | None = Field(None, description="Passed to a reasoning model")
-    max_context_tokens: int | None = Field(
-        None, ge=1, description="Drop the last recalled texts to stay within this"
-    )
     prompt: Path | None = Field(None, description="A text file with your own prompt")
 
 
@@ -40,34 +42,27 @@ class ModelReader:
         self.capabilities = Capabilities(models=(self._model,), template=self.template)
 
     def expected_calls(self, options: object, workload: Workload) -> list[ExpectedCalls]:
-        context = min(workload.context_tokens, self._options.max_context_tokens or 10**9)
-        tokens_in = rough_tokens(len(self.template)) + context + workload.question_tokens
-        tokens_out = min(self._options.max_tokens, _TYPICAL_ANSWER_TOKENS)
-        calls = ExpectedCalls(
-            "read",
-            self._model,
-            workload.cases,
-            tokens_in,
-            tokens_out,
-            max_tokens=self._options.max_tokens,
+        tokens_in = (
+            rough_tokens(len(self.template)) + workload.context_tokens + workload.question_tokens
         )
-        return [calls]
+        limit = self._options.max_tokens or _LONGEST_ANSWER_TOKENS
+        tokens_out = min(limit, _TYPICAL_ANSWER_TOKENS)
+        return [ExpectedCalls("read", self._model, workload.cases, tokens_in, tokens_out, limit)]
 
     async def read(self, query: Query, recalled: Sequence[Recalled], models: Models) -> Answer:
         options = self._options
-        shown = within(recalled, options.max_context_tokens)
-        prompt = reader_prompt(query, shown, self.template)
+        prompt = reader_prompt(query, recalled, self.template)
         request = chat(
             self._model,
             prompt,
             stage="read",
-            max_tokens=query.max_answer_tokens or options.max_tokens,
+            max_tokens=options.max_tokens or query.max_answer_tokens or _LONGEST_ANSWER_TOKENS,
             temperature=options.temperature,
             reasoning_effort=options.reasoning_effort,
         )
         reply = await models.send(request)
         tags = {"answer_length": "hit the token limit"} if reply.truncated else {}
-        return Answer(reply.text, prompt, self._model.name, len(shown), tags)
+        return Answer(reply.text, prompt, self._model.name, tags=tags)
 
 
 FACTS_TEMPLATE = (
@@ -84,7 +79,7 @@ _TYPICAL_FACT_TOKENS = 200
 
 
 class TwoCallOptions(ModelReaderOptions):
-    model: str = "gpt-4o"
+    model: str = STRONG_MODEL
     facts_tokens: int = Field(1200, ge=1, description="Longest list of facts")
     keep_excerpts: bool = Field(False, description="The second call sees the excerpts as well")
     date_in_first_call: bool = Field(True, description="The first call is told today's date")
@@ -98,34 +93,22 @@ class TwoCall:
     def __init__(self, options: TwoCallOptions) -> None:
         self._options = options
         self._model = options.at_endpoint(options.model)
-        # The limit on context is applied once, to what the first call reads.
-        unlimited = options.model_copy(update={"max_context_tokens": None})
-        self._second = ModelReader(options.model, unlimited)
+        self._second = ModelReader(options.model, options)
         template = f"{FACTS_TEMPLATE}\n\n{self._second.template}"
         self.capabilities = Capabilities(models=(self._model,), template=template)
 
     def expected_calls(self, options: object, workload: Workload) -> list[ExpectedCalls]:
-        context = min(workload.context_tokens, self._options.max_context_tokens or 10**9)
-        facts = min(self._options.facts_tokens, _TYPICAL_FACT_TOKENS)
+        context, limit = workload.context_tokens, self._options.facts_tokens
+        facts = min(limit, _TYPICAL_FACT_TOKENS)
         tokens_in = rough_tokens(len(FACTS_TEMPLATE)) + context + workload.question_tokens
         second = replace(workload, context_tokens=facts + context * self._options.keep_excerpts)
-        return [
-            ExpectedCalls(
-                "extract",
-                self._model,
-                workload.cases,
-                tokens_in,
-                facts,
-                max_tokens=self._options.facts_tokens,
-            ),
-            *self._second.expected_calls(options, second),
-        ]
+        first = ExpectedCalls("extract", self._model, workload.cases, tokens_in, facts, limit)
+        return [first, *self._second.expected_calls(options, second)]
 
     async def read(self, query: Query, recalled: Sequence[Recalled], models: Models) -> Answer:
         options = self._options
-        shown = within(recalled, options.max_context_tokens)
         asked = query if options.date_in_first_call else replace(query, date=None)
-        prompt = reader_prompt(asked, shown, FACTS_TEMPLATE)
+        prompt = reader_prompt(asked, recalled, FACTS_TEMPLATE)
         facts = await models.send(
             chat(
                 self._model,
@@ -136,12 +119,14 @@ class TwoCall:
                 reasoning_effort=options.reasoning_effort,
             )
         )
-        context = [Recalled(_FACTS_HEADING + facts.text), *(shown if options.keep_excerpts else ())]
+        context = [
+            Recalled(_FACTS_HEADING + facts.text),
+            *(recalled if options.keep_excerpts else ()),
+        ]
         answer = await self._second.read(query, context, models)
         cut = {"facts_length": "hit the token limit"} if facts.truncated else {}
         return replace(
             answer,
             prompt=f"First call:\n{prompt}\n\nSecond call:\n{answer.prompt}",
-            items_read=len(shown),
             tags={**answer.tags, **cut},
         )

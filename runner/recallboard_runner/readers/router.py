@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pydantic import Field
 
-from recallboard_runner import routing as classifier
+from recallboard_runner import routing
 from recallboard_runner.contracts import Answer, Capabilities, Models, Query, Recalled
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload
 from recallboard_runner.plugins.components import load_reader
@@ -35,9 +35,7 @@ class ReaderRouter:
         models = tuple(dict.fromkeys([options.classifier.served, *routed]))
         with_own_prompt = [name for name in self._readers if "prompt" in options.route(name)[1]]
         prompts = [self._readers[name].capabilities.template or "" for name in with_own_prompt]
-        self.capabilities = Capabilities(
-            models=models, template=classifier.PROMPT + "".join(prompts)
-        )
+        self.capabilities = Capabilities(models=models, template=routing.PROMPT + "".join(prompts))
 
     def check(self, options: object = None) -> None:
         for reader in self._readers.values():
@@ -48,10 +46,8 @@ class ReaderRouter:
 
     async def read(self, query: Query, recalled: Sequence[Recalled], models: Models) -> Answer:
         options, table = self._options, self._options.table
-        reply = await models.send(
-            classifier.classify_request(options.classifier, table, query.text)
-        )
-        predicted = classifier.read_category(reply.text, table.categories)
+        reply = await models.send(routing.classify_request(options.classifier, table, query.text))
+        predicted = routing.read_category(reply.text, table.categories)
         route = table.category(predicted).pick(options.policy)
         answer = await self._readers[route].read(query, recalled, models)
         return replace(answer, tags={**answer.tags, **route_tags("reader", predicted, route)})
