@@ -14,6 +14,7 @@ from recallboard_store.audit.labels import LABELS, QUEUE_COLUMNS, Change
 from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.export.formats import table_bytes
 from recallboard_store.format.stored_run import StoredRun
+from recallboard_store.tables import Table
 
 _COLUMNS = {
     "case_id": ("case_id", "question_id", "id"),
@@ -69,7 +70,8 @@ def parse_label(text: str) -> str | None:
 
 
 def blank_sheet(queue: Sequence[Mapping[str, Any]]) -> bytes:
-    return table_bytes(pd.DataFrame(queue, columns=QUEUE_COLUMNS).assign(label="", note=""), "csv")
+    sheet = pd.DataFrame(queue, columns=QUEUE_COLUMNS).assign(label="", note="")
+    return table_bytes(Table("", [], sheet), "csv")
 
 
 def read_sheet(path: Path) -> list[Change]:

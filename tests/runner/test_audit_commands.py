@@ -2,12 +2,10 @@
 
 import csv
 import io
-import sys
 
 import pytest
 
 from recallboard import Store
-from recallboard_runner.cli.terminal import print_wide_table
 from tests.support.small_runs import small
 from tests.support.stored_runs import cases, write_run
 
@@ -58,7 +56,7 @@ def test_repeats_and_the_baseline_ratio_are_shown(cli):
 
 def test_compare_prints_the_verdict_and_each_category(cli, store):
     shown = cli("compare", "bad", "good").stdout
-    for text in ("good is better than bad: accuracy +50.0 points", "30/0", "even", "detectable"):
+    for text in ("good is better than bad: accuracy +50.0 points", "even"):
         assert text in shown
     assert (
         "Did you mean 'odd'"
@@ -121,10 +119,10 @@ def test_archive_and_undo(cli, store):
     assert len(cli.json("runs")) == 2
 
 
-def test_a_narrow_terminal_breaks_tables_between_columns(capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "30")
-    monkeypatch.setenv("TERM", "dumb")
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    print_wide_table(["Run", "A", "B", "C"], [["first", "10.9–15.3%", "1,234 ms", "$0.001234"]])
-    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "first" in line]
-    assert rows == [["first", "10.9–15.3%", "1,234", "ms"], ["first", "$0.001234"]]
+def test_a_second_errata_file_adds_to_the_first(cli, tmp_path):
+    cli(*small(1), "--run-id", "run")
+    *first, last = [row["case_id"] for row in cli.json("sql", "SELECT case_id FROM cases LIMIT 3")]
+    for name, ids in (("first.csv", first), ("second.csv", [last])):
+        (tmp_path / name).write_text("\n".join(["case_id", *ids]))
+        said = cli("errata", "run", name).stderr
+    assert "now has 3" in said

@@ -17,7 +17,7 @@ Logs = Annotated[Path, Option(metavar="PATH", help="Chat logs: a file, a zip or 
 
 
 def _columns(pairs: list[str] | None) -> dict[str, str]:
-    from recallboard_runner.chatlogs.fields import parse_columns
+    from recallboard_runner.files.columns import parse_columns
 
     return parse_columns(pairs or ())
 

@@ -12,14 +12,8 @@ from typer import Argument, Option
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
 from recallboard_runner.cli.planning import show_estimate
-from recallboard_runner.cli.terminal import print_line, print_rows, print_table
 from recallboard_runner.notices import say
-from recallboard_store.audit.labels import MIN_LABELS
-from recallboard_store.display import MISSING, count, percent, percent_range, with_interval
 from recallboard_store.errors import InputError
-from recallboard_store.export.reading import comparison_rows
-from recallboard_store.metrics.spending import paid_text
-from recallboard_store.results import Agreement, Comparison
 
 if TYPE_CHECKING:
     from recallboard_runner.judging import Calling
@@ -27,70 +21,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Figures = Mapping[str, Any]
 
-_MOST_SETTINGS = 20
 _GATE_STYLES = {"pass": "green", "warn": "yellow", "fail": "red"}
 
 
-def print_comparison(comparison: Comparison) -> None:
-    for side, run in (("A", comparison["a"]), ("B", comparison["b"])):
-        print_line(f"{side}: {run['label']}  ({run['run_id']})")
-    print_line(f"\n{comparison['sentence']}\n", "bold")
-    print_rows(comparison_rows(comparison), left=2)
-    about = f"\nPaired over {count(comparison['histories'], 'history', 'histories')}."
-    if comparison["detectable"]:
-        about += f" Smallest detectable difference: {comparison['detectable'] * 100:.1f} points."
-    print_line(about)
-    print_line("The categories' p-values are adjusted for testing them all (Holm).")
-    if settings := list(comparison["settings"].items()):
-        print_line()
-        rows = [[key, *map(_setting, each.values())] for key, each in settings[:_MOST_SETTINGS]]
-        print_table(["Setting", "A", "B"], rows, left=3)
-        if len(settings) > _MOST_SETTINGS:
-            print_line(f"… and {len(settings) - _MOST_SETTINGS} more, in --json.")
-    for note in comparison["notes"]:
-        print_line(f"Note: {note}", "yellow")
+def print_agreement(agreement: Figures) -> None:
+    from recallboard_runner.cli.terminal import print_line
+    from recallboard_store.display import count, percent
 
-
-def _setting(value: Any) -> str:
-    return MISSING if value is None else _short(str(value), 50)
-
-
-def _short(text: Any, width: int) -> str:
-    line = " ".join(text.split()) if isinstance(text, str) else MISSING
-    return line if len(line) <= width else line[: width - 1] + "…"
-
-
-def print_judge_audit(audit: Figures) -> None:
-    print_line(f"Judge {audit['judge_id'] or 'unknown'} on {audit['benchmark']}", "bold")
-    kinds = sorted(audit["by_kind"], key=lambda kind: audit["by_kind"][kind]["known_right"])
-    rates = [
-        (f"{kind}: {_mistake(audit['by_kind'][kind])}", audit["by_kind"][kind]) for kind in kinds
-    ]
-    rates += [("False-positive rate", audit["fpr"]), ("False-negative rate", audit["fnr"])]
-    rows = [
-        [name, _tally(each), percent(each["rate"]), percent_range(each["ci"]), str(each["errors"])]
-        for name, each in rates
-    ]
-    print_table(["Probes", "Misjudged", "Rate", "95% interval", "Judge errors"], rows)
-    print_line()
-    rows = [
-        [name, *(_tally(each["by_kind"].get(kind)) for kind in kinds)]
-        for name, each in audit["by_category"].items()
-    ]
-    print_table(["Misjudged by category", *kinds], rows)
-    cost = paid_text(audit)
-    print_line(f"\nWritten by {', '.join(audit['sources'])}. This probing cost {cost}.")
-
-
-def _mistake(rate: Figures) -> str:
-    return "right, but rejected" if rate["known_right"] else "wrong, but accepted"
-
-
-def _tally(rate: Figures | None) -> str:
-    return f"{rate['misjudged']:,}/{rate['n']:,}" if rate and rate["n"] else MISSING
-
-
-def print_agreement(agreement: Agreement) -> None:
     kappa = "undefined, as neither verdict ever varies"
     if agreement["kappa_ci"]:
         low, high = agreement["kappa_ci"]
@@ -108,44 +45,16 @@ def print_agreement(agreement: Agreement) -> None:
         print_line(f"Warning: {note}", "yellow")
 
 
-def corrected_text(corrected: Figures) -> str:
-    if corrected["accuracy"] is None:
-        return f"needs {count(corrected['needed'], 'more random label')} (`label RUN --draw N`)"
-    aside = f", {corrected['set_aside']:,} set aside" if corrected["set_aside"] else ""
-    return (
-        f"{with_interval(corrected['accuracy'], corrected['ci'])}, from {corrected['n']:,} random "
-        f"labels ({corrected['wrongly_accepted']:,} wrongly accepted, "
-        f"{corrected['wrongly_rejected']:,} wrongly rejected{aside})"
-    )
+def print_comparison(comparison: Any) -> None:
+    from recallboard_runner.cli.terminal import show
+    from recallboard_store.tables.comparisons import comparison_table
 
-
-def print_labels(result: Figures) -> None:
-    print_line(f"Run {result['run_id']} has {count(len(result['labels']), 'label')}.")
-    if result["accuracy"] is not None:
-        print_line(f"Accuracy as judged: {percent(result['accuracy'])}")
-        corrected = result["corrected"] or {"accuracy": None, "needed": MIN_LABELS}
-        print_line(f"Corrected accuracy: {corrected_text(corrected)}")
-
-
-def print_misses(rows: Sequence[Figures], runs: int) -> None:
-    if rows:
-        table = [
-            [
-                *(row["case_id"], row["category"]),
-                *(_short(row["question"], 60), _short(row["gold"], 30)),
-                *(f"{row['runs']:,}", "yes" if row["bad_key"] else ""),
-            ]
-            for row in rows
-        ]
-        print_table(["Case", "Category", "Question", "Gold", "Runs", "Bad key"], table, left=4)
-    known = sum(row["bad_key"] for row in rows)
-    print_line(
-        f"{count(len(rows), 'case')} missed by every run that tried them, of {count(runs, 'run')}; "
-        f"{known:,} with a known bad key."
-    )
+    show(comparison_table([comparison], []))
 
 
 def print_gate(result: Figures) -> None:
+    from recallboard_runner.cli.terminal import print_line
+
     for check in result["checks"]:
         print_line(f"{check['status'].upper()}  {check['message']}", _GATE_STYLES[check["status"]])
     print_line(f"Run {result['run_id']} {'passes' if result['passed'] else 'fails'}.", "bold")
@@ -188,7 +97,7 @@ def rejudge(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Grade a run's stored answers with another judge."""
-    from recallboard_runner.cli.render import print_summary
+    from recallboard_runner.cli.terminal import print_summary
     from recallboard_runner.rejudge import Rejudging
     from recallboard_runner.spec import parse_settings
 
@@ -239,7 +148,17 @@ def probe_judge(
     if dry_run:
         show_estimate(work.estimate(), as_json)
         return
-    (print_json if as_json else print_judge_audit)(paid_work(work.do))
+    (print_json if as_json else _print_probing)(paid_work(work.do))
+
+
+def _print_probing(audit: Figures) -> None:
+    from recallboard_runner.cli.terminal import print_line, show
+    from recallboard_store.metrics.spending import paid_text
+    from recallboard_store.tables.details import judge_errors_table
+
+    print_line(f"Judge {audit['judge_id'] or 'unknown'} on {audit['benchmark']}", "bold")
+    show(judge_errors_table(audit, by_category=True))
+    print_line(f"This probing cost {paid_text(audit)}.")
 
 
 def label(
@@ -283,7 +202,20 @@ def label(
     result = {
         key: summary[key] for key in ("run_id", "accuracy", "corrected_accuracy", "corrected")
     }
-    (print_json if as_json else print_labels)(result | {"labels": read_labels(stored)})
+    (print_json if as_json else _print_labels)(result | {"labels": read_labels(stored)})
+
+
+def _print_labels(result: Figures) -> None:
+    from recallboard_runner.cli.terminal import print_line
+    from recallboard_store.audit.labels import MIN_LABELS
+    from recallboard_store.display import count, percent
+    from recallboard_store.tables.details import corrected_text
+
+    print_line(f"Run {result['run_id']} has {count(len(result['labels']), 'label')}.")
+    if result["accuracy"] is not None:
+        print_line(f"Accuracy as judged: {percent(result['accuracy'])}")
+        corrected = result["corrected"] or {"accuracy": None, "needed": MIN_LABELS}
+        print_line(f"Corrected accuracy: {corrected_text(corrected)}")
 
 
 def errata(
@@ -296,7 +228,7 @@ def errata(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Record faulty answer keys for every run of RUN's dataset."""
-    from recallboard_runner.cli.render import print_summary
+    from recallboard_runner.cli.terminal import print_summary
     from recallboard_runner.sheets import read_errata_file
     from recallboard_store.audit.errata import bad_keys, read_errata, remove_errata, save_errata
     from recallboard_store.store import open_run
@@ -336,7 +268,28 @@ def misses(
     if as_json:
         print_json(rows)
     else:
-        print_misses(rows, len(chosen))
+        _print_misses(rows, len(chosen))
+
+
+def _print_misses(rows: Sequence[Any], runs: int) -> None:
+    from recallboard_runner.cli.terminal import print_line, print_table
+    from recallboard_store.display import count, shortened
+
+    def cells(row: Figures) -> list[str]:
+        texts = [
+            shortened(row[key] if isinstance(row[key], str) else "", 60)
+            for key in ("question", "gold")
+        ]
+        return [row["case_id"], row["category"], *texts, f"{row['runs']:,}", "yes" * row["bad_key"]]
+
+    if rows:
+        print_table(
+            ["Case", "Category", "Question", "Gold", "Runs", "Bad key"], map(cells, rows), 4
+        )
+    print_line(
+        f"{count(len(rows), 'case')} missed by every run that tried them, of {count(runs, 'run')}; "
+        f"{sum(row['bad_key'] for row in rows):,} with a known bad key."
+    )
 
 
 def register(app: typer.Typer) -> None:

@@ -12,12 +12,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from recallboard_runner.chatlogs.sources import find_sources
+from recallboard_runner.chatlogs.sources import SUFFIXES, is_named_questions
 from recallboard_runner.chatlogs.transcripts import Preview, open_log
 from recallboard_runner.contracts.requests import ExpectedCalls, Model, Request, rough_tokens
 from recallboard_runner.drafting import filters, passages, review
 from recallboard_runner.drafting.filters import Draft
 from recallboard_runner.drafting.passages import Line, Passage, terms
+from recallboard_runner.files.text import data_files
 from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import CallFailed
 from recallboard_runner.llm.jobs import Job, Order, open_job
@@ -84,15 +85,10 @@ def _check_destination(path: Path) -> None:
 
 def _check_neighbours(spec: DraftSpec) -> None:
     """`run custom` takes a folder's one file of questions, so a second would break it."""
-    if (
-        spec.path.exists()
-        or spec.path.parent != spec.folder
-        or "question" not in spec.path.name.lower()
-    ):
+    if spec.path.exists() or spec.path.parent != spec.folder or not is_named_questions(spec.path):
         return
-    try:
-        existing = find_sources(spec.data, None, spec.columns).questions
-    except InputError:
+    beside = data_files(spec.folder, SUFFIXES)
+    if not (existing := min(filter(is_named_questions, beside), default=None)):
         return
     raise InputError(
         f"{existing} already holds questions, and `run` would not know which file to take.",

@@ -123,3 +123,20 @@ def test_the_guide_leads_from_an_export_to_a_failing_gate(cli, server, tmp_path,
     comparison = cli.json(*next(step for step in steps if step[0] == "compare"))
     assert (comparison["p_value"] < 0.05, comparison["difference"] < 0) == (True, True)
     assert not cli.json(*gate, expect=1)["passed"]
+
+
+def test_a_folder_that_has_questions_is_refused_before_paying(draft, server, tmp_path):
+    (tmp_path / "chats/questions.csv").write_text("question,answer\nWho?,Ada\n")
+    assert "already holds questions" in draft(expect=2).stderr
+    assert server.requests == []
+    assert draft("--out", tmp_path / "drafts.jsonl").json["added"] == 4
+
+
+def test_drafts_and_their_report_are_private(draft):
+    report = draft().json
+    assert [Path(report[key]).stat().st_mode & 0o077 for key in ("out", "report")] == [0, 0]
+
+
+def test_a_dear_draft_needs_a_cap(draft, server):
+    assert "Forecast" in draft("--price", "writer=9000,9000", expect=2).stderr
+    assert server.requests == []
