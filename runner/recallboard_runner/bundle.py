@@ -34,14 +34,14 @@ from recallboard_runner.secrets import load_environment, redact
 from recallboard_runner.spec import ROLES, parse_spec
 from recallboard_runner.trust import named_by, require_agreement
 from recallboard_store import display
-from recallboard_store.credentials import find_credential, hide_credentials
+from recallboard_store.credentials import find_credential
 from recallboard_store.errors import InputError, StoreError
-from recallboard_store.export.scrub import without_paths
-from recallboard_store.export.sweep_report import budget_used
+from recallboard_store.export.scrub import scrub
 from recallboard_store.format.manifest import Manifest, content_hash
 from recallboard_store.publish.recomputing import RECORDS_FILE, differing_cases, recompute
 from recallboard_store.publish.run_folder import SUMMARY_FILE, is_published
 from recallboard_store.store import Store, open_run
+from recallboard_store.tables.sweeps import budget_used
 
 BUNDLE_FORMAT = 1
 BUNDLE_FILE = "bundle.json"
@@ -104,12 +104,12 @@ class _Packer:
         spec = {key: value for key, value in self.manifest.spec.items() if key not in _LEFT_OUT}
         if find_credential(spec):
             obstacle = "Its settings held a password or key, which is left out."
-            return Bundle(spec=without_paths(hide_credentials(spec)), obstacle=obstacle)
+            return Bundle(spec=scrub(spec, "spec"), obstacle=obstacle)
         if in_process := [role for role in ROLES if str(spec[role]).startswith(IN_PROCESS)]:
             for role, text in self.manifest.source_texts.items():
                 self.files[f"{role}.py.txt"] = text.encode()
             return Bundle(
-                spec=without_paths(spec),
+                spec=scrub(spec, "spec"),
                 obstacle=f"Its {in_process[0]} was a Python object, and has no file.",
             )
         setup = self._unchanged_setup(spec)
@@ -122,7 +122,7 @@ class _Packer:
             spec[options] = self._with_relative_paths(spec[options], is_data=role == "benchmark")
         if spec["data"]:
             spec["data"] = self._needed(Path(spec["data"]))
-        return Bundle(spec=spec | {"name": without_paths(self.manifest.name)}, needs=self.needs)
+        return Bundle(spec=spec | {"name": scrub(self.manifest.name)}, needs=self.needs)
 
     def _unchanged_setup(self, spec: Mapping[str, Any]) -> Setup:
         manifest = self.manifest
@@ -157,7 +157,7 @@ class _Packer:
             return self._relative(value)
         path = Path(os.path.expanduser(value))  # noqa: PTH111 - these two never raise
         if not os.path.isfile(path):  # noqa: PTH113
-            return without_paths(value)
+            return scrub(value)
         if is_data or not _is_shareable(path):
             return path.name if os.access(path, os.X_OK) else self._needed(path)
         self._add(path.name, path)

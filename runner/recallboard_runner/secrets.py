@@ -25,9 +25,9 @@ def load_environment() -> None:
 
         from dotenv import dotenv_values
 
-        from recallboard_runner.files.text import text_chunks
+        from recallboard_runner.files.text import read_text
 
-        text = "".join(text_chunks(path)).lstrip("\ufeff") if path.stat().st_size else ""
+        text = read_text(path, empty_ok=True)
         for name, value in dotenv_values(stream=StringIO(text, newline=None)).items():
             if value is not None:
                 os.environ.setdefault(_for_the_system(name), _for_the_system(value))

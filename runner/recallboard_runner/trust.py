@@ -68,7 +68,7 @@ def require_agreement(origin: str, lines: Sequence[str], agreed: bool) -> None:
 def named_by(spec: Mapping[str, Any]) -> list[str]:
     """The code, models, addresses and variables that a stored spec names."""
     lines = [*_components(spec), *(f"reads the variable {name}" for name in variables_in(spec))]
-    if not (lines or spec.get("scheduler")):
+    if not (lines or spec.get("scheduler") or spec.get("base_url")):
         return []
     return lines + [f"{does} {_shown(spec[key])}" for key, does in _PLACES.items() if spec.get(key)]
 

@@ -19,7 +19,7 @@ from recallboard_runner.contracts.requests import (
 )
 from recallboard_runner.files.json_records import load_json
 from recallboard_runner.files.text import load_toml
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL, ModelChoice
+from recallboard_runner.llm.endpoints import DEFAULT_MODEL, STRONG_MODEL, ModelChoice
 from recallboard_runner.options import DelegatingOptions, Options, explain
 from recallboard_runner.plugins.components import Component
 from recallboard_runner.secrets import refuse_credentials
@@ -140,6 +140,8 @@ def load_table(name: str) -> RoutingTable:
         hint = unknown_name("routing table", name, shipped)
         raise InputError(f"{hint} Or give a .toml or .json file.")
     fields = load_toml(path) if path.suffix.lower() == ".toml" else load_json(path)
+    if name == "small-or-strong":
+        fields["routes"] = {"small": {"use": DEFAULT_MODEL}, "strong": {"use": STRONG_MODEL}}
     if not isinstance(fields, dict):
         raise InputError(f"{path} is not a routing table. `recallboard fit-router` writes one.")
     try:

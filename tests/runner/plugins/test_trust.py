@@ -68,7 +68,7 @@ def test_a_changed_address_has_to_be_agreed_to_again(tmp_path):
         ({"memory": "hybrid", "memory_options": {"embedder": "hosted"}}, "hosted"),
         ({"benchmark": "theirs.py:Data"}, "theirs.py:Data"),
         ({"benchmark_options": {"questions": "${MY_KEY}"}}, "MY_KEY"),
-        ({"reader": "m", "base_url": "https://other.example"}, "other.example"),
+        ({"base_url": "https://other.example"}, "other.example"),
         ({"scheduler": "tcp://other.example:8786"}, "other.example"),
         ({"reader": "m\x1b[2K"}, "\\u001b"),
     ],

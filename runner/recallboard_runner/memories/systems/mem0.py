@@ -17,6 +17,7 @@ from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Rec
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload
 from recallboard_runner.embeddings.embedder import MINILM
 from recallboard_runner.embeddings.runtime import model_file
+from recallboard_runner.llm.endpoints import DEFAULT_MODEL
 from recallboard_runner.memories.systems import metering as embeddings
 from recallboard_runner.memories.systems import transcript as text
 from recallboard_runner.memories.systems.daemon import (
@@ -116,7 +117,7 @@ class Mem0:
         if options.infer and not options.llm:
             raise InputError(
                 "Mem0's inference needs a model.",
-                remedy=Remedy("Add {}.", Setting("set", "llm=gpt-4o-mini")),
+                remedy=Remedy("Add {}.", Setting("set", f"llm={DEFAULT_MODEL}")),
             )
         if os.environ.get("OPENROUTER_API_KEY") and options.infer:
             raise InputError(

@@ -5,10 +5,11 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sized
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing, nullcontext
 from typing import Any
 
 import httpx2
+from tenacity import RetryCallState, Retrying, retry_if_result, stop_after_attempt
 
 from recallboard_runner.contracts import MemoryContext, Recalled, StillIndexing, TransientError
 from recallboard_runner.files.values import parse_date
@@ -131,13 +132,13 @@ class Service:
     ) -> Any:
         """The decoded reply; its text if it is not JSON. Only a 429 is sent again, since after
         any other fault a write may have been stored."""
-        for tries in range(1, _THROTTLED_TRIES + 1):
-            reply = self._send(method, path, body, query, headers)
-            if reply.status_code != 429 or tries == _THROTTLED_TRIES:
-                break
-            asked = failures.retry_after(reply.headers)
-            with self._off_the_clock():
-                time.sleep(min(2.0**tries / 4 if asked is None else asked, _LONGEST_PAUSE_SECONDS))
+        reply = Retrying(
+            retry=retry_if_result(lambda reply: reply.status_code == 429),
+            wait=_pause,
+            sleep=self._sleep,
+            stop=stop_after_attempt(_THROTTLED_TRIES),
+            retry_error_callback=_last_reply,
+        )(self._send, method, path, body, query, headers)
         if not reply.is_success:
             raise self._fault(f"{method} {path}", reply)
         try:
@@ -161,8 +162,9 @@ class Service:
                     if error.status != 404:
                         raise
 
-    def _off_the_clock(self) -> AbstractContextManager[None]:
-        return self._context.waiting() if self._context else nullcontext()
+    def _sleep(self, seconds: float) -> None:
+        with self._context.waiting() if self._context else nullcontext():
+            time.sleep(seconds)
 
     def _send(self, method: str, path: str, body: Any, query: Any, headers: Any) -> httpx2.Response:
         content = None if body is None else json.dumps(body, default=str)
@@ -189,3 +191,13 @@ class Service:
         if failures.is_retryable(status):
             return TransientError(message)
         return Rejected(message, status)
+
+
+def _last_reply(state: RetryCallState) -> Any:
+    return state.outcome and state.outcome.result()
+
+
+def _pause(state: RetryCallState) -> float:
+    asked = failures.retry_after(_last_reply(state).headers)
+    pause = failures.backoff(state.attempt_number) if asked is None else asked
+    return min(pause, _LONGEST_PAUSE_SECONDS)

@@ -11,8 +11,7 @@ from pydantic import Field
 from recallboard_runner.contracts import MemoryContext, requests
 from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, ExpectedCalls, Model, Workload
 from recallboard_runner.embeddings import unit_length
-from recallboard_runner.embeddings.embedder import MINILM
-from recallboard_runner.embeddings.minilm import MiniLM
+from recallboard_runner.embeddings.embedder import MINILM, open_embedder
 from recallboard_runner.llm import endpoints as model_choice
 
 # "metered": every paid call goes through the proxy. "none": the system makes no paid call.
@@ -88,7 +87,7 @@ def _vectors(
 ) -> list[list[float]]:
     """A text that is too long for an endpoint gets the mean of its pieces' vectors."""
     if model.name == MINILM:
-        return _embed_locally(context, texts)
+        return list(open_embedder(model, len(texts), context, STAGE)(texts).tolist())
     split = [_pieces(text) for text in texts]
     body = {"input": [piece for pieces in split for piece in pieces], **settings}
     rows = context.send(requests.Request(model, STAGE, body)).body["data"]
@@ -102,15 +101,6 @@ def _vectors(
 
 def _pack(vector: list[float]) -> str:
     return base64.b64encode(np.asarray(vector, dtype="<f4").tobytes()).decode()
-
-
-def _embed_locally(context: MemoryContext, texts: Sequence[str]) -> list[list[float]]:
-    model = context.shared("minilm", MiniLM)
-    with context.waiting():
-        model.load()
-    with context.timed(STAGE):
-        vectors: list[list[float]] = model.embed(texts).tolist()
-    return vectors
 
 
 def expected_calls(choice: ModelChoice | None, workload: Workload) -> list[ExpectedCalls]:

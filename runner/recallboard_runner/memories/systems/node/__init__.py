@@ -11,6 +11,7 @@ from pydantic import Field
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload
+from recallboard_runner.llm.endpoints import DEFAULT_MODEL
 from recallboard_runner.memories.systems.daemon import bare_environment, find_program
 from recallboard_runner.memories.systems.metering import ModelChoice, served_models
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
@@ -89,7 +90,7 @@ _OBSERVER_PROMPT_TOKENS = 4_000
 
 class MastraOM(LineMemory):
     class Options(base.Options):
-        llm: ModelChoice = Field(ModelChoice(model="gemini-2.5-flash"), description="The observer")
+        llm: ModelChoice = Field(ModelChoice(model=DEFAULT_MODEL), description="The observer")
         observe_at: int = Field(30_000, gt=0, description="Tokens of unobserved messages")
         reflect_at: int = Field(40_000, gt=0, description="Tokens of observations")
         force: bool = Field(False, description="Observe every session, whatever its size")
