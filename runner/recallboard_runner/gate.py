@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from recallboard_store import gate as checks
+from recallboard_store.baseline import Baseline
 from recallboard_store.errors import InputError
 from recallboard_store.export import gate_reports
-from recallboard_store.gate import Baseline
 from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run
 
@@ -42,6 +42,7 @@ def gate(
         floors=min or {},
         ceilings=max or {},
         baseline=against,
+        saving=bool(save_baseline),
         warn_ratio=warn_ratio,
         fail_ratio=fail_ratio,
     )

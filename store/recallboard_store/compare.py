@@ -1,10 +1,9 @@
 """Two runs, paired case by case."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from recallboard_store import display
 from recallboard_store.errors import Command, InputError, Remedy, unknown_name
@@ -12,12 +11,23 @@ from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics import retrieval
-from recallboard_store.metrics import summary as outdated
-from recallboard_store.metrics.cases import Cases, values_of
-from recallboard_store.metrics.summary import configuration
+from recallboard_store.metrics.cases import Cases, row_values
+from recallboard_store.metrics.summary import (
+    UNEARNED_TURNS,
+    configuration,
+    has_unearned_turns,
+    judge_warnings,
+)
 from recallboard_store.results import Comparison, Difference
 from recallboard_store.stats import intervals, paired
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+DIFFERENT_JUDGES = "different judges"
+
+_FLIPPED = ["case_id", "category", "a", "b"]
+_FLIPPED_TEXTS = ["question", "gold", "answer_a", "repeat_a", "answer_b", "repeat_b"]
 # The ratio of two contexts from which a difference in results may be one of budget.
 _UNEQUAL_CONTEXTS = 1.5
 EQUAL_BUDGET = "More text can help, so run them at one budget with --context-tokens."
@@ -30,11 +40,22 @@ def unequal_contexts(tokens: Iterable[float | None]) -> tuple[float, float] | No
     return (min(known), max(known)) if wide else None
 
 
+class _Side:
+    """A run in a comparison, whose rows are read once."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self.run, self.cases = run, Cases.of(run)
+        self.manifest = run.manifest
+        scored_the_old_way = np.isnan(self.cases.floats("session_only"))
+        cited_several = self.cases.floats("turns_returned") > 1
+        self.unearned = bool((scored_the_old_way & cited_several).any()) and has_unearned_turns(run)
+
+
 def compare(
     a: StoredRun, b: StoredRun, metric: str | None = None, categories: Collection[str] = ()
 ) -> Comparison:
     """B against A on the cases that both have attempted."""
-    return _compare(a, b, metric, categories)[0]
+    return compare_with_base(a, [b], metric, categories)[0]
 
 
 def compare_with_base(
@@ -42,28 +63,45 @@ def compare_with_base(
     variants: Sequence[StoredRun],
     metric: str | None = None,
     categories: Collection[str] = (),
+    *,
+    texts: bool = False,
 ) -> list[Comparison]:
-    """Each variant against one base. Verdicts use `p_adjusted`: paired cluster t with Holm."""
-    results, p_values = [], []
-    for variant in variants:
-        result, pairs = _compare(base, variant, metric, categories)
+    """Each variant against one base, by one metric. Several get a `p_adjusted`.
+
+    With `texts`, each flipped case has its question, its key and a typical answer of each run.
+    """
+    a, *others = map(_Side, (base, *variants))
+    metric = metric or _shared_metric([a, *others])
+    results, interval_p_values = [], []
+    for b in others:
+        pairs, notes = _pair_runs(a, b, metric, categories)
+        results.append(_comparison(a, b, metric, sorted(set(categories)), pairs, notes, texts))
         changes = (pairs["b"] - pairs["a"]).to_numpy()
-        differences, sizes = intervals.cluster_totals(changes, pairs["history_id"])
-        results.append(result)
-        p_values.append(paired.cluster_t_p(differences[None, :], sizes)[0])
-    _adjust(results, p_values)
+        sums, sizes = intervals.cluster_totals(changes, pairs["history_id"])
+        interval_p_values.append(paired.cluster_t_p(sums[None, :], sizes)[0])
+    if len(results) > 1:
+        p_values = np.array([each["p_value"] for each in results])
+        _decide(results, paired.adjusted_p(p_values, np.array(interval_p_values)))
     for result in results:
+        if result["judges_differ"]:
+            for part in (result, *result["by_category"].values()):
+                part["verdict"] = DIFFERENT_JUDGES
         result["sentence"] = _sentence(result)
     return results
 
 
-def _compare(
-    a: StoredRun, b: StoredRun, metric: str | None, categories: Collection[str]
-) -> tuple[Comparison, pd.DataFrame]:
-    metric, chosen = metric or shared_metric(a, b), sorted(set(categories))
-    pairs, notes = _pair(a, b, metric, categories)
-    flipped = pairs[(pairs["b"] - pairs["a"]).abs() > paired.TIE]
-    first, second = identities(a, b)
+def _comparison(
+    a: _Side,
+    b: _Side,
+    metric: str,
+    chosen: list[str],
+    pairs: "pd.DataFrame",
+    notes: list[str],
+    texts: bool,
+) -> Comparison:
+    flipped = flipped_cases(pairs).rename(columns={"answer": "answer_a", "repeat": "repeat_a"})
+    shown = flipped[_FLIPPED + _FLIPPED_TEXTS * texts].astype(object)
+    first, second = identities(a.run, b.run)
     tokens_a, tokens_b = (
         None if pairs[column].isna().all() else float(pairs[column].mean())
         for column in ("context_tokens", "context_tokens_b")
@@ -73,7 +111,18 @@ def _compare(
             f"The contexts differ widely: about {tokens_a:,.0f} tokens a case in A and "
             f"{tokens_b:,.0f} in B. {EQUAL_BUDGET}"
         )
-    result = Comparison(
+    judges = {a.manifest.judge_id, b.manifest.judge_id}
+    judges_differ = False
+    if not retrieval.is_retrieval(metric) and a.run.run_id != b.run.run_id:
+        # An unknown judge shows itself when verdicts are all that differ.
+        same_answers = len(flipped) and (flipped["answer_a"] == flipped["answer_b"]).all()
+        judges_differ = bool(same_answers) if None in judges else len(judges) > 1
+        if None in judges and not judges_differ:
+            notes.append("A judge is unknown, so part of the difference may be the judges'.")
+    by_category = {name: pair_figures(part) for name, part in pairs.groupby("category")}
+    parts = list(by_category.values())
+    _decide(parts, paired.holm(np.array([each["p_value"] for each in parts])))
+    return Comparison(
         a=first,
         b=second,
         metric=metric,
@@ -81,41 +130,57 @@ def _compare(
         scope=", ".join(chosen) or "overall",
         **pair_figures(pairs),
         sentence="",
+        judges_differ=judges_differ,
         context_tokens_a=tokens_a,
         context_tokens_b=tokens_b,
-        by_category=_by_category(pairs),
+        by_category=by_category,
         settings=_settings(a.manifest, b.manifest),
         notes=notes + _caveats(a, b, metric),
-        flipped=flipped[["case_id", "category", "a", "b"]].to_dict("records"),
+        flipped=shown.where(shown.notna(), None).to_dict("records"),
     )
-    result["sentence"] = _sentence(result)
-    return result, pairs
 
 
-def case_table(run: StoredRun, metric: str) -> pd.DataFrame:
-    """Each tried case's history (or cluster), category, question, context tokens and `value`."""
-    cases = Cases.of(run)
+def case_table(run: StoredRun, metric: str) -> "pd.DataFrame":
+    """Each tried case with its history (or cluster) and its `value`, averaged over repeats.
+
+    `answer` and `repeat` are those of the repeat that lies nearest to that value.
+    """
+    return _case_table(Cases.of(run), metric)
+
+
+def _case_table(cases: Cases, metric: str) -> "pd.DataFrame":
     _check_metric(cases, metric)
     # A case that has not been tried says nothing about the configuration; an error does.
-    values = values_of(cases.where(~cases.having("pending")), metric)
-    about = values.cases.select("case_id", "category", "question", "context_tokens").to_pandas()
-    about["history_id"] = values.cases.texts(cases.cluster)
-    return about.assign(value=values.values).iloc[np.argsort(values.cases.rows)]
+    cases = cases.where(~cases.having("pending"))
+    about = "case_id", "category", "question", "gold", "answer", "repeat", "context_tokens"
+    rows = cases.select(*about).to_pandas()
+    rows = rows.assign(history_id=cases.texts(cases.cluster), own=row_values(cases, metric))
+    rows = rows.dropna(subset="own")
+    rows["value"] = rows.groupby("case_id")["own"].transform("mean")
+    nearest = (rows["own"] - rows["value"]).abs().groupby(rows["case_id"], sort=False).idxmin()
+    return rows.loc[nearest].drop(columns="own")
 
 
-def pair_figures(pairs: pd.DataFrame) -> Difference:
+def pair(a: "pd.DataFrame", b: "pd.DataFrame", on: str = "case_id") -> "pd.DataFrame":
+    """The cases in both tables, with their values as `a` and `b`. B's other columns end in `_b`."""
+    a, b = a.rename(columns={"value": "a"}), b.rename(columns={"value": "b"})
+    return a.merge(b, on=on, suffixes=("", "_b"))
+
+
+def pair_figures(pairs: "pd.DataFrame") -> Difference:
     return paired.paired_figures(pairs["a"].to_numpy(), pairs["b"].to_numpy(), pairs["history_id"])
 
 
-def shared_metric(*runs: StoredRun) -> str:
-    primaries = {run.manifest.primary for run in runs}
+def flipped_cases(pairs: "pd.DataFrame") -> "pd.DataFrame":
+    return pairs[(pairs["b"] - pairs["a"]).abs() > paired.TIE]
+
+
+def _shared_metric(sides: Sequence[_Side]) -> str:
+    primaries = {side.manifest.primary for side in sides}
     if "recall" not in primaries:
         return primaries.pop() if len(primaries) == 1 else "accuracy"
-    by_session = any(
-        (cases := Cases.of(run)).cites_sessions or outdated.has_unearned_turns(run, cases)
-        for run in runs
-    )
-    cutoff = min(retrieval.headline_cutoff(run.manifest.top_k) for run in runs)
+    by_session = any(side.cases.view.cites_sessions or side.unearned for side in sides)
+    cutoff = min(retrieval.headline_cutoff(side.manifest.top_k) for side in sides)
     return retrieval.recall_name("session" if by_session else "turn", cutoff)
 
 
@@ -124,9 +189,9 @@ def _check_metric(cases: Cases, metric: str) -> None:
     run = f"Run {manifest.run_id}"
     if recall := retrieval.parse_recall(metric):
         level, cutoff = recall
-        if not cases.ranked:
+        if not cases.view.top_k:
             raise InputError(f"{run} has no ranked retrieval, so it has no {metric} to compare.")
-        if level == "turn" and cases.cites_sessions:
+        if level == "turn" and cases.view.cites_sessions:
             raise InputError(f"{run} cites sessions, so it has no {metric}. Use session_{metric}.")
         if cutoff > (manifest.top_k or 0):
             raise InputError(f"{run} recalled {manifest.top_k} items. Use a cutoff up to that.")
@@ -146,19 +211,16 @@ def _check_metric(cases: Cases, metric: str) -> None:
         raise InputError(f"{run} has no scores. Compare by accuracy.")
 
 
-def _pair(
-    a: StoredRun, b: StoredRun, metric: str, categories: Collection[str]
-) -> tuple[pd.DataFrame, list[str]]:
-    left, right = case_table(a, metric), case_table(b, metric)
+def _pair_runs(
+    a: _Side, b: _Side, metric: str, categories: Collection[str]
+) -> tuple["pd.DataFrame", list[str]]:
+    left, right = _case_table(a.cases, metric), _case_table(b.cases, metric)
     if categories:
         known = {*left["category"], *right["category"]}
         if unknown := set(categories) - known:
             raise unknown_name("category", min(unknown), known)
         left, right = (each[each["category"].isin(list(categories))] for each in (left, right))
-    pairs = left.rename(columns={"value": "a"}).merge(
-        right.rename(columns={"value": "b"}), on="case_id", suffixes=("", "_b")
-    )
-    notes = []
+    pairs, notes = pair(left, right), []
     ours, theirs = (
         {m.dataset_checksum, m.packed_checksum} - {None} for m in (a.manifest, b.manifest)
     )
@@ -172,7 +234,7 @@ def _pair(
     if pairs.empty:
         within = f" in {', '.join(categories)}" if categories else ""
         raise InputError(
-            f"Runs {a.run_id} and {b.run_id} have no finished case in common{within}. "
+            f"Runs {a.run.run_id} and {b.run.run_id} have no finished case in common{within}. "
             "Compare runs of the same dataset."
         )
     if len(pairs) < max(len(left), len(right)):
@@ -188,16 +250,10 @@ def _pair(
     return pairs, notes
 
 
-def _by_category(pairs: pd.DataFrame) -> dict[str, Difference]:
-    parts = {name: pair_figures(part) for name, part in pairs.groupby("category")}
-    _adjust(list(parts.values()), [each["p_value"] for each in parts.values()])
-    return parts
-
-
-def _adjust(results: Sequence[Difference], p_values: Sequence[float]) -> None:
-    for result, adjusted in zip(results, paired.holm(np.array(p_values)).tolist(), strict=True):
-        result["p_adjusted"] = adjusted
-        result["verdict"] = paired.verdict(result["difference"], adjusted, result["histories"])
+def _decide(results: Sequence[Difference], adjusted: intervals.Floats) -> None:
+    for result, p_value in zip(results, adjusted.tolist(), strict=True):
+        result["p_adjusted"] = p_value
+        result["verdict"] = paired.verdict(result["difference"], p_value, result["histories"])
 
 
 def _settings(a: Manifest, b: Manifest) -> dict[str, dict[str, Any]]:
@@ -209,34 +265,24 @@ def _settings(a: Manifest, b: Manifest) -> dict[str, dict[str, Any]]:
     }
 
 
-def _caveats(a: StoredRun, b: StoredRun, metric: str) -> list[str]:
+def _caveats(a: _Side, b: _Side, metric: str) -> list[str]:
     notes = []
     if a.manifest.benchmark != b.manifest.benchmark:
         notes.append(f"The benchmarks differ: {a.manifest.benchmark} and {b.manifest.benchmark}.")
-    judges = a.manifest.judge_id, b.manifest.judge_id
     if metric.startswith("session"):
         notes.append(
             "Compared at session level: a case counts when a gold session was cited, whatever the "
             "recalled text holds."
         )
-    if not retrieval.is_retrieval(metric) and a.run_id != b.run_id:
-        if None in judges:
-            notes.append("A judge is unknown, so part of the difference may be the judges'.")
-        elif judges[0] != judges[1]:
-            notes.append(
-                f"The judges differ ({judges[0]} and {judges[1]}), so part of the difference may "
-                "be theirs. `recallboard rejudge` grades both runs alike."
-            )
-    for side, run in (("A", a), ("B", b)):
-        if run.status != "complete":
-            notes.append(f"{side} is {run.status}; its pending cases are left out.")
-        cases = Cases.of(run)
+    for name, side in (("A", a), ("B", b)):
+        if (status := side.run.status) != "complete":
+            notes.append(f"{name} is {status}; its pending cases are left out.")
         if not retrieval.is_retrieval(metric):
-            notes += [f"{side}: {each}" for each in outdated.judge_warnings(run.manifest)]
-        elif metric.startswith("recall") and outdated.has_unearned_turns(run, cases):
-            notes.append(f"{side}: {outdated.UNEARNED_TURNS}")
-        if errors := cases.where(cases.having("error")).distinct():
-            notes.append(f"{side} has {display.count(errors, 'failed case')}, scored as 0.")
+            notes += [f"{name}: {each}" for each in judge_warnings(side.manifest)]
+        elif metric.startswith("recall") and side.unearned:
+            notes.append(f"{name}: {UNEARNED_TURNS}")
+        if errors := side.cases.where(side.cases.having("error")).distinct():
+            notes.append(f"{name} has {display.count(errors, 'failed case')}, scored as 0.")
     return notes
 
 
@@ -245,6 +291,12 @@ def _sentence(figures: Comparison) -> str:
     metric += f" in {figures['scope']}" if figures["slice"] else ""
     verdict, difference = figures["verdict"], figures["difference"]
     change = f"{metric} {display.points(difference)} points"
+    if figures["judges_differ"]:
+        judge_a, judge_b = (figures[side]["judge_id"] or "unknown" for side in ("a", "b"))
+        return (
+            f"No verdict on {b} against {a}: the judges differ ({judge_b} and {judge_a}), so the "
+            f"difference ({change}) may be theirs. `recallboard rejudge` grades both runs alike."
+        )
     if figures["detectable"] is None:
         return (
             f"Too few histories to tell {b} from {a}: {change} on "

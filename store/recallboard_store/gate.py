@@ -1,199 +1,22 @@
-"""What a gate compares with. It holds no dataset text, so it can be committed."""
+"""Checks a run for CI, against thresholds and against a baseline."""
 
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self, TypedDict
-
-import numpy as np
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from typing import Any
 
 from recallboard_store import display
+from recallboard_store.baseline import Baseline, Changes, changes_since, failed_cases
+from recallboard_store.baseline import Flip as Flip
 from recallboard_store.errors import InputError, unknown_name
-from recallboard_store.format.disk import write_bytes
-from recallboard_store.format.manifest import content_hash
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics import retrieval
-from recallboard_store.metrics.cases import Cases, values_of
-from recallboard_store.results import Difference, Summary
+from recallboard_store.metrics.cases import Cases
+from recallboard_store.results import Summary
 from recallboard_store.stats import paired
-
-BASELINE_FORMAT = 1
-
-_DEFINING = ("history_id", "question", "gold", "unanswerable")
-
-
-def question_hashes(run: StoredRun) -> dict[str, str]:
-    """By case id. A hash changes with the question, its date, its gold answer or its evidence."""
-    columns = ["case_id", "question_date", "gold_evidence", "gold_details"]
-    evidence = {
-        row["case_id"]: [
-            row["question_date"],
-            row["gold_details"],
-            sorted(turn["text"] for turn in row["gold_evidence"] or ()),
-        ]
-        for row in run.table("evidence").select(columns).to_pylist()
-    }
-    hashes: dict[str, str] = {}
-    seen: Counter[str] = Counter()
-    for row in run.table("cases").select(["case_id", *_DEFINING]).to_pylist():
-        if (case_id := row.pop("case_id")) not in hashes:
-            content = content_hash([row, evidence.get(case_id)])
-            seen[content] += 1  # The same question may be asked twice.
-            hashes[case_id] = content_hash([content, seen[content]])
-    return hashes
-
-
-class Baseline(BaseModel):
-    baseline_format: int
-    run_id: str
-    name: str
-    benchmark: str
-    dataset_checksum: str | None
-    judge_id: str | None
-    metric: str
-    p50_ms: FiniteFloat | None
-    # Why the latency is no baseline; null when it is eligible.
-    one_off: str | None
-    # Case id → the primary metric, averaged over repeats.
-    values: dict[str, FiniteFloat]
-    # Case id → a hash of its question. Files from the first release have neither of these.
-    questions: dict[str, str] | None = None
-    subset: str | None = None
-
-    @classmethod
-    def of(cls, run: StoredRun, summary: Summary, *, hashes: bool = True) -> Self:
-        values = values_of(Cases.of(run))
-        if summary["status"] != "complete" or not len(values):
-            raise InputError(
-                f"Run {run.run_id} cannot be a baseline: it must be complete and have a "
-                f"{summary['primary']['metric']} figure. Resume it, or choose another."
-            )
-        shared = ("run_id", "name", "benchmark", "dataset_checksum", "judge_id", "p50_ms", "subset")
-        copied: dict[str, Any] = {key: summary.get(key) for key in shared}
-        return cls(
-            baseline_format=BASELINE_FORMAT,
-            **copied,
-            questions=question_hashes(run) if hashes else None,
-            metric=summary["primary"]["metric"],
-            one_off=summary["latency_baseline"]["reason"],
-            values=dict(zip(values.cases.texts("case_id"), values.values.tolist(), strict=True)),
-        )
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        try:
-            content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-            if _Format.model_validate_json(content).baseline_format > BASELINE_FORMAT:
-                raise InputError(f"{path} is from a newer Recallboard. Upgrade to read it.")
-            return cls.model_validate_json(content)
-        except OSError as error:
-            raise InputError(f"Cannot read the baseline {path}: {error.strerror}.") from error
-        except ValidationError as error:
-            raise InputError(
-                f"{path} is not a baseline file. `recallboard gate RUN --save-baseline FILE` "
-                "writes one."
-            ) from error
-
-    def save(self, path: Path) -> None:
-        try:
-            if path.exists() and b'"baseline_format"' not in path.read_bytes()[:100]:
-                raise InputError(f"{path} exists and is not a baseline. Choose another name.")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_bytes(path, self.model_dump_json(indent=1).encode() + b"\n", shared=True)
-        except OSError as error:
-            raise InputError(f"Cannot write the baseline {path}: {error.strerror}.") from error
-
-
-class _Format(BaseModel):
-    baseline_format: int
-
-
-class Flip(TypedDict):
-    case_id: str
-    question: str | None
-    gold: str | None
-    answer: str | None
-    before: float
-    after: float
-
-
-@dataclass(frozen=True)
-class Changes:
-    # None if no case is shared.
-    difference: Difference | None
-    # The largest drop first.
-    flipped: list[Flip]
-    # Cases that only the run has, and that only the baseline has. An edited one is in both.
-    new: int
-    missing: int
-    data_differs: bool
-
-
-def same_data(summary: Summary, checksum: str | None) -> bool:
-    ours = summary["dataset_checksum"], summary["packed_checksum"]
-    return ours[0] is None or checksum is None or checksum in ours
-
-
-def changes_since(baseline: Baseline, run: StoredRun, summary: Summary) -> Changes:
-    _check_comparable(summary, baseline)
-    values = values_of(Cases.of(run))
-    case_ids = values.cases.texts("case_id")
-    earlier = baseline.values
-    data_differs = not same_data(summary, baseline.dataset_checksum)
-    if data_differs:
-        # By content, because ids that are row numbers shift when a question is inserted.
-        then, now = baseline.questions or {}, question_hashes(run)
-        by_hash = {then[id]: value for id, value in earlier.items() if id in then}
-        earlier = {id: by_hash[now[id]] for id in case_ids if now[id] in by_hash}
-        if not earlier:
-            raise _not_the_baselines(
-                "dataset", summary["dataset_checksum"], baseline.dataset_checksum
-            )
-    before = np.array([earlier.get(id, np.nan) for id in case_ids])
-    shared, moves = ~np.isnan(before), values.values - before
-    histories = values.cases.codes(values.cases.cluster)[shared]
-    moved = [at for at in np.argsort(moves, kind="stable") if abs(moves[at]) > paired.TIE]
-    rows = values.cases.where(np.array(moved, dtype=np.intp))
-    texts = rows.select("case_id", "question", "gold", "answer").to_pylist()
-    return Changes(
-        paired.paired_figures(before[shared], values.values[shared], histories)
-        if shared.any()
-        else None,
-        [
-            row | {"before": float(before[at]), "after": float(values.values[at])}
-            for at, row in zip(moved, texts, strict=True)
-        ],
-        new=int((~shared).sum()),
-        missing=len(baseline.values) - int(shared.sum()),
-        data_differs=data_differs,
-    )
-
-
-def _check_comparable(summary: Summary, baseline: Baseline) -> None:
-    pairs: dict[str, tuple[str | None, str | None]] = {
-        "benchmark": (summary["benchmark"], baseline.benchmark),
-        "metric": (summary["primary"]["metric"], baseline.metric),
-    }
-    if summary["synthetic"] and not same_data(summary, baseline.dataset_checksum):
-        pairs["dataset"] = summary["dataset_checksum"], baseline.dataset_checksum
-    if not retrieval.is_retrieval(baseline.metric):
-        pairs["judge"] = summary["judge_id"], baseline.judge_id
-    for name, (ours, theirs) in pairs.items():
-        if ours != theirs:
-            raise _not_the_baselines(name, ours, theirs)
-
-
-def _not_the_baselines(name: str, ours: str | None, theirs: str | None) -> InputError:
-    return InputError(
-        f"The run's {name} ({ours or 'unknown'}) is not the baseline's ({theirs or 'unknown'}). "
-        "Run it as the baseline was, or save a new baseline."
-    )
-
 
 WARN_RATIO = 1.10
 FAIL_RATIO = 1.25
+# A handful of cases cannot give a small p, so a drop this large fails without one.
+LARGE_DROP = 0.2
 
 _RATES = ("accuracy", "score", "audited_accuracy", "corrected_accuracy", "judge_fpr", "judge_fnr")
 _AMOUNTS = (
@@ -212,9 +35,11 @@ def gate(
     floors: Mapping[str, float],
     ceilings: Mapping[str, float],
     baseline: Baseline | None = None,
+    saving: bool = False,
     warn_ratio: float = WARN_RATIO,
     fail_ratio: float = FAIL_RATIO,
 ) -> dict[str, Any]:
+    """`saving` says that the run is to be a baseline, whose errors would hide later drops."""
     if not 0 < warn_ratio <= fail_ratio:
         raise InputError("--warn-ratio must be above 0 and at most --fail-ratio.")
     status = summary["status"]
@@ -222,6 +47,8 @@ def gate(
     checks += [_threshold(summary, name, limit, floor=True) for name, limit in floors.items()]
     checks += [_threshold(summary, name, limit, floor=False) for name, limit in ceilings.items()]
     changes = changes_since(baseline, run, summary) if baseline else None
+    if (baseline or saving) and "errors" not in ceilings:
+        checks += _errors(run, changes)
     if baseline and changes:
         checks += _against_baseline(summary, baseline, changes)
         checks.append(_latency(run, summary, baseline, warn_ratio, fail_ratio))
@@ -277,6 +104,17 @@ def _threshold(summary: Summary, name: str, limit: float, *, floor: bool) -> Che
     return _check(f"{'min' if floor else 'max'} {name}", passed, message, value=value, limit=limit)
 
 
+def _errors(run: StoredRun, changes: Changes | None) -> list[Check]:
+    if not (failed := changes.new_errors if changes else failed_cases(run)):
+        return []
+    message = (
+        f"{display.count(len(failed), 'case')} failed with an error"
+        f"{' that the baseline does not have' if changes else ''}, such as {failed[0]}. "
+        "Resume the run, or allow some with --max errors=N."
+    )
+    return [_check("errors", False, message, value=len(failed))]
+
+
 def _against_baseline(summary: Summary, baseline: Baseline, changes: Changes) -> list[Check]:
     result = changes.difference
     # Questions may leave the file, but asking fewer of those in it is no way through the gate.
@@ -287,13 +125,15 @@ def _against_baseline(summary: Summary, baseline: Baseline, changes: Changes) ->
             f"The run lacks {changes.missing:,} of the baseline's {total}. Run the same cases."
         )
         return [_check("paired drop", False, lacking)]
+    if result["difference"] <= paired.TIE - LARGE_DROP:
+        result = {**result, "verdict": "worse"}
     message = (
         f"{baseline.metric} {display.points(result['difference'])} points against the baseline "
-        f"(p {display.p_value(result['p_value'])}): {result['verdict']}."
+        f"({display.count(result['losses'], 'case')} worse, {result['wins']:,} better, "
+        f"p {display.p_value(result['p_value'])}): {result['verdict']}."
     )
-    untestable = result["histories"] < paired.MIN_HISTORIES and result["losses"] > 0
-    if untestable:
-        message += " Guard this benchmark with --min."
+    # So small a sample can hide a real drop.
+    untestable = result["histories"] < paired.MIN_HISTORIES and result["difference"] < -paired.TIE
     checks = [
         _check("paired drop", result["verdict"] != "worse", message, warn=untestable, **result)
     ]

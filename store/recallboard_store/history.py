@@ -6,19 +6,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypedDict, TypeVar
 
+from recallboard_store.baseline import Baseline, Flip, changes_since, same_data
 from recallboard_store.errors import RecallboardError
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.gate import Baseline, Flip, changes_since, same_data
 from recallboard_store.results import Difference, Interval, Summary
 
 Run = TypeVar("Run", bound=Summary)
 
 
 class Track(TypedDict):
-    """The complete runs of one name on one benchmark, oldest commit first."""
+    """The complete runs of one name, benchmark and metric, oldest commit first."""
 
     benchmark: str
     name: str
+    metric: str
     runs: list[Summary]
 
 
@@ -53,16 +54,25 @@ def matching(runs: Iterable[Run], tags: Iterable[str] = (), commit: str | None =
 
 
 def tracks(runs: Iterable[Summary], *, shortest: int = 1) -> list[Track]:
-    """The longest first."""
-    found: dict[tuple[str, str], list[Summary]] = defaultdict(list)
+    """The longest first. A renamed run stays on its track, unless it took another track's name."""
+    runs = [run for run in runs if run["status"] == "complete" and run["origin"] == "measured"]
+    in_use = {(run["benchmark"], run["name"]) for run in runs if run["name"] == run["first_name"]}
+    found: dict[tuple[str, str, str], list[Summary]] = defaultdict(list)
     for run in runs:
-        if run["status"] == "complete" and run["origin"] == "measured":
-            found[run["benchmark"], run["name"]].append(run)
-    return [
-        Track(benchmark=benchmark, name=name, runs=sorted(each, key=_order))
-        for (benchmark, name), each in sorted(found.items(), key=lambda item: -len(item[1]))
-        if len(each) >= shortest
-    ]
+        name = run["name"] if (run["benchmark"], run["name"]) in in_use else run["first_name"]
+        found[run["benchmark"], name, run["primary"]["metric"]].append(run)
+    result = []
+    for (benchmark, name, metric), members in sorted(found.items(), key=lambda item: -len(item[1])):
+        names = {run["name"] for run in members}
+        title = names.pop() if len(names) == 1 else name
+        members.sort(key=_order)
+        result.append(Track(benchmark=benchmark, name=title, metric=metric, runs=members))
+    return [track for track in result if len(track["runs"]) >= shortest]
+
+
+def track_of(runs: Iterable[Summary], run_id: str) -> Track | None:
+    holding = (each for each in tracks(runs) if any(r["run_id"] == run_id for r in each["runs"]))
+    return next(holding, None)
 
 
 def history(store: Path, runs: Sequence[Summary]) -> list[Point]:

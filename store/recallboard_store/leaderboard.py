@@ -1,4 +1,4 @@
-"""Orders runs within the groups that may be ranked together."""
+"""The leaderboard: ranks, bands and fronts, means by a setting, and what it all shows."""
 
 import json
 from collections import Counter, defaultdict
@@ -10,9 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from recallboard_store import display
-from recallboard_store.display import count
 from recallboard_store.index import RunEntry
-from recallboard_store.metrics.cases import unpack
 from recallboard_store.metrics.retrieval import is_retrieval
 from recallboard_store.metrics.summary import control_of
 from recallboard_store.results import (
@@ -24,9 +22,9 @@ from recallboard_store.results import (
     Summary,
     copied,
 )
+from recallboard_store.slices import unpack
 from recallboard_store.stats import intervals
-from recallboard_store.stats import paired as ranking
-from recallboard_store.stats.paired import MIN_HISTORIES
+from recallboard_store.stats.paired import MIN_HISTORIES, bands, pareto_front
 
 # What each front weighs against the primary metric.
 _FRONTS = {"pareto": ("usd", "p50_ms"), "pareto_cost": ("usd",), "pareto_latency": ("p50_ms",)}
@@ -92,13 +90,13 @@ def _rank_group(group: list[RunEntry]) -> list[RankedSummary]:
     ranked = [entry for entry in scored if not rows[entry]["control"]]
     if not ranked:
         return list(rows.values())
-    bands, why_none = _banded(ranked)
+    banded, why_none = _banded(ranked)
     first_place: dict[float, int] = {}
     leaders: dict[int, str] = {}
     for place, entry in enumerate(ranked, 1):
         row = rows[entry]
         row["rank"] = first_place.setdefault(scored[entry], place)
-        if band := bands.get(entry):
+        if band := banded.get(entry):
             row["band"], row["band_leader"] = band, leaders.setdefault(band, row["run_id"])
         else:
             row["band_note"] = why_none
@@ -113,7 +111,7 @@ def _banded(ranked: Sequence[RunEntry]) -> tuple[dict[RunEntry, int], str]:
     if (histories := len(unpack(sizes))) < MIN_HISTORIES:
         return {}, (
             f"No bands: the test needs {MIN_HISTORIES} histories, and these cases have "
-            f"{count(histories, 'history')}. The order is untested."
+            f"{display.count(histories, 'history')}. The order is untested."
         )
     found = _bands(tuple(entry.totals["sums"] for entry in paired), sizes)
     why_none = "No band: its cases fall into other histories than those of the other runs."
@@ -122,7 +120,7 @@ def _banded(ranked: Sequence[RunEntry]) -> tuple[dict[RunEntry, int], str]:
 
 @lru_cache(maxsize=64)
 def _bands(sums: tuple[str, ...], sizes: str) -> list[int]:
-    return ranking.bands(np.stack([unpack(each) for each in sums]), unpack(sizes))
+    return bands(np.stack([unpack(each) for each in sums]), unpack(sizes))
 
 
 def _mark_fronts(rows: list[Any], values: list[float]) -> None:
@@ -136,7 +134,7 @@ def _mark_fronts(rows: list[Any], values: list[float]) -> None:
             costs = np.column_stack([np.negative(values), *weighed])
             known = ~np.isnan(costs).any(axis=1)
             front = np.zeros(len(rows), dtype=np.bool_)
-            front[known & usable] = ranking.pareto_front(costs[known & usable])
+            front[known & usable] = pareto_front(costs[known & usable])
             for place in np.flatnonzero(known).tolist():
                 rows[place][name] = bool(front[place])
 
@@ -150,15 +148,16 @@ def setting(summary: Summary, field: str) -> Any:
 
 
 def group_by(entries: Iterable[RunEntry], field: str) -> list[SettingGroup]:
-    """One row per ranking group and value, best first. Runs that cannot rank are left out."""
+    """One row per ranking group and value, best first, and then the controls."""
     rows = []
     for group in ranking_groups(entries):
         by_value = defaultdict(list)
         for entry in group:
             if ranked_value(entry) is not None:
-                by_value[json.dumps(setting(entry.summary, field))].append(entry)
+                value = json.dumps(setting(entry.summary, field))
+                by_value[value, _control(entry.summary)].append(entry)
         found = [_figures(members, field) for members in by_value.values()]
-        rows += sorted(found, key=lambda row: -row["value"])
+        rows += sorted(found, key=lambda row: (bool(row["control"]), -row["value"]))
     return rows
 
 
@@ -173,6 +172,7 @@ def _figures(members: Sequence[RunEntry], field: str) -> SettingGroup:
         "benchmark": best["benchmark"],
         "field": field,
         "setting": setting(best, field),
+        "control": _control(best),
         "runs": [run["run_id"] for run in runs],
         "n": best["n"],
         "errors": sum(run["errors"] for run in runs),

@@ -1,7 +1,7 @@
 """What the store computes. docs/reference/numbers.md defines each key.
 
-To a type checker a result is a TypedDict. At run time it is a dict, which also gives its keys as
-attributes and shows as a table in a notebook. Rates run from 0 to 1, and None means unknown.
+To a type checker a result is a TypedDict. At run time it is a dict that shows as a table in a
+notebook. Rates run from 0 to 1, and None means unknown.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,11 +14,6 @@ if TYPE_CHECKING:
 else:
 
     class Result(dict):
-        def __getattr__(self, key):
-            if key not in self:
-                raise AttributeError(f"{type(self).__name__} has no '{key}'")
-            return self[key]
-
         def _repr_html_(self):
             return display.html_table(_overview(self))
 
@@ -149,6 +144,8 @@ class Summary(Figures):
 
     run_id: str
     name: str
+    # As in the manifest, whatever it has been renamed to.
+    first_name: str
     label: str
     origin: Literal["measured", "imported"]
     status: Literal["running", "incomplete", "complete"]
@@ -232,6 +229,8 @@ class SettingGroup(Result):
     benchmark: str
     field: str
     setting: Any
+    # A control is never averaged with other runs.
+    control: Control | None
     runs: list[str]
     n: int
     errors: int
@@ -283,6 +282,8 @@ class Comparison(Difference):
     slice: list[str] | None
     scope: str
     sentence: str
+    # Then the difference may be the judges', and there is no verdict on the runs.
+    judges_differ: bool
     context_tokens_a: float | None
     context_tokens_b: float | None
     by_category: dict[str, Difference]

@@ -1,27 +1,44 @@
-"""SQL over a store. Tables are loaded first, then DuckDB loses all access to files."""
+"""SQL over a store, and summaries as flat tables.
+
+Arrow streams the runs' files to a DuckDB that can open no file itself.
+"""
 
 import itertools
 import json
 import re
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from pyarrow.fs import LocalFileSystem
 
 from recallboard_store.errors import InputError
-from recallboard_store.format.stored_run import SCHEMAS
+from recallboard_store.format.records import TABLES
+from recallboard_store.format.stored_run import StoredRun, schema
 from recallboard_store.results import Comparison, Difference, Summary
 
-if TYPE_CHECKING:
-    import duckdb
+TABLE_NAMES = ("runs", *TABLES)
 
-
-TABLE_NAMES = ("runs", *SCHEMAS)
+_SEALED: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "lock_configuration": True,
+}
+_PARQUET = ds.ParquetFileFormat(
+    default_fragment_scan_options=ds.ParquetFragmentScanOptions(
+        pre_buffer=False, page_checksum_verification=True
+    )
+)
 
 
 def tables_named_in(query: str) -> set[str]:
-    """Evidence is large, so only the tables that a query mentions are read."""
     return set(TABLE_NAMES) & set(re.findall(r"\w+", query.lower()))
 
 
@@ -29,35 +46,38 @@ def stack(name: str, parts: Iterable[tuple[str, pa.Table]]) -> pa.Table:
     """One table from the same table of many runs, with `run_id` in front."""
     labelled = [
         table.add_column(0, "run_id", pa.repeat(pa.scalar(run_id, pa.string()), len(table)))
-        for run_id, table in [("", SCHEMAS[name].empty_table()), *parts]
+        for run_id, table in [("", schema(name).empty_table()), *parts]
     ]
     return pa.concat_tables(labelled, promote_options="permissive")
 
 
-def _sealed_connection(tables: Mapping[str, pa.Table]) -> "duckdb.DuckDBPyConnection":
-    import duckdb
-
-    connection = duckdb.connect(
-        config={
-            "enable_external_access": False,
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "python_enable_replacements": False,
-            "temp_directory": "",
-            "lock_configuration": True,
-        }
-    )
-    for name in TABLE_NAMES:
-        # Unmentioned tables stay empty, so that SHOW TABLES still lists them.
-        connection.register(name, tables[name] if name in tables else stack(name, []))
-    return connection
+def part_of(run: StoredRun, name: str) -> ds.Dataset:
+    """A run's table, which stays on disk until it is scanned. Raises if it is damaged."""
+    columns, path = stack(name, []).schema, str(run.path(name))
+    if run.is_as_written():
+        with suppress(OSError, pa.ArrowException):
+            pq.read_metadata(path)
+            about = [ds.field("run_id") == run.run_id]
+            return ds.FileSystemDataset.from_paths(
+                [path], columns, _PARQUET, LocalFileSystem(), partitions=about
+            )
+    table = stack(name, [(run.run_id, run.table(name))])
+    return ds.dataset(table.select(columns.names).cast(columns))
 
 
-def run_query(query: str, tables: Mapping[str, pa.Table]) -> pa.Table:
+def run_query(query: str, runs: pa.Table, parts: Mapping[str, Sequence[ds.Dataset]]) -> pa.Table:
     import duckdb
 
     try:
-        with _sealed_connection(tables) as connection:
+        # What does not fit in memory is spilled to a private folder, which goes with the query.
+        with (
+            tempfile.TemporaryDirectory(prefix="recallboard-") as spill,
+            duckdb.connect(config=_SEALED | {"temp_directory": spill}) as connection,
+        ):
+            connection.register("runs", runs)
+            for name in TABLES:
+                # Unmentioned tables stay empty, so that SHOW TABLES still lists them.
+                connection.register(name, ds.dataset([*parts.get(name, ())] or stack(name, [])))
             statements = connection.extract_statements(query)
             if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
                 raise InputError("Give one query that only reads, such as SELECT or DESCRIBE.")

@@ -8,24 +8,21 @@ from copy import deepcopy
 from dataclasses import fields, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-import pandas as pd
-import pyarrow as pa
-
-from recallboard_store import leaderboard, sql
+from recallboard_store import leaderboard
 from recallboard_store.audit import inspection
-from recallboard_store.audit.agreement import judge_agreement
-from recallboard_store.audit.inspection import Findings
+from recallboard_store.audit.annotations import Annotations, explained_cases
 from recallboard_store.audit.labels import blind_queue, read_marks, write_labels
 from recallboard_store.audit.probes import JudgeAudits, Probe, judge_key
-from recallboard_store.compare import compare, compare_with_base, shared_metric
+from recallboard_store.compare import compare_with_base
 from recallboard_store.errors import Command, InputError, Remedy, StoreError, unknown_name
 from recallboard_store.format.disk import store_path
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest
 from recallboard_store.format.names import (
     archived_ids,
+    rename,
     renamed,
     run_labels,
     run_titles,
@@ -33,8 +30,9 @@ from recallboard_store.format.names import (
     titles_of,
 )
 from recallboard_store.format.stored_run import StoredRun, to_frame
-from recallboard_store.index import Index, RunEntry, explained_cases
-from recallboard_store.leaderboard import group_by
+from recallboard_store.history import Point, history
+from recallboard_store.index import Index, RunEntry
+from recallboard_store.metrics.batches import Reading
 from recallboard_store.metrics.cases import Cases
 from recallboard_store.results import (
     Agreement,
@@ -45,7 +43,10 @@ from recallboard_store.results import (
     Summary,
     copied,
 )
-from recallboard_store.sql import summary_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -64,20 +65,20 @@ class Store:
         self.path = store_path(path)
         self.problems: dict[str, str] = {}
 
-    def runs(self) -> pd.DataFrame:
+    def runs(self) -> "pd.DataFrame":
         """One row per run, newest first."""
-        return summary_table(self.summaries())
+        return _frame(self.summaries(brief=True))
 
     def leaderboard(
         self, benchmark: str | None = None, *, categories: Collection[str] = ()
-    ) -> pd.DataFrame:
-        return summary_table(self.ranked(benchmark, categories=categories))
+    ) -> "pd.DataFrame":
+        return _frame(self.ranked(benchmark, categories=categories, brief=True))
 
-    def cases(self, run: str) -> pd.DataFrame:
+    def cases(self, run: str) -> "pd.DataFrame":
         """One row per case and repeat, with its `outcome`, `cause` and the user's `label`."""
         return to_frame(explained_cases(open_run(self, run)).drop_columns(["run_id", "name"]))
 
-    def calls(self, run: str) -> pd.DataFrame:
+    def calls(self, run: str) -> "pd.DataFrame":
         return open_run(self, run).calls()
 
     def evidence(self, run: str, case_id: str, repeat: int = 0) -> dict[str, Any] | None:
@@ -88,12 +89,19 @@ class Store:
         return open_run(self, run).manifest.model_dump()
 
     def summary(self, run: str) -> Summary:
-        index = Index(self.path)
-        return deepcopy(self._completed(index, [index.entry(self.resolve(run))])[0].summary)
+        index, run_id = Index(self.path, {}), self.resolve(run)
+        if not (entries := list(index.entries([run_id], Reading()).values())):
+            raise StoreError(index.problems[run_id])
+        return deepcopy(self._completed(index, entries)[0].summary)
 
-    def summaries(self, *, archived: bool = False) -> list[Summary]:
-        """The listed runs, or the archived ones, newest first. Nested values are read-only."""
-        return [copied(Summary, each.summary) for each in newest_entries(self, archived=archived)]
+    def summaries(self, *, archived: bool = False, brief: bool = False) -> list[Summary]:
+        """The listed runs, or the archived ones, newest first. Nested values are read-only.
+
+        `brief` is quicker on runs that are new to the store: it may leave out what no table of runs
+        shows, such as `by_category`, `causes` and `stages`.
+        """
+        entries = newest_entries(self, archived=archived, brief=brief)
+        return [copied(Summary, each.summary) for each in entries]
 
     def ranked(
         self,
@@ -101,12 +109,13 @@ class Store:
         *,
         categories: Collection[str] = (),
         runs: Collection[str] | None = None,
+        brief: bool = False,
     ) -> list[RankedSummary]:
         """The leaderboard as summaries, recomputed for the given categories and run ids.
 
-        Nested values are read-only.
+        Nested values are read-only. `brief` is as for `summaries`.
         """
-        return leaderboard.rank(self._slice(benchmark, categories, runs))
+        return leaderboard.rank(self._slice(benchmark, categories, runs, brief=brief))
 
     def grouped(
         self,
@@ -117,28 +126,50 @@ class Store:
         runs: Collection[str] | None = None,
     ) -> list[SettingGroup]:
         """The leaderboard's runs averaged by the value of one configuration field."""
-        return group_by(self._slice(benchmark, categories, runs), field)
+        return leaderboard.group_by(self._slice(benchmark, categories, runs), field)
 
     def compare(
         self, a: str, b: str, *, metric: str | None = None, categories: Collection[str] = ()
     ) -> Comparison:
         """B minus A on their shared cases, by accuracy, score, recall@K or session_recall@K."""
-        return compare(open_run(self, a), open_run(self, b), metric, categories)
+        return self.compare_all([a, b], metric=metric, categories=categories)[0]
+
+    def compare_all(
+        self,
+        runs: Sequence[str],
+        *,
+        metric: str | None = None,
+        categories: Collection[str] = (),
+        texts: bool = False,
+    ) -> list[Comparison]:
+        """The other runs against the first. `texts` adds questions and answers to `flipped`."""
+        if len(runs) < 2:
+            raise InputError("Give two runs or more. The others are compared with the first.")
+        base, *others = (open_run(self, run) for run in runs)
+        return compare_with_base(base, others, metric, categories, texts=texts)
+
+    def history(self, runs: Sequence[Summary]) -> list[Point]:
+        """Each run of a track against the one before it."""
+        return history(self.path, runs)
 
     def agreement(self, a: str, b: str) -> Agreement:
         """How far the judges of two runs agree on the answers that both hold."""
+        from recallboard_store.audit.agreement import judge_agreement
+
         return judge_agreement(open_run(self, a), open_run(self, b))
 
     def audit(self, run: str) -> dict[str, Any]:
         """What the run's stored cases show that casts doubt on its score."""
         stored = open_run(self, run)
-        return inspection.report(Cases.of(stored), Findings.of(stored).bad_keys)
+        return inspection.report(Cases.of(stored), Annotations.of(stored).bad_keys)
 
-    def probes(self, run: str) -> pd.DataFrame:
+    def probes(self, run: str) -> "pd.DataFrame":
         """Every probe of the run's judge on the run's benchmark, whichever run it was made for."""
+        import pandas as pd
+
         manifest = open_run(self, run).manifest
         key = judge_key(manifest.benchmark, manifest.judge_id, manifest.run_id)
-        probes = self._judge_audits(Index(self.path)).probes(key)
+        probes = self._judge_audits(Index(self.path, {})).probes(key)
         table = pd.DataFrame(map(vars, probes), columns=[each.name for each in fields(Probe)])
         return table.astype({"accepted": "boolean", "known_right": "bool"})
 
@@ -146,7 +177,9 @@ class Store:
         """Mark an answer right, wrong, bad_key or unsure. None removes the label."""
         write_labels(open_run(self, run), [(case_id, label, note)])
 
-    def labels(self, run: str) -> pd.DataFrame:
+    def labels(self, run: str) -> "pd.DataFrame":
+        import pandas as pd
+
         rows = [{"case_id": case, **row} for case, row in read_marks(open_run(self, run)).items()]
         return pd.DataFrame(rows, columns=["case_id", "label", "note", "at"])
 
@@ -158,7 +191,10 @@ class Store:
         """Hide a run from listings, or bring it back. It still opens by id or name."""
         set_archived(self.path, self.resolve(run), archived)
 
-    def sql(self, query: str) -> pd.DataFrame:
+    def rename(self, run: str, name: str) -> None:
+        rename(self.path, self.resolve(run), name)
+
+    def sql(self, query: str) -> "pd.DataFrame":
         """Run one read-only query over `runs`, `cases`, `checks`, `calls` and `evidence`."""
         return self._query(query).to_pandas(maps_as_pydicts="lossy")
 
@@ -218,10 +254,11 @@ class Store:
                 self.problems[run_id] = str(error)
         return results
 
-    def _entries(self, index: Index, run_ids: Iterable[str]) -> list[RunEntry]:
+    def _entries(self, run_ids: Iterable[str], brief: bool) -> tuple[Index, dict[str, RunEntry]]:
         self.problems.clear()
+        index = Index(self.path, self.problems)
         with _without_collecting():
-            return self._each_run(index.entry, sorted(run_ids))
+            return index, index.entries(sorted(run_ids), Reading(brief))
 
     def _slice(
         self,
@@ -230,26 +267,29 @@ class Store:
         runs: Collection[str] | None,
         *,
         named: bool = False,
+        brief: bool = False,
     ) -> list[RunEntry]:
         """`runs` filters the listed runs, unless a user `named` them: then archived ones count."""
-        index, run_ids = Index(self.path), set(runs or ()) if named else set(self.run_ids())
-        listed = self._entries(index, run_ids if runs is None else run_ids & set(runs))
-        summaries = [e.summary for e in listed if benchmark in (None, e.summary["benchmark"])]
-        known = {name for summary in summaries for name in summary["by_category"]}
+        run_ids, brief = set(runs or ()) if named else set(self.run_ids()), brief and not categories
+        index, entries = self._entries(run_ids if runs is None else run_ids & set(runs), brief)
+        if benchmark is not None:
+            entries = {id: e for id, e in entries.items() if e.summary["benchmark"] == benchmark}
+        summaries = [entry.summary for entry in entries.values()]
         # Among filtered runs, a category may simply be absent.
-        if summaries and (runs is None or named) and (unknown := set(categories) - known):
-            raise unknown_name("category", min(unknown), known)
+        if categories and summaries and (runs is None or named):
+            known = {name for summary in summaries for name in summary["by_category"]}
+            if unknown := set(categories) - known:
+                raise unknown_name("category", min(unknown), known)
         by_session = leaderboard.to_rank_by_session(summaries)
-        entries = {entry.summary["run_id"]: entry for entry in listed}
-
-        def part(run_id: str) -> RunEntry | None:
-            entry = (
-                index.entry(run_id, by_session=True) if run_id in by_session else entries[run_id]
-            )
-            return index.slice(entry, tuple(categories)) if categories else entry
-
-        parts = self._each_run(part, [summary["run_id"] for summary in summaries])
-        return self._completed(index, list(filter(None, parts)))
+        found: list[RunEntry] = []
+        for wholes, sessions in (
+            ({id: each for id, each in entries.items() if id not in by_session}, False),
+            (index.entries(by_session, Reading(brief, by_session=True)), True),
+        ):
+            found += (
+                index.narrowed(wholes, sessions, categories) if categories else wholes
+            ).values()
+        return self._completed(index, found)
 
     def _judge_audits(self, index: Index) -> JudgeAudits:
         listings = ((name, index.audit_listing(name)) for name in self._folder_names())
@@ -274,18 +314,22 @@ class Store:
             completed.append(last[1])
         return completed
 
-    def _stacked(self, name: str) -> pa.Table:
-        def read(run_id: str) -> tuple[str, pa.Table]:
-            return run_id, open_run(self, run_id).table(name)
+    def _query(self, query: str) -> "pa.Table":
+        from recallboard_store import sql
 
-        return sql.stack(name, self._each_run(read, self.run_ids()))
-
-    def _query(self, query: str) -> pa.Table:
         named = sql.tables_named_in(query)
-        summaries = self.summaries() if "runs" in named else []
-        tables = {name: self._stacked(name) for name in named - {"runs"}}
-        tables["runs"] = sql.runs_table(summaries)
-        return sql.run_query(query, tables)
+        runs = sql.runs_table(self.summaries(brief=True) if "runs" in named else [])
+
+        def parts(name: str) -> list[Any]:
+            return self._each_run(lambda id: sql.part_of(open_run(self, id), name), self.run_ids())
+
+        return sql.run_query(query, runs, {name: parts(name) for name in named - {"runs"}})
+
+
+def _frame(summaries: Iterable[Summary]) -> "pd.DataFrame":
+    from recallboard_store.sql import summary_table
+
+    return summary_table(summaries)
 
 
 @contextmanager
@@ -303,7 +347,7 @@ def _without_collecting() -> Iterator[None]:
 def _complete(entry: RunEntry, name: str, label: str, group: str, audits: JudgeAudits) -> RunEntry:
     run = copied(Summary, entry.summary)
     run["name"], run["label"], run["group"] = name, label, group
-    run["warnings"] = [*run["warnings"], *entry.problems, *audits.problems.get(run["run_id"], ())]
+    run["warnings"] = [*run["warnings"], *audits.problems.get(run["run_id"], ())]
     key = judge_key(run["benchmark"], run["judge_id"], run["run_id"])
     run["judge_audit"] = audit = audits.figures(key, tuple(run["slice"] or ()))
     if audit:
@@ -324,10 +368,10 @@ def open_run(store: Store, run: str) -> StoredRun:
     return StoredRun(store.path / store.resolve(run))
 
 
-def newest_entries(store: Store, *, archived: bool = False) -> list[RunEntry]:
+def newest_entries(store: Store, *, archived: bool = False, brief: bool = False) -> list[RunEntry]:
     """The summaries, with what ranking them takes. They are shared, so read-only."""
-    index = Index(store.path)
-    entries = store._completed(index, store._entries(index, store.run_ids(archived=archived)))
+    index, found = store._entries(store.run_ids(archived=archived), brief)
+    entries = store._completed(index, list(found.values()))
     return sorted(entries, key=lambda each: each.summary["created_at"], reverse=True)
 
 
@@ -336,10 +380,12 @@ def ranked_entries(
     runs: Sequence[str] = (),
     benchmark: str | None = None,
     categories: Collection[str] = (),
+    *,
+    brief: bool = False,
 ) -> list[RunEntry]:
     """Of the named runs, archived or not, or else of every listed run. Never empty."""
     run_ids = [store.resolve(run) for run in runs]
-    entries = store._slice(benchmark, categories, run_ids or None, named=bool(runs))
+    entries = store._slice(benchmark, categories, run_ids or None, named=bool(runs), brief=brief)
     if runs and store.problems:
         raise StoreError(" ".join(store.problems.values()))
     if not entries:
@@ -354,17 +400,13 @@ def ranked_runs(
     runs: Sequence[str] = (),
     benchmark: str | None = None,
     categories: Collection[str] = (),
+    *,
+    brief: bool = False,
 ) -> list[RankedSummary]:
-    return leaderboard.rank(ranked_entries(store, runs, benchmark, categories))
+    return leaderboard.rank(ranked_entries(store, runs, benchmark, categories, brief=brief))
 
 
 def compared_runs(
     store: Store, runs: Sequence[str], categories: Collection[str] = ()
 ) -> list[Comparison]:
-    """The other runs against the first."""
-    if len(runs) < 2:
-        raise InputError("Give two runs or more. The others are compared with the first.")
-    base, *others = (open_run(store, run) for run in runs)
-    if len(others) == 1:
-        return [compare(base, others[0], None, categories)]
-    return compare_with_base(base, others, shared_metric(base, *others), categories)
+    return store.compare_all(runs, categories=categories)

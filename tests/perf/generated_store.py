@@ -29,6 +29,8 @@ def _template(cases):
             gold_turns=1,
             gold_sessions=1,
             recalled=10,
+            recall_wanted=10,
+            session_only=0,
             turns_returned=10,
             context_tokens=400,
             judge_usd=0.0001,

@@ -56,8 +56,8 @@ def gate(
     """Check a run for CI. Exits with 1 if it fails."""
     from recallboard_runner.cli.judging import print_gate
     from recallboard_runner.gate import gate as check
+    from recallboard_store.baseline import Baseline
     from recallboard_store.export.gate_reports import worse_lines
-    from recallboard_store.gate import Baseline
 
     if not (floors or ceilings or baseline or save_baseline):
         raise InputError("Give something to check: --min, --max or --baseline.")

@@ -101,6 +101,8 @@ class Manifest(BaseModel):
     project_committed_at: str | None = None
     run_tags: dict[str, str] = Field(default_factory=dict)
     machine: dict[str, Any] = Field(default_factory=dict)
+    # By table, the CRC-32 of its Parquet file. DuckDB does not check the files' own checksums.
+    table_checksums: dict[str, int] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
     # By role, for plug-ins that have no file, such as a notebook's.
     source_texts: dict[str, str] = Field(default_factory=dict)

@@ -1,10 +1,12 @@
-"""The rows of a run's tables. `schemas` derives the Parquet schemas from these classes.
+"""The rows of a run's tables. The Parquet schemas follow from these classes.
 
 A field may be added with a default; none may be renamed, retyped or removed.
 """
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, is_dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 CaseStatus = Literal["pending", "ok", "error", "unsupported"]
 Phase = Literal["preflight", "ingest", "answer", "judge"]
@@ -150,3 +152,34 @@ UNREADABLE = "unreadable"
 
 def route_tags(role: str, predicted: str | None, route: str) -> dict[str, str]:
     return {f"{role}_category": predicted or UNREADABLE, f"{role}_route": route}
+
+
+TABLES = {
+    "cases": CaseRecord,
+    "checks": CaseRecord,
+    "calls": CallRecord,
+    "evidence": EvidenceRecord,
+}
+
+
+def plain_type(hint: Any) -> Any:
+    """A field's type as a column has it: any column can be null, and a choice of words is text."""
+    if get_origin(hint) in (Union, UnionType):
+        hint = next(each for each in get_args(hint) if each is not NoneType)
+    return str if get_origin(hint) is Literal else hint
+
+
+@cache
+def column_types(table: str) -> dict[str, str]:
+    """In DuckDB's words."""
+    return {name: _sql_type(hint) for name, hint in get_type_hints(TABLES[table]).items()}
+
+
+def _sql_type(hint: Any) -> str:
+    hint = plain_type(hint)
+    if is_dataclass(hint):
+        fields = (f'"{name}" {_sql_type(each)}' for name, each in get_type_hints(hint).items())
+        return f"STRUCT({', '.join(fields)})"
+    if inner := ", ".join(map(_sql_type, get_args(hint))):
+        return f"{inner}[]" if get_origin(hint) is list else f"MAP({inner})"
+    return {str: "VARCHAR", bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE"}[hint]

@@ -1,89 +1,23 @@
-"""Arrow schemas of the record classes, and Parquet reading that tolerates added columns."""
+"""Reads one run's folder, finished or not. Arrow and pandas load only when rows are asked for."""
 
-import dataclasses
+import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import is_dataclass
+from functools import cache
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
-
-import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
 
 from recallboard_store.errors import StoreError
-from recallboard_store.format import journal as assembly
 from recallboard_store.format.disk import has_writer
-from recallboard_store.format.journal import Journal, Row
+from recallboard_store.format.journal import Journal, Row, call_rows, case_rows, evidence_rows
 from recallboard_store.format.manifest import Manifest, RunStatus
-from recallboard_store.format.records import CallRecord, CaseRecord, EvidenceRecord
+from recallboard_store.format.records import TABLES, plain_type
 
-_SCALARS = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
-_NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.int64(): pd.Int64Dtype()}
-
-
-def _arrow_type(hint: Any) -> pa.DataType:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):
-        return _arrow_type(next(each for each in arguments if each is not NoneType))
-    if origin is Literal:
-        return pa.string()
-    if origin is list:
-        return pa.list_(_arrow_type(arguments[0]))
-    if origin is dict:
-        return pa.map_(*map(_arrow_type, arguments))
-    if dataclasses.is_dataclass(hint):
-        return pa.struct(schema_of(hint))
-    return _SCALARS[hint]
-
-
-def schema_of(record: Any) -> pa.Schema:
-    return pa.schema([(name, _arrow_type(hint)) for name, hint in get_type_hints(record).items()])
-
-
-CASES = schema_of(CaseRecord)
-SCHEMAS = {
-    "cases": CASES,
-    "checks": CASES,
-    "calls": schema_of(CallRecord),
-    "evidence": schema_of(EvidenceRecord),
-}
-
-
-def to_table(name: str, rows: Iterable[Mapping[str, Any]]) -> pa.Table:
-    return pa.Table.from_pylist(list(rows), schema=SCHEMAS[name])
-
-
-def to_frame(table: pa.Table) -> pd.DataFrame:
-    return table.to_pandas(types_mapper=_NULLABLE.get, maps_as_pydicts="lossy", use_threads=False)
-
-
-def read_table(path: Path, schema: pa.Schema, case_id: str | None = None) -> pa.Table:
-    """Read a table, or only one case's rows. Columns that an older file lacks come back null."""
-    try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            table = file.read(use_threads=False) if case_id is None else _rows_of(file, case_id)
-    except (OSError, pa.ArrowException) as error:
-        raise StoreError(
-            f"{path} is damaged or missing ({error}). Restore it from a copy, or remove the "
-            "run's folder."
-        ) from error
-    for column in schema:
-        if column.name not in table.column_names:
-            table = table.append_column(column, pa.nulls(len(table), column.type))
-    return table
-
-
-def _rows_of(file: pq.ParquetFile, case_id: str) -> pa.Table:
-    def places(table: pa.Table) -> list[int]:
-        return [at for at, each in enumerate(table["case_id"].to_pylist()) if each == case_id]
-
-    groups = [
-        group
-        for group in range(file.num_row_groups)
-        if places(file.read_row_group(group, columns=["case_id"]))
-    ]
-    table = file.read_row_groups(groups)
-    return table.take(pa.array(places(table), pa.int64()))
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 
 class StoredRun:
@@ -104,21 +38,33 @@ class StoredRun:
             return "complete" if self.manifest.status == "complete" else "incomplete"
         return self.manifest.status
 
-    def cases(self) -> pd.DataFrame:
+    def cases(self) -> "pd.DataFrame":
         return to_frame(self.table("cases"))
 
-    def checks(self) -> pd.DataFrame:
+    def checks(self) -> "pd.DataFrame":
         """Auxiliary cases: they feed a benchmark's own metrics, but not n or accuracy."""
         return to_frame(self.table("checks"))
 
-    def calls(self) -> pd.DataFrame:
+    def calls(self) -> "pd.DataFrame":
         return to_frame(self.table("calls"))
 
     def evidence(self, case_id: str, repeat: int = 0) -> Row | None:
         rows: list[Row] = self.table("evidence", case_id).to_pylist()
         return next((row for row in rows if row["repeat"] == repeat), None)
 
-    def table(self, name: str, case_id: str | None = None) -> pa.Table:
+    def path(self, table: str) -> Path:
+        return self.folder / f"{table}.parquet"
+
+    def is_as_written(self) -> bool:
+        """Whether its files hold its rows, and match any checksums that the manifest has."""
+        with suppress(OSError):
+            return self.manifest.status != "running" and all(
+                zlib.crc32(self.path(table).read_bytes()) == checksum
+                for table, checksum in self.manifest.table_checksums.items()
+            )
+        return False
+
+    def table(self, name: str, case_id: str | None = None) -> "pa.Table":
         """A whole table, or one case's rows of it."""
         if self.manifest.status == "running":
             try:
@@ -129,18 +75,84 @@ class StoredRun:
             self.manifest = Manifest.load(self.folder)
             if self.manifest.status == "running":
                 return to_table(name, rows)
-        path = self.folder / f"{name}.parquet"
-        if name == "checks" and not path.exists():
+        if name == "checks" and not self.path(name).exists():
             return to_table(name, [])
-        return read_table(path, SCHEMAS[name], case_id)
+        return read_table(self.path(name), schema(name), case_id)
 
     def _journal_rows(self, name: str, case_id: str | None) -> list[Row]:
         journal = Journal(self.folder)
         if name == "evidence":
-            return list(assembly.evidence_rows(journal, case_id))
+            return list(evidence_rows(journal, case_id))
         if name == "calls":
-            rows = assembly.call_rows(journal)
+            rows = call_rows(journal)
         else:
-            auxiliary = name == "checks"
-            rows = [row for row in assembly.case_rows(journal) if row["auxiliary"] == auxiliary]
+            rows = [row for row in case_rows(journal) if row["auxiliary"] == (name == "checks")]
         return [row for row in rows if case_id in (None, row["case_id"])]
+
+
+@cache
+def schema(table: str) -> "pa.Schema":
+    import pyarrow as pa
+
+    def arrow_type(hint: Any) -> pa.DataType:
+        hint = plain_type(hint)
+        if is_dataclass(hint):
+            return pa.struct({k: arrow_type(each) for k, each in get_type_hints(hint).items()})
+        if inner := list(map(arrow_type, get_args(hint))):
+            return pa.list_(*inner) if get_origin(hint) is list else pa.map_(*inner)
+        return {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}[hint]
+
+    return pa.schema(arrow_type(TABLES[table]).fields)
+
+
+def to_table(name: str, rows: Iterable[Mapping[str, Any]]) -> "pa.Table":
+    import pyarrow as pa
+
+    return pa.Table.from_pylist(list(rows), schema=schema(name))
+
+
+def to_frame(table: "pa.Table") -> "pd.DataFrame":
+    import pandas as pd
+    import pyarrow as pa
+
+    nullable = {pa.bool_(): pd.BooleanDtype(), pa.int64(): pd.Int64Dtype()}
+    return table.to_pandas(types_mapper=nullable.get, maps_as_pydicts="lossy", use_threads=False)
+
+
+def read_table(path: Path, columns: "pa.Schema", case_id: str | None = None) -> "pa.Table":
+    """Read a table, or only one case's rows. Columns that an older file lacks come back null."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            table = file.read(use_threads=False) if case_id is None else _rows_of(file, case_id)
+    except (OSError, pa.ArrowException) as error:
+        raise StoreError(
+            f"{path} is damaged or missing ({error}). Restore it from a copy, or delete the run."
+        ) from error
+    present = set(table.column_names)
+    for column in columns:
+        if column.name not in present:
+            table = table.append_column(column, pa.nulls(len(table), column.type))
+    return table
+
+
+def _rows_of(file: "pq.ParquetFile", case_id: str) -> "pa.Table":
+    import pyarrow.compute as pc
+
+    def wanted(table: "pa.Table") -> "pa.Table":
+        return table.filter(pc.equal(table["case_id"], case_id))
+
+    groups = [
+        group
+        for group in range(file.num_row_groups)
+        if len(wanted(file.read_row_group(group, columns=["case_id"])))
+    ]
+    return wanted(file.read_row_groups(groups))
+
+
+def __getattr__(name: str) -> Any:
+    if name == "SCHEMAS":
+        return {table: schema(table) for table in TABLES}
+    raise AttributeError(name)

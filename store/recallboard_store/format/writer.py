@@ -3,6 +3,7 @@
 import re
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ from recallboard_store.format.disk import (
 from recallboard_store.format.journal import Journal, Row, call_rows, case_rows, evidence_rows
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest, now
 from recallboard_store.format.records import CaseRecord
+from recallboard_store.format.stored_run import schema, to_table
 
 # Small groups keep memory flat while finishing, and make one case quick to open.
 _EVIDENCE_GROUP_CHARACTERS = 4_000_000
@@ -115,16 +117,13 @@ class RunWriter:
     def _write(self, name: str, groups: Iterable[list[Row]]) -> None:
         import pyarrow.parquet as pq
 
-        from recallboard_store.format.stored_run import SCHEMAS, to_table
-
-        with (
-            replacing(self.folder / f"{name}.parquet") as path,
-            pq.ParquetWriter(
-                path, SCHEMAS[name], compression="zstd", write_page_checksum=True
-            ) as parquet,
-        ):
-            for rows in groups:
-                parquet.write_table(to_table(name, rows))
+        with replacing(self.folder / f"{name}.parquet") as path:
+            options = {"compression": "zstd", "write_page_checksum": True}
+            with pq.ParquetWriter(path, schema(name), **options) as parquet:
+                for rows in groups:
+                    parquet.write_table(to_table(name, rows))
+            if name in ("cases", "calls"):
+                self.manifest.table_checksums[name] = zlib.crc32(path.read_bytes())
 
     def discard(self) -> None:
         """Remove a run that never began."""

@@ -14,7 +14,8 @@ from collections import Counter, defaultdict
 from statistics import fmean
 from typing import Any
 
-from recallboard_store.metrics.cases import Cases, values_of
+from recallboard_store.metrics.cases import Cases
+from recallboard_store.slices import Slice
 
 Metrics = dict[str, float | None]
 
@@ -30,7 +31,7 @@ _LONGMEMEVAL_TYPES = {
 def own_metrics(cases: Cases, checks: Cases) -> Metrics:
     """None means that the memory or the judge does not support the metric."""
     metrics = _combined(_means(cases, checks))
-    metrics |= _extraction_f1(metrics) | _longmemeval_figures(cases)
+    metrics |= _extraction_f1(metrics)
     return {
         name: value
         for name, value in sorted(metrics.items())
@@ -105,14 +106,16 @@ def _extraction_f1(metrics: Metrics) -> Metrics:
     return {"extraction_f1": 2 * precision * recall / (precision + recall) if precision else 0.0}
 
 
-def _longmemeval_figures(cases: Cases) -> Metrics:
-    """Known by its question types, so that imported runs get these figures too."""
-    if not cases.judged or not cases.among("category", _LONGMEMEVAL_TYPES).all():
+def longmemeval_figures(whole: Slice) -> Metrics:
+    """Of a slice by category. Known by its question types, so that imported runs get these too."""
+    if not _LONGMEMEVAL_TYPES.issuperset(whole.columns["part"]):
         return {}
-    by_type = [values_of(part, "accuracy").mean for part in cases.scored.by_category().values()]
+    totals = (part.total for part in whole.parts().values())
+    by_type = [each["accuracy"] / each["accuracy_n"] for each in totals if each["accuracy_n"]]
     if len(by_type) < 2:
         return {}
-    figures: Metrics = {"task_averaged_accuracy": fmean(each or 0.0 for each in by_type)}
-    if len(unanswerable := cases.where(cases.flags("unanswerable"))):
-        figures["abstention_accuracy"] = values_of(unanswerable, "accuracy").mean
-    return figures
+    unanswerable = whole.total["unanswerable"]
+    abstention = (
+        {"abstention_accuracy": whole.total["abstentions"] / unanswerable} if unanswerable else {}
+    )
+    return {**abstention, "task_averaged_accuracy": fmean(by_type)}

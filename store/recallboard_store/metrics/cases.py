@@ -1,23 +1,24 @@
-"""A run's cases as NumPy columns, and the per-case values that every figure is computed from."""
+"""One run's rows as NumPy columns, for work on single cases. `slices` has the totals."""
 
-import base64
-import hashlib
-import zlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, TypedDict, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics import retrieval
-from recallboard_store.results import Level
+from recallboard_store.metrics.view import CITING, View, querying
+from recallboard_store.metrics.view import primary_name as primary_name
+from recallboard_store.slices import Totals as Totals
+from recallboard_store.slices import slices
+from recallboard_store.slices import unpack as unpack
 from recallboard_store.stats.intervals import Floats, cluster_totals
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 T = TypeVar("T")
 Flags = NDArray[np.bool_]
@@ -27,9 +28,8 @@ Places = NDArray[np.intp]
 class Cases:
     """Some rows of a cases table. Slices share the columns, so each is converted only once."""
 
-    def __init__(self, table: pa.Table, manifest: Manifest, by_session: bool = False) -> None:
-        """`by_session` ranks recall at session level, whatever the memory cites."""
-        self.table, self.manifest, self.by_session = table, manifest, by_session
+    def __init__(self, table: "pa.Table", manifest: Manifest) -> None:
+        self.table, self.manifest = table, manifest
         self.rows: Places = np.arange(len(table))
         self._columns: dict[object, Any] = {}
 
@@ -40,11 +40,11 @@ class Cases:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def select(self, *names: str) -> pa.Table:
+    def select(self, *names: str) -> "pa.Table":
         return self.table.select(names).take(self.rows)
 
     def where(self, keep: Flags | Places) -> Self:
-        part = type(self)(self.table, self.manifest, self.by_session)
+        part = type(self)(self.table, self.manifest)
         part.rows, part._columns = self.rows[keep], self._columns
         return part
 
@@ -55,9 +55,7 @@ class Cases:
 
     def _column(self, name: str) -> Floats:
         """Of the whole run, whichever rows these are."""
-        return self._once(
-            name, lambda: cast(Floats, self.table[name].cast(pa.float64()).to_numpy())
-        )
+        return self._once(name, lambda: cast(Floats, self.table[name].cast("float64").to_numpy()))
 
     def floats(self, name: str) -> Floats:
         """NaN where null."""
@@ -68,9 +66,9 @@ class Cases:
 
     def _coded(self, name: str) -> tuple[list[str], Places]:
         def code() -> tuple[list[str], Places]:
-            column = self.table[name].combine_chunks()
-            names = pc.unique(column).sort()
-            return names.to_pylist(), pc.index_in(column, names).to_numpy().astype(np.intp)
+            coded = self.table[name].combine_chunks().dictionary_encode()
+            names, places = np.unique(np.array(coded.dictionary, object), return_inverse=True)
+            return names.tolist(), places[coded.indices.to_numpy()]
 
         names, codes = self._once(("coded", name), code)
         return names, codes[self.rows]
@@ -99,11 +97,6 @@ class Cases:
             for place, row in enumerate(self.rows.tolist()):
                 yield from ((place, key, value) for key, value in maps[row] or ())
 
-    def lengths(self, name: str) -> Floats:
-        """Of a list column. NaN where null."""
-        column: Floats = pc.list_value_length(self.table[name]).cast(pa.float64()).to_numpy()
-        return column[self.rows]
-
     def distinct(self, name: str = "case_id") -> int:
         return int(np.count_nonzero(np.bincount(self.codes(name))))
 
@@ -116,64 +109,36 @@ class Cases:
         """Without the cases that need an ability the memory lacks."""
         return self.where(~self.having("unsupported"))
 
+    @cached_property
+    def view(self) -> View:
+        """Of the whole run, whichever rows these are."""
+
+        def read() -> View:
+            query = f"SELECT {', '.join(CITING.values())} FROM stored"
+            with querying(self.table, "cases", query) as result:
+                return View.of(self.manifest, dict(zip(CITING, result.fetchall()[0], strict=True)))
+
+        return self._once("view", read) if self.manifest.top_k else View.of(self.manifest)
+
+    def viewed(self, view: View, *names: str) -> dict[str, NDArray[Any]]:
+        """Columns of the view, masked where they are null."""
+
+        def read() -> dict[str, Any]:
+            query = f"SELECT {', '.join(names)} FROM ({view.sql()})"
+            with querying(self.table, "cases", query) as result:
+                return result.fetchnumpy()
+
+        return {name: each[self.rows] for name, each in self._once((view, names), read).items()}
+
     @property
     def judged(self) -> bool:
-        """False for a retrieval-only run, and for an import that holds no verdicts."""
-        return self.manifest.primary != "recall" and self.manifest.has_verdicts
-
-    @property
-    def ranked(self) -> bool:
-        """False for a run whose memory returns no source ids, or one unranked text."""
-
-        def cites_turns() -> bool:
-            returned = self._column("turns_returned")[~np.isnan(self._column("recalled"))]
-            return bool((returned > 0).any() or (len(returned) and not np.isnan(returned).any()))
-
-        has_sources = self.cites_sessions or self._once("ranked", cites_turns)
-        return self.manifest.top_k is not None and has_sources
-
-    @property
-    def cites_sessions(self) -> bool:
-        """Whether the run recalled texts that name a session but hold none of its turns."""
-        return bool((self._column("session_only") > 0).any())
+        return View.of(self.manifest).judged
 
     @property
     def cluster(self) -> str:
         """The column whose values the statistics take as independent of each other."""
         named = "cluster_id" in self.table.column_names and not self.table["cluster_id"].null_count
         return "cluster_id" if named else "history_id"
-
-    @property
-    def metric(self) -> str:
-        """What the run is ranked and compared by."""
-        if self.manifest.primary != "recall":
-            return self.manifest.primary
-        by_session = self.by_session or self.cites_sessions
-        return primary_name(self.manifest, "session" if by_session else "turn")
-
-    def rank_metric(self, name: str, k: int, level: Level = "turn") -> Floats:
-        """A retrieval metric of each row. NaN where there is no gold evidence or no ranking."""
-
-        def patterns() -> tuple[list[tuple[tuple[int, ...], int]], Places]:
-            # Most rows share their pattern of ranks, so each pattern is scored once.
-            seen: dict[tuple[tuple[int, ...], int], int] = {}
-            columns = (
-                self.table[each].to_pylist() for each in (f"{level}_ranks", f"gold_{level}s")
-            )
-            codes = [
-                seen.setdefault((tuple(ranks or ()), gold or 0), len(seen))
-                for ranks, gold in zip(*columns, strict=True)
-            ]
-            return list(seen), np.array(codes, dtype=np.intp)
-
-        def scores() -> Floats:
-            known, codes = self._once(level, patterns)
-            metric = retrieval.RANK_METRICS[name]
-            ranked = self.ranked and not (level == "turn" and self.cites_sessions)
-            found = [metric(ranks, gold, k) if gold and ranked else np.nan for ranks, gold in known]
-            return np.array(found, dtype=np.float64)[codes]
-
-        return self._once((level, name, k), scores)[self.rows]
 
 
 @dataclass(frozen=True)
@@ -204,45 +169,15 @@ def per_case(cases: Cases, by_row: Floats) -> CaseValues:
     return CaseValues(np.bincount(codes, by_row[known]) / np.bincount(codes), cases.where(first))
 
 
-def primary_name(manifest: Manifest, level: Level = "turn") -> str:
-    if manifest.primary == "recall":
-        return retrieval.recall_name(level, retrieval.headline_cutoff(manifest.top_k))
-    return manifest.primary
-
-
-def row_values(cases: Cases, metric: str) -> Floats:
-    """`accuracy`, `score` or `recall@K`: 0 for an error or a pending case; NaN if it has none."""
-    if recall := retrieval.parse_recall(metric):
-        values = cases.rank_metric("recall", recall[1], recall[0])
-    elif metric == "score":
-        values = np.nan_to_num(cases.floats("score"))
-    else:
-        values = np.nan_to_num(cases.floats("correct"))
-        values = values if cases.judged else np.full(len(cases), np.nan)
-    return np.where(cases.having("unsupported"), np.nan, values)
+def row_values(cases: Cases, metric: str | None = None) -> Floats:
+    """Of the primary metric, unless another is named. NaN for a row that has none."""
+    view = cases.view._replace(metric=metric) if metric else cases.view
+    return cast(Floats, np.ma.filled(cases.viewed(view, "value")["value"], np.nan))
 
 
 def values_of(cases: Cases, metric: str | None = None) -> CaseValues:
-    """Of the primary metric, unless another is named."""
-    return per_case(cases, row_values(cases, metric or cases.metric))
-
-
-class Totals(TypedDict):
-    # Equal for runs of one case set whose cases fall into the same histories: their sums line up.
-    pairing: str
-    # Compressed, so that thousands of cached runs load quickly.
-    sums: str
-    sizes: str
+    return per_case(cases, row_values(cases, metric))
 
 
 def pack_totals(cases: Cases) -> Totals:
-    values = values_of(cases)
-    sums, sizes = (
-        base64.b64encode(zlib.compress(each.tobytes())).decode() for each in values.history_totals()
-    )
-    layout = np.stack([values.cases.codes("case_id"), values.cases.codes(cases.cluster)])
-    return Totals(pairing=hashlib.sha256(layout.tobytes()).hexdigest()[:16], sums=sums, sizes=sizes)
-
-
-def unpack(packed: str) -> Floats:
-    return np.frombuffer(zlib.decompress(base64.b64decode(packed)), dtype=np.float64)
+    return slices(cases.table.take(cases.rows), cases.view, "NULL")[0].packed()

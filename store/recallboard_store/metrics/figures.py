@@ -1,15 +1,19 @@
-"""The figures of a set of cases: a whole run, a category, or any other slice."""
+"""The figures of a slice: a whole run, a category, or any other part of it."""
 
+from collections.abc import Mapping
 from statistics import fmean, stdev
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.metrics import retrieval
-from recallboard_store.metrics.benchmark_metrics import own_metrics, tag_counts
-from recallboard_store.metrics.cases import Cases, CaseValues, per_case, row_values, values_of
+from recallboard_store.metrics.attribution import CAUSES
+from recallboard_store.metrics.benchmark_metrics import longmemeval_figures, own_metrics, tag_counts
+from recallboard_store.metrics.cases import Cases, CaseValues
+from recallboard_store.metrics.view import CITING, View
 from recallboard_store.results import (
+    Audited,
     Cost,
     Estimate,
     Figures,
@@ -21,52 +25,135 @@ from recallboard_store.results import (
     Retrieval,
     Variation,
 )
+from recallboard_store.slices import Rates, Slice, cases_where, slices
 from recallboard_store.stats import intervals
-from recallboard_store.stats.intervals import Floats, Interval
+from recallboard_store.stats.intervals import Interval
 from recallboard_store.stats.paired import MIN_HISTORIES
 
+if TYPE_CHECKING:
+    from recallboard_store.metrics.view import Source
+
+MAX_LATENCY_CV = 0.05
+
 _P95_INTERVAL_MIN_CASES = 200
+_TIMED = "status = 'ok' AND latency_ms IS NOT NULL"
+TIMES = f"list(latency_ms) FILTER ({_TIMED})"
 
 
-def figures(cases: Cases, checks: Cases, *, sliced: bool) -> Figures:
+def figure_slices(
+    source: "Source",
+    view: View,
+    by: str,
+    *,
+    brief: bool = False,
+    sums: Mapping[str, str] = {},
+    lists: Mapping[str, str] = {},
+) -> list[Slice]:
+    """Slices with the totals that `figures_of` reads, and any further `sums` and `lists`."""
+    counts = {
+        "errors": "status = 'error'",
+        "pending": "status = 'pending'",
+        "unsupported": "NOT counted",
+        "timed": _TIMED,
+        "excluded": "in_errata",
+        "no_evidence": "counted AND coalesce(gold_turns, 0) = 0",
+    }
+    totals = {
+        "tried": "status <> 'pending'",
+        "scores": "score IS NOT NULL",
+        "prompts_cut": "prompt_cut",
+        "asked": "recall_wanted > 0 AND recalled >= 0",
+        "empty": "recall_wanted > 0 AND recalled = 0",
+        "short": "recalled > 0 AND recalled < recall_wanted",
+        "unanswerable": "unanswerable",
+        "abstentions": "unanswerable AND correct",
+        **{cause: f"cause = '{cause}'" for cause in CAUSES if not brief},
+    }
+    for column in ("ingest_ms", "index_wait_ms", "context_tokens"):
+        totals |= {column: column, f"{column}_n": f"{column} IS NOT NULL"}
+    for part in ("ingest", "answer", "judge"):
+        # A null cost is unknown, unless the work was never done.
+        done = "ingest_ms IS NOT NULL" if part == "ingest" else "status <> 'pending'"
+        totals[f"{part}_usd"] = f"{part}_usd"
+        totals[f"{part}_unknown"] = f"{part}_usd IS NULL AND ({view.imported} OR {done})"
+    for level in _levels(view, brief):
+        counts[level] = f"counted AND gold_{level}s > 0"
+        totals[f"{level}_rows"] = f"gold_{level}s > 0"
+        totals |= {
+            f"{level} {name} {k}": retrieval.metric_sql(name, level, k)
+            for name in retrieval.RANK_METRICS[: 1 if brief else None]
+            for k in retrieval.cutoffs(view.top_k or 0)
+        }
+    needed = {name: f"sum(if(counted, ({sql})::DOUBLE, 0))" for name, sql in totals.items()}
+    needed |= {name: cases_where(view, sql) for name, sql in counts.items()}
+    return slices(source, view, by, {**needed, **CITING, **sums}, {"times": TIMES, **lists})
+
+
+def _levels(view: View, brief: bool) -> list[Level]:
+    if view.top_k is None:
+        return []
+    if view.cites_sessions:
+        return ["session"]
+    return ["turn"] if brief and not view.metric.startswith("session") else ["turn", "session"]
+
+
+def figures_of(part: Slice, manifest: Manifest, *, sliced: bool, brief: bool = False) -> Figures:
     """`sliced` marks part of a run, whose cluster interval is Wilson on the effective size."""
-    counted, manifest = cases.scored, cases.manifest
-    correctness = values_of(counted, "accuracy")
-    accuracy = estimate(correctness, sliced)
-    primary = accuracy if manifest.primary == "accuracy" else estimate(values_of(counted), sliced)
-    graded = manifest.primary == "score" or not np.isnan(counted.floats("score")).all()
-    retrieved = _retrieval(counted) if cases.ranked else None
+    total, view = part.total, part.view
+
+    def rate(name: str, *, with_ci: bool = True) -> Estimate:
+        if not total["tried"]:
+            return _no_estimate(int(total[f"{name}_n"]))
+        return _estimate(part.rates(name), manifest.bootstrap_resamples, sliced, with_ci)
+
+    accuracy = rate("accuracy")
+    primary = accuracy if view.metric == "accuracy" else rate("value", with_ci=not brief)
+    graded = total["tried"] and (manifest.primary == "score" or total["scores"])
+    audited = _audited(total, rate("audited")) if view.judged and view.errata is not None else None
+    retrieved = _retrieval(total, view) if view.top_k else None
     return {
-        "n": counted.distinct(),
-        "histories": counted.distinct("history_id"),
-        "clusters": counted.distinct(counted.cluster),
-        "correct": whole(float(correctness.values.sum())) if cases.judged else None,
-        "errors": cases.where(cases.having("error")).distinct(),
-        "pending": cases.where(cases.having("pending")).distinct(),
-        "unsupported": cases.where(cases.having("unsupported")).distinct(),
+        "n": int(total["n"]),
+        "histories": part.distinct("history"),
+        "clusters": part.distinct("cluster"),
+        "correct": whole(total["accuracy"]) if view.judged else None,
+        "errors": int(total["errors"]),
+        "pending": int(total["pending"]),
+        "unsupported": int(total["unsupported"]),
         "accuracy": accuracy["value"],
         "ci": accuracy["ci"],
         "cluster_ci": accuracy["cluster_ci"],
-        "score": values_of(counted, "score").mean if graded else None,
-        "primary": {"metric": cases.metric, **primary},
-        **_cost(counted, correctness),
-        **_latency(counted),
+        "score": total["grade"] / total["grade_n"] if graded else None,
+        "primary": {"metric": view.metric, **primary},
+        **_cost(part),
+        **_latency(part, manifest.spec.get("baseline_ms")),
         "recall": retrieved["turn"]["recall"] if retrieved and retrieved["turn"] else None,
         "retrieval": retrieved,
-        "recalls": _recalls(counted),
-        "context_tokens": _mean(counted.floats("context_tokens")),
-        "prompts_cut": int(counted.flags("prompt_cut").sum()),
-        "metrics": own_metrics(cases, checks),
-        "tags": tag_counts(cases),
-        # These rest on errata, labels and probes, which can change, so they are added later.
-        "causes": {},
-        "audited_accuracy": None,
-        "audited": None,
+        "recalls": _recalls(total),
+        "context_tokens": _ratio(total["context_tokens"], total["context_tokens_n"]),
+        "prompts_cut": int(total["prompts_cut"]),
+        "causes": {each: whole(total[each] / view.repeats) for each in CAUSES if total.get(each)},
+        "audited_accuracy": audited and audited["accuracy"],
+        "audited": audited,
+        "metrics": longmemeval_figures(part),
+        # These rest on single rows, labels and probes, and are added where a run has them.
+        "tags": {},
         "corrected_accuracy": None,
         "corrected": None,
         "judge_fpr": None,
         "judge_fnr": None,
     }
+
+
+def add_own_metrics(found: Figures, cases: Cases, checks: Cases) -> Figures:
+    found["metrics"] = dict(sorted((own_metrics(cases, checks) | found["metrics"]).items()))
+    found["tags"] = tag_counts(cases)
+    return found
+
+
+def figures(cases: Cases, checks: Cases, *, sliced: bool) -> Figures:
+    """Of rows that are in no store, such as a published run's."""
+    [part] = figure_slices(cases.table.take(cases.rows), cases.view, "category")
+    return add_own_metrics(figures_of(part, cases.manifest, sliced=sliced), cases, checks)
 
 
 def whole(count: float) -> float:
@@ -75,74 +162,72 @@ def whole(count: float) -> float:
     return int(rounded) if rounded.is_integer() else rounded
 
 
-def _mean(values: Floats) -> float | None:
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if len(known) else None
+def _ratio(amount: float, count: float) -> float | None:
+    return amount / count if count else None
 
 
 def estimate(values: CaseValues, sliced: bool = False) -> Estimate:
     """A rate with both intervals. `interval` is the one to show."""
-    if not len(values):
-        return {"value": None, "n": 0, "ci": None, "cluster_ci": None, "interval": None}
-    sums, sizes = values.history_totals()
-    ci = intervals.rate_interval(values.values, values.cases.manifest.bootstrap_resamples)
+    rates = Rates(values.values, *values.history_totals())
+    return _estimate(rates, values.cases.manifest.bootstrap_resamples, sliced, with_ci=True)
+
+
+def _no_estimate(n: int) -> Estimate:
+    return {"value": None, "n": n, "ci": None, "cluster_ci": None, "interval": None}
+
+
+def _estimate(rates: Rates, resamples: int, sliced: bool, with_ci: bool) -> Estimate:
+    values, sums, sizes = rates
+    if not (n := len(values)):
+        return _no_estimate(0)
     clustered = (intervals.effective_wilson if sliced else intervals.cluster_interval)(sums, sizes)
+    shared = clustered if len(sizes) < n else None
+    shown = shared if sliced or len(sizes) >= MIN_HISTORIES else None
+    ci: Interval | None = None
+    if with_ci or not shown:
+        ci = intervals.rate_interval(values, resamples)
+        if shared and not shown:
+            # A handful of histories can agree by luck, which would promise more than the cases do.
+            shown = [min(ci[0], shared[0]), max(ci[1], shared[1])]
+        elif sliced and not shown and np.isin(values, (0, 1)).all():
+            # Slices are often small, and there the bootstrap of a share is too narrow.
+            shown = intervals.wilson(float(sums.sum()), n)
+    value = float(sums.sum()) / n
+    return {"value": value, "n": n, "ci": ci, "cluster_ci": clustered, "interval": shown or ci}
+
+
+def _audited(total: Mapping[str, float], rate: Estimate) -> Audited:
     return {
-        "value": values.mean,
-        "n": len(values),
-        "ci": ci,
-        "cluster_ci": clustered,
-        "interval": _shown(values, sizes, ci, clustered, sliced),
+        "accuracy": rate["value"],
+        "n": rate["n"],
+        "ci": rate["ci"],
+        "cluster_ci": rate["cluster_ci"],
+        "interval": rate["interval"],
+        "correct": whole(total["audited"]),
+        "excluded": int(total["excluded"]),
+        "sources": [],
     }
 
 
-def _shown(
-    values: CaseValues, sizes: Floats, ci: Interval, clustered: Interval | None, sliced: bool
-) -> Interval:
-    if clustered and sizes.max() > 1:
-        if sliced or len(sizes) >= MIN_HISTORIES:
-            return clustered
-        # A handful of histories can agree by luck, which would promise more than the cases do.
-        return [min(ci[0], clustered[0]), max(ci[1], clustered[1])]
-    # Slices are often small, and there the bootstrap of a share is too narrow.
-    if sliced and np.isin(values.values, (0, 1)).all():
-        return intervals.wilson(float(values.values.sum()), len(values))
-    return ci
-
-
-def _dollars(cases: Cases, column: str) -> Floats:
-    """Each row's cost: NaN where it is unknown, 0 where the work was never done."""
-    usd = cases.floats(column)
-    if cases.manifest.origin == "imported":
-        return usd
-    never_done = (
-        np.isnan(cases.floats("ingest_ms")) if column == "ingest_usd" else cases.having("pending")
-    )
-    return np.where(never_done & np.isnan(usd), 0.0, usd)
-
-
-def _cost(cases: Cases, correctness: CaseValues) -> Cost:
+def _cost(part: Slice) -> Cost:
+    total, repeats = part.total, part.view.repeats
     ingest, answer, judge = (
-        _dollars(cases, f"{part}_usd") for part in ("ingest", "answer", "judge")
+        None if total[f"{name}_unknown"] or not total["n"] else total[f"{name}_usd"] / repeats
+        for name in ("ingest", "answer", "judge")
     )
-    listed = ingest + answer
-
-    def per_repeat(usd: Floats) -> float | None:
-        known = len(usd) and not np.isnan(usd).any()
-        return float(usd.sum()) / cases.manifest.repeats if known else None
-
-    usd = per_repeat(listed)
+    usd = None if ingest is None or answer is None else ingest + answer
     per_correct = interval = None
-    if usd is not None and correctness.values.any():
-        per_correct = usd / float(correctness.values.sum())
-        interval = intervals.bootstrap_ratio(
-            per_case(cases, listed).values, correctness.values, cases.manifest.bootstrap_resamples
+    if usd is not None and total["accuracy"]:
+        per_correct, sizes = usd / total["accuracy"], part.by_cluster("accuracy_n")
+        costs = (part.by_cluster("ingest_usd") + part.by_cluster("answer_usd")) / repeats
+        interval = intervals.cost_per_success_interval(
+            costs[sizes > 0], part.by_cluster("accuracy")[sizes > 0], sizes[sizes > 0]
         )
     return {
         "usd": usd,
-        "ingest_usd": per_repeat(ingest),
-        "answer_usd": per_repeat(answer),
-        "judge_usd": per_repeat(judge),
+        "ingest_usd": ingest,
+        "answer_usd": answer,
+        "judge_usd": judge,
         "usd_per_correct": per_correct,
         "usd_per_correct_ci": interval,
     }
@@ -153,20 +238,21 @@ def timed(cases: Cases) -> Cases:
     return cases.where(cases.having("ok") & ~np.isnan(cases.floats("latency_ms")))
 
 
-def _latency(cases: Cases) -> Latency:
-    answered, manifest = timed(cases), cases.manifest
-    times = np.sort(answered.floats("latency_ms"))
+def _latency(part: Slice, baseline: float | None) -> Latency:
+    total, times = part.total, part.listed("times")
+    order = np.argsort(times)
+    clusters = np.repeat(part.columns["cluster"], list(map(len, part.columns["times"])))[order]
+    times = times[order]
 
     def interval(quantile: float, least_cases: int) -> Interval | None:
-        if answered.distinct() < least_cases:
+        if total["timed"] < least_cases:
             return None
-        return intervals.bootstrap_quantile(times, quantile, manifest.bootstrap_resamples)
+        return intervals.quantile_interval(times, clusters, quantile, total["timed"])
 
-    def per_repeat(column: str) -> float | None:
-        ms = cases.floats(column)
-        return None if np.isnan(ms).all() else float(np.nansum(ms)) / manifest.repeats
+    def per_repeat(name: str) -> float | None:
+        return total[name] / part.view.repeats if total[f"{name}_n"] else None
 
-    mean, baseline = _mean(times), manifest.spec.get("baseline_ms")
+    mean = _ratio(float(times.sum()), len(times))
     return {
         "mean_ms": mean,
         "p50_ms": intervals.sorted_quantile(times, 0.5) if len(times) else None,
@@ -180,67 +266,45 @@ def _latency(cases: Cases) -> Latency:
     }
 
 
-def _retrieval(cases: Cases) -> Retrieval:
-    return {
-        "turn": None if cases.cites_sessions else _rank_metrics(cases, "turn"),
-        "session": _rank_metrics(cases, "session"),
-        "no_evidence": cases.where(~(cases.floats("gold_turns") > 0)).distinct(),
-    }
+def _retrieval(total: Mapping[str, float], view: View) -> Retrieval:
+    cutoffs = retrieval.cutoffs(view.top_k or 0)
+
+    def at(level: Level) -> RankMetrics | None:
+        if not (rows := total.get(f"{level}_rows")):
+            return None
+        by_name = {
+            name: {
+                str(k): total[key] / rows
+                for k in cutoffs
+                if (key := f"{level} {name} {k}") in total
+            }
+            for name in retrieval.RANK_METRICS
+        }
+        return cast(RankMetrics, {"n": int(total[level]), **by_name})
+
+    return {"turn": at("turn"), "session": at("session"), "no_evidence": int(total["no_evidence"])}
 
 
-def _recalls(cases: Cases) -> Recalls | None:
+def _recalls(total: Mapping[str, float]) -> Recalls | None:
     """The shares of recalls that returned nothing, and that returned less than was asked for."""
-    returned, wanted = cases.floats("recalled"), cases.floats("recall_wanted")
-    asked = (wanted > 0) & ~np.isnan(returned)
-    if not asked.any():
+    if not (asked := total["asked"]):
         return None
-    returned, wanted = returned[asked], wanted[asked]
-    return {
-        "n": len(returned),
-        "empty": float((returned == 0).mean()),
-        "short": float(((returned > 0) & (returned < wanted)).mean()),
-    }
+    return {"n": int(asked), "empty": total["empty"] / asked, "short": total["short"] / asked}
 
 
-def _rank_metrics(cases: Cases, level: Level) -> RankMetrics | None:
-    cases = cases.where(cases.floats(f"gold_{level}s") > 0)
-    if not len(cases):
-        return None
-    cutoffs = retrieval.cutoffs(cases.manifest.top_k or 0)
-    by_name = {
-        name: {str(k): float(cases.rank_metric(name, k, level).mean()) for k in cutoffs}
-        for name in retrieval.RANK_METRICS
-    }
-    return cast(RankMetrics, {"n": cases.distinct(), **by_name})
-
-
-MAX_LATENCY_CV = 0.05
-
-
-def variation(cases: Cases) -> Variation | None:
-    """None for a run without repeats."""
-    if cases.manifest.repeats < 2:
-        return None
-    numbers = cases.floats("repeat")
-    repeats = [cases.where(numbers == number) for number in range(cases.manifest.repeats)]
-    values = [mean for part in repeats if (mean := values_of(part).mean) is not None]
-    times = [timed(part).floats("latency_ms") for part in repeats]
-    medians = [float(np.median(each)) for each in times if len(each)]
-    all_timed = len(medians) == len(repeats) and fmean(medians) > 0
+def variation(by_repeat: Slice, unstable_cases: int) -> Variation:
+    """How much a run's figures move between its repeats."""
+    repeats = [part for _, part in sorted(by_repeat.parts().items(), key=lambda each: int(each[0]))]
+    values = [each.total["value"] / n for each in repeats if (n := each.total["value_n"])]
+    medians = [float(np.median(times)) for each in repeats if len(times := each.listed("times"))]
+    all_timed = len(medians) == by_repeat.view.repeats and fmean(medians) > 0
     return {
         "values": values,
         "sd": stdev(values) if len(values) > 1 else None,
-        "unstable_cases": _unstable_cases(cases),
+        "unstable_cases": unstable_cases,
         "p50_ms": medians,
         "latency_cv": stdev(medians) / fmean(medians) if all_timed else None,
     }
-
-
-def _unstable_cases(cases: Cases) -> int:
-    by_row = row_values(cases, cases.metric)
-    known = ~np.isnan(by_row) & ~cases.having("pending")
-    results = np.unique(np.column_stack([cases.codes("case_id"), by_row])[known], axis=0)
-    return int((np.bincount(results[:, 0].astype(np.intp)) > 1).sum())
 
 
 def latency_standing(manifest: Manifest, spread: Variation | None) -> LatencyBaseline:

@@ -1,13 +1,13 @@
 """Retrieval metrics of one case, from the 1-based ranks of the gold items that came back."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
+from itertools import accumulate
 from math import log2
 
 from recallboard_store.results import Level
 
-RankMetric = Callable[[Sequence[int], int, int], float]
-
+RANK_METRICS = ("recall", "recall_all", "mrr", "ndcg")
 STANDARD_CUTOFFS = (1, 3, 5, 10, 20, 50)
 HEADLINE_CUTOFF = 10
 
@@ -40,30 +40,20 @@ def headline_cutoff(top_k: int | None) -> int:
     return min(top_k or HEADLINE_CUTOFF, HEADLINE_CUTOFF)
 
 
-def recall(ranks: Sequence[int], gold: int, k: int) -> float:
-    """Share of the gold items in the first k (trec_eval's `recall`)."""
-    return sum(rank <= k for rank in ranks) / gold
-
-
-def recall_all(ranks: Sequence[int], gold: int, k: int) -> float:
-    """1 when every gold item is in the first k (LongMemEval's `recall_all`)."""
-    return float(sum(rank <= k for rank in ranks) == gold)
-
-
-def reciprocal_rank(ranks: Sequence[int], gold: int, k: int) -> float:
-    """1 ÷ the first gold rank within k (trec_eval's `recip_rank`)."""
-    return max((1 / rank for rank in ranks if rank <= k), default=0.0)
-
-
-def ndcg(ranks: Sequence[int], gold: int, k: int) -> float:
-    """Binary gains, discounted by log2(rank + 1) (trec_eval's `ndcg_cut`)."""
-    ideal = sum(1 / log2(rank + 1) for rank in range(1, min(gold, k) + 1))
-    return sum(1 / log2(rank + 1) for rank in ranks if rank <= k) / ideal
-
-
-RANK_METRICS: dict[str, RankMetric] = {
-    "recall": recall,
-    "recall_all": recall_all,
-    "mrr": reciprocal_rank,
-    "ndcg": ndcg,
-}
+def metric_sql(name: str, level: Level, k: int) -> str:
+    """One of RANK_METRICS for a row, as SQL. Null for a case without gold evidence."""
+    ranks, gold = f"{level}_ranks", f"gold_{level}s"
+    found = f"list_filter({ranks}, lambda rank: rank <= {k})"
+    best_gains = list(accumulate(1 / log2(rank + 1) for rank in range(1, k + 1)))
+    formulas = {
+        # The share of the gold items in the first k (trec_eval's `recall`).
+        "recall": f"len({found}) / {gold}",
+        # 1 when every gold item is in the first k (LongMemEval's `recall_all`).
+        "recall_all": f"(len({found}) = {gold})::DOUBLE",
+        # 1 ÷ the first gold rank within k (trec_eval's `recip_rank`).
+        "mrr": f"if(list_min({ranks}) <= {k}, 1 / list_min({ranks}), 0)",
+        # Binary gains, discounted by log2(rank + 1) (trec_eval's `ndcg_cut`).
+        "ndcg": f"list_sum([1 / log2(rank + 1) FOR rank IN {found}])"
+        f" / ('{best_gains}'::DOUBLE[])[least({gold}, {k})]",
+    }
+    return f"if({gold} > 0, coalesce({formulas[name]}, 0), NULL)"

@@ -2,23 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from recallboard_store import display
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.records import UNREADABLE
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 ROLES = ("memory", "reader")
 
 
-def tag_values(cases: pd.DataFrame, name: str) -> pd.Series:
+def tag_values(cases: "pd.DataFrame", name: str) -> "pd.Series":
     """A label's value for each row that has it."""
     return cases["tags"].map(lambda tags: (tags or {}).get(name)).dropna()
 
 
-def routing_figures(cases: pd.DataFrame, manifest: Manifest) -> dict[str, Any] | None:
+def routing_figures(cases: "pd.DataFrame", manifest: Manifest) -> dict[str, Any] | None:
     """By role. None for a run without a router."""
     figures = {role: _one_router(cases, manifest, role) for role in _routed_roles(cases)}
     return figures or None
@@ -47,12 +48,12 @@ def routing_lines(routing: Mapping[str, Any] | None) -> Iterator[tuple[str, str]
         yield f"{role.capitalize()} routes", text
 
 
-def _routed_roles(cases: pd.DataFrame) -> list[str]:
+def _routed_roles(cases: "pd.DataFrame") -> list[str]:
     names = {name for tags in cases["tags"].tolist() if tags for name in tags}
     return [role for role in ROLES if f"{role}_route" in names]
 
 
-def _one_router(cases: pd.DataFrame, manifest: Manifest, role: str) -> dict[str, Any]:
+def _one_router(cases: "pd.DataFrame", manifest: Manifest, role: str) -> dict[str, Any]:
     table = (manifest.spec.get(f"{role}_options") or {}).get("table")
     table = table if isinstance(table, dict) else {}
     routes = Counter(tag_values(cases, f"{role}_route").tolist())

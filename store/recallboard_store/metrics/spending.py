@@ -1,38 +1,78 @@
 """What a run's ledger adds up to."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from recallboard_store.display import count, dollars
 from recallboard_store.format.manifest import Manifest
+from recallboard_store.metrics.view import querying
+
+if TYPE_CHECKING:
+    from recallboard_store.metrics.view import Source
 
 # The error of a call's first row in the journal, which stands if no second row follows.
 NO_REPLY = "no reply was recorded"
 
-_STAGE = ["phase", "stage", "model"]
-_COUNTS = ("calls", "cached", "failed", "tokens_in", "tokens_out")
-# One unknown price makes the total unknown.
-_STRICT = pc.ScalarAggregateOptions(skip_nulls=False, min_count=0)
-_LENIENT = pc.ScalarAggregateOptions(min_count=0)
+Stage = dict[str, Any]
+
+_BROKE_OFF = "paid_usd IS NULL AND error IS NOT NULL"
+_ANSWERS = "count(DISTINCT (case_id, repeat)) FILTER (listed AND stage = 'read' AND {})"
+_SHOWN = {
+    "calls": "count(call_id)",
+    "cached": "count(*) FILTER (cached)",
+    "failed": f"count(*) FILTER (error <> '{NO_REPLY}')",
+    "tokens_in": "coalesce(sum(tokens_in), 0)",
+    "tokens_out": "coalesce(sum(tokens_out), 0)",
+    "ms": "coalesce(sum(ms), 0)",
+    # One unknown price makes the total unknown.
+    "usd": "if(bool_or(listed AND usd IS NULL), NULL, sum(if(listed, usd, 0)))",
+    "paid_usd": "if(bool_or(paid_usd IS NULL AND error IS NULL), NULL, sum(coalesce(paid_usd, 0)))",
+}
+_TOTALS = _SHOWN | {
+    "unknown_calls": f"count(*) FILTER ({_BROKE_OFF})",
+    "unknown_usd": f"sum(if({_BROKE_OFF}, budget_usd, 0))",
+    "unbounded": f"count(*) FILTER ({_BROKE_OFF} AND budget_usd = 0)",
+    "cut": _ANSWERS.format("finish_reason = 'length'"),
+    "untimed": _ANSWERS.format("ms IS NULL AND error IS NULL"),
+}
 
 
-def paid(calls: pa.Table, manifest: Manifest) -> dict[str, Any]:
+def ledgers(source: "Source") -> dict[int, list[Stage]]:
+    """By each run's place in `source`, the totals of its calls by stage and model."""
+    totals = ", ".join(_TOTALS.values())
+    query = f"SELECT run, phase, stage, model, {totals} FROM stored GROUP BY ALL ORDER BY ALL"
+    found: dict[int, list[Stage]] = {}
+    with querying(source, "calls", query) as result:
+        for run, *row in result.fetchall():
+            stage = dict(zip(("phase", "stage", "model", *_TOTALS), row, strict=True))
+            found.setdefault(run, []).append(stage)
+    return found
+
+
+def stages(ledger: Sequence[Stage], manifest: Manifest) -> list[Stage]:
+    """`usd` is per repeat; the other figures are totals."""
+    return [
+        {key: stage[key] for key in ("phase", "stage", "model", *_SHOWN)}
+        | {"usd": stage["usd"] and stage["usd"] / manifest.repeats}
+        for stage in ledger
+    ]
+
+
+def paid(ledger: Sequence[Stage], manifest: Manifest) -> dict[str, Any]:
     """The known amount, and apart from it the calls that broke off and may have been billed."""
-    broke_off = _broke_off(calls)
-    known = pc.sum(calls["paid_usd"].filter(pc.invert(broke_off)), options=_STRICT).as_py()
-    bounds = calls["budget_usd"].filter(broke_off).to_pylist()
+    amounts = [stage["paid_usd"] for stage in ledger]
+    known = manifest.origin == "measured" and manifest.spend_visible and None not in amounts
+    bounded = not _total(ledger, "unbounded")
     return {
-        "paid_usd": known if manifest.origin == "measured" and manifest.spend_visible else None,
-        "unknown_calls": len(bounds),
-        "unknown_usd": float(sum(bounds)) if all(bounds) else None,
+        "paid_usd": float(sum(amounts)) if known else None,
+        "unknown_calls": _total(ledger, "unknown_calls"),
+        "unknown_usd": float(_total(ledger, "unknown_usd")) if bounded else None,
     }
 
 
-def _broke_off(calls: pa.Table) -> pa.ChunkedArray:
-    return pc.and_(pc.is_null(calls["paid_usd"]), pc.is_valid(calls["error"]))
+def _total(ledger: Sequence[Stage], key: str) -> float:
+    total: float = sum(stage[key] for stage in ledger)
+    return total
 
 
 def paid_text(figures: Mapping[str, Any]) -> str:
@@ -45,36 +85,16 @@ def paid_text(figures: Mapping[str, Any]) -> str:
     return f"{text}, and {more} for {count(figures['unknown_calls'], 'call')} with no reply"
 
 
-def ledger_warnings(calls: pa.Table, manifest: Manifest) -> list[str]:
-    def answers(condition: pc.Expression) -> int:
-        readings = calls.filter(pc.field("listed") & (pc.field("stage") == "read") & condition)
-        return len(readings.group_by(["case_id", "repeat"], use_threads=False).aggregate([]))
-
+def ledger_warnings(ledger: Sequence[Stage]) -> list[str]:
     warnings = []
-    if cut := answers(pc.field("finish_reason") == "length"):
+    if cut := _total(ledger, "cut"):
         warnings.append(
             f"{count(cut, 'answer')} hit the token limit and may be cut short. Raise "
             "reader.max_tokens, or lower reader.reasoning_effort."
         )
-    if untimed := answers(pc.field("ms").is_null() & pc.field("error").is_null()):
+    if untimed := _total(ledger, "untimed"):
         warnings.append(
             f"Latency is not measured for {count(untimed, 'answer')} that came from the Batch "
             "API, which does not time its calls. To measure it, run with --no-batch --no-cache."
         )
     return warnings
-
-
-def stages(calls: pa.Table, manifest: Manifest) -> list[dict[str, Any]]:
-    """The ledger by stage and model. `usd` is per repeat; the other figures are totals."""
-    columns = {name: calls[name] for name in calls.column_names} | {
-        "calls": pc.is_valid(calls["call_id"]),
-        "failed": pc.not_equal(calls["error"], NO_REPLY).fill_null(False),
-        "paid_usd": pc.if_else(_broke_off(calls), 0.0, calls["paid_usd"]),
-        "usd": pc.divide(pc.if_else(calls["listed"], calls["usd"], 0.0), float(manifest.repeats)),
-    }
-    sums = [(name, "sum", _LENIENT) for name in (*_COUNTS, "ms")]
-    sums += [(name, "sum", _STRICT) for name in ("usd", "paid_usd")]
-    totals = pa.table(columns).group_by(_STAGE, use_threads=False).aggregate(sums)
-    named = totals.rename_columns([name.removesuffix("_sum") for name in totals.column_names])
-    rows: list[dict[str, Any]] = named.sort_by([(key, "ascending") for key in _STAGE]).to_pylist()
-    return rows

@@ -1,22 +1,31 @@
-"""Figures of older runs that are now known to be wrong. The runs stay as stored, and say so."""
+"""A run's summary: what `show`, the leaderboard, the dashboard and the exports display."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from functools import lru_cache
-from pathlib import Path
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
 from recallboard_store import display
+from recallboard_store.audit import inspection
+from recallboard_store.audit.labels import label_figures
 from recallboard_store.format.manifest import OPERATIONAL_SETTINGS, Manifest, content_hash
 from recallboard_store.format.stored_run import StoredRun, to_frame
+from recallboard_store.metrics.batches import Read, Reading
 from recallboard_store.metrics.benchmark_metrics import confusion
-from recallboard_store.metrics.cases import Cases, primary_name
-from recallboard_store.metrics.figures import figures, latency_standing, variation
+from recallboard_store.metrics.cases import Cases
+from recallboard_store.metrics.figures import (
+    add_own_metrics,
+    figures_of,
+    latency_standing,
+    variation,
+)
 from recallboard_store.metrics.routing import routing_figures, routing_warnings
 from recallboard_store.metrics.spending import ledger_warnings, paid, stages
+from recallboard_store.metrics.view import primary_name
 from recallboard_store.results import Control, Figures, Level, Summary
+from recallboard_store.slices import Slice
 
 UNEARNED_TURNS = (
     "Turn recall and the causes of misses are unreliable: an earlier release counted every turn "
@@ -44,20 +53,11 @@ def judge_warnings(manifest: Manifest) -> list[str]:
     ]
 
 
-def has_unearned_turns(run: StoredRun, cases: Cases) -> bool:
-    """Whether the run is from when a session id stood for all its turns, and gained by it."""
-    scored_the_old_way = np.isnan(cases.floats("session_only"))
-    cited_several = cases.floats("turns_returned") > 1
-    if not (scored_the_old_way & cited_several).any():
-        return False
-    return _credits_absent_text(run.folder, run.manifest.created_at, run.manifest.finished_at)
-
-
-@lru_cache(maxsize=256)
-def _credits_absent_text(folder: Path, *revision: str | None) -> bool:
+def has_unearned_turns(run: StoredRun) -> bool:
+    """Of a run from when a session id stood for all its turns: whether it gained by that."""
     import pyarrow.compute as pc
 
-    evidence = StoredRun(folder).table("evidence").select(["recalled", "gold_evidence"])
+    evidence = run.table("evidence").select(["recalled", "gold_evidence"])
     items = pc.list_flatten(evidence["recalled"])
     several = pc.greater(pc.list_value_length(pc.struct_field(items, "turn_ids")), 1)
     suspect = pc.and_(several, pc.struct_field(items, "gold"))
@@ -88,46 +88,107 @@ FAILED_CASES = "failed, counted as not correct"
 _MANY_EMPTY, _MANY_SHORT = 0.1, 0.5
 
 
-def summarise(run: StoredRun, cases: Cases) -> Summary:
-    """Everything that follows from the run's own tables."""
-    manifest, checks, calls = run.manifest, Cases.of(run, "checks"), run.table("calls")
-    overall = figures(cases, checks, sliced=False)
-    spread = variation(cases)
-    routing = None
-    if overall["tags"]:
-        routing = routing_figures(to_frame(cases.select("category", "tags")), manifest)
-    packed = manifest.packed_checksum
-    unearned = has_unearned_turns(run, cases)
-    level: Level = "session" if unearned or cases.cites_sessions else "turn"
-    return {
-        **cast(Summary, manifest.model_dump(include=_FROM_MANIFEST) | paid(calls, manifest)),
-        "status": run.status,
-        "control": control_of(manifest.memory, manifest.origin, manifest.sees_gold),
-        "group": _ranking_group(manifest, manifest.dataset_checksum, overall["unsupported"]),
-        # Where earlier releases, which summed a gzipped file's own bytes, put the same run.
-        "former_group": packed and _ranking_group(manifest, packed, overall["unsupported"]),
-        "config": configuration(manifest),
-        **overall,
-        "retrieval_level": level if cases.ranked else None,
-        "stages": stages(calls, manifest),
-        "variation": spread,
-        "latency_baseline": latency_standing(manifest, spread),
-        "routing": routing,
-        "confusion": confusion(cases),
-        "slice": None,
-        "by_category": {
-            name: figures(part, in_categories(checks, [name]), sliced=True)
-            for name, part in cases.by_category().items()
-        },
-        "warnings": [
-            *manifest.warnings,
-            *judge_warnings(manifest),
-            *([UNEARNED_TURNS] if unearned else []),
-            *_warnings(cases, checks, overall),
-            *ledger_warnings(calls, manifest),
-            *routing_warnings(routing),
-        ],
-    }
+class Summariser:
+    """Works from a run's totals, and opens its rows only for what totals cannot give."""
+
+    def __init__(self, read: Read, reading: Reading) -> None:
+        self._read, self._brief = read, reading.brief
+        self._run, self._manifest = read.run, read.run.manifest
+        self._has_checks = (
+            self._manifest.status == "running" or self._run.path("checks").exists()
+        ) and bool(len(self._checks))
+
+    @cached_property
+    def _cases(self) -> Cases:
+        return Cases.of(self._run)
+
+    @cached_property
+    def _checks(self) -> Cases:
+        return Cases.of(self._run, "checks")
+
+    def figures(self, part: Slice, categories: Collection[str] | None = None) -> Figures:
+        """Of the whole run, or of the part that holds these categories."""
+
+        def rows(cases: Cases) -> Cases:
+            return cases if categories is None else in_categories(cases, categories)
+
+        annotations = self._read.annotations
+        found = figures_of(part, self._manifest, sliced=categories is not None, brief=self._brief)
+        if part.total["with_own_metrics"] or self._has_checks:
+            add_own_metrics(found, rows(self._cases), rows(self._checks))
+        if found["audited"]:
+            found["audited"]["sources"] = sorted({e["source"] for e in annotations.errata.values()})
+        if annotations.labels and part.view.judged:
+            found["corrected"] = corrected = label_figures(rows(self._cases), annotations.labels)
+            found["corrected_accuracy"] = corrected["accuracy"]
+        return found
+
+    def summary(self, by_category: dict[str, Figures]) -> Summary:
+        read, manifest, view = self._read, self._manifest, self._read.cases.view
+        overall, total = self.figures(read.cases), read.cases.total
+        spread = read.by_repeat and variation(read.by_repeat, int(total["unstable"]))
+        routing = None
+        if overall["tags"]:
+            routing = routing_figures(to_frame(self._cases.select("category", "tags")), manifest)
+        packed = manifest.packed_checksum
+        unearned = bool(total["turns_by_session"]) and has_unearned_turns(self._run)
+        level: Level = "session" if unearned or view.cites_sessions else "turn"
+        return {
+            **cast(Summary, manifest.model_dump(include=_FROM_MANIFEST)),
+            **cast(Summary, paid(read.ledger, manifest)),
+            "first_name": manifest.name,
+            "status": self._run.status,
+            "control": control_of(manifest.memory, manifest.origin, manifest.sees_gold),
+            "group": _ranking_group(manifest, manifest.dataset_checksum, overall["unsupported"]),
+            # Where earlier releases, which summed a gzipped file's own bytes, put the same run.
+            "former_group": packed and _ranking_group(manifest, packed, overall["unsupported"]),
+            "config": configuration(manifest),
+            **overall,
+            "retrieval_level": level if view.top_k else None,
+            "stages": [] if self._brief else stages(read.ledger, manifest),
+            "variation": spread,
+            "latency_baseline": latency_standing(manifest, spread),
+            "routing": routing,
+            "confusion": confusion(self._cases) if overall["tags"] else None,
+            "slice": None,
+            "by_category": by_category,
+            "warnings": [
+                *manifest.warnings,
+                *judge_warnings(manifest),
+                *([UNEARNED_TURNS] if unearned else []),
+                *_memory_warnings(read.cases, overall),
+                *self._failures(overall["errors"]),
+                *ledger_warnings(read.ledger),
+                *routing_warnings(routing),
+                *read.annotations.problems,
+            ],
+            "findings": self._findings(),
+        }
+
+    def _failures(self, errors: int) -> list[str]:
+        failed = {"case": (errors, self._read.cases.listed("messages").tolist())}
+        if self._has_checks:
+            checks = self._checks.where(self._checks.having("error"))
+            failed["auxiliary check"] = checks.distinct(), checks.select("error")[0].to_pylist()
+        return [
+            f"{display.count(count, noun)} {FAILED_CASES}. Most common cause: "
+            f"{Counter(messages).most_common(1)[0][0] or 'none recorded'}"
+            for noun, (count, messages) in failed.items()
+            if count
+        ]
+
+    def _findings(self) -> list[dict[str, Any]]:
+        cases, manifest = self._read.cases, self._manifest
+        accepted, rejected = cases.listed("accepted"), cases.listed("rejected")
+        disputed = np.isin(accepted, rejected).sum() + np.isin(rejected, accepted).sum()
+        size, suspects = cases.total["n"], cases.total["suspects"] + disputed
+        above_ceiling = cases.total["accuracy"] > size - len(self._read.bad_keys)
+        enough = max(1, inspection._SERIOUS_SHARE * size * self._brief)
+        from_a_file = manifest.origin == "imported" or manifest.parent_run
+        if not (from_a_file or above_ceiling or suspects >= enough):
+            return []
+        found = inspection.inspect(self._cases, self._read.annotations.bad_keys)
+        return inspection.brief(each for each in found if each.serious or not self._brief)
 
 
 def control_of(memory: str | None, origin: str, sees_gold: bool = False) -> Control | None:
@@ -172,9 +233,9 @@ def _ranking_group(manifest: Manifest, checksum: str | None, unsupported: int) -
     return content_hash([data, primary_name(manifest), judge])
 
 
-def _warnings(cases: Cases, checks: Cases, overall: Figures) -> list[str]:
+def _memory_warnings(cases: Slice, overall: Figures) -> list[str]:
     warnings = []
-    if cases.cites_sessions and cases.ranked:
+    if cases.view.cites_sessions and cases.view.top_k:
         warnings.append(
             "The memory cites sessions without the text of their turns, so it has session recall "
             "only, and is compared with other runs at session level."
@@ -193,12 +254,4 @@ def _warnings(cases: Cases, checks: Cases, overall: Figures) -> list[str]:
             "not see all of them. Raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH) or "
             "lower --top-k."
         )
-    for noun, part in (("case", cases), ("auxiliary check", checks)):
-        failed = part.where(part.having("error"))
-        if count := failed.distinct():
-            [(cause, _)] = Counter(failed.select("error")["error"].to_pylist()).most_common(1)
-            warnings.append(
-                f"{count} {noun}{'s' * (count > 1)} {FAILED_CASES}. "
-                f"Most common cause: {cause or 'none recorded'}"
-            )
     return warnings

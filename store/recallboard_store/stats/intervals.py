@@ -1,6 +1,5 @@
-"""95% intervals for means, ratios and quantiles."""
+"""95% intervals for means, ratios, quantiles, and the agreement of judges."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from math import ceil, floor, sqrt
 
@@ -15,11 +14,9 @@ RESAMPLES = 10_000
 SEED = 42
 Z = 1.959963984540054
 _BLOCK_CELLS = 2_000_000
-_CACHE_SIZED_CELLS = 32_768
-_SHARED_WEIGHT_CELLS = 40_000_000
-_THREADS = 4
 
 
+@lru_cache(maxsize=1024)
 def t_critical(degrees: float, probability: float = 0.975) -> float:
     from scipy.special import stdtrit
 
@@ -52,48 +49,27 @@ def blocks(n: int, resamples: int) -> list[tuple[int, int]]:
     return [(start, min(rows, resamples - start)) for start in range(0, resamples, rows)]
 
 
-def _draw_weights(n: int, start: int, rows: int) -> NDArray[np.uint8]:
-    """How often each of n cases is drawn, in each of `rows` resamples."""
-    generator, weights = np.random.default_rng([SEED, start]), np.empty((rows, n), np.uint8)
-    step = max(1, _CACHE_SIZED_CELLS // n)
-    offsets = np.arange(step)[:, None] * n
-    for at in range(0, rows, step):
-        part = weights[at : at + step]
-        draws = generator.integers(n, size=part.shape, dtype=np.int32) + offsets[: len(part)]
-        part[:] = np.bincount(draws.ravel(), minlength=part.size).reshape(part.shape)
-    return weights
-
-
-_shared_weights = lru_cache(maxsize=64)(_draw_weights)
-
-
-def resampled_sums(columns: Floats, resamples: int) -> Floats:
-    """Column sums of each resample of the rows. Runs of one size share their weights."""
-    n = len(columns)
-    weights = _shared_weights if n * resamples <= _SHARED_WEIGHT_CELLS else _draw_weights
-    sums = np.empty((resamples, columns.shape[1]))
-    step = max(1, _CACHE_SIZED_CELLS // n)
-
-    def fill(start: int, rows: int) -> None:
-        block, into = weights(n, start, rows), sums[start : start + rows]
-        for at in range(0, rows, step):
-            np.dot(block[at : at + step].astype(np.float64), columns, out=into[at : at + step])
-
-    with ThreadPoolExecutor(_THREADS) as threads:
-        list(threads.map(fill, *zip(*blocks(n, resamples), strict=True)))
-    return sums
-
-
 def bootstrap_mean(values: ArrayLike, resamples: int = RESAMPLES) -> Interval:
     """Percentile bootstrap of a mean (Efron 1979)."""
-    sample = np.asarray(values, dtype=np.float64)
-    n = len(sample)
-    distinct, counts = np.unique(sample, return_counts=True)
-    if len(distinct) * 8 > n:
-        return _percentiles(resampled_sums(np.sort(sample)[:, None], resamples)[:, 0] / n)
-    # With few distinct values, drawing their counts is the same resampling, done far faster.
-    drawn = np.random.default_rng(SEED).multinomial(n, counts / n, size=resamples)
-    return _percentiles(drawn @ distinct / n)
+    ordered = np.sort(np.asarray(values, dtype=np.float64))
+    n, (distinct, counts) = len(ordered), np.unique(ordered, return_counts=True)
+    if len(distinct) * 8 <= n:
+        return list(_bootstrap_of_counts(tuple(distinct), tuple(counts), resamples))
+    means = [
+        ordered[np.random.default_rng([SEED, start]).integers(n, size=(rows, n))].mean(axis=1)
+        for start, rows in blocks(n, resamples)
+    ]
+    return _percentiles(np.concatenate(means))
+
+
+@lru_cache(maxsize=8192)
+def _bootstrap_of_counts(
+    distinct: tuple[float, ...], counts: tuple[int, ...], resamples: int
+) -> Interval:
+    """With few distinct values, drawing their counts is the same resampling, done far faster."""
+    n = sum(counts)
+    drawn = np.random.default_rng(SEED).multinomial(n, np.divide(counts, n), size=resamples)
+    return _percentiles(drawn @ np.array(distinct) / n)
 
 
 def rate_interval(values: Floats, resamples: int = RESAMPLES) -> Interval:
@@ -103,37 +79,39 @@ def rate_interval(values: Floats, resamples: int = RESAMPLES) -> Interval:
     return bootstrap_mean(values, resamples)
 
 
-def bootstrap_ratio(
-    numerators: Floats, denominators: Floats, resamples: int = RESAMPLES
-) -> Interval | None:
-    """Percentile bootstrap of sum ÷ sum. None when the upper bound is unlimited."""
-    if not numerators.any():
-        return [0.0, 0.0]
-    sums = resampled_sums(np.column_stack([numerators, denominators]), resamples)
-    ratios = np.full(resamples, np.inf)
-    np.divide(sums[:, 0], sums[:, 1], out=ratios, where=sums[:, 1] > 0)
-    low, high = np.quantile(ratios, [0.025, 0.975], method="inverted_cdf")
-    return [float(low), float(high)] if np.isfinite(high) else None
+def cost_per_success_interval(costs: Floats, successes: Floats, sizes: Floats) -> Interval | None:
+    """Fieller's interval of a ratio, from each cluster's totals. None if it has no upper bound.
 
-
-def bootstrap_quantile(values: Floats, quantile: float, resamples: int = RESAMPLES) -> Interval:
-    """Percentile bootstrap of a linearly interpolated quantile.
-
-    The r-th smallest of n uniform draws is Beta(r, n − r + 1), so the two order statistics that
-    each resample needs are drawn directly.
+    It is never narrower than the successes alone make it, since clusters can agree by luck.
     """
-    ordered = np.sort(values)
-    place = quantile * (len(values) - 1)
-    low, high = (ordered[at] for at in _drawn_places(len(values), floor(place) + 1, resamples))
-    return _percentiles(low + (high - low) * (place - floor(place)))
+    cost, right, n = float(costs.sum()), float(successes.sum()), float(sizes.sum())
+    bounds = [cost / n / rate for rate in wilson(right, n)]
+    if cost and (groups := len(sizes)) > 1:
+        x, y = costs - sizes * cost / n, successes - sizes * right / n
+        scale = t_critical(groups - 1) ** 2 * groups / (groups - 1)
+        a, b = right**2 - scale * float(y @ y), cost * right - scale * float(x @ y)
+        if a <= 0:
+            return None
+        half = sqrt(max(0.0, b * b - a * (cost**2 - scale * float(x @ x))))
+        bounds += [max(0.0, (b - half) / a), (b + half) / a]
+    return [min(bounds), max(bounds)]
 
 
-@lru_cache(maxsize=64)
-def _drawn_places(n: int, rank: int, resamples: int) -> list[NDArray[np.int64]]:
-    generator = np.random.default_rng(SEED)
-    lower = generator.beta(rank, n - rank + 1, resamples)
-    upper = lower + (1 - lower) * generator.beta(1, n - rank, resamples) if rank < n else lower
-    return [np.minimum((each * n).astype(np.int64), n - 1) for each in (lower, upper)]
+def quantile_interval(
+    ordered: Floats, clusters: NDArray[np.intp], quantile: float, cases: float
+) -> Interval:
+    """Woodruff's (1952): the interval of the share of values below the quantile, read as values.
+
+    `clusters` numbers the cluster of each of the `ordered` values. Repeats of `cases` add nothing.
+    """
+    half = Z * sqrt(quantile * (1 - quantile) / cases)
+    sizes = np.bincount(clusters).astype(np.float64)
+    if (groups := np.count_nonzero(sizes)) > 1:
+        below = np.bincount(clusters, ordered <= sorted_quantile(ordered, quantile))
+        error = cluster_standard_error(below[sizes > 0].astype(np.float64), sizes[sizes > 0])
+        half = max(half, t_critical(groups - 1) * error)
+    shares = max(0.0, quantile - half), min(1.0, quantile + half)
+    return [sorted_quantile(ordered, share) for share in shares]
 
 
 def cluster_totals(values: Floats, clusters: ArrayLike) -> tuple[Floats, Floats]:

@@ -1,4 +1,7 @@
-"""Tests of a paired difference. Their input is each history's summed difference and size."""
+"""The paired test, and the bands and fronts that rank runs.
+
+The input is each history's summed difference and its number of cases.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -53,7 +56,7 @@ def sign_flip_p(differences: Floats) -> float:
     return _sampled_p(amounts, observed)
 
 
-def sign_flips_differ(differences: Floats) -> NDArray[np.bool_]:
+def _sign_flips_differ(differences: Floats) -> NDArray[np.bool_]:
     """Whether `sign_flip_p` is at most ALPHA, for each row of `differences` (runs × histories)."""
     # Hoeffding's bound, p ≤ 2 exp(−sum² ÷ 2 Σd²), settles most rows without the exact test.
     squares = np.einsum("ij,ij->i", differences, differences)
@@ -134,6 +137,15 @@ def holm(p_values: Floats) -> Floats:
     return np.minimum(adjusted, 1.0)
 
 
+def adjusted_p(p_values: Floats, interval_p_values: Floats) -> Floats:
+    """The one rule for several runs against one. It never gives less than a run's own p.
+
+    Holm's correction is applied to the p of each difference's t interval, because ten histories
+    cannot give a sign-flip p below 2/1024, which no long list of runs would survive.
+    """
+    return np.maximum(p_values, holm(interval_p_values)) if len(p_values) > 1 else p_values
+
+
 def verdict(difference: float, p_value: float, histories: int) -> str:
     if histories < MIN_HISTORIES:
         return "too few histories to tell"
@@ -165,30 +177,25 @@ def paired_figures(a: Floats, b: Floats, histories: ArrayLike) -> Difference:
     }
 
 
-# Differences are taken a few runs at a time, so that they stay in the processor's cache.
-_BLOCK_CELLS = 65_536
-
-
 def bands(sums: Floats, sizes: Floats) -> list[int]:
     """The band of each row of `sums` (runs × histories, best run first).
 
     The best run left leads a band, which takes every run left that is not significantly below it.
-    A run leaves the band only if the test of `compare` agrees, so that the two never contradict.
     """
     result = np.zeros(len(sums), dtype=np.int64)
     left, band = np.arange(len(sums)), 0
-    rows = max(1, _BLOCK_CELLS // len(sizes))
     while len(left):
-        band += 1
-        result[left] = band
-        leader, others = sums[left[0]], left[1:]
-        p_values = [
-            cluster_t_p(sums[others[start : start + rows]] - leader, sizes)
-            for start in range(0, len(others), rows)
-        ]
-        below = others[holm(np.concatenate([[], *p_values])) <= ALPHA]
-        left = below[sign_flips_differ(sums[below] - leader)]
+        result[left] = band = band + 1
+        left = left[1:][_differ_from_first(sums[left], sizes)]
     return [int(each) for each in result]
+
+
+def _differ_from_first(sums: Floats, sizes: Floats) -> NDArray[np.bool_]:
+    """Whether `adjusted_p` is at most ALPHA for each later row, with few exact tests."""
+    differences = sums[1:] - sums[0]
+    differ = adjusted_p(np.zeros(len(differences)), cluster_t_p(differences, sizes)) <= ALPHA
+    differ[differ] = _sign_flips_differ(differences[differ])
+    return differ
 
 
 def pareto_front(costs: Floats) -> NDArray[np.bool_]:

@@ -1,0 +1,156 @@
+"""Reads the totals of many runs at once: one query for each batch of runs with the same view."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from recallboard_store.audit import inspection
+from recallboard_store.audit.annotations import Annotations
+from recallboard_store.errors import StoreError
+from recallboard_store.format.stored_run import StoredRun
+from recallboard_store.metrics.figures import TIMES, figure_slices
+from recallboard_store.metrics.spending import Stage, ledgers
+from recallboard_store.metrics.view import View, among, literal
+from recallboard_store.slices import Slice, slices
+
+if TYPE_CHECKING:
+    from recallboard_store.metrics.view import Source
+
+T = TypeVar("T")
+
+_RUNS_A_QUERY = 100
+_MOST_THREADS = 8
+# Up to this many runs without checksums in their manifests are read through Arrow, which checks
+# every page but is several times slower.
+_MOST_CHECKED = 20
+
+_SUMS = {
+    "with_own_metrics": "count(*) FILTER (cardinality(metrics) > 0 OR cardinality(tags) > 0)",
+    # Before `session_only` was stored, a session's id stood for all of its turns.
+    "turns_by_session": "count(*) FILTER "
+    "(session_only IS NULL AND turns_returned > 1 AND turns_returned <> recalled)",
+}
+_GRADED = "list(hash(question, gold, trim(answer))) FILTER (status = 'ok' AND {})"
+_LISTS = {
+    "messages": "list(coalesce(error, '')) FILTER (status = 'error')",
+    "accepted": _GRADED.format("correct"),
+    "rejected": _GRADED.format("NOT correct"),
+}
+
+
+class Reading(NamedTuple):
+    """What is asked of the runs."""
+
+    # Leaves out what no table of runs shows, which is most of the work.
+    brief: bool = False
+    # Ranks recall at session level, whatever the memory cites.
+    by_session: bool = False
+    # Only the cases of these categories.
+    categories: Collection[str] = ()
+
+
+@dataclass
+class Read:
+    """One run's totals."""
+
+    run: StoredRun
+    annotations: Annotations
+    bad_keys: frozenset[str]
+    # In parts by category. Cases that were not asked for belong to no part.
+    cases: Slice
+    by_repeat: Slice | None
+    ledger: list[Stage]
+
+
+class _Batch(NamedTuple):
+    view: View
+    bad_keys: frozenset[str]
+    runs: list[tuple[StoredRun, Annotations]]
+    from_files: bool
+
+
+def read_runs(
+    runs: Sequence[StoredRun], reading: Reading, use: Callable[[Read], T]
+) -> dict[str, T | StoreError]:
+    """By run id, what `use` makes of the run's totals, or why they cannot be read."""
+    batches, alike = [], defaultdict(list)
+    for run in runs:
+        annotations = Annotations.of(run)
+        view = annotations.applied_to(View.of(run.manifest, by_session=reading.by_session))
+        keys = frozenset(_keys_in_doubt(run, annotations))
+        checked = run.manifest.table_checksums or len(runs) > _MOST_CHECKED
+        if checked and run.is_as_written():
+            alike[view, keys].append((run, annotations))
+        else:
+            batches.append(_Batch(view, keys, [(run, annotations)], from_files=False))
+    for key, members in alike.items():
+        starts = range(0, len(members), _RUNS_A_QUERY)
+        batches += [_Batch(*key, members[at : at + _RUNS_A_QUERY], True) for at in starts]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+        results = threads.map(lambda batch: _use(batch, reading, use), batches)
+        return {run_id: each for result in results for run_id, each in result.items()}
+
+
+def _use(batch: _Batch, reading: Reading, use: Callable[[Read], T]) -> dict[str, T | StoreError]:
+    import duckdb
+
+    try:
+        return {each.run.run_id: use(each) for each in _read(batch, reading)}
+    except (duckdb.Error, StoreError, UnicodeError) as error:
+        if not batch.from_files:
+            run = batch.runs[0][0]
+            cause = (
+                error if isinstance(error, StoreError) else f"{run.folder} is damaged ({error})."
+            )
+            return {run.run_id: StoreError(str(cause))}
+    # Halving finds the damaged run, and reading it through Arrow names the file.
+    middle = len(batch.runs) // 2
+    parts = filter(None, (batch.runs[:middle], batch.runs[middle:]))
+    results = (
+        _use(batch._replace(runs=runs, from_files=middle > 0), reading, use) for runs in parts
+    )
+    return {run_id: each for result in results for run_id, each in result.items()}
+
+
+def _read(batch: _Batch, reading: Reading) -> list[Read]:
+    def source(table: str) -> "Source":
+        files = [run.path(table) for run, _ in batch.runs]
+        return files if batch.from_files else batch.runs[0][0].table(table)
+
+    view, rows, by = batch.view, source("cases"), "category"
+    if reading.categories:
+        by = f"if({among('category', reading.categories)}, category, NULL)"
+    sums = {**_SUMS, "suspects": _suspects(batch.bad_keys) if view.judged else "0"}
+    found = figure_slices(rows, view, by, brief=reading.brief, sums=sums, lists=_LISTS)
+    by_repeat: Sequence[Slice | None] = [None] * len(found)
+    if view.repeats > 1:
+        by_repeat = slices(rows, view, "repeat", lists={"times": TIMES})
+    calls, results = ledgers(source("calls")), []
+    for at, ((run, annotations), cases) in enumerate(zip(batch.runs, found, strict=True)):
+        actual = annotations.applied_to(View.of(run.manifest, cases.total, reading.by_session))
+        if actual == view:
+            ledger = calls.get(at, [])
+            results.append(Read(run, annotations, batch.bad_keys, cases, by_repeat[at], ledger))
+        else:
+            # Its memory does not cite turns, which shows only in its rows.
+            results += _read(batch._replace(view=actual, runs=[(run, annotations)]), reading)
+    return results
+
+
+def _keys_in_doubt(run: StoredRun, annotations: Annotations) -> Collection[str]:
+    known = annotations.bad_keys
+    return inspection._known_bad_keys(run.manifest) if known is None else known
+
+
+def _suspects(bad_keys: Collection[str]) -> str:
+    """How many rows may give a finding. With none, the run's answers need not be opened."""
+    refusal = literal(f"(?i)^(?:{inspection._REFUSAL.pattern})")
+    api_error = literal(f"(?i){inspection._API_ERROR.pattern}")
+    return f"""count(*) FILTER (
+        regexp_matches(judge_reply[:300], {api_error})
+        OR correct AND {among("case_id", bad_keys)}
+        OR correct AND regexp_matches(replace(answer, '’', ''''), {refusal})
+    )"""

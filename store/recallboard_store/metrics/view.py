@@ -1,0 +1,147 @@
+"""The one view of cases: SQL that adds each row's value, outcome and cause to what was stored."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from recallboard_store.format.manifest import Manifest
+from recallboard_store.format.records import column_types
+from recallboard_store.metrics import attribution, retrieval
+
+if TYPE_CHECKING:
+    import duckdb
+    import pyarrow as pa
+
+    # Parquet files, a run each, or one run's rows.
+    Source = Sequence[Path] | pa.Table
+
+# Counts of rows, which show what a run's memory cites.
+CITING = {
+    "recalls": "count(recalled)",
+    "citing_sessions": "count(*) FILTER (session_only > 0)",
+    "citing_turns": "count(recalled) FILTER (turns_returned > 0)",
+    "untraced": "count(recalled) FILTER (turns_returned IS NULL)",
+}
+
+
+class View(NamedTuple):
+    """How a run's rows are read. Runs with equal views are read in one query."""
+
+    # `accuracy`, `score`, `recall@K` or `session_recall@K`.
+    metric: str
+    # False for a retrieval-only run, and for an import that holds no verdicts.
+    judged: bool
+    # None for a run whose memory returns no source ids, or one unranked text.
+    top_k: int | None
+    # Whether it recalled texts that name a session but hold none of its turns.
+    cites_sessions: bool
+    repeats: int
+    imported: bool
+    # Case ids whose answer key is wrong, by the errata and by the user's labels.
+    errata: frozenset[str] | None = None
+    labelled_bad: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(
+        cls, manifest: Manifest, cited: Mapping[str, float] | None = None, by_session: bool = False
+    ) -> Self:
+        """`cited` holds the counts in CITING. Without them, the memory is taken to cite turns."""
+        sessions = bool(cited and cited["citing_sessions"])
+        turns = not cited or cited["citing_turns"] or (cited["recalls"] and not cited["untraced"])
+        ranked = sessions or turns
+        return cls(
+            metric=primary_name(manifest, by_session=by_session or sessions),
+            cites_sessions=sessions,
+            judged=manifest.primary != "recall" and manifest.has_verdicts,
+            top_k=manifest.top_k if ranked else None,
+            repeats=manifest.repeats,
+            imported=manifest.origin == "imported",
+        )
+
+    def sql(self) -> str:
+        """Over a table named `stored`. An error or a pending case has the value 0."""
+        value, mark, causes = "accuracy", "accuracy", attribution.ANSWER_CAUSES
+        if recall := retrieval.parse_recall(self.metric):
+            value = retrieval.metric_sql("recall", *recall) if self.top_k else "NULL::DOUBLE"
+            mark, causes = "value", attribution.RETRIEVAL_CAUSES
+        elif self.metric == "score":
+            value = "grade"
+        return f"""
+            SELECT *,
+                CASE WHEN status <> 'ok' THEN status WHEN {mark} = 1 THEN 'correct'
+                     WHEN {mark} < 1 THEN 'wrong' ELSE 'unscored' END AS outcome,
+                CASE WHEN status = 'error' THEN 'infrastructure_error'
+                     WHEN status <> 'ok' OR coalesce({mark} >= 1, true) THEN NULL
+                     {causes} END AS cause
+            FROM (
+                SELECT *, {attribution.EVIDENCE},
+                    coalesce(cluster_id, history_id) AS cluster,
+                    status <> 'unsupported' AS counted,
+                    if(counted AND {self.judged}, (correct IS TRUE)::DOUBLE, NULL) AS accuracy,
+                    if(counted, coalesce(score, 0), NULL) AS grade,
+                    if(counted, {value}, NULL) AS value,
+                    -- Labels play no part: people look mostly at misses, which would flatter a run.
+                    {among("case_id", self.errata or ())} AS in_errata,
+                    if(in_errata, NULL, accuracy) AS audited,
+                    in_errata OR {among("case_id", self.labelled_bad)} AS bad_key
+                FROM stored
+            )
+        """
+
+
+def primary_name(manifest: Manifest, *, by_session: bool = False) -> str:
+    if manifest.primary != "recall":
+        return manifest.primary
+    cutoff = retrieval.headline_cutoff(manifest.top_k)
+    return retrieval.recall_name("session" if by_session else "turn", cutoff)
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def among(column: str, texts: Iterable[str]) -> str:
+    listed = ", ".join(map(literal, sorted(texts)))
+    return f"({column} IN ({listed}))" if listed else "false"
+
+
+def file_list(paths: Iterable[Path]) -> str:
+    """As `read_parquet` takes it, where a name is a pattern."""
+    return f"[{', '.join(literal(glob.escape(str(path))) for path in paths)}]"
+
+
+@cache
+def _database(process: int) -> "duckdb.DuckDBPyConnection":
+    """With one thread, sums are added in one order, and a forked process inherits no threads."""
+    import duckdb
+
+    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+
+
+@contextmanager
+def querying(source: "Source", table: str, query: str) -> Iterator["duckdb.DuckDBPyConnection"]:
+    """Run a query over `stored`: the rows of `source`, with each one's place in it as `run`.
+
+    Columns that an older run lacks are null.
+    """
+    types = column_types(table)
+    with _database(os.getpid()).cursor() as cursor:
+        if isinstance(source, Sequence):
+            schema = ", ".join(
+                f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}"
+                for name, kind in types.items()
+            )
+            stored = f"""SELECT file_index AS run, * FROM read_parquet(
+                {file_list(source)}, hive_partitioning = false, schema = MAP {{{schema}}})"""
+        else:
+            cursor.register("given", source.__arrow_c_stream__())
+            present = {name: f'"{name}"' for name in source.column_names}
+            columns = (
+                f'{present.get(name, "NULL")}::{kind} AS "{name}"' for name, kind in types.items()
+            )
+            stored = f"SELECT 0 AS run, {', '.join(columns)} FROM given"
+        yield cursor.execute(f"WITH stored AS ({stored}) {query}")
