@@ -1,18 +1,28 @@
-"""Checks a stored run against thresholds and a baseline."""
+"""The gate as CI uses it: from a command or a test, with JUnit XML and a Markdown summary."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
+from recallboard_store import display
 from recallboard_store import gate as checks
-from recallboard_store.baseline import Baseline
+from recallboard_store.baseline import Baseline, Flip
 from recallboard_store.errors import InputError
-from recallboard_store.export import gate_reports
+from recallboard_store.export.markup import markdown_text
+from recallboard_store.format.disk import write_bytes
 from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run
 
 Place = str | os.PathLike[str]
+
+_MOST_CASES = 20
+_MOST_CHARACTERS = 200
+_NOT_ALLOWED_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_MENTION = re.compile(r"(?<!\w)@")
+_HEADLINES = {"pass": "passes", "warn": "passes with warnings", "fail": "fails"}
 
 
 def gate(
@@ -48,7 +58,7 @@ def gate(
     )
     if save_baseline and result["passed"]:
         Baseline.of(stored, summary).save(Path(save_baseline))
-    for path, render in ((junit, gate_reports.junit), (markdown, gate_reports.markdown)):
+    for path, render in ((junit, _junit), (markdown, _markdown)):
         if path:
             _write(Path(path), render(result))
     return result
@@ -61,13 +71,98 @@ def assert_gate(run: str | Summary, store: Place | None = None, **limits: Any) -
         raise InputError("Give something to check: min, max or baseline.")
     result = gate(run, store, **limits)
     if not result["passed"]:
-        raise AssertionError(gate_reports.failure_text(result))
+        raise AssertionError(_failure_text(result))
     return result
 
 
 def _write(path: Path, text: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8", errors="replace")
+        content = text.encode(errors="replace")
+        # A pipe or a device, such as /dev/stdout, cannot be replaced.
+        is_special = path.is_symlink() or (path.exists() and not path.is_file())
+        path.write_bytes(content) if is_special else write_bytes(path, content)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _failure_text(result: Mapping[str, Any]) -> str:
+    failed = [each["message"] for each in result["checks"] if each["status"] == "fail"]
+    return "\n".join([f"Run {result['run_id']} fails its gate.", *failed, *worse_lines(result)])
+
+
+def worse_lines(result: Mapping[str, Any]) -> list[str]:
+    if not (worse := result["worse"]):
+        return []
+    lines = [
+        f"  {case['case_id']} ({_move(case)}): {_short(case['question'])}"
+        + (
+            f" Gold: {_short(case['gold'])} Answer: {_short(case['answer'])}"
+            if case["answer"]
+            else ""
+        )
+        for case in worse[:_MOST_CASES]
+    ]
+    return [f"{_worse_heading(worse)}:", *lines]
+
+
+def _junit(result: Mapping[str, Any]) -> str:
+    """One test for each check. A warning passes, and its message is in the test's output."""
+    checks = result["checks"]
+    failures = sum(check["status"] == "fail" for check in checks)
+    root = ElementTree.Element("testsuites")
+    counts = {"tests": str(len(checks)), "failures": str(failures), "errors": "0", "skipped": "0"}
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=f"recallboard {result['name']}")
+    for check in checks:
+        test = ElementTree.SubElement(
+            suite, "testcase", classname="recallboard", name=check["check"]
+        )
+        details = worse_lines(result) if check["check"] == "paired drop" else []
+        if check["status"] == "fail":
+            body = ElementTree.SubElement(test, "failure", message=check["message"])
+        else:
+            body = ElementTree.SubElement(test, "system-out")
+        body.text = "\n".join([f"{check['status'].upper()}: {check['message']}", *details])
+    ElementTree.indent(root)
+    text = _NOT_ALLOWED_IN_XML.sub("?", ElementTree.tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def _markdown(result: Mapping[str, Any]) -> str:
+    lines = [f"### Recallboard: {markdown_text(result['name'])} {_HEADLINES[result['status']]}", ""]
+    lines += _table(
+        ("Result", "Check", "Details"),
+        [(each["status"].upper(), each["check"], each["message"]) for each in result["checks"]],
+    )
+    if worse := result["worse"]:
+        rows = [
+            (
+                case["case_id"],
+                _move(case),
+                *map(_short, (case["question"], case["gold"], case["answer"])),
+            )
+            for case in worse[:_MOST_CASES]
+        ]
+        lines += [f"{_worse_heading(worse)}:", ""]
+        lines += _table(("Case", "Score", "Question", "Gold", "Answer"), rows)
+    return "\n".join(lines)
+
+
+def _table(headings: tuple[str, ...], rows: list[Any]) -> list[str]:
+    # An @name in a pull request would notify that person.
+    cells = [[_MENTION.sub("@\u200b", markdown_text(cell)) for cell in row] for row in rows]
+    return [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *cells)] + [""]
+
+
+def _worse_heading(worse: list[Flip]) -> str:
+    shown = f" (the first {_MOST_CASES} are shown)" if len(worse) > _MOST_CASES else ""
+    return f"{display.count(len(worse), 'case')} got worse{shown}"
+
+
+def _move(case: Flip) -> str:
+    return f"{case['before']:.2g} to {case['after']:.2g}"
+
+
+def _short(text: str | None) -> str:
+    line = " ".join((text or "").split())
+    return line if len(line) <= _MOST_CHARACTERS else f"{line[:_MOST_CHARACTERS]}…"

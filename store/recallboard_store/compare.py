@@ -1,11 +1,13 @@
 """Two runs, paired case by case."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from recallboard_store import display
+from recallboard_store.caveats import EQUAL_BUDGET as EQUAL_BUDGET
+from recallboard_store.caveats import unequal_contexts as unequal_contexts
 from recallboard_store.errors import Command, InputError, Remedy, unknown_name
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.names import identities
@@ -28,16 +30,6 @@ DIFFERENT_JUDGES = "different judges"
 
 _FLIPPED = ["case_id", "category", "a", "b"]
 _FLIPPED_TEXTS = ["question", "gold", "answer_a", "repeat_a", "answer_b", "repeat_b"]
-# The ratio of two contexts from which a difference in results may be one of budget.
-_UNEQUAL_CONTEXTS = 1.5
-EQUAL_BUDGET = "More text can help, so run them at one budget with --context-tokens."
-
-
-def unequal_contexts(tokens: Iterable[float | None]) -> tuple[float, float] | None:
-    """The smallest and largest, if they differ widely. An empty context is a control's."""
-    known = [each for each in tokens if each]
-    wide = known and max(known) >= _UNEQUAL_CONTEXTS * min(known)
-    return (min(known), max(known)) if wide else None
 
 
 class _Side:
@@ -117,7 +109,9 @@ def _comparison(
         # An unknown judge shows itself when verdicts are all that differ.
         same_answers = len(flipped) and (flipped["answer_a"] == flipped["answer_b"]).all()
         judges_differ = bool(same_answers) if None in judges else len(judges) > 1
-        if None in judges and not judges_differ:
+        if judges_differ:
+            notes.append("The judges differ, so the figures are not like for like.")
+        elif None in judges:
             notes.append("A judge is unknown, so part of the difference may be the judges'.")
     by_category = {name: pair_figures(part) for name, part in pairs.groupby("category")}
     parts = list(by_category.values())

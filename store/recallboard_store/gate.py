@@ -5,7 +5,6 @@ from typing import Any
 
 from recallboard_store import display
 from recallboard_store.baseline import Baseline, Changes, changes_since, failed_cases
-from recallboard_store.baseline import Flip as Flip
 from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics import retrieval

@@ -89,7 +89,7 @@ class Index:
             if read.run.manifest.status != "running":
                 _remembered[key] = entry
                 if on_disk:
-                    write_cache(cache_file(self._store, run_id), encode(entry))
+                    write_cache(_cache_file(self._store, run_id), encode(entry))
             return entry
 
         if stale:
@@ -148,14 +148,19 @@ class Index:
     def _tidy(self) -> None:
         with suppress(OSError):
             private_folder(self._store / CACHE_FOLDER)
-            remove_former_caches(self._store)
+            _remove_former_caches(self._store)
 
 
-def cache_file(store: Path, run_id: str) -> Path:
+def forget(store: Path, run_id: str) -> None:
+    _cache_file(store, run_id).unlink(missing_ok=True)
+    _remove_former_caches(store)
+
+
+def _cache_file(store: Path, run_id: str) -> Path:
     return store / _SUMMARIES / f"{run_id}.json"
 
 
-def remove_former_caches(store: Path) -> None:
+def _remove_former_caches(store: Path) -> None:
     """Earlier releases kept a folder of summaries for each version of the code."""
     for folder in (store / _SUMMARIES).glob("*/"):
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,10 +1,9 @@
 import json
 
+import numpy as np
 import pytest
 
 from recallboard import InputError, Store
-from recallboard_store.compare import compare_with_base
-from recallboard_store.store import open_run
 from tests.support.stored_runs import case, cases, write_run
 
 
@@ -87,6 +86,46 @@ def test_a_retrieval_only_run_is_compared_by_recall_at_the_shared_depth(store):
 def test_variants_are_judged_against_the_base_together(store):
     for name, right in (("base", 20), ("up", 50), ("same", 22), ("down", 2)):
         write_run(store, name, cases([1] * right + [0] * (60 - right)))
-    base, *variants = (open_run(store, name) for name in ("base", "up", "same", "down"))
-    verdicts = [each["verdict"] for each in compare_with_base(base, variants)]
+    verdicts = [each["verdict"] for each in store.compare_all(["base", "up", "same", "down"])]
     assert verdicts == ["better", "undecided", "worse"]
+
+
+def test_more_runs_never_strengthen_a_verdict(store):
+    # A t-test calls this difference real, and the sign-flip test does not.
+    rights = [5, 5, 5, 5, 5, 5, 5], [8, 8, 8, 8, 8, 4, 4], [1] * 7, [9] * 7
+    for name, counts in zip("abcd", rights, strict=True):
+        verdicts = np.concatenate([np.arange(10) < count for count in counts])
+        write_run(store, name, cases(verdicts, per_history=10))
+    alone = store.compare("a", "b")
+    assert (store.compare_all(["a", "b"]), alone["verdict"]) == ([alone], "undecided")
+    together = store.compare_all(["a", "b", "c", "d"])
+    assert [each["verdict"] for each in together] == ["undecided", "worse", "better"]
+    assert all(each["p_adjusted"] >= each["p_value"] for each in together)
+
+
+@pytest.mark.parametrize(
+    ("judge", "answer", "verdict"),
+    [
+        ("other", {}, "different judges"),
+        ("other", {"answer": "new"}, "different judges"),
+        (None, {}, "different judges"),
+        (None, {"answer": "new"}, "worse"),
+    ],
+)
+def test_different_judges_give_no_verdict_on_the_runs(store, judge, answer, verdict):
+    write_run(store, "a", cases([1] * 20))
+    write_run(store, "b", cases([0] * 20, **answer), judge_id=judge)
+    result = store.compare("a", "b")
+    assert {result["verdict"], result["by_category"]["odd"]["verdict"]} == {verdict}
+    assert ("rejudge" in result["sentence"]) == result["judges_differ"] == (verdict != "worse")
+
+
+def test_a_flipped_case_shows_the_answer_that_is_typical_of_its_repeats(store):
+    def repeats(*verdicts):
+        return [case(0, each, repeat=at, answer=f"try {at}") for at, each in enumerate(verdicts)]
+
+    write_run(store, "a", repeats(1, 0, 0))
+    write_run(store, "b", repeats(0, 0, 1, 1, 1))
+    [result] = store.compare_all(["a", "b"], texts=True)
+    [flipped] = result["flipped"]
+    assert [flipped[key] for key in ("answer_a", "answer_b", "repeat_b")] == ["try 1", "try 2", 2]

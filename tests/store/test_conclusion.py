@@ -7,7 +7,6 @@ from recallboard import Store
 from recallboard_store.export.caveats import split_caveats
 from recallboard_store.leaderboard import conclusion
 from recallboard_store.stats import paired
-from recallboard_store.stats import paired as ranking
 from tests.support.stored_runs import case, cases, write_run
 
 
@@ -72,14 +71,14 @@ def test_a_lower_band_never_contradicts_the_comparison():
     generator, sizes, apart = np.random.default_rng(1), np.full(6, 50.0), 0
     for _ in range(300):
         differences = generator.integers(-2, 9, 6).astype(float)
-        if ranking.bands(np.stack([25 + differences, np.full(6, 25.0)]), sizes) == [1, 2]:
+        if paired.bands(np.stack([25 + differences, np.full(6, 25.0)]), sizes) == [1, 2]:
             assert paired.sign_flip_p(differences) <= paired.ALPHA
             apart += 1
     assert apart > 20
     # The t-test alone would part these two.
     close = np.array([5, 5, 5, 5, 5, -1.0])
     assert paired.cluster_t_p(close[None, :], sizes) < paired.ALPHA
-    assert ranking.bands(np.stack([25 + close, np.full(6, 25.0)]), sizes) == [1, 1]
+    assert paired.bands(np.stack([25 + close, np.full(6, 25.0)]), sizes) == [1, 1]
 
 
 def test_unequal_contexts_are_shown_and_warned_of(store):

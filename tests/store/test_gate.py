@@ -1,7 +1,9 @@
 import pytest
 
+import recallboard
 from recallboard import InputError, Store
-from recallboard_store.gate import Baseline, gate
+from recallboard_store.baseline import Baseline
+from recallboard_store.gate import gate
 from recallboard_store.store import open_run
 from tests.support.stored_runs import case, cases, write_run
 
@@ -71,9 +73,48 @@ def test_leaving_cases_out_is_no_way_through(store, baseline):
     assert statuses(store, cases([1] * 30), baseline)["paired drop"] == "fail"
 
 
-def test_a_drop_that_cannot_be_tested_warns(store):
-    baseline = baseline_of(store, cases([1] * 40, per_history=10))
-    assert statuses(store, cases([0] * 40, per_history=10), baseline)["paired drop"] == "warn"
+@pytest.mark.parametrize(
+    ("size", "per_history", "lost", "status"),
+    [
+        (40, 10, 40, "fail"),
+        (3, 1, 3, "fail"),
+        (12, 4, 4, "fail"),
+        (90, 30, 6, "fail"),
+        (90, 30, 2, "warn"),
+        (90, 30, 0, "pass"),
+        # One history of ten loses everything.
+        (300, 30, 30, "fail"),
+    ],
+)
+def test_with_few_histories_the_cases_decide(store, size, per_history, lost, status):
+    baseline = baseline_of(store, cases([1] * size, per_history=per_history))
+    rows = cases([0] * lost + [1] * (size - lost), per_history=per_history)
+    assert statuses(store, rows, baseline)["paired drop"] == status
+
+
+def with_errors(*numbers):
+    rows = cases(VERDICTS)
+    for number in numbers:
+        rows[number] = case(number, None, status="error", error="down")
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("failed", "ceilings", "status"),
+    [((39,), {}, None), ((38,), {}, "fail"), ((0, 39), {}, "fail"), ((38,), {"errors": 1}, None)],
+)
+def test_new_errors_fail_unless_a_ceiling_allows_them(store, failed, ceilings, status):
+    baseline = baseline_of(store, with_errors(39))
+    assert statuses(store, with_errors(*failed), baseline, (), ceilings).get("errors") == status
+
+
+def test_a_run_with_errors_is_not_saved_as_a_baseline(store, tmp_path):
+    write_run(store, "broken", with_errors(0))
+    path = tmp_path / "baseline.json"
+    assert not recallboard.gate("broken", store.path, save_baseline=path)["passed"]
+    assert not path.exists()
+    assert recallboard.gate("broken", store.path, save_baseline=path, max={"errors": 1})["passed"]
+    assert Baseline.load(path).errors == ["q0"]
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import duckdb
 import numpy as np
 import pytest
 import pytrec_eval
@@ -45,22 +46,37 @@ def test_bootstrap_of_a_mean_matches_scipy(binary):
     assert intervals.bootstrap_mean(values) == pytest.approx(expected, abs=0.003)
 
 
-def test_bootstrap_of_a_ratio_matches_scipy():
+def test_cost_per_success_is_near_the_bootstrap_for_independent_cases():
     generator = np.random.default_rng(0)
     usd, correct = generator.gamma(2, 1, 300), (generator.random(300) < 0.6).astype(float)
     expected = scipy_bootstrap((usd, correct), lambda a, b, axis: a.sum(axis) / b.sum(axis))
-    assert intervals.bootstrap_ratio(usd, correct) == pytest.approx(expected, rel=0.01)
+    found = intervals.cost_per_success_interval(usd, correct, np.ones(300))
+    assert found == pytest.approx(expected, rel=0.01)
 
 
 def test_a_ratio_without_an_upper_bound_has_no_interval():
-    assert intervals.bootstrap_ratio(np.ones(20), np.eye(20)[0]) is None
+    assert intervals.cost_per_success_interval(np.ones(20), np.eye(20)[0], np.ones(20)) is None
 
 
 @pytest.mark.parametrize("quantile", [0.5, 0.95])
-def test_bootstrap_of_a_quantile_matches_scipy(quantile):
-    times = np.random.default_rng(0).lognormal(5, 0.3, 300)
+def test_a_quantiles_interval_is_near_the_bootstrap_for_independent_cases(quantile):
+    times = np.sort(np.random.default_rng(0).lognormal(5, 0.3, 1000))
     expected = scipy_bootstrap((times,), lambda a, axis: np.quantile(a, quantile, axis=axis))
-    assert intervals.bootstrap_quantile(times, quantile) == pytest.approx(expected, rel=0.01)
+    found = intervals.quantile_interval(times, np.arange(1000), quantile, 1000)
+    assert found == pytest.approx(expected, rel=0.01)
+
+
+def test_cost_and_latency_intervals_hold_when_histories_differ():
+    generator, sizes = np.random.default_rng(0), LOCOMO_SIZES.astype(float)
+    histories, held = np.repeat(np.arange(10), LOCOMO_SIZES), []
+    for _ in range(600):
+        costs = sizes * generator.gamma(16, 1 / 16, 10)
+        cost = intervals.cost_per_success_interval(costs, clustered_sums(generator, 0.5, 0.05), sizes)
+        times = generator.normal(0, 1, 10)[histories] + generator.normal(0, 1, len(histories))
+        order = np.argsort(times)
+        median = intervals.quantile_interval(times[order], histories[order], 0.5, len(times))
+        held.append([cost[0] <= 2 <= cost[1], median[0] <= 0 <= median[1]])
+    assert np.mean(held, axis=0) == pytest.approx([0.95, 0.95], abs=0.03)
 
 
 def test_cluster_interval_equals_statsmodels():
@@ -101,7 +117,7 @@ def test_cluster_ci_covers_on_locomo_sizes(rate, correlation):
     assert 0.93 <= np.mean((low <= rate) & (rate <= high)) <= 0.97
 
 
-@quick
+@settings(quick, max_examples=30)
 @given(
     st.lists(st.integers(0, 25), min_size=1, max_size=40),
     st.sets(st.integers(0, 25), min_size=1, max_size=8),
@@ -115,7 +131,11 @@ def test_retrieval_metrics_equal_trec_eval(returned, gold, k):
     )
     trec = evaluator.evaluate({"q": ranking})["q"]
     ranks = retrieval.gold_ranks(returned, gold)
-    found = {name: metric(ranks, len(gold), k) for name, metric in retrieval.RANK_METRICS.items()}
+    metrics = ", ".join(retrieval.metric_sql(name, "turn", k) for name in retrieval.RANK_METRICS)
+    row = f"SELECT {ranks}::BIGINT[] AS turn_ranks, {len(gold)} AS gold_turns"
+    with duckdb.connect(config={"threads": 1}) as database:
+        [values] = database.execute(f"SELECT {metrics} FROM ({row})").fetchall()
+    found = dict(zip(retrieval.RANK_METRICS, values, strict=True))
     assert found == pytest.approx(
         {
             "recall": trec[f"recall_{k}"],

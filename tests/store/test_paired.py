@@ -10,8 +10,6 @@ from statsmodels.stats.inter_rater import cohens_kappa
 from statsmodels.stats.multitest import multipletests
 
 from recallboard_store.stats import intervals, paired
-from recallboard_store.stats import intervals as calibration
-from recallboard_store.stats import paired as ranking
 from tests.support.stored_runs import LOCOMO_SIZES, clustered_sums
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -81,7 +79,7 @@ def test_the_detectable_difference_is_detected_four_times_in_five():
 
 def bands_of(rates, generator):
     runs = sorted((clustered_sums(generator, rate, 0.02) for rate in rates), key=sum, reverse=True)
-    return ranking.bands(np.array(runs), SIZES)
+    return paired.bands(np.array(runs), SIZES)
 
 
 def test_sixty_spread_runs_fall_into_many_bands():
@@ -95,7 +93,7 @@ def test_equal_runs_mostly_share_the_first_band():
 
 def test_five_histories_separate_nothing():
     sums = np.array([[10.0] * 5, [0.0] * 5])
-    assert ranking.bands(sums, np.full(5, 10.0)) == [1, 1]
+    assert paired.bands(sums, np.full(5, 10.0)) == [1, 1]
 
 
 @quick
@@ -103,11 +101,11 @@ def test_five_histories_separate_nothing():
 def test_pareto_front_is_what_nothing_beats(points):
     costs = np.array(points, dtype=float)
     unbeaten = [not ((costs <= each).all(1) & (costs < each).any(1)).any() for each in costs]
-    assert ranking.pareto_front(costs).tolist() == unbeaten
+    assert paired.pareto_front(costs).tolist() == unbeaten
 
 
 def test_kappa_equals_statsmodels():
-    value, interval = calibration.kappa(300, 40, 25, 135)
+    value, interval = intervals.kappa(300, 40, 25, 135)
     expected = cohens_kappa(np.array([[300, 40], [25, 135]]))
     assert [value, *interval] == pytest.approx(
         [expected.kappa, expected.kappa_low, expected.kappa_upp]
@@ -115,11 +113,11 @@ def test_kappa_equals_statsmodels():
 
 
 def test_kappa_at_the_edges():
-    assert calibration.kappa(50, 0, 0, 0) is None
-    value, (low, high) = calibration.kappa(30, 0, 0, 20)
+    assert intervals.kappa(50, 0, 0, 0) is None
+    value, (low, high) = intervals.kappa(30, 0, 0, 20)
     assert (value, high) == (1, 1)
     assert low < 1
-    assert calibration.kappa(30, 20, 0, 0)[0] == pytest.approx(0)
+    assert intervals.kappa(30, 20, 0, 0)[0] == pytest.approx(0)
 
 
 @pytest.mark.parametrize("labels", [30, 100])
@@ -129,7 +127,7 @@ def test_corrected_accuracy_is_unbiased_and_covers(labels):
         right = generator.random(500) < 0.6
         accepted = generator.random(500) < np.where(right, 0.97, 0.3)
         strata = [right[:labels][accepted[:labels] == verdict] for verdict in (True, False)]
-        value, (low, high) = calibration.corrected_rate(
+        value, (low, high) = intervals.corrected_rate(
             accepted.mean(), 500, *((each.sum(), len(each)) for each in strata)
         )
         estimates.append(value)

@@ -53,10 +53,10 @@ def test_a_result_is_still_a_dict(store):
     summary = store.summary("run-0")
     assert isinstance(summary, dict)
     assert isinstance(summary, results.Summary)
-    assert summary["n"] == summary.get("n") == summary.n == (summary | {"x": 1})["n"] == 120
+    assert summary["n"] == summary.get("n") == (summary | {"x": 1})["n"] == 120
     assert json.loads(json.dumps(summary)) == summary == copy.deepcopy(summary)
     assert pickle.loads(pickle.dumps(summary)) == summary
-    assert not hasattr(summary, "nothing")
+    assert not hasattr(summary, "n")
 
 
 def test_a_notebook_shows_a_small_table_in_which_text_stays_text(tmp_path):

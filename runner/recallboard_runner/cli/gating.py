@@ -8,8 +8,11 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from recallboard_runner.cli.options import JsonOption, RunArgument, StoreOption, print_json, say
+from recallboard_runner.cli.options import JsonOption, RunArgument, StoreOption, print_json
+from recallboard_runner.notices import say
 from recallboard_store.errors import InputError
+
+_STYLES = {"pass": "green", "warn": "yellow", "fail": "red"}
 
 
 def _limits(flag: str, given: Iterable[str]) -> dict[str, float]:
@@ -54,10 +57,10 @@ def gate(
     as_json: JsonOption = False,
 ) -> None:
     """Check a run for CI. Exits with 1 if it fails."""
-    from recallboard_runner.cli.judging import print_gate
+    from recallboard_runner.cli.terminal import print_line
     from recallboard_runner.gate import gate as check
+    from recallboard_runner.gate import worse_lines
     from recallboard_store.baseline import Baseline
-    from recallboard_store.export.gate_reports import worse_lines
 
     if not (floors or ceilings or baseline or save_baseline):
         raise InputError("Give something to check: --min, --max or --baseline.")
@@ -77,10 +80,15 @@ def gate(
         saved = Baseline.load(save_baseline)
         one_off = f" Its latency is one-off, as {saved.one_off}." if saved.one_off else ""
         say(f"Wrote the baseline {save_baseline}.{one_off}")
-    (print_json if as_json else print_gate)(result)
+    if as_json:
+        print_json(result)
+    else:
+        for each in result["checks"]:
+            print_line(f"{each['status'].upper()}  {each['message']}", _STYLES[each["status"]])
+        print_line(f"Run {result['run_id']} {'passes' if result['passed'] else 'fails'}.", "bold")
+        for line in () if result["passed"] else worse_lines(result):
+            print_line(line)
     if not result["passed"]:
-        if not as_json:
-            print(*worse_lines(result), sep="\n", end="\n" * bool(result["worse"]))
         raise typer.Exit(1)
 
 

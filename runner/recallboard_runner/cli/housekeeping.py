@@ -10,8 +10,8 @@ from recallboard_runner.cli.options import (
     StoreOption,
     open_store,
     print_json,
-    say,
 )
+from recallboard_runner.notices import say
 from recallboard_store.errors import InputError
 
 
@@ -39,11 +39,9 @@ def rename(
     as_json: JsonOption = False,
 ) -> None:
     """Give a run another name. Its id and files stay."""
-    from recallboard_store.format.names import rename as set_name
-
     opened = open_store(store)
     run_id = opened.resolve(run)
-    set_name(opened.path, run_id, name)
+    opened.rename(run_id, name)
     if as_json:
         print_json(run_id)
     else:

@@ -1,7 +1,7 @@
 """A run's summary: what `show`, the leaderboard, the dashboard and the exports display."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, cast
 
@@ -196,11 +196,6 @@ def control_of(memory: str | None, origin: str, sees_gold: bool = False) -> Cont
     if sees_gold or (memory, origin) == ("oracle", "measured"):
         return "ceiling"
     return "floor" if (memory, origin) == ("none", "measured") else None
-
-
-def without_quoted_errors(warnings: Iterable[str]) -> list[str]:
-    """An error's message can quote a dataset or a model."""
-    return ["".join(each.partition(f"{FAILED_CASES}.")[:2]) for each in warnings]
 
 
 def in_categories(cases: Cases, categories: Collection[str]) -> Cases:
