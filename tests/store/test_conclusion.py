@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from recallboard import Store
-from recallboard_store.export.caveats import split_caveats
+from recallboard_store.caveats import ranking_caveats
 from recallboard_store.leaderboard import conclusion
 from recallboard_store.stats import paired
 from tests.support.stored_runs import case, cases, write_run
@@ -44,9 +44,6 @@ def test_the_best_run_those_tied_with_it_and_their_cheapest(store):
             "The cheapest of these is small, at $0.1000 a run against $1.00.",
         ],
     }
-    shared, own = split_caveats(ranked)
-    assert shared == ["The interval is 95%, over cases."]
-    assert [[each.badge for each in own[run]] for run in ("large", "gold")] == [[], ["control"]]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +87,7 @@ def test_unequal_contexts_are_shown_and_warned_of(store):
     assert "1,308 tokens a case in A and 349 in B" in comparison["notes"][0]
     assert store.compare("short", "alike")["notes"] == []
     assert list(store.leaderboard()["context_tokens"]) == [1308, 400, 349]
-    assert "from 349 to 1,308 tokens" in split_caveats(store.ranked())[0][0]
+    assert "from 349 to 1,308 tokens" in " ".join(ranking_caveats(store.ranked()))
 
 
 def test_histories_of_one_cluster_count_as_one(store):

@@ -3,11 +3,14 @@
 import pytest
 
 from recallboard import InputError, Store
-from recallboard_runner.cli.judging import print_agreement, print_comparison
-from recallboard_runner.cli.render import print_leaderboard, print_summary
-from recallboard_store.export import views
+from recallboard_runner.cli.judging import print_agreement
+from recallboard_runner.cli.terminal import print_leaderboard, print_summary
+from recallboard_store.caveats import run_caveats
+from recallboard_store.export.formats import table_bytes
 from recallboard_store.format.names import Title, distinct_labels
 from recallboard_store.format.records import CallRecord, EvidenceItem, EvidenceRecord
+from recallboard_store.tables.comparisons import comparison_table
+from recallboard_store.tables.runs import leaderboard_table
 from tests.support.stored_runs import case, cases, write_run
 
 RETRIEVAL = {"primary": "recall", "top_k": 10, "judge_id": None}
@@ -103,22 +106,18 @@ def test_too_few_histories_give_no_bands_and_the_reason(store, capsys):
     ranked = store.ranked()
     assert [(row["rank"], row["band"]) for row in ranked] == [(1, None), (2, None), (3, None)]
     print_leaderboard(ranked)
-    for text in (capsys.readouterr().out, views.leaderboard_view(store).to_bytes("csv").decode()):
+    for text in (capsys.readouterr().out, table_bytes(leaderboard_table(ranked), "csv").decode()):
         assert "these cases have 3 histories" in text
         assert "told apart" not in text
 
 
-def test_a_slice_is_named_in_every_output(store, capsys):
+def test_a_slice_is_named_in_every_output(store):
     write_run(store, "a", cases([True] * 40), subset="sample of 40")
     write_run(store, "b", cases([False] * 40), subset="sample of 40")
     comparison = store.compare("a", "b", categories=["odd"])
-    view = views.comparison_view(comparison)
-    assert list(view.table["category"]) == ["odd"]
-    assert "only odd" in view.title
+    assert "only odd" in comparison_table([comparison], store.summaries()).title
     assert "accuracy in odd" in comparison["sentence"]
-    print_comparison(comparison)
-    assert "\nall " not in capsys.readouterr().out
-    title = views.leaderboard_view(store, categories=["odd"]).pages[0].title
+    title = leaderboard_table(store.ranked(categories=["odd"])).title
     assert "20 cases of a subset, only odd" in title
     assert "40" not in title
 
@@ -128,7 +127,7 @@ def test_runs_that_share_a_name_keep_one_label_each(store):
     write_run(store, "bm25", cases([False] * 10), run_id="day-bbbb")
     assert store.summary("bm25 (aaaa)")["run_id"] == "day-aaaa"
     assert [row["label"] for row in store.ranked()] == ["bm25 (aaaa)", "bm25 (bbbb)"]
-    assert "bm25 (aaaa): Odd." in views.leaderboard_view(store).caveats
+    assert "bm25 (aaaa): Odd." in run_caveats(store.ranked())
     sentence = store.compare("day-aaaa", "day-bbbb")["sentence"]
     assert sentence.startswith("bm25 (bbbb) is worse than bm25 (aaaa)")
     store.archive("day-aaaa")

@@ -31,8 +31,8 @@ def _path(store: Path, manifest: Manifest) -> Path:
 
 
 def save_errata(run: StoredRun, errata: Iterable[Erratum], source: str) -> None:
-    """Set the errata of the run's dataset, replacing any earlier ones."""
-    rows = {each.case_id: vars(each) for each in errata}
+    """Add to the errata of the run's dataset. A case that is listed again is updated."""
+    rows = {each.case_id: vars(each) | {"source": source} for each in errata}
     case_ids = set(run.cases()["case_id"])
     if case_ids.isdisjoint(rows):
         raise InputError(
@@ -45,7 +45,7 @@ def save_errata(run: StoredRun, errata: Iterable[Erratum], source: str) -> None:
             **run.manifest.model_dump(include={"benchmark", "dataset_checksum"}),
             "source": source,
             "created_at": now(),
-            "errata": list(rows.values()),
+            "errata": list((read_errata(run) | rows).values()),
         },
     )
 
@@ -86,8 +86,8 @@ def read_errata(run: StoredRun) -> dict[str, dict[str, Any]]:
         content = files.load(path)
         try:
             for row in content["errata"]:
-                about = {"bad_key": bool(row["bad_key"]), "source": content["source"]}
-                errata[row["case_id"]] = {**row, **about}
+                about = {"source": content["source"], **row, "bad_key": bool(row["bad_key"])}
+                errata[row["case_id"]] = about
         except (KeyError, TypeError) as error:
             raise files.damaged(path, error) from error
     return errata
