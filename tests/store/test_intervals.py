@@ -71,7 +71,9 @@ def test_cost_and_latency_intervals_hold_when_histories_differ():
     histories, held = np.repeat(np.arange(10), LOCOMO_SIZES), []
     for _ in range(600):
         costs = sizes * generator.gamma(16, 1 / 16, 10)
-        cost = intervals.cost_per_success_interval(costs, clustered_sums(generator, 0.5, 0.05), sizes)
+        cost = intervals.cost_per_success_interval(
+            costs, clustered_sums(generator, 0.5, 0.05), sizes
+        )
         times = generator.normal(0, 1, 10)[histories] + generator.normal(0, 1, len(histories))
         order = np.argsort(times)
         median = intervals.quantile_interval(times[order], histories[order], 0.5, len(times))

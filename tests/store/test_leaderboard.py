@@ -84,7 +84,9 @@ def test_grouping_by_a_setting_averages_runs_without_raising_n(store):
 
 
 def test_a_control_is_not_averaged_into_a_setting(store):
-    write_run(store, "gold", cases([1] * 60), memory="oracle", spec={"memory_options": {"depth": 5}})
+    write_run(
+        store, "gold", cases([1] * 60), memory="oracle", spec={"memory_options": {"depth": 5}}
+    )
     found = [(row["runs"], row["control"]) for row in store.grouped("memory.depth")]
     assert found == [(["top", "near"], None), (["cheap", "beaten"], None), (["gold"], "ceiling")]
 

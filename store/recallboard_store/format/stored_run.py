@@ -156,3 +156,7 @@ def __getattr__(name: str) -> Any:
     if name == "SCHEMAS":
         return {table: schema(table) for table in TABLES}
     raise AttributeError(name)
+
+
+if TYPE_CHECKING:
+    SCHEMAS: dict[str, pa.Schema] = {}
