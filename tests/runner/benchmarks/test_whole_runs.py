@@ -58,6 +58,14 @@ def test_no_label_reaches_a_memory_or_a_reader(run, listener, server, tmp_path, 
         assert not re.search(rf"(?<![a-z_]){re.escape(label)}", everything), label
 
 
+@pytest.mark.parametrize(("flags", "limit"), [((), 10), (("--set", "reader.max_tokens=200"), 200)])
+def test_a_tasks_answer_limit_is_only_the_default(run, server, flags, limit):
+    reader = ("--reader", "fake", "--base-url", server.url, *flags)
+    summary = run("memoryagentbench", "--categories", "factconsolidation_mh_6k", *reader)
+    assert {call.body["max_tokens"] for call in server.calls} == {limit}
+    assert not [each for each in summary["warnings"] if "earlier version" in each]
+
+
 @pytest.mark.parametrize(
     ("name", "data", "cases", "metric"),
     [
