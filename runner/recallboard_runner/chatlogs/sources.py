@@ -13,8 +13,7 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, cast
 
-from recallboard_runner.chatlogs.batches import Message as Message
-from recallboard_runner.chatlogs.batches import into_one_zone, joined
+from recallboard_runner.chatlogs.batches import Message, into_one_zone, joined
 from recallboard_runner.chatlogs.exports import is_exported
 from recallboard_runner.chatlogs.fields import QUESTION, Fields
 from recallboard_runner.chatlogs.reader import FileReader

@@ -204,9 +204,9 @@ def _json_rows(path: Path) -> Rows:
 
 def sheet_rows(path: Path, columns: Columns, required: Collection[str] = ()) -> Rows:
     """As `table_rows`, for a table of figures, in which a row of totals could pass for data."""
-    for place, cells in table_rows(path, columns, required):
+    for above, (place, cells) in enumerate(table_rows(path, columns, required)):
         first, *others = [*filter(None, map(values.as_text, cells.values()))] or [""]
-        if folded(first) in _TOTALS and not re.search(r"[^\W\d]{4}", " ".join(others)):
+        if above and folded(first) in _TOTALS and not re.search(r"[^\W\d]{4}", " ".join(others)):
             raise InputError(
                 f"{place} is labelled '{first}', so it could be a row of totals. "
                 "Remove the row, or give it another name."
@@ -370,6 +370,8 @@ def parquet_rows(path: Path, columns: Collection[str] | None = None) -> Iterator
     try:
         with pq.ParquetFile(source) as file:
             if columns is None:
+                if not file.metadata.num_rows:
+                    raise NothingFoundError(f"{path} has no rows.")
                 _check_rows(path, range(file.metadata.num_rows))
                 size = 0
                 # A value is stored once, however often it occurs, so only reading tells the size.

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from recallboard_runner.files import notes
 from recallboard_runner.files.columns import flattened, folded
 from recallboard_runner.files.tables import file_kind, json_rows, sheet_rows
-from recallboard_runner.files.text import in_natural_order
+from recallboard_runner.files.text import NothingFoundError, in_natural_order
 from recallboard_runner.files.values import is_blank
 from recallboard_runner.importing.cases import FIELDS, OUTCOME_FIELDS, usual
 from recallboard_store.display import count
@@ -84,9 +85,13 @@ def find_rows(
 def _in_folder(folder: Path, search: "_Search", named: Collection[str]) -> RawTable:
     visible = (each for each in folder.rglob("*") if "/." not in f"/{each.relative_to(folder)}")
     files = in_natural_order(e for e in visible if e.is_file() and _TABLE_FILE.search(e.name))
-    tables = {each: search.in_file(each, named, surely=True) for each in files}
-    if not any(table.rows for table in tables.values()):
-        tables = {each: search.in_file(each, named, surely=False) for each in files}
+    tables = {each: RawTable([], []) for each in files}
+    for surely in (True, False):
+        for each in files:
+            with suppress(NothingFoundError):
+                tables[each] = search.in_file(each, named, surely=surely)
+        if any(table.rows for table in tables.values()):
+            break
     tables |= {file: RawTable([], []) for file, table in tables.items() if table.is_dataset}
     if empty := [file.name for file, table in tables.items() if not table.rows]:
         notes.note(f"Skipped {count(len(empty), 'file')} without results, such as {empty[0]}.")
@@ -106,9 +111,11 @@ class _Search:
     def in_file(self, path: Path, named: Collection[str], *, surely: bool) -> RawTable:
         """With `surely`, only rows that name their case."""
         if file_kind(path) != "json":
-            rows = _grid_rows(path, named)
-            doubtful = surely and not any(_has(row.values, _IDENTIFYING) for row in rows[:1])
-            return RawTable([] if doubtful and not self._identities(rows[0]) else rows, [])
+            cells = sheet_rows(path, FIELDS | dict.fromkeys(named, ()))
+            sheet = (RawRow(place, dict(flattened(row)), in_list=True) for place, row in cells)
+            first = next(sheet)
+            doubtful = surely and not (_has(first.values, _IDENTIFYING) or self._identities(first))
+            return RawTable([] if doubtful else [first, *sheet], [])
         records = list(json_rows(path))
         tests = (self._names_a_case, self._has_id_and_outcome, self._has_outcome, _is_any_object)
         for is_row in tests[: 2 if surely else None]:
@@ -271,11 +278,6 @@ class _Search:
                 return []
             partners[id(partner)] = partner
         return list(partners.values())
-
-
-def _grid_rows(path: Path, named: Collection[str]) -> list[RawRow]:
-    rows = sheet_rows(path, FIELDS | dict.fromkeys(named, ()))
-    return [RawRow(place, dict(flattened(cells)), in_list=True) for place, cells in rows]
 
 
 def _as_columns(node: Object) -> list[Object]:

@@ -144,6 +144,8 @@ def test_a_file_in_any_layout(tmp_path, data, name):
 @pytest.mark.parametrize("split", ["conversation", "case", "table"])
 def test_a_folder(tmp_path, data, split):
     (tmp_path / "summary.json").write_text('{"accuracy": 0.67, "correct": 16}')
+    (tmp_path / "scores.csv").write_text("kind,share\ndates,0.5\nOverall,0.67")
+    (tmp_path / "errors.csv").write_text("question,error")
     (tmp_path / "README.md").write_text("Results")
     (tmp_path / data.name).write_bytes(data.read_bytes())
     for name, rows in by_talk(row).items() if split != "case" else ():
