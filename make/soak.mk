@@ -3,5 +3,5 @@ SEED ?= 0
 
 .PHONY: soak
 
-soak: setup  ## Stop runs, rejudgings and probes 1,000 times, and check each ledger against its bill
+soak: setup  ## Stop every kind of paid work, 1,000 times in all, and check each ledger against its bill
 	$(BIN)/python -m tests.support.stopping $(STOPS) $(SEED)

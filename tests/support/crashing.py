@@ -17,7 +17,7 @@ _PRELOADED = [
     "recallboard_runner.run.api",
     "recallboard_store.store",
     "openai",
-    "bm25s",
+    "tenacity",
     "httpcore2",
     "anyio._backends._asyncio",
     "pyarrow.parquet",

@@ -18,21 +18,43 @@ from pathlib import Path
 import pytest
 
 from recallboard import Store
+from tests.support.chat_logs import chatgpt_export, drafting_model
+from tests.support.fake_batches import FakeBatches
 from tests.support.fake_openai import FakeOpenAI, usual
 from tests.support.small_runs import small, with_models
 from tests.support.warm_process import WarmProcess
 
-KINDS = ("run", "rejudge", "probe")
+KINDS = ("run", "rejudge", "probe", "sweep", "draft", "batch")
 CONCURRENCY = 4
-PRICES = {"writer": (2, 10), "grader": (1, 1), "helper": (3, 3)}
+PRICES = {"writer": (2, 10), "grader": (1, 1), "helper": (3, 3), "drafter": (1, 2)}
 _STOPS_OF_ONE_COMMAND = 5
+_JOBS = ("rejudge", "probe", "draft")
+_SWEEP = """
+[base]
+benchmark = "synthetic"
+benchmark_options = {{ histories = 1, sessions = 4 }}
+sample = 6
+reader = "writer"
+judge = "grader"
+base_url = "{url}"
+prices = {{ writer = [2, 10], grader = [1, 1] }}
+bootstrap_resamples = 200
+concurrency = {concurrency}
+cache = {cache}
+[vary]
+top_k = [3]
+"""
+
+
+def _reply(request):
+    return (drafting_model if request.model == "drafter" else usual)(request)
 
 
 def bill_for(requests):
     """Each request is billed, whether or not anyone waits for its reply."""
     bill = 0.0
     for request in requests:
-        usage, (price_in, price_out) = usual(request).body["usage"], PRICES[request.model]
+        usage, (price_in, price_out) = _reply(request).body["usage"], PRICES[request.model]
         bill += usage["prompt_tokens"] * price_in + usage["completion_tokens"] * price_out
     return bill / 1e6
 
@@ -53,39 +75,53 @@ class Trial:
         self._delays = random.Random(seed)
         self._process = process
         self._clean = {}
+        chatgpt_export(folder / "chats" / "export.zip")
+        for name, cache in (("cached", "true"), ("uncached", "false")):
+            sweep = _SWEEP.format(url=server.url, concurrency=CONCURRENCY, cache=cache)
+            (folder / f"{name}.toml").write_text(sweep)
         server.respond = self._slow_reply
-        self._execute([*self._arguments("run", "parent"), "--no-cache"])
-        self._clean["run"] = self._prompts(), self._verdicts("parent")
+        self._execute(self._arguments("run", uncached=True, run_id="parent"))
         shutil.copytree(self.store, folder / "original")
-        for kind in KINDS[1:]:
-            self._reset()
-            self._execute([*self._arguments(kind), "--no-cache"])
-            self._clean[kind] = self._prompts(), self._result(kind)[1]
 
     def _slow_reply(self, request):
-        response = usual(request)
+        response = _reply(request) if request.model else self._batches(request)
         response.delay = self._delays.uniform(0.005, 0.04)
         return response
 
-    def _arguments(self, kind, run_id="new"):
-        if kind == "rejudge":
-            return ["rejudge", "parent", "--judge", "helper", "--name", "new"]
-        if kind == "probe":
-            return ["probe-judge", "parent", "--writer", "helper", "--sample", 4]
+    def _arguments(self, kind, uncached, run_id="new"):
+        if kind == "sweep":
+            return ["sweep", self.folder / ("uncached.toml" if uncached else "cached.toml")]
         if (self.store / run_id / "manifest.json").exists():
             return ["resume", run_id]
-        named = ["--run-id", run_id, "--name", run_id, "--concurrency", CONCURRENCY]
-        return [*small(1), *with_models(self.server), *named]
+        run = [*small(1), *with_models(self.server), "--run-id", run_id, "--name", run_id]
+        drafter = ["--model", "drafter", "--base-url", self.server.url, "--price", "drafter=1,2"]
+        files = ["--data", self.folder / "chats", "--out", self.store / "drafts.jsonl"]
+        commands = {
+            "run": run,
+            "batch": [*run, "--batch", "--sample", 6],
+            "rejudge": ["rejudge", "parent", "--judge", "helper", "--name", "new"],
+            "probe": ["probe-judge", "parent", "--writer", "helper", "--sample", 4],
+            "draft": ["draft", *drafter, *files, "--categories", "single-fact"],
+        }
+        return [*commands[kind], "--concurrency", CONCURRENCY, *["--no-cache"] * uncached]
 
     def _reset(self):
         shutil.rmtree(self.store)
         shutil.copytree(self.folder / "original", self.store)
         (self.folder / "log").unlink()
         self.server.requests.clear()
+        self._batches = FakeBatches()
+
+    def _without_stops(self, kind):
+        if kind not in self._clean:
+            self._reset()
+            self._execute(self._arguments(kind, uncached=True))
+            self._clean[kind] = self._prompts(), self._result(kind)[1]
+        return self._clean[kind]
 
     def _execute(self, arguments, stop=None):
         """Whether the signal `stop` was sent before the command ended."""
-        due = len(self.server.requests) + self.chance.randint(1, 14)
+        due = len(self.server.requests) + self.chance.randint(1, 8)
         pause = self.chance.choice([0, 0.01, 0.03, 0.1]) * self.chance.random()
         process, sent = self._process, False
         process.start(arguments)
@@ -97,41 +133,47 @@ class Trial:
         assert process.has_ended(180), f"{arguments} hangs."
         return sent
 
+    def _direct_calls(self):
+        return [each for each in self.server.requests if each.model]
+
     def _prompts(self):
-        return Counter((each.model, each.prompt) for each in self.server.requests)
+        calls = [*self._direct_calls(), *self._batches.billed]
+        return Counter((each.model, each.prompt) for each in calls)
 
     def _bill(self):
-        return bill_for(self.server.requests)
-
-    def _verdicts(self, run):
-        return Store(self.store).cases(run)[["case_id", "answer", "correct"]].values.tolist()
+        return bill_for(self._direct_calls()) + bill_for(self._batches.billed) / 2
 
     def _result(self, kind):
-        """What was paid and the verdicts, or None while the work is unfinished."""
-        if list(self.store.glob(".jobs/[!.]*")):
-            return None
-        if kind == "probe":
-            [path] = self.store.glob("parent/audit/probes-*.json")
-            saved = json.loads(path.read_bytes())
-            return saved["details"], saved["probes"]
+        """What was paid, and what it bought."""
+        if kind in ("probe", "draft"):
+            pattern = "parent/audit/probes-*.json" if kind == "probe" else ".drafts/*.json"
+            latest = max(self.store.glob(pattern), key=lambda path: path.stat().st_mtime)
+            saved = json.loads(latest.read_bytes())
+            if kind == "probe":
+                return saved["details"], saved["probes"]
+            return saved, (self.store / "drafts.jsonl").read_text()
         store = Store(self.store)
-        [run_id] = set(store.run_ids()) - {"parent"}
-        summary = store.summary(run_id)
-        return (summary, self._verdicts(run_id)) if summary["status"] == "complete" else None
+        runs = sorted(set(store.run_ids()) - {"parent"})
+        summaries = list(map(store.summary, runs))
+        keys = ("paid_usd", "unknown_calls", "unknown_usd")
+        verdicts = (store.cases(run)[["case_id", "answer", "correct"]] for run in runs)
+        paid = {key: sum(each[key] for each in summaries) for key in keys}
+        return paid, sorted(each.values.tolist() for each in verdicts)
 
     def _is_finished(self, kind):
-        if kind != "run":
+        if kind in _JOBS:
             return not list(self.store.glob(".jobs/[!.]*"))
-        return json.loads((self.store / "new/manifest.json").read_bytes())["status"] == "complete"
+        manifests = [json.loads(path.read_bytes()) for path in self.store.glob("*/manifest.json")]
+        complete = sum(each["status"] == "complete" for each in manifests)
+        return complete == 1 + (2 if kind == "sweep" else 1)
 
     def stop_and_finish(self, kind, signals):
+        clean_prompts, clean_verdicts = self._without_stops(kind)
         self._reset()
         uncached, capped = self.chance.random() < 0.6, self.chance.random() < 0.3
         kills = 0
         for attempt in range(_STOPS_OF_ONE_COMMAND + 1):
-            arguments = self._arguments(kind)
-            arguments += ["--no-cache"] * (uncached and arguments[0] != "resume")
-            arguments += ["--max-usd", 1] * capped
+            arguments = self._arguments(kind, uncached) + ["--max-usd", 1] * capped
             stop = self.chance.choice(signals) if attempt < _STOPS_OF_ONE_COMMAND else None
             if self._execute(arguments, stop):
                 self.stops[kind, stop.name] += 1
@@ -140,9 +182,8 @@ class Trial:
                 break
         log = (self.folder / "log").read_text()
         assert "Traceback" not in log, log
-        result = self._result(kind)
-        assert result, log
-        (paid, verdicts), (clean_prompts, clean_verdicts) = result, self._clean[kind]
+        assert self._is_finished(kind), log
+        paid, verdicts = self._result(kind)
         assert verdicts == clean_verdicts
         repeated = (self._prompts() - clean_prompts).total()
 
