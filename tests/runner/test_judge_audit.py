@@ -143,7 +143,7 @@ def test_a_stopped_rejudging_stores_nothing_and_buys_nothing_twice(cli, server, 
     rejudge = ("rejudge", "run", "--judge", "helper", "--concurrency", 1)
     assert "again" in cli(*rejudge, "--max-usd", 0.005, expect=1).stderr
     assert (len(cli.json("runs")), 0 < len(server.calls) < judged["n"]) == (1, True)
-    assert "kappa" in cli(*rejudge).stdout
+    assert "kappa" in cli(*rejudge, "--max-usd", "none").stdout
     prompts = [request.prompt for request in server.calls]
     assert len(prompts) == len(set(prompts))
 

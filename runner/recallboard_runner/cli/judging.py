@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Figures = Mapping[str, Any]
 
-_GATE_STYLES = {"pass": "green", "warn": "yellow", "fail": "red"}
-
 
 def print_agreement(agreement: Figures) -> None:
     from recallboard_runner.cli.terminal import print_line
@@ -43,21 +41,6 @@ def print_agreement(agreement: Figures) -> None:
     )
     for note in agreement["notes"]:
         print_line(f"Warning: {note}", "yellow")
-
-
-def print_comparison(comparison: Any) -> None:
-    from recallboard_runner.cli.terminal import show
-    from recallboard_store.tables.comparisons import comparison_table
-
-    show(comparison_table([comparison], []))
-
-
-def print_gate(result: Figures) -> None:
-    from recallboard_runner.cli.terminal import print_line
-
-    for check in result["checks"]:
-        print_line(f"{check['status'].upper()}  {check['message']}", _GATE_STYLES[check["status"]])
-    print_line(f"Run {result['run_id']} {'passes' if result['passed'] else 'fails'}.", "bold")
 
 
 def paid_work(work: Callable[[], T]) -> T:

@@ -1,6 +1,7 @@
 """Sends model requests: cache, cap, rate limits, retries and the ledger, in one place."""
 
 import asyncio
+import re
 import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -227,7 +228,9 @@ class ModelClient:
             except CallFailed as failure:
                 if call.request.model.path == CHAT and failure.status in failures.REJECTED:
                     call.deployment.dialect.learn_from_rejection(sent, str(failure))
-                    if failure.is_too_long and call.body == sent:
+                    # A refusal that gives sizes may be of the room to reason, and not the prompt.
+                    gives_sizes = re.search(r": .*\d{3}", str(failure))
+                    if failure.is_too_long and gives_sizes and call.body == sent:
                         call.room = call.room // 2 if call.room > _LEAST_ROOM else 0
                 if call.body == sent or (adaptations := adaptations + 1) > _MOST_ADAPTATIONS:
                     raise

@@ -102,6 +102,12 @@ def _table_price(
         return None
 
 
+def list_price(model: str, tokens_in: int, tokens_out: int) -> float | None:
+    """Of one call to a closed model at its maker's."""
+    listing = _listing(model, None, "")
+    return _table_price(*listing, tokens_in, 0, 0, tokens_out, False) if listing else None
+
+
 def context_window(endpoint: Endpoint) -> int | None:
     from genai_prices.data_snapshot import get_snapshot
 

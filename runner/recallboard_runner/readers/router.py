@@ -17,7 +17,7 @@ class ReaderRouterOptions(RouterOptions):
     role = "reader"
 
     table: Table = Field(
-        "min-cost-best-cat-2026-04-28",
+        "small-or-strong",
         validate_default=True,
         description="A shipped table, or a file from fit-router",
     )

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from recallboard import Model, TransientError
-from recallboard_runner.embeddings import embedder as cache
 from recallboard_runner.embeddings.embedder import open_embedder
 from recallboard_runner.embeddings.minilm import MiniLM, tokenizer
 from recallboard_runner.llm.context import open_context
@@ -87,10 +86,10 @@ def test_another_model_or_endpoint_does_not_share_vectors(server, tmp_path):
         assert (len(server.calls), len(other.calls)) == (2, 1)
 
 
-def test_a_damaged_cache_costs_only_time(server, tmp_path):
-    (tmp_path / cache.FILE).write_bytes(b"not a database" * 100)
-    with pytest.warns(UserWarning, match="embedding cache cannot be used"):
-        vectors, _ = embed(TEXTS, base_url=server.url, cache_folder=tmp_path)
+def test_a_damaged_cache_costs_only_time(server, tmp_path, capsys):
+    (tmp_path / "embeddings.sqlite").write_bytes(b"not a database" * 100)
+    vectors, _ = embed(TEXTS, base_url=server.url, cache_folder=tmp_path)
+    assert "cache cannot be used" in capsys.readouterr().err
     assert (vectors == embed(TEXTS, base_url=server.url)[0]).all()
 
 

@@ -123,7 +123,10 @@ def test_the_shipped_reader_table_sends_two_categories_to_gpt_4o():
         (table("a", "b", role="memory"), "is for the memory router"),
         (table("router", "b"), "cannot be a route"),
         (table({"minimize-cost": "a"}, "b"), "no balanced route for temporal"),
-        (table("a", "b", routes={"a": {"options": {"api_key": "sk-1"}}}), "keep keys"),
+        (
+            table("a", "b", routes={"a": {"options": {"api_key": "sk-1"}}}),
+            "holds a password or key",
+        ),
         (table("a", "b", routes={"a": {"options": {"max_token": 1}}}), "Did you mean"),
     ],
 )
