@@ -1,25 +1,21 @@
 """Commands about what ships with Recallboard, and what others have published."""
 
-from collections.abc import Mapping, Sequence
-from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from recallboard_runner.cli.options import (
     JsonOption,
+    OnlyBenchmarkOption,
     RunArgument,
     StoreOption,
     open_store,
     print_json,
-    say,
 )
-from recallboard_runner.cli.terminal import print_line, print_rows
-from recallboard_store import published
-from recallboard_store.display import count, percent
-from recallboard_store.export.caveats import band_caveats
-from recallboard_store.results import RankedSummary, Summary
+from recallboard_runner.notices import say
+
+_CASES_SHOWN = 5
 
 
 def list_names(store: StoreOption = None, as_json: JsonOption = False) -> None:
@@ -49,7 +45,7 @@ def download(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Fetch a benchmark's data ahead of a run, and print where it is."""
+    """Fetch a benchmark's data, and print where it is."""
     from recallboard_runner.benchmarks.locate import find_data
     from recallboard_runner.plugins.components import load_benchmark
     from recallboard_runner.secrets import load_environment
@@ -72,11 +68,10 @@ def demo(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Add the field's published results and a few keyless runs, then open the dashboard."""
+    """Open the dashboard on published results and keyless runs."""
     from recallboard_runner.catalogue import add_catalogue
     from recallboard_runner.catalogue.demo import run_demo
-    from recallboard_runner.cli.render import print_leaderboard
-    from recallboard_runner.cli.terminal import print_line
+    from recallboard_runner.cli.terminal import print_leaderboard, print_line
 
     opened = open_store(store)
     published = add_catalogue(opened)
@@ -84,7 +79,7 @@ def demo(
     if as_json:
         print_json(keyless)
     else:
-        print_under_one_judge(opened.ranked(runs=published))
+        print_leaderboard(opened.ranked(runs=published))
         print_line()
         print_leaderboard(keyless)
     if not no_dashboard and not as_json:
@@ -101,7 +96,7 @@ def catalogue(
         list[str] | None,
         typer.Option("--with", metavar="RUN", help="Judge RUN by `local`, and rank it with them."),
     ] = None,
-    benchmark: Annotated[str | None, typer.Option(metavar="NAME", help="Show only this.")] = None,
+    benchmark: OnlyBenchmarkOption = None,
     offline: Annotated[bool, typer.Option("--offline", help="Download nothing.")] = False,
     originals: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Your copies of the publishers' files.")
@@ -109,11 +104,13 @@ def catalogue(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Add the field's published results to the store, and rank them under one judge."""
+    """Add the field's published results to the store, and rank them."""
     from recallboard_runner.catalogue import add_catalogue, lay_beside
     from recallboard_runner.catalogue.sources import sources
+    from recallboard_runner.cli.terminal import print_leaderboard, show
     from recallboard_store import published
     from recallboard_store.errors import unknown_name
+    from recallboard_store.tables.runs import published_table
 
     known = {source.benchmark for source in sources()}
     if benchmark is not None and benchmark not in known:
@@ -125,23 +122,37 @@ def catalogue(
         lay_beside(opened, run_id)
     if as_published:
         rows = published.as_published(opened, benchmark)
-        (print_json if as_json else print_as_published)(rows)
+        if as_json:
+            return print_json(rows)
+        rejudged = {each["parent_run"] or "": each for each in opened.summaries()}
+        for name in dict.fromkeys(row["benchmark"] for row in rows):
+            show(published_table([row for row in rows if row["benchmark"] == name], rejudged))
     else:
         ranked = published.under_one_judge(opened, benchmark)
-        (print_json if as_json else print_under_one_judge)(ranked)
+        (print_json if as_json else print_leaderboard)(ranked)
 
 
 def audit(run: RunArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """Check a run's answers and verdicts for what its score does not show."""
+    """Check a run's cases for what its score does not show."""
+    from recallboard_runner.cli.terminal import print_line
+    from recallboard_store.display import count
 
     result = open_store(store).audit(run)
-    (print_json if as_json else print_findings)(result)
     if result["note"]:
         say(result["note"])
+    if as_json:
+        return print_json(result)
+    print_line(f"{result['name']}: {count(len(result['findings']), 'finding')}", "bold")
+    for each in result["findings"]:
+        ids = each["case_ids"]
+        more = f", and {len(ids) - _CASES_SHOWN:,} more (see --json)" * bool(ids[_CASES_SHOWN:])
+        title = f"\n{each['title']}: {each['count']:,}{' (serious)' * each['serious']}"
+        print_line(title, "bold yellow" if each["serious"] else "bold")
+        print_line(f"{each['text']}\nCases: {', '.join(ids[:_CASES_SHOWN])}{more}")
 
 
 def reported(
-    benchmark: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
+    benchmark: OnlyBenchmarkOption = None,
     add: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="A table with name, benchmark, accuracy and source."),
@@ -154,11 +165,12 @@ def reported(
 ) -> None:
     """List figures that others have published, or add your own."""
     from recallboard_runner.catalogue.reported import read_reported
-    from recallboard_runner.cli.terminal import print_line, print_table
+    from recallboard_runner.cli.terminal import show
     from recallboard_store import reported as catalogue
-    from recallboard_store.display import MISSING, count, percent
+    from recallboard_store.display import count
     from recallboard_store.errors import unknown_name
     from recallboard_store.format.disk import store_path
+    from recallboard_store.tables.runs import reported_table
 
     folder = store_path(store)
     added = read_reported(add.expanduser()) if add else []
@@ -176,83 +188,7 @@ def reported(
     if as_json:
         print_json([{"origin": "reported", **row.model_dump()} for row in rows])
     elif rows:
-        print_table(
-            ["Benchmark", "Name", "Reader", "Judge", "Source", "Not comparable on", "Reported"],
-            (
-                [
-                    *(row.benchmark, row.name, row.reader or MISSING, row.judge or MISSING),
-                    *(row.source, ", ".join(row.not_comparable), percent(row.accuracy)),
-                ]
-                for row in rows
-            ),
-            left=6,
-        )
-        print_line("\n" + "\n".join(catalogue.reported_caveats(rows)))
-
-
-_CASES_SHOWN = 5
-
-
-def print_under_one_judge(ranked: Sequence[RankedSummary]) -> None:
-    for _, members in groupby(ranked, key=lambda each: each["group"]):
-        group = list(members)
-        _print_title(group[0], "under the local judge")
-        rows = [{**_about(run), "Rank": run["rank"], "Band": run["band"]} for run in group]
-        print_rows([row | _score(run) for row, run in zip(rows, group, strict=True)], left=3)
-        print_line("\n".join([*band_caveats(group), *published.notes(group), ""]))
-    _print_caveats(ranked)
-
-
-def print_as_published(summaries: Sequence[Summary]) -> None:
-    for _, members in groupby(summaries, key=lambda each: each["benchmark"]):
-        group = list(members)
-        _print_title(group[0], "as published")
-        judges = [{"Judge": (run["published"] or {})["judge"]} for run in group]
-        print_rows([_about(r) | j | _score(r) for r, j in zip(group, judges, strict=True)], left=4)
-        print_line("\n".join([*published.notes(group), ""]))
-    print_line(published.NO_BANDS)
-    _print_caveats(summaries)
-
-
-def _print_title(first: Summary, view: str) -> None:
-    print_line(f"{first['benchmark']}, {count(first['n'], 'case')}, {view}", "bold")
-
-
-def _about(run: Summary) -> dict[str, Any]:
-    about = run["published"] or {}
-    marks = " !" * any(each["serious"] for each in run["findings"])
-    run_by = f"{about['run_by']}{' (a rival)' * about['by_rival']}" if about else "you"
-    name = run["label"].removesuffix(f" ({published.AS_PUBLISHED})")
-    return {"Run": name + marks, "Run by": run_by, "Reader": run["reader"] or "not stated"}
-
-
-def _score(run: Summary) -> dict[str, Any]:
-    interval = run["primary"]["interval"]
-    return {
-        "Accuracy": percent(run["accuracy"]),
-        "95% interval": " to ".join(map(percent, interval)) if interval else None,
-    }
-
-
-def _print_caveats(runs: Sequence[Summary]) -> None:
-    print_line(published.CAVEAT)
-    if any(each["serious"] for run in runs for each in run["findings"]):
-        print_line("! `recallboard audit RUN` has a serious finding.")
-    if any(run["published"] and not run["published"]["has_text"] for run in runs):
-        print_line("With a network, `recallboard catalogue` also fetches questions and answers.")
-
-
-def print_findings(result: Mapping[str, Any]) -> None:
-    findings = result["findings"]
-    print_line(f"{result['name']}: {count(len(findings), 'finding')}", "bold")
-    for each in findings:
-        ids = each["case_ids"]
-        more = f", and {len(ids) - _CASES_SHOWN:,} more" if ids[_CASES_SHOWN:] else ""
-        title = f"\n{each['title']}: {each['count']:,}{' (serious)' * each['serious']}"
-        print_line(title, "bold yellow" if each["serious"] else "bold")
-        print_line(f"{each['text']}\nCases: {', '.join(ids[:_CASES_SHOWN])}{more}")
-    if findings:
-        print_line("\n--json lists every case, and the run's page in the dashboard links to them.")
+        show(reported_table(rows))
 
 
 def register(app: typer.Typer) -> None:

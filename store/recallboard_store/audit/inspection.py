@@ -70,7 +70,7 @@ class Findings:
         }
 
 
-_API_ERROR = re.compile(
+API_ERROR = re.compile(
     r"^\W*(?:\w+ ){0,2}(?:\w*error|\w*exception|failed|traceback)\b\s*"
     r"(?:[:(\-]|code|calling|during|while|to (?:call|get|parse|judge|eval|conn)|occurred|$)"
     r"|^\W*(?:http\W*)?[45]\d\d\b\W+(?:client|server|too|bad|unauth)"
@@ -81,7 +81,7 @@ _API_ERROR = re.compile(
     re.IGNORECASE,
 )
 # An answer that begins by declining. "No evidence that…" is left out: it is a way to say no.
-_REFUSAL = re.compile(
+REFUSAL = re.compile(
     r"\W*(?:(?:i'm |i am )?sorry,? (?:but )?)?"
     r"(?:(?:it|this|that)(?: information)?(?: is| was|'s) )?"
     r"(?:not (?:mentioned|specified|stated|provided|available|known|answerable|enough info)"
@@ -97,7 +97,7 @@ _LONGEST_REFUSAL = 160
 # A right answer often equals a short key, and now and then a longer one.
 _LONG_KEY_WORDS, _COPIED_SHARE, _COPIED_AT_LEAST = 6, 0.12, 3
 # From this share of the cases, a finding can move a run's place.
-_SERIOUS_SHARE = 0.02
+SERIOUS_SHARE = 0.02
 _BAD_KEYS_OF_LOCOMO = Path(__file__).with_name("locomo_bad_keys.txt")
 
 
@@ -123,13 +123,13 @@ class _Row(NamedTuple):
 
 
 def is_api_error(reply: str) -> bool:
-    return _API_ERROR.search(reply[:300]) is not None
+    return API_ERROR.search(reply[:300]) is not None
 
 
 def is_refusal(answer: str) -> bool:
     """Strictly: the answer declines, and offers nothing."""
     declining = (
-        _REFUSAL.match(answer.replace("’", "'")) if len(answer) <= _LONGEST_REFUSAL else None
+        REFUSAL.match(answer.replace("’", "'")) if len(answer) <= _LONGEST_REFUSAL else None
     )
     return bool(declining and not _GOES_ON.search(answer, declining.end()))
 
@@ -141,7 +141,7 @@ def inspect(cases: Cases, bad_keys: Collection[str] | None) -> list[Finding]:
     size = len({row.case_id for row in rows})
     graded = [row for row in rows if row.status == "ok" and row.correct is not None]
     if bad_keys is None:
-        bad_keys = _known_bad_keys(manifest)
+        bad_keys = known_bad_keys(manifest)
     found = [
         *_refusals_passed(graded, size),
         *_bad_keys_passed(graded, bad_keys, size, manifest.repeats),
@@ -188,7 +188,7 @@ def _refusals_passed(graded: Sequence[_Row], size: int) -> Iterator[Finding]:
         "In {} the question has an answer, the system declined to give one, and the verdict is "
         "correct.",
         (row.case_id for row in passed if is_refusal(row.answer or "") and _expects_a_fact(row)),
-        _SERIOUS_SHARE * size,
+        SERIOUS_SHARE * size,
     )
 
 
@@ -199,7 +199,7 @@ def _expects_a_fact(row: _Row) -> bool:
     return not (says_no or is_refusal(gold))
 
 
-def _known_bad_keys(manifest: Manifest) -> Collection[str]:
+def known_bad_keys(manifest: Manifest) -> Collection[str]:
     is_published = manifest.dataset_release == "locomo10" or manifest.dataset_checksum is None
     return _locomo_bad_keys() if manifest.benchmark == "locomo" and is_published else ()
 
@@ -222,7 +222,7 @@ def _bad_keys_passed(
         f"The verdict is correct in {{}} of the {len(flawed):,} whose answer key is known to be "
         "wrong.",
         passed,
-        max(0.9 * len(flawed), _SERIOUS_SHARE * size),
+        max(0.9 * len(flawed), SERIOUS_SHARE * size),
     )
     correct = sum(bool(row.correct) for row in graded) / repeats
     if flawed and correct > size - len(flawed):
@@ -266,7 +266,7 @@ def _judge_errors(rows: Sequence[_Row], size: int) -> Iterator[Finding]:
         "Judge replies that are errors",
         f"In {{}} the judge's reply is an error message. {passed:,} of them count as correct.",
         (row.case_id for row in failed),
-        _SERIOUS_SHARE * size,
+        SERIOUS_SHARE * size,
     )
 
 
@@ -276,14 +276,14 @@ def _missing_and_duplicated(manifest: Manifest, size: int) -> Iterator[Finding]:
         "Missing cases",
         "The file lacks {} of the benchmark. They are not in its score.",
         manifest.missing_cases,
-        _SERIOUS_SHARE * size,
+        SERIOUS_SHARE * size,
     )
     yield from _finding(
         "duplicated_cases",
         "Duplicated cases",
         "The file lists {} more than once. Each counts once here.",
         manifest.duplicated_cases,
-        _SERIOUS_SHARE * size,
+        SERIOUS_SHARE * size,
     )
 
 
@@ -299,5 +299,5 @@ def _differing_verdicts(graded: Sequence[_Row], size: int) -> Iterator[Finding]:
         "Same answer, different verdicts",
         "In {} the same answer to the same question was judged both correct and wrong.",
         (row.case_id for rows in split for row in rows),
-        _SERIOUS_SHARE * size,
+        SERIOUS_SHARE * size,
     )

@@ -142,13 +142,13 @@ def _read(batch: _Batch, reading: Reading) -> list[Read]:
 
 def _keys_in_doubt(run: StoredRun, annotations: Annotations) -> Collection[str]:
     known = annotations.bad_keys
-    return inspection._known_bad_keys(run.manifest) if known is None else known
+    return inspection.known_bad_keys(run.manifest) if known is None else known
 
 
 def _suspects(bad_keys: Collection[str]) -> str:
     """How many rows may give a finding. With none, the run's answers need not be opened."""
-    refusal = literal(f"(?i)^(?:{inspection._REFUSAL.pattern})")
-    api_error = literal(f"(?i){inspection._API_ERROR.pattern}")
+    refusal = literal(f"(?i)^(?:{inspection.REFUSAL.pattern})")
+    api_error = literal(f"(?i){inspection.API_ERROR.pattern}")
     return f"""count(*) FILTER (
         regexp_matches(judge_reply[:300], {api_error})
         OR correct AND {among("case_id", bad_keys)}

@@ -183,7 +183,7 @@ class Summariser:
         disputed = np.isin(accepted, rejected).sum() + np.isin(rejected, accepted).sum()
         size, suspects = cases.total["n"], cases.total["suspects"] + disputed
         above_ceiling = cases.total["accuracy"] > size - len(self._read.bad_keys)
-        enough = max(1, inspection._SERIOUS_SHARE * size * self._brief)
+        enough = max(1, inspection.SERIOUS_SHARE * size * self._brief)
         from_a_file = manifest.origin == "imported" or manifest.parent_run
         if not (from_a_file or above_ceiling or suspects >= enough):
             return []
