@@ -123,7 +123,8 @@ def catalogue(
     if as_published:
         rows = published.as_published(opened, benchmark)
         if as_json:
-            return print_json(rows)
+            print_json(rows)
+            return
         rejudged = {each["parent_run"] or "": each for each in opened.summaries()}
         for name in dict.fromkeys(row["benchmark"] for row in rows):
             show(published_table([row for row in rows if row["benchmark"] == name], rejudged))
@@ -141,7 +142,8 @@ def audit(run: RunArgument, store: StoreOption = None, as_json: JsonOption = Fal
     if result["note"]:
         say(result["note"])
     if as_json:
-        return print_json(result)
+        print_json(result)
+        return
     print_line(f"{result['name']}: {count(len(result['findings']), 'finding')}", "bold")
     for each in result["findings"]:
         ids = each["case_ids"]
