@@ -11,7 +11,9 @@ from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from recallboard_runner.contracts import Capabilities, Query, Recalled, Session, Turn
+from recallboard_runner.contracts.requests import Workload
 from recallboard_runner.llm.context import MeteredContext, Step, open_context
+from recallboard_runner.llm.forecast import approve, priced, unforeseen
 from recallboard_runner.llm.ledger import Purpose, total
 from recallboard_runner.memories.systems.service import wait_for
 from recallboard_runner.plugins.components import Component
@@ -130,6 +132,17 @@ _FILLER = "The weather was mild and we talked for hours about nothing much. " * 
 _LATE_SECONDS = 3.0
 _REHEARSALS = 5
 _MOST_AT_ONCE = 4
+# About what the checks write and ask, for the forecast.
+_WORKLOAD = Workload(
+    cases=30,
+    histories=6,
+    sessions=8,
+    turns=13,
+    history_tokens=3_500,
+    top_k=10,
+    question_tokens=10,
+    context_tokens=200,
+)
 
 
 def run_checks(
@@ -312,6 +325,8 @@ def check_memory(memory: Any, **settings: Any) -> Report:
     fields = {"timeout": INDEXING_SECONDS, **settings, "memory": memory}
     setup = resolve(spec := parse_spec(fields | {"benchmark": "synthetic", "reader": "none"}))
     setup.check()
+    stages = [priced(each, spec) for each in setup.memory.expected_calls(_WORKLOAD)]
+    approve(stages or [unforeseen(model, spec) for model in setup.models()], spec)
     settings = spec.model_dump(include={"base_url", "prices", "max_usd", "timeout"})
     with open_context(**settings) as context:
         context.preflight(setup.models())

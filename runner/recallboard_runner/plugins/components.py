@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -146,7 +146,7 @@ def load_reader(name: str, options: dict[str, Any], seed: int = 42) -> Reader:
             code |= route.code
             if not route.capabilities.cost_visible:
                 capabilities = hooks.merged(capabilities, Capabilities(cost_visible=False))
-    return Reader(**vars(reader) | {"code": code, "capabilities": capabilities})
+    return Reader(**vars(replace(reader, code=code, capabilities=capabilities)))
 
 
 def load_judge(name: Any, options: dict[str, Any] | None, benchmark: Benchmark) -> Judge:

@@ -59,3 +59,10 @@ def test_a_memory_that_returns_nothing_passes_no_check_by_default(cli, monkeypat
 
 def test_an_unknown_memory_is_bad_input(cli):
     assert "Did you mean 'mem0'" in cli("check-memory", "memo", expect=2).stderr
+
+
+def test_a_check_that_pays_shows_its_forecast_first(cli, server):
+    flags = ("--set", "observer=m", "--base-url", server.url, "--price", "m=1000000,0")
+    refusal = cli("check-memory", "observational", *flags, expect=2).stderr
+    assert "Nothing was started" in refusal
+    assert not server.requests
