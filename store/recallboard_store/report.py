@@ -23,6 +23,7 @@ from recallboard_store.publish.run_folder import rerun_command
 from recallboard_store.results import RankedSummary
 from recallboard_store.store import Store, open_run
 from recallboard_store.tables import Table, details
+from recallboard_store.tables.comparisons import comparison_table
 from recallboard_store.tables.runs import by_category_table, by_group, leaderboard_table
 
 # Every report has it near its start, those of earlier releases too.
@@ -89,6 +90,7 @@ def _section(
     audit = runs[0]["judge_audit"]
     tables = [
         *own_metrics,
+        *(_best_two(store, board) if charts else ()),
         *[by_category_table(runs)] * (len(runs[0]["by_category"]) > 1),
         Table("Cost of one pass over the cases", spending, runs),
         *([details.judge_errors_table(audit)] if audit else []),
@@ -112,6 +114,17 @@ def _section(
         **_reproduction(store, runs),
         "cases": [],
     }
+
+
+def _best_two(store: Store, board: Sequence[RankedSummary]) -> Sequence[Table]:
+    """The best run against the runner-up, case by case."""
+    ranked = sorted((run for run in board if run["rank"]), key=lambda run: run["rank"] or 0)
+    if len(ranked) < 2:
+        return []
+    pair = [ranked[1]["run_id"], ranked[0]["run_id"]]
+    found = store.compare(*pair, categories=ranked[0]["slice"] or ())
+    table = comparison_table([found], list(map(store.summary, pair)))
+    return table.parts or [table]
 
 
 def _reproduction(store: Store, runs: Sequence[RankedSummary]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import sys
 
 import numpy as np
 import openpyxl
@@ -8,7 +9,9 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from recallboard_runner.cli import terminal
 from recallboard_store.export.formats import FORMATS, table_bytes
+from recallboard_store.export.scrub import scrub
 from recallboard_store.figures import Column
 from recallboard_store.tables import Table
 
@@ -85,3 +88,28 @@ def test_a_table_without_rows_keeps_its_columns(name):
         assert json.loads(content)["rows"] == []
     else:
         assert b"rate" in content
+
+
+def test_a_narrow_terminal_breaks_tables_between_columns(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    row = {"run": "first", "a": "10.9–15.3%", "b": "1,234 ms", "c": "$0.001234"}
+    terminal.show(Table("Runs", [Column("run"), *(Column(key, write=str) for key in "abc")], [row]))
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "first" in line]
+    assert rows == [["first", "10.9–15.3%", "1,234", "ms"], ["first", "$0.001234"]]
+
+
+@pytest.mark.parametrize(
+    ("warning", "public"),
+    [
+        ("2 cases failed. Most common cause: HTTP 400: my chat", "2 cases failed."),
+        ("The judge's reply to 'Ann's biopsy' was cut.", "The judge's reply to … was cut."),
+        ('No history of "ann" or bob@example.org was found.', "No history of … or … was found."),
+    ],
+)
+def test_what_a_warning_quotes_stays_in_the_store(warning, public):
+    assert scrub({"warnings": [warning], "answer": warning}) == {
+        "warnings": [public],
+        "answer": warning,
+    }
