@@ -139,7 +139,7 @@ class _Painter:
         elif column.key == "run":
             content = self.run(run_of(row), more)
         else:
-            below = column.below and self.text(row, column.below)
+            below = self.text(row, column.below) if column.below else None
             main = self.text(row, column)
             content = stacked(main, join([below, more], " ")) if main and (below or more) else main
         if not content:

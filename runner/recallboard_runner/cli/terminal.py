@@ -57,11 +57,15 @@ def _print_figures(table: "Table") -> None:
     rows = [[cell + "*" * isinstance(cell, display.Strong) for cell in line] for line in lines]
     texts = [[column.heading for column in columns], *rows]
     room = _console().width
-    widths = [min(max(map(len, each)), room // 3) + _GAP for each in zip(*texts, strict=True)]
+    # Text may wrap, and figures may not.
+    widths = [
+        min(max(map(len, cells)), room if column.write else room // 3) + _GAP
+        for column, cells in zip(columns, zip(*texts, strict=True), strict=True)
+    ]
     names = next((at for at, column in enumerate(columns) if not column.write), 0)
     parts: list[list[int]] = [[]]
     for place, width in enumerate(widths):
-        if len(parts[-1]) > names + 1 and sum(widths[at] for at in parts[-1]) + width > room:
+        if len(parts[-1]) > names + 1 and sum(widths[at] for at in parts[-1]) + width > room + _GAP:
             parts.append([names])
         parts[-1].append(place)
     for number, places in enumerate(parts):

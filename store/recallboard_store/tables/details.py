@@ -27,7 +27,9 @@ _OF_THE_WHOLE_RUN = ("paid_usd", "unknown_calls", "unknown_usd", "group", "creat
 
 def categories_table(run: Summary) -> Table:
     """The whole run, and then each category."""
-    parts = [{**run, **part, "category": name} for name, part in run["by_category"].items()]
+    parts: list[Any] = [
+        {**run, **part, "category": name} for name, part in run["by_category"].items()
+    ]
     category = Column("category")
     shown = [category, FIGURES["n"], result(run["primary"]["metric"]), *figure_columns([run])]
     rows = [{**run, "category": "all"}, *parts * (len(parts) > 1)]

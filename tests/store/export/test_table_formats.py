@@ -92,7 +92,7 @@ def test_a_table_without_rows_keeps_its_columns(name):
 
 def test_a_narrow_terminal_breaks_tables_between_columns(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "30")
-    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     row = {"run": "first", "a": "10.9–15.3%", "b": "1,234 ms", "c": "$0.001234"}
     terminal.show(Table("Runs", [Column("run"), *(Column(key, write=str) for key in "abc")], [row]))
