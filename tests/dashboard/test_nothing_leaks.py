@@ -95,8 +95,8 @@ def test_only_what_a_command_is_for_leaves_the_store(cli, store_folder, monkeypa
         assert files, command
         assert set().union(*(planted_in(path.read_bytes()) for path in files)) == allowed, command
 
-    cli("gate", "a", "--save", "baseline.json")
-    assert "password" not in planted_in(Path("baseline.json").read_bytes())
+    cli("gate", "a", "--save-baseline", "baseline.json")
+    assert not planted_in(Path("baseline.json").read_bytes())
     cli("export", "store", "-o", "all.duckdb")
     with duckdb.connect("all.duckdb", read_only=True) as database:
         names = [name for (name,) in database.sql("SHOW TABLES").fetchall()]
