@@ -110,6 +110,13 @@ def _unknown_bills(row: Row) -> str | None:
     return paid_text(row).partition(", ")[2] or None
 
 
+def _p_value(row: Row) -> float | None:
+    """Under different judges it would test the judges too."""
+    return (
+        None if row["verdict"] == "different judges" else row.get("p_adjusted", row.get("p_value"))
+    )
+
+
 def _short_recalls(row: Row) -> float | None:
     recalls = None if row.get("control") else row.get("recalls")
     return recalls["short"] + recalls["empty"] if recalls else None
@@ -221,7 +228,7 @@ _COLUMNS = (
         lambda p: display.p_value(p).removeprefix("= "),
         "How often chance alone gives a difference this large, by a paired test over histories. "
         "Where several are tested at once it is Holm-adjusted.",
-        lambda row: row.get("p_adjusted", row.get("p_value")),
+        _p_value,
     ),
     Column(
         "flips",

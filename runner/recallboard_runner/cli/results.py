@@ -48,7 +48,7 @@ def runs(
     from recallboard_store.tables.runs import runs_table
 
     opened = open_store(store)
-    found = _matching(opened.summaries(archived=archived), tags, commit)
+    found = _matching(opened.summaries(archived=archived, brief=not as_json), tags, commit)
     # A list to find a run in. `show` gives its caveats.
     _print(opened, found, as_json, lambda: replace(runs_table(found), runs=()))
 
@@ -83,12 +83,12 @@ def leaderboard(
 
     opened, chosen = open_store(store), listed(categories)
     if runs:
-        ranked = ranked_runs(opened, runs, benchmark, chosen)
+        ranked = ranked_runs(opened, runs, benchmark, chosen, brief=not as_json)
     else:
-        ranked = opened.ranked(benchmark, categories=chosen)
+        ranked = opened.ranked(benchmark, categories=chosen, brief=not as_json)
     if filters := [*(f"tag {tag}" for tag in tags or ()), *[f"commit {commit}"] * bool(commit)]:
         kept = [run["run_id"] for run in _matching(ranked, tags, commit)]
-        ranked = ranked_runs(opened, kept, benchmark, chosen) if kept else []
+        ranked = ranked_runs(opened, kept, benchmark, chosen, brief=not as_json) if kept else []
     if benchmark and not ranked:
         from recallboard_runner.plugins.registry import BENCHMARKS
 
@@ -123,20 +123,16 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """Follow one configuration over your repository's commits."""
-    from recallboard_store import history as analysis
+    from recallboard_store.history import matching, track_of
     from recallboard_store.tables.comparisons import history_table
 
     opened = open_store(store)
-    chosen = opened.summary(run)
-    name = chosen["name"]
-    for track in analysis.tracks(analysis.matching(opened.summaries(), tags or ())):
-        if (track["benchmark"], track["name"]) == (chosen["benchmark"], name):
-            points = analysis.history(opened.path, track["runs"])
-            break
-    else:
-        raise InputError(
-            f"No complete, measured run{' with those tags' * bool(tags)} is named {name!r}."
-        )
+    run_id = opened.resolve(run)
+    if (track := track_of(opened.summaries(), run_id)) is None:
+        raise InputError(f"Only complete, measured runs have a history, and {run} is not one.")
+    if not (found := matching(track["runs"], tags or ())):
+        raise InputError(f"No run named {track['name']!r} has those tags.")
+    points = opened.history(found)
     _print(opened, points, as_json, lambda: history_table(points))
 
 

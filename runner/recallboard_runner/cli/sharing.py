@@ -94,10 +94,10 @@ def _chart(
 ) -> "Chart":
     from recallboard_store.charts import kinds
     from recallboard_store.display import group_title
-    from recallboard_store.store import compared_runs, ranked_runs
+    from recallboard_store.store import ranked_runs
 
     if kind == "compare":
-        return kinds.difference_chart(compared_runs(store, runs, categories))
+        return kinds.difference_chart(store.compare_all(runs, categories=categories))
     if kind not in (known := [*kinds.BOARD_CHARTS, "latency-spread"]):
         raise unknown_name("chart", kind, [*known, "compare"])
     board = ranked_runs(store, runs, benchmark, categories)

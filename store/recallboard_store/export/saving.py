@@ -15,8 +15,9 @@ from recallboard_store.errors import InputError, StoreError, unknown_name
 from recallboard_store.export.formats import FORMATS, json_bytes, plain, table_bytes
 from recallboard_store.export.scrub import scrub
 from recallboard_store.format.disk import MANIFEST_FILE, replacing
-from recallboard_store.format.stored_run import SCHEMAS
-from recallboard_store.store import Store, compared_runs, open_run, ranked_runs
+from recallboard_store.format.records import TABLES
+from recallboard_store.format.stored_run import schema
+from recallboard_store.store import Store, open_run, ranked_runs
 from recallboard_store.tables import Table, details
 from recallboard_store.tables.comparisons import comparison_table
 from recallboard_store.tables.runs import leaderboard_table, reported_table, runs_table
@@ -91,7 +92,9 @@ class Export:
         runs = list(map(store.summary, self.runs)) or store.summaries()
         match self.subject:
             case "compare":
-                return comparison_table(compared_runs(store, self.runs, self.categories), runs)
+                return comparison_table(
+                    store.compare_all(self.runs, categories=self.categories), runs
+                )
             case "categories":
                 return details.categories_table(runs[0])
             case "cases":
@@ -193,19 +196,19 @@ def _write_database(store: Store, path: Path) -> None:
 
 def _stored_tables(store: Store) -> Iterator[tuple[str, pa.Table]]:
     def labelled(name: str, run_id: str, table: pa.Table) -> tuple[str, pa.Table]:
-        table = table.select(SCHEMAS[name].names)
+        table = table.select(schema(name).names)
         for key in {"error", "model", "served_model", "reader_model"} & set(table.column_names):
             texts = pa.array(scrub(table[key].to_pylist()), pa.string())
             table = table.set_column(table.column_names.index(key), key, texts)
         return name, table.add_column(0, "run_id", pa.array([run_id] * len(table), pa.string()))
 
-    yield from (labelled(name, "", schema.empty_table()) for name, schema in SCHEMAS.items())
+    yield from (labelled(name, "", schema(name).empty_table()) for name in TABLES)
     readable = []
     for summary in store.summaries():
         run_id = summary["run_id"]
         try:
             run = open_run(store, run_id)
-            tables = [labelled(name, run_id, run.table(name)) for name in SCHEMAS]
+            tables = [labelled(name, run_id, run.table(name)) for name in TABLES]
         except StoreError as error:
             store.problems[run_id] = str(error)
         else:

@@ -14,7 +14,7 @@ from recallboard_store.errors import StoreError
 from recallboard_store.export.scrub import is_public
 from recallboard_store.format.disk import write_bytes
 from recallboard_store.format.manifest import Manifest
-from recallboard_store.format.stored_run import SCHEMAS, StoredRun, read_table
+from recallboard_store.format.stored_run import StoredRun, read_table, schema
 from recallboard_store.metrics.cases import Cases, values_of
 from recallboard_store.metrics.figures import estimate, figures
 from recallboard_store.metrics.summary import in_categories
@@ -29,6 +29,7 @@ from recallboard_store.results import Summary
 
 RECORDS_FILE = "records.parquet"
 
+_ONCE_BY_CASE = ("usd_per_correct_ci", "p50_ci", "p95_ci")
 _WORDS_KEPT = {
     *("run_id", "case_id", "history_id", "cluster_id", "category"),
     *("status", "error_stage", "metrics"),
@@ -66,6 +67,9 @@ def recompute(folder: Path) -> tuple[int, list[str]]:
             pairs += _from_records(summary, scores, folder / RECORDS_FILE)
     except (OSError, ValueError, KeyError, TypeError, StoreError) as error:
         return 0, [f"Its files cannot be read: {error}"]
+    if "opaque_ids" not in summary:
+        # Published before these intervals counted histories.
+        pairs = [pair for pair in pairs if not pair[0].endswith(_ONCE_BY_CASE)]
     problems = [
         f"{name} is published as {stated}, but the cases give {found}."
         for name, stated, found in pairs
@@ -111,7 +115,7 @@ def _from_records(summary: Mapping[str, Any], scores: pd.DataFrame, path: Path) 
         primary=metric if metric in ("accuracy", "score") else "recall",
         spec={"baseline_ms": summary["baseline_ms"]},
     )
-    table = read_table(path, SCHEMAS["cases"], None)
+    table = read_table(path, schema("cases"), None)
     is_check = table["auxiliary"].to_numpy(zero_copy_only=False).astype(bool)
     cases, checks = (Cases(table.filter(rows), manifest) for rows in (~is_check, is_check))
     yield (

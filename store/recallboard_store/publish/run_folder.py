@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from recallboard_store.audit.annotations import Annotations
 from recallboard_store.audit.errata import bad_keys
-from recallboard_store.audit.inspection import Findings
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.export.formats import inert, json_bytes
 from recallboard_store.export.scrub import aliases, is_public, scrub
@@ -56,7 +56,7 @@ def _score_sheet(run: StoredRun, summary: Summary) -> pd.DataFrame:
     sheet = sheet.set_axis(IDS, axis="columns").drop_duplicates("case_id")
     for name, each in columns.items():
         sheet[name] = sheet["case_id"].map(pd.Series(each.values, each.cases.texts("case_id")))
-    if errata := Findings.of(run).errata:
+    if errata := Annotations.of(run).errata:
         sheet["bad_key"] = sheet["case_id"].isin(list(bad_keys(errata))).astype(int)
     if names := id_aliases(run, private=not is_public(summary)):
         sheet["case_id"] = sheet["case_id"].map(names["case_id"])
@@ -139,7 +139,7 @@ def read_run(folder: Path) -> RunEntry:
     if summary["primary"]["metric"].startswith("session"):
         # The other runs' scores are by turn, so these need a table of their own.
         summary["group"] += "-session"
-    return RunEntry(summary | {"run_id": folder.name}, totals, {}, [], "")
+    return RunEntry(summary | {"run_id": folder.name}, totals)
 
 
 def _without_times(value: Any, key: str = "") -> Any:

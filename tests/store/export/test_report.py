@@ -16,7 +16,6 @@ from recallboard_store.export.formats import table_bytes
 from recallboard_store.export.saving import Export
 from recallboard_store.figures import Column
 from recallboard_store.report import report_html
-from recallboard_store.store import compared_runs
 from recallboard_store.tables import Table
 from recallboard_store.tables.runs import groups_table
 from tests.support.made_up_store import MARKUP, made_up_store, run_name
@@ -96,7 +95,7 @@ def test_each_chart_names_its_runs_in_svg_and_pdf(board, tmp_path):
         )
         assert ODD_NAME in "".join(root.itertext()), kind
     require(shutil.which("pdftotext"), "Poppler is not installed")
-    chart = kinds.difference_chart(compared_runs(board, ["run-0", "run-1", "run-2"]))
+    chart = kinds.difference_chart(board.compare_all(["run-0", "run-1", "run-2"]))
     (tmp_path / "a.pdf").write_bytes(chart_bytes(chart, format_name="pdf"))
     text = subprocess.check_output(["pdftotext", tmp_path / "a.pdf", "-"], text=True)
     assert f"Difference from {run_name(0)}" in text
