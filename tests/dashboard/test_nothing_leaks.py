@@ -95,7 +95,7 @@ def test_only_what_a_command_is_for_leaves_the_store(cli, store_folder, monkeypa
         assert files, command
         assert set().union(*(planted_in(path.read_bytes()) for path in files)) == allowed, command
 
-    cli("gate", "a", "--save-baseline", "baseline.json")
+    cli("gate", "a", "--max", "errors=1", "--save-baseline", "baseline.json")
     assert not planted_in(Path("baseline.json").read_bytes())
     cli("export", "store", "-o", "all.duckdb")
     with duckdb.connect("all.duckdb", read_only=True) as database:
