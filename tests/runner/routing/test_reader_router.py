@@ -15,7 +15,7 @@ CATEGORIES = ["temporal", "temporal-reasoning", "single-session-user", "multi_se
 
 def test_each_question_goes_to_its_category_s_model(routed, server, store_folder, cli):
     server.respond = when_is_temporal
-    prices = {"gpt-5-mini": [1, 1], "big": [10, 10], "small": [2, 2]}
+    prices = {"gpt-6-luna": [1, 1], "big": [10, 10], "small": [2, 2]}
     summary = routed(
         reader="router", reader_options={"table": table("big", "small")}, prices=prices
     )
@@ -43,7 +43,7 @@ def test_the_classifier_sees_the_question_and_nothing_else(routed, server, store
         (question,) = [each for each in questions if f"Question: {each}\n" in call.prompt]
         frames.add(call.prompt.replace(question, ""))
     assert len(frames) == 1
-    assert {call.model for call in calls} == {"gpt-5-mini"}
+    assert {call.model for call in calls} == {"gpt-6-luna"}
 
 
 def test_an_unreadable_label_takes_the_fallback_and_counts_as_wrong(routed, server):
