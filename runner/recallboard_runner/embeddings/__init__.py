@@ -1,4 +1,4 @@
-"""Text to vectors: a local model, an endpoint or word hashing, behind a cache keyed by content."""
+"""Text to vectors: the array type, and word hashing as the floor that any model should beat."""
 
 from collections.abc import Sequence
 from zlib import crc32

@@ -1,4 +1,4 @@
-"""all-MiniLM-L6-v2 on the CPU, without PyTorch."""
+"""The MiniLM models on the CPU, without PyTorch, and static vectors made from the English one."""
 
 import os
 import threading
@@ -96,6 +96,8 @@ _HEADS = 12
 
 
 class Multilingual(MiniLM):
+    """For some fifty languages. Its download is 470 MB."""
+
     name = "paraphrase-multilingual-MiniLM-L12-v2"
     identity = (
         f"{_MULTILINGUAL_REPOSITORY}@{_MULTILINGUAL_REVISION}/int8/{_MULTILINGUAL_MAX_TOKENS}"
@@ -122,6 +124,8 @@ _TEXTS_AT_ONCE = 4096
 
 
 class StaticVectors:
+    """MiniLM's vector for each token, summed over a text: some fifty times as fast as MiniLM."""
+
     def __init__(self) -> None:
         self._table, token_ids = _token_table().astype(np.float32), tokenizer()
         self._table -= self._table[_FIRST_WORD:].mean(axis=0)

@@ -1,4 +1,4 @@
-"""Model files from the Hugging Face Hub."""
+"""Fetches small models from the Hugging Face Hub, and runs them on the CPU with ONNX Runtime."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Keeps a model's calls within its rate limits, so that few are refused."""
+"""When a call may start: within the model's rate limits, and after one that shares its prefix."""
 
 import asyncio
 import math

@@ -47,7 +47,7 @@ class Session:
     @property
     def stop_reason(self) -> str | None:
         if self.client.stopped is None or self.stop_kind == "interrupted":
-            return self.client.stopped and INTERRUPTED
+            return INTERRUPTED if self.client.stopped else None
         # Worded only now, since the calls that were in flight at the stop have added to the bill.
         budget = self.client.budget
         if self.stop_kind == "cap":
@@ -56,8 +56,9 @@ class Session:
 
     @property
     def stop_kind(self) -> StopKind | None:
-        stopped = self.client.stopped
-        return stopped and ("interrupted" if str(stopped) == INTERRUPTED else stopped.kind)
+        if (stopped := self.client.stopped) is None:
+            return None
+        return "interrupted" if str(stopped) == INTERRUPTED else stopped.kind
 
     def stop(self, reason: RunStopped | str) -> None:
         """From any thread. Calls in flight finish, since they are paid for."""

@@ -1,4 +1,4 @@
-"""Readers turn recalled texts into an answer. They never see gold labels."""
+"""Readers turn recalled texts into an answer, by one prompt for every category, without gold."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -18,7 +18,7 @@ CASES = 18
 
 @pytest.fixture
 def provider(server, monkeypatch):
-    monkeypatch.setattr("recallboard_runner.llm.batch_api._FIRST_POLL_SECONDS", 0.001)
+    monkeypatch.setattr("recallboard_runner.llm.batch._FIRST_POLL_SECONDS", 0.001)
     monkeypatch.setattr("recallboard_runner.llm.failures._FIRST_BACKOFF_SECONDS", 0.001)
     server.respond = FakeBatches()
     return server.respond

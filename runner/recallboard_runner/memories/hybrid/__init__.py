@@ -9,8 +9,7 @@ from recallboard_runner.contracts import MemoryContext, Query, Recalled, Session
 from recallboard_runner.contracts.requests import ExpectedCalls, Model, Workload
 from recallboard_runner.embeddings.embedder import MINILM, MULTILINGUAL, STATIC
 from recallboard_runner.memories.bm25 import Scores
-from recallboard_runner.memories.hybrid import model_stages as costs
-from recallboard_runner.memories.hybrid import model_stages as writing
+from recallboard_runner.memories.hybrid import model_stages
 from recallboard_runner.memories.hybrid.cues import is_not_english
 from recallboard_runner.memories.hybrid.index import Chunk, cut, day_number, terms
 from recallboard_runner.memories.hybrid.model_stages import pick_pool, reranked, with_entities
@@ -18,9 +17,6 @@ from recallboard_runner.memories.hybrid.options import HybridOptions
 from recallboard_runner.memories.hybrid.ranker import weights_version
 from recallboard_runner.memories.hybrid.search import Search
 from recallboard_runner.memories.hybrid.signals import Ranking, associate
-
-__all__ = ["Hybrid"]
-
 
 # Candidates that the signals choose among when there is no reranker.
 _POOL = 50
@@ -48,7 +44,7 @@ class Hybrid:
 
     @classmethod
     def max_parallel(cls, options: HybridOptions) -> int:
-        return 4 if costs.hosted_models(options) else 1
+        return 4 if model_stages.hosted_models(options) else 1
 
     @classmethod
     def version(cls, options: HybridOptions) -> str | None:
@@ -56,20 +52,16 @@ class Hybrid:
         return weights_version(fusion.weights) if fusion.method == "fitted" else None
 
     @classmethod
-    def check(cls, options: HybridOptions) -> None:
-        """Every stage runs on the base install, so valid options are always usable."""
-
-    @classmethod
     def models(cls, options: HybridOptions) -> list[Model]:
-        return list(costs.hosted_models(options).values())
+        return list(model_stages.hosted_models(options).values())
 
     @classmethod
     def expected_calls(cls, options: HybridOptions, workload: Workload) -> list[ExpectedCalls]:
-        return costs.expected_calls(options, workload)
+        return model_stages.expected_calls(options, workload)
 
     @classmethod
     def expected_context_tokens(cls, options: HybridOptions, workload: Workload) -> int:
-        return costs.context_tokens(options, workload)
+        return model_stages.context_tokens(options, workload)
 
     @property
     def missing_parts(self) -> dict[str, str]:
@@ -92,7 +84,9 @@ class Hybrid:
         if not self._waiting:
             return
         if self._options.summaries.model:
-            asked = [writing.summary_request(self._options.summaries, s) for s in self._waiting]
+            asked = [
+                model_stages.summary_request(self._options.summaries, s) for s in self._waiting
+            ]
             for chunks, reply in zip(self._waiting, self._context.send_all(asked), strict=True):
                 for chunk in chunks:
                     chunk.summary = reply.text
@@ -128,7 +122,7 @@ class Hybrid:
             return {}
         draft = None
         if options.hyde.model:
-            draft = context.send(writing.draft_request(options.hyde, query)).text
+            draft = context.send(model_stages.draft_request(options.hyde, query)).text
         parsed = self._search.parse(query.text, moment, draft)
         scores, keyword = self._search.relevance(parsed)
         if parsed.vector is None and keyword is not None:

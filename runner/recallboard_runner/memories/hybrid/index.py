@@ -1,4 +1,4 @@
-"""The words that carry a text's meaning."""
+"""What the memory holds: sessions cut into chunks, their terms and vectors, and score fusion."""
 
 import math
 import textwrap

@@ -1,4 +1,4 @@
-"""The stages in which a model writes: a draft answer to search with, and session summaries."""
+"""The optional stages (drafted answers, summaries, reranking), and the model calls to expect."""
 
 from collections.abc import Sequence
 from math import ceil

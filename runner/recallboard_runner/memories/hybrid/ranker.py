@@ -1,4 +1,4 @@
-"""Matches a question's word to words of like meaning, such as "pet" to "puppy"."""
+"""The fitted ranker: each chunk's features for a question, and their weights."""
 
 import hashlib
 import json

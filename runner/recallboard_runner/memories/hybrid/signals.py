@@ -1,4 +1,4 @@
-"""Follows a link from a fact that fits part of a question to one that fits the rest."""
+"""Ranking by links, time, use and importance. A score of minus infinity rules a chunk out."""
 
 import re
 from collections import defaultdict
