@@ -7,7 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import Field, ValidationError, field_serializer, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from recallboard_runner.options import Options, Url, explain
 from recallboard_runner.references import PlugIn
@@ -22,6 +29,12 @@ _NOT_PLAIN_FLAGS = {"benchmark", "prices", "cache", "batch", "tags"} | {
 }
 
 S = TypeVar("S", bound="ModelSettings")
+# With None, a dear run asks first. "none", or infinity, is the choice to have no cap.
+Cap = Annotated[
+    float | None,
+    Field(ge=0, allow_inf_nan=True),
+    BeforeValidator(lambda value: math.inf if value == NONE else value),
+]
 TagName = Annotated[str, Field(pattern=r"^[\w.:/-]{1,64}$")]
 
 
@@ -47,8 +60,7 @@ class ModelSettings(Options):
     base_url: Url | None = None
     prices: dict[str, Price] = Field(default_factory=dict)
     concurrency: int = Field(16, ge=1, le=1000)
-    # With None, a dear run asks first. "none", or infinity, is the choice to have no cap.
-    max_usd: float | None = Field(None, ge=0, allow_inf_nan=True)
+    max_usd: Cap = None
     cache: bool = True
     batch: bool = False
     rpm: float | None = Field(None, gt=0)
@@ -63,11 +75,6 @@ class ModelSettings(Options):
         if isinstance(fields, dict):
             refuse_credentials({key: each for key, each in fields.items() if key != "prices"})
         return fields
-
-    @field_validator("max_usd", mode="before")
-    @classmethod
-    def _read_no_cap(cls, value: Any) -> Any:
-        return math.inf if value == NONE else value
 
     @field_serializer("max_usd", when_used="json")
     def _write_cap(self, _: float | None) -> float | None:

@@ -17,7 +17,7 @@ from pydantic import Field, ValidationError, model_validator
 from recallboard_runner.files.text import load_toml
 from recallboard_runner.options import Options, explain
 from recallboard_runner.presets import load_preset
-from recallboard_runner.spec import RunSpec, nest_settings, overlay, parse_spec
+from recallboard_runner.spec import Cap, RunSpec, nest_settings, overlay, parse_spec
 from recallboard_store.errors import InputError, unknown_name
 
 BASE = "base"
@@ -32,7 +32,7 @@ _VARIABLE = frozenset(
 class SweepFile(Options):
     name: str = Field(min_length=1, max_length=80)
     description: str | None = None
-    max_usd: float | None = Field(None, ge=0)
+    max_usd: Cap = None
     screen: int | None = Field(None, ge=1)
     metric: Annotated[str, Field(pattern=r"^(accuracy|score|recall@[1-9]\d*)$")] | None = None
     base: dict[str, Any]
@@ -86,7 +86,7 @@ class Sweep:
 
 
 def load_sweep(path: Path, data: Path | None = None, **overrides: Any) -> Sweep:
-    """`data` and `overrides`, such as max_usd, win over the file unless they are None."""
+    """`data` and `overrides`, such as name, win over the file unless they are None."""
     fields = load_toml(path) | {key: each for key, each in overrides.items() if each is not None}
     try:
         settings = _settings({"name": path.stem, **fields})

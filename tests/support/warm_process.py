@@ -11,7 +11,20 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 
-_LIBRARIES = ("openai", "httpcore2", "anyio._backends._asyncio", "pyarrow.parquet")
+_LIBRARIES = (
+    "openai",
+    "httpcore2",
+    "anyio._backends._asyncio",
+    "pyarrow.parquet",
+    "tenacity",
+    "aiohttp",
+    "genai_prices.data",
+    "duckdb",
+    "pandas",
+    "pyarrow.dataset",
+    "scipy.special",
+    "rich.table",
+)
 _NOT_NEEDED = ("__main__", "cluster", ".systems", ".hybrid", ".embedding")
 
 
@@ -53,7 +66,7 @@ class WarmProcess:
 
 
 def _import_everything():
-    for name in (*_LIBRARIES, "scipy.special", "rich.table"):
+    for name in _LIBRARIES:
         import_module(name)
     for package in map(import_module, ("recallboard_runner", "recallboard_store")):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):

@@ -1,10 +1,11 @@
-"""A first pass over a dataset: its cases and sizes, cached by checksum."""
+"""A first pass over a dataset: its checksum, its cases and the sizes of its histories."""
 
 import hashlib
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ from recallboard_store.format.journal import encode
 from recallboard_store.format.manifest import content_hash
 
 _LARGE_BYTES = 50_000_000
+_WORTH_CACHING_BYTES = 20_000_000
+_FOLDER = "plans"
 _CHECK_DATA = Remedy("Check {}.", Setting("data"))
 
 
@@ -56,6 +59,10 @@ class Inventory:
     notes: list[str] = field(default_factory=list)
     # Of gzipped files as they lie on disk, which is how earlier runs knew them.
     packed_checksum: str | None = None
+
+
+# A sweep asks for the same one for each of its runs.
+_latest: dict[str, Inventory] = {}
 
 
 def session_of_turns(history: History) -> dict[str, str]:
@@ -96,36 +103,51 @@ def read_histories(
 
 def load_inventory(name: str, benchmark: Benchmark, data: Path) -> Inventory:
     if benchmark.synthetic:
-        return _make_plan(name, benchmark, data, None)
+        return _take_inventory(name, benchmark, data, None)
     with notes.collected() as said:
         files = benchmark.files(data)
     checksum = _dataset_checksum(files, unpacked=True)
     # With the paths, since some layouts take their ids from them.
     options = dump_options(benchmark.options)
-    key = content_hash([name, checksum, files, said, options, _code(name, benchmark)])
-    path = user_cache() / "plans" / f"{key}.json"
-    try:
-        cases, histories, said = orjson.loads(path.read_bytes())
-        sizes = {id: HistorySize(*size) for id, size in histories}
-        plan = Inventory(checksum, [ListedCase(*case) for case in cases], sizes, said)
-    except (OSError, ValueError, TypeError):
-        plan = _make_plan(name, benchmark, data, checksum)
-        sized = [(id, tuple(size)) for id, size in plan.histories.items()]
-        write_cache(path, encode([[tuple(case) for case in plan.cases], sized, plan.notes]))
-    _say_once(key, *plan.notes)
-    if any(map(binary.is_gzipped, files)):
-        return replace(plan, packed_checksum=_dataset_checksum(files, unpacked=False))
-    return plan
+    key = content_hash([name, checksum, files, said, options])
+    if (memo := key + (code := _code(name))) not in _latest:
+        # An inventory quotes the questions. Of private data, it is kept only if it saves time.
+        size = sum(path.stat().st_size for path in files)
+        kept = checksum in benchmark.releases or size > _WORTH_CACHING_BYTES
+        read = partial(_take_inventory, name, benchmark, data, checksum)
+        inventory = _cached(checksum, key, code, read) if kept else read()
+        if any(map(binary.is_gzipped, files)):
+            inventory = replace(inventory, packed_checksum=_dataset_checksum(files, unpacked=False))
+        for note in inventory.notes:
+            say(note)
+        _latest.clear()
+        _latest[memo] = inventory
+    return _latest[memo]
 
 
-@cache
-def _say_once(key: str, *texts: str) -> None:
-    """A sweep plans the same data for each of its runs."""
-    for text in texts:
-        say(text)
+def _cached(checksum: str, key: str, code: str, read: Callable[[], Inventory]) -> Inventory:
+    path = user_cache() / _FOLDER / checksum / f"{key}.json"
+    with suppress(OSError, ValueError, TypeError):
+        written_by, cases, histories, said = orjson.loads(path.read_bytes())
+        if written_by == code:
+            sizes = {id: HistorySize(*size) for id, size in histories}
+            return Inventory(checksum, [ListedCase(*case) for case in cases], sizes, said)
+    inventory = read()
+    sized = [(id, tuple(size)) for id, size in inventory.histories.items()]
+    write_cache(path, encode([code, list(map(tuple, inventory.cases)), sized, inventory.notes]))
+    return inventory
 
 
-def _make_plan(name: str, benchmark: Benchmark, data: Path, checksum: str | None) -> Inventory:
+def forget(checksum: str) -> None:
+    """Remove what the cache holds of a dataset, and whatever earlier releases cached."""
+    folder = user_cache() / _FOLDER
+    if checksum.isalnum():
+        shutil.rmtree(folder / checksum, ignore_errors=True)
+    for path in folder.glob("*.json"):
+        path.unlink(missing_ok=True)
+
+
+def _take_inventory(name: str, benchmark: Benchmark, data: Path, checksum: str | None) -> Inventory:
     cases: dict[str, ListedCase] = {}
     sizes: dict[str, HistorySize] = {}
     content = hashlib.sha256()
@@ -136,7 +158,7 @@ def _make_plan(name: str, benchmark: Benchmark, data: Path, checksum: str | None
         if history.id in sizes:
             raise InputError(f"{data} has the id '{history.id}' twice. Ids must be unique.")
         sizes[history.id] = _size(history)
-        for case in _planned_cases(history, benchmark):
+        for case in _listed_cases(history, benchmark):
             if cases.setdefault(case.id, case) is not case:
                 raise InputError(f"{data} has the case id '{case.id}' twice. Ids must be unique.")
     if not cases:
@@ -150,7 +172,7 @@ def _size(history: History) -> HistorySize:
     return HistorySize(len(sessions), len(lengths), sum(lengths))
 
 
-def _planned_cases(history: History, benchmark: Benchmark) -> Iterator[ListedCase]:
+def _listed_cases(history: History, benchmark: Benchmark) -> Iterator[ListedCase]:
     session_of = session_of_turns(history)
     for case in history.steps:
         if isinstance(case, Case):
@@ -166,10 +188,10 @@ def _planned_cases(history: History, benchmark: Benchmark) -> Iterator[ListedCas
             )
 
 
-def _code(name: str, benchmark: Benchmark) -> str:
-    """A change to any loader, or to the file readers, must not be served an old plan."""
-    here = Path(__file__).parent
-    sources = {*here.rglob("*.py"), *(here.parent / "files").glob("*.py")}
+def _code(name: str) -> str:
+    """A change to any loader, or to the file readers, must not be served an old inventory."""
+    folders = (Path(__file__).parents[1] / each for each in ("benchmarks", "chatlogs", "files"))
+    sources = {path for folder in folders for path in folder.rglob("*.py")}
     sources.update(BENCHMARKS.sources(name).values())
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
 

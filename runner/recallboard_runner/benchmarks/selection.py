@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,9 +37,14 @@ class Prepared:
     selection: Selection
 
 
-def prepare(spec: RunSpec, *, apply_preset: bool = True) -> Prepared:
+def prepare(
+    spec: RunSpec, *, apply_preset: bool = True, check: Callable[[Setup], None] | None = None
+) -> Prepared:
+    """`check` comes before the data is looked for, which may take a download."""
     here = Path.cwd()
     setup = resolve(spec, apply_preset=apply_preset)
+    if check:
+        check(setup)
     with working_in(here):  # A plug-in may have changed folder as it loaded.
         data = find_data(spec.benchmark, setup.benchmark, setup.spec.data)
         inventory = load_inventory(spec.benchmark, setup.benchmark, data)

@@ -183,7 +183,7 @@ def run_spec(params: Mapping[str, Any]) -> "RunSpec":
     config = params.get("config")
     fields = overlay(load_toml(Path(config)) if config else {}, given_fields(params))
     if columns := params.get("column"):
-        from recallboard_runner.chatlogs.fields import parse_columns
+        from recallboard_runner.files.columns import parse_columns
 
         fields = overlay(fields, {"benchmark_options": {"columns": parse_columns(columns)}})
     fields.pop("description", None)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument
@@ -21,13 +21,6 @@ from recallboard_runner.cli.options import (
     print_json,
 )
 from recallboard_runner.notices import say
-
-Concurrency = shared.ConcurrencyOption
-MaxUsd = shared.MaxUsdOption
-Prices = shared.PriceOption
-Data = shared.DataOption
-Retries = shared.RetriesOption
-Timeout = shared.TimeoutOption
 
 _Workers = Annotated[
     int | None, option("--workers", "N", "Run memories in N processes (extra: dask).", MACHINES)
@@ -69,13 +62,13 @@ def report_run(run_id: str, store: Path | None, as_json: bool) -> None:
         for warning in summary["warnings"]:
             say(f"Warning: {warning}")
     else:
-        from recallboard_runner.cli.render import print_summary
+        from recallboard_runner.cli.terminal import print_summary
 
         print_summary(summary)
     if summary["status"] != "complete":
         command = ["recallboard", "resume", run_id, *(["--store", str(store)] if store else [])]
         reason = summary["stop_reason"] or "Some cases failed in ways that a retry may mend."
-        cap = " --max-usd DOLLARS" if "--max-usd" in reason else ""
+        cap = " --max-usd DOLLARS" if summary["stop_kind"] == "cap" else ""
         say(f"The run is incomplete. {reason}\nContinue with: {shlex.join(command)}{cap}")
         raise typer.Exit(1)
     if summary["errors"] and summary["errors"] >= summary["n"]:
@@ -141,12 +134,12 @@ def run(
     """Run a memory through a benchmark."""
     spec = shared.run_spec(context.params)
     if dry_run:
-        from recallboard_runner.cli.planning import print_estimate
+        from recallboard_runner.cli.planning import show_estimate
         from recallboard_runner.estimate import estimate
 
         with output_to_stderr():
             estimated = estimate(spec)
-        (print_json if as_json else print_estimate)(estimated)
+        show_estimate(estimated, as_json)
         return
 
     from recallboard_runner.run.api import start_run
@@ -164,6 +157,7 @@ def resume(
         list[str] | None,
         option("--set", "KEY=FILE", "A file that has moved: benchmark.questions=FILE.", QUESTIONS),
     ] = None,
+    dry_run: shared.DryRunOption = False,
     max_usd: shared.MaxUsdOption = None,
     price: shared.PriceOption = None,
     batch: shared.BatchOption = None,
@@ -183,10 +177,17 @@ def resume(
 
     Settings that are not given stay as they were. The cap counts what is already spent.
     """
-    from recallboard_runner.run.api import resume_run
+    from recallboard_runner.run.api import estimate_resume, resume_run
     from recallboard_store.format.disk import store_path
 
     changes, path = shared.given_fields(context.params), store_path(store)
+    if dry_run:
+        from recallboard_runner.cli.planning import show_estimate
+
+        with output_to_stderr():
+            estimated = estimate_resume(run, path, changes, trust=trust)
+        show_estimate(estimated, as_json)
+        return
     run_and_report(
         lambda: resume_run(run, path, changes, progress=True, trust=trust), store, as_json
     )
@@ -206,6 +207,7 @@ def sweep(
         bool, option("--by-category", None, "In a suite's table, add a column for each category.")
     ] = False,
     dry_run: shared.DryRunOption = False,
+    trust: shared.TrustOption = False,
     store: shared.StoreOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
@@ -213,28 +215,48 @@ def sweep(
 
     Repeat the command to continue. The cap covers all the sweep's runs, and stays until changed.
     """
-    from recallboard_runner.cli import sweep_text
+    from recallboard_runner.cli.terminal import show
     from recallboard_runner.sweep import estimate_sweep, run_sweep
     from recallboard_runner.sweep_file import load_sweep
+    from recallboard_store.export.saving import table_writer
     from recallboard_store.format.disk import store_path
+    from recallboard_store.tables.sweeps import sweep_table
 
-    write = sweep_text.table_writer(out, by_category) if out else None
-    loaded = load_sweep(file, data=data, name=name, max_usd=max_usd)
+    write = table_writer(out) if out else None
+    loaded, path = load_sweep(file, data=data, name=name), store_path(store)
     if dry_run:
-        (print_json if as_json else sweep_text.print_estimate)(estimate_sweep(loaded))
+        with output_to_stderr():
+            estimated = estimate_sweep(loaded, path, max_usd)
+        (print_json if as_json else _print_sweep_estimate)(estimated)
         return
     with output_to_stderr():
-        report = run_sweep(loaded, store_path(store), progress=True)
+        report = run_sweep(loaded, path, max_usd=max_usd, progress=True, trust=trust)
     if as_json:
         print_json(report)
     else:
-        sweep_text.print_report(report, by_category)
+        show(sweep_table(report, by_category))
     if write:
-        write(report)
+        write(sweep_table(report, by_category))
     if report["status"] != "complete":
         reason = report["stop_reason"] or "Some cases failed in ways that a retry may mend."
         say(f"The sweep is incomplete. {reason}\nRun the same command again to continue.")
         raise typer.Exit(1)
+
+
+def _print_sweep_estimate(estimate: dict[str, Any]) -> None:
+    from recallboard_runner.cli.terminal import print_line, print_table
+    from recallboard_store.display import count, dollars
+
+    runs, calls = estimate["runs"], count(estimate["calls"], "model call")
+    heading = f"{estimate['name']}: {count(len(runs), 'run')}."
+    print_line(f"{heading} About {calls}, costing {dollars(estimate['usd'])}.", "bold")
+    rows = [
+        [run["name"], f"{run['n']:,}", f"{run['calls']:,}", dollars(run["usd"])] for run in runs
+    ]
+    print_table(["Run", "Cases", "Calls", "Cost"], rows)
+    print_line("Shared work, finished runs and screening bring the cost down.", "dim")
+    for problem in estimate["problems"]:
+        print_line(f"Before it can run: {problem}", "yellow")
 
 
 def register(app: typer.Typer) -> None:

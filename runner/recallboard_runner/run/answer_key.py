@@ -1,7 +1,7 @@
-"""Works out which turns and sessions a recalled item really stands for.
+"""A history as a memory gets it, with opaque ids and no gold, and the way back from those ids.
 
-A turn's id is taken on trust. A session's id earns the session, and only those of its turns
-whose text the item holds.
+A recalled turn's id is taken on trust. A session's id earns the session, and only those of its
+turns whose text the item holds.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from recallboard_runner.contracts.benchmark import Action, Case, History
 
 # Room for a date or a heading around a short quotation.
 _HEADING_CHARACTERS = 80
+_OPAQUE_ID = re.compile(r"h[0-9a-f]{8}s\d+(?:t\d+)?")
 _PART_OF_A_WORD = re.compile(r"[0-9A-Za-zÀ-ɏЀ-ӿ]{2}")
 
 
@@ -161,6 +162,8 @@ class AnswerKey:
 
     def __init__(self, history: History, selected: Collection[str]) -> None:
         self.history_id = history.id
+        # Starts every id, so that one history's ids mean nothing in another. The same in every run.
+        self.prefix = f"h{hashlib.sha256(history.id.encode(errors='replace')).hexdigest()[:8]}"
         self.cases = {
             step.id: step
             for step in history.steps
@@ -175,7 +178,7 @@ class AnswerKey:
         sessions = 0
         for step in history.steps:
             if isinstance(step, Session):
-                self._steps.append(self._relabel(step, f"s{sessions}"))
+                self._steps.append(self._relabel(step, f"{self.prefix}s{sessions}"))
                 sessions += 1
             elif isinstance(step, Query) or step.id in selected:
                 self._steps.append(step)
@@ -194,7 +197,13 @@ class AnswerKey:
         self.citations.register(relabelled, session)
         return relabelled
 
-    def steps(self, top_k: int, *, with_gold: bool) -> list[HistoryStep]:
+    def names_another_history(self, items: Sequence[Recalled]) -> bool:
+        foreign = (id for item in items for id in item.source_ids if not id.startswith(self.prefix))
+        return any(map(_OPAQUE_ID.fullmatch, foreign))
+
+    def steps(self, wanted: Collection[str], top_k: int, *, with_gold: bool) -> list[HistoryStep]:
+        """Up to the last session or wanted case."""
+
         def ask(case: Case) -> Question:
             told = case.gold.turn_ids if with_gold else ()
             evidence = frozenset(self._opaque[id] for id in told if id in self._opaque)
@@ -202,4 +211,7 @@ class AnswerKey:
                 case.id, case.query, case.action, case.as_of, case.top_k or top_k, evidence
             )
 
-        return [ask(step) if isinstance(step, Case) else step for step in self._steps]
+        steps = list(self._steps)
+        while isinstance(last := steps[-1], Case) and last.id not in wanted:
+            steps.pop()
+        return [ask(step) if isinstance(step, Case) else step for step in steps]

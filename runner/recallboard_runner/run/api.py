@@ -1,40 +1,33 @@
-"""`run` and `resume`."""
+"""Starts and resumes runs."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recallboard_runner import trust as trusting
-from recallboard_runner.benchmarks.inventory import load_inventory, read_histories
-from recallboard_runner.benchmarks.locate import find_data
-from recallboard_runner.benchmarks.selection import select
-from recallboard_runner.estimate import cap_advice
+from recallboard_runner.benchmarks.inventory import read_histories
+from recallboard_runner.benchmarks.selection import prepare, select
+from recallboard_runner.estimate import cap_advice, estimate, forecast
 from recallboard_runner.files.text import working_in
-from recallboard_runner.llm.client import LoopThread, ModelClient, open_client
-from recallboard_runner.llm.failures import RunStopped
-from recallboard_runner.llm.ledger import Ledger
-from recallboard_runner.llm.session import (
-    INTERRUPTED,
-    describe_models,
-    preflight,
-    wait_for_batches,
-    wait_for_calls,
-)
+from recallboard_runner.llm.forecast import approve
+from recallboard_runner.llm.session import open_session
 from recallboard_runner.notices import say
 from recallboard_runner.plugins.setup import Setup, resolve
 from recallboard_runner.run import resume as resuming
+from recallboard_runner.run.files_read import watch_opened_files
 from recallboard_runner.run.manifest import new_manifest, planned_rows
-from recallboard_runner.run.pool import Owner, Pool, ThreadPool
+from recallboard_runner.run.pool import Assignment, Owner, Pool, ThreadPool
 from recallboard_runner.run.scheduler import Scheduler
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import RunSpec, nest_settings
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.disk import CACHE_FOLDER, store_path
+from recallboard_store.format.journal import Journal
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.writer import RunWriter
 
@@ -43,6 +36,8 @@ if TYPE_CHECKING:
 
 StoreLike = str | os.PathLike[str] | None
 
+_NEEDED_AT_THE_END = ("recallboard_store.store", "scipy.special", "pyarrow.parquet", "pandas")
+_COUNTS = ("n", "calls", "tokens_in", "tokens_out")
 _RUN_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,119}", re.ASCII)
 
 
@@ -50,7 +45,7 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C, raised again once the run is safely stored."""
 
     def __init__(self, run_id: str) -> None:
-        super().__init__(f"Run {run_id} is stored, and can be resumed.")
+        super().__init__(f"Run {run_id} is stored. Resume it if it is incomplete.")
         self.run_id = run_id
 
 
@@ -104,51 +99,88 @@ def _summary(store: StoreLike, work: Callable[[Path], str]) -> "Summary":
     return Store(path).summary(run_id)
 
 
-def start_run(spec: RunSpec, store: Path, *, progress: bool, run_id: str = "") -> str:
+def start_run(
+    spec: RunSpec, store: Path, *, progress: bool, run_id: str = "", approved: bool = False
+) -> str:
+    """`approved` if the user has already seen what it will cost."""
     if run_id and not _RUN_ID.fullmatch(run_id):
         raise InputError("A run id has only letters, digits, '.', '_' and '-'.")
     store, here = store.absolute(), Path.cwd()
+    watch_opened_files()
     # A plug-in may change the working folder. It keeps its choice, but only for the run.
     with working_in(here):
-        setup = resolve(spec)
-        _check(setup)
+        prepared = prepare(spec, check=_check)
+        setup, selection = prepared.setup, prepared.selection
+        if not approved:
+            approve(forecast(setup, prepared.inventory, selection), setup.spec)
         with working_in(here):
-            data = find_data(spec.benchmark, setup.benchmark, setup.spec.data)
-            plan = load_inventory(spec.benchmark, setup.benchmark, data)
-            selection = select(plan, setup.benchmark, setup.spec)
-            manifest = new_manifest(spec, setup, data, plan, selection)
+            manifest = new_manifest(prepared)
         manifest.run_id = run_id
-        with RunWriter.create(
-            store, manifest, planned_rows(selection, setup.spec.repeat)
-        ) as writer:
+        rows = planned_rows(selection, setup.spec.repeat)
+        with RunWriter.create(store, manifest, rows) as writer:
             trusting.trust(store, manifest)
-            return _execute(setup, data, writer, progress, is_new=True)
+            return _execute(setup, prepared.data, here, writer, progress=progress, is_new=True)
 
 
 def resume_run(
-    run: str, store: Path, changes: Mapping[str, Any], *, progress: bool, trust: bool = False
+    run: str,
+    store: Path,
+    changes: Mapping[str, Any],
+    *,
+    progress: bool,
+    trust: bool = False,
+    approved: bool = False,
 ) -> str:
     """`changes` are spec fields. Those that are None stay as they were."""
     from recallboard_store.store import Store
 
     load_environment()
-    folder = store.absolute() / Store(store).resolve(run)
+    watch_opened_files()
+    store = store.absolute()
+    folder = store / Store(store).resolve(run)
     if Manifest.load(folder).status == "complete":
         return folder.name
     with RunWriter.reopen(folder) as writer:
         manifest = writer.manifest
         if manifest.status == "complete":  # Another process has just finished it.
             return folder.name
+        spec, changed = resuming.spec_to_resume(manifest, writer.journal, changes)
         trusting.require_trust(store, manifest, trust)
-        spec, changed = resuming.spec_to_resume(writer, changes)
         # Plug-ins and prompt files may have been named relative to where the run began.
         with working_in(manifest.working_folder):
+            here = Path.cwd()
             setup = resolve(spec, apply_preset=False)
             _check(setup)
-            data = resuming.check_unchanged(setup, writer)
+            with working_in(here):
+                data, inventory = resuming.check_unchanged(setup, writer)
+            if not approved:
+                stages = forecast(setup, inventory, select(inventory, setup.benchmark, setup.spec))
+                approve(stages, setup.spec, resuming.share_left(writer.journal))
             manifest.spec |= setup.spec.model_dump(mode="json", include=changed)
+            manifest.no_cap = setup.spec.max_usd == math.inf
             trusting.trust(store, manifest)
-            return _execute(setup, data, writer, progress, is_new=False)
+            return _execute(setup, data, here, writer, progress=progress, is_new=False)
+
+
+def estimate_resume(
+    run: str, store: Path, changes: Mapping[str, Any], *, trust: bool
+) -> dict[str, Any]:
+    """As `estimate` gives for a new run, of the cases that are left."""
+    from recallboard_store.store import Store
+
+    folder = store / Store(store).resolve(run)
+    manifest, journal = Manifest.load(folder), Journal(folder)
+    if manifest.status == "complete":
+        raise InputError(f"Run {manifest.run_id} is complete, so nothing is left to pay for.")
+    spec, _ = resuming.spec_to_resume(manifest, journal, changes)
+    trusting.require_trust(store, manifest, trust)
+    with working_in(manifest.working_folder):
+        whole = estimate(spec.model_copy(update={"preset": None}))
+    share = resuming.share_left(journal)
+    for part in (whole, *whole["stages"]):
+        part["usd"] = part["usd"] and part["usd"] * share
+        part |= {key: round(part[key] * share) for key in _COUNTS if key in part}
+    return whole
 
 
 def _check(setup: Setup) -> None:
@@ -162,68 +194,53 @@ def _check(setup: Setup) -> None:
 
 
 def _make_pool(owner: Owner) -> Pool:
-    if not (owner.spec.workers or owner.spec.scheduler):
+    if not (owner.assignment.spec.workers or owner.assignment.spec.scheduler):
         return ThreadPool(owner)
     from recallboard_runner.run.cluster import ClusterPool
 
     return ClusterPool(owner)
 
 
-def _execute(setup: Setup, data: Path, writer: RunWriter, progress: bool, *, is_new: bool) -> str:
-    manifest = writer.manifest
-    folder = writer.folder.parent / CACHE_FOLDER if setup.spec.cache else None
-    ledger = Ledger(writer.journal)
-    with open_client(setup.spec, ledger, folder, manifest.warnings.append) as (client, loop):
+def _execute(
+    setup: Setup, data: Path, here: Path, writer: RunWriter, *, progress: bool, is_new: bool
+) -> str:
+    spec, manifest = setup.spec, writer.manifest
+    run_id, cache = manifest.run_id, writer.folder.parent / CACHE_FOLDER if spec.cache else None
+    assignment = Assignment(setup.memory, spec, cache, manifest.dataset_checksum or "")
+    warn = manifest.warnings.append
+    with open_session(spec, writer.journal, cache, user=run_id, warn=warn) as session:
         try:
-            _try_models(setup, client, loop, manifest)
+            session.try_models(setup.models(), manifest.models, meanwhile=_import_what_ends_a_run)
         except InputError:
             if is_new:
                 writer.discard()
             raise
         try:
+            manifest.models |= session.describe_models()
             writer.mark_running()
             if progress:
-                say(f"Run {manifest.run_id}")
-            # With --batch, each pass queues the calls whose replies the next pass will find.
-            while True:
-                wait_for_batches(client, loop)
-                scheduler = Scheduler(setup, writer, client, loop, folder, show_progress=progress)
+                say(f"Run {run_id}")
+            # With --batch, each round queues the calls whose replies the next round will find.
+            for _ in session.rounds():
+                scheduler = Scheduler(setup, writer, session, assignment, here, shown=progress)
                 scheduler.run(read_histories(manifest.benchmark, setup.benchmark, data), _make_pool)
-                if scheduler.stopped or not client.batches.queued:
-                    break
-            manifest.models |= describe_models(client)
-            writer.finish(_explained_stop(scheduler, setup, client))
+            manifest.models |= session.describe_models()
+            reason, manifest.stop_kind = session.stop_reason, session.stop_kind
+            if session.stop_kind == "cap":
+                done, total = scheduler.progress.done, scheduler.progress.total
+                reason = f"{reason} {cap_advice(spec, session.client, done, total)}".strip()
+            writer.finish(reason)
         except KeyboardInterrupt:
-            raise Interrupted(manifest.run_id) from None
+            raise Interrupted(run_id) from None
         except StoreError as error:
-            remedy = f"Continue with: recallboard resume {manifest.run_id}"
-            raise StoreError(f"{error} {remedy}") from error
-    if scheduler.stop_reason == INTERRUPTED and manifest.status != "complete":
-        raise Interrupted(manifest.run_id)
-    return manifest.run_id
+            raise StoreError(f"{error} Continue with: recallboard resume {run_id}") from error
+    # Even if the last calls came in and completed it: whoever started the run must stop too.
+    if session.stop_kind == "interrupted":
+        raise Interrupted(run_id)
+    return run_id
 
 
-def _try_models(setup: Setup, client: ModelClient, loop: LoopThread, manifest: Manifest) -> None:
-    """A run that stops here is still stored, with the reason, ready to be resumed."""
-    try:
-        # Serving imports the SDK, which must not race with the imports below.
-        for model in setup.models():
-            client.serve(model)
-        trials = loop.submit(preflight(client, setup.models(), manifest.models))
-        # What the summary needs is imported now, because no latency is being measured yet.
-        for module in ("recallboard_store.store", "scipy.special"):
-            import_module(module)
-        with suppress(RunStopped):
-            trials.result()
-    except KeyboardInterrupt:
-        if not wait_for_calls(client, loop):
-            loop.cancel_all()
-    manifest.models |= describe_models(client)
-
-
-def _explained_stop(scheduler: Scheduler, setup: Setup, client: ModelClient) -> str | None:
-    """A stop at the cap also says what cap is enough."""
-    reason, progress = scheduler.stop_reason, scheduler.progress
-    if not client.budget.refused or reason == INTERRUPTED:
-        return reason
-    return f"{reason} {cap_advice(setup.spec, client, progress.done, progress.total)}".strip()
+def _import_what_ends_a_run() -> None:
+    """While the trial calls are out, and no latency is being measured."""
+    for module in _NEEDED_AT_THE_END:
+        import_module(module)

@@ -1,7 +1,7 @@
-"""A Dask worker's side of a run: it runs a memory, and relays everything else to the main process.
+"""Runs memories on Dask workers. Reading, judging and writing stay in the main process.
 
-Model calls go that way too, so one budget, cache and ledger cover all workers, and
-no key or shared disk is needed here.
+Workers relay their model calls to it too, so one budget, cache and ledger cover them all, and
+they need no key or shared disk.
 """
 
 import itertools
@@ -15,43 +15,36 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import distributed
 
 from recallboard_runner.benchmarks.locate import user_cache
+from recallboard_runner.contracts import Capabilities
 from recallboard_runner.contracts.requests import Reply, Request
-from recallboard_runner.llm.context import MeteredContext, SharedObjects
-from recallboard_runner.llm.failures import RunStopped
+from recallboard_runner.llm.failures import Failure, RunStopped
 from recallboard_runner.llm.ledger import Purpose
 from recallboard_runner.notices import say
-from recallboard_runner.plugins.components import Component
 from recallboard_runner.run.answer_key import Task
-from recallboard_runner.run.case import OpenCase
-from recallboard_runner.run.history import Failure, MeasuredMemory, Outbox, Outcome
-from recallboard_runner.run.pool import HISTORIES_AT_ONCE, InProgress, Owner, run_supervised
+from recallboard_runner.run.history import Ingest, Recall, Report
+from recallboard_runner.run.pool import Assignment, InProgress, MemoryHost, Owner
 from recallboard_runner.secrets import describe, load_environment
 from recallboard_runner.spec import RunSpec
 from recallboard_store.errors import InputError, RecallboardError
 from recallboard_store.format.records import CallRecord
 
 _FLUSH_SECONDS = 0.5
-_shared_by_channel: dict[str, SharedObjects] = {}
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.25
+_COUNT_WORKERS_EVERY_SECONDS = 1.0
+# A nanny restarts a local worker well within this.
+_WAIT_FOR_LOCAL_WORKERS_SECONDS = 60.0
 
-
-@dataclass(frozen=True)
-class Assignment:
-    """What all of a run's tasks have in common."""
-
-    channel: str
-    memory: Component
-    spec: RunSpec
-    # None when the worker may be on another machine.
-    local_cache_folder: Path | None
+# On a worker, by the run's channel.
+_hosts: dict[str, MemoryHost] = {}
 
 
 @dataclass(frozen=True)
@@ -66,7 +59,7 @@ class Finished:
     error: RecallboardError | None = None
 
 
-Message = Outcome | CallRecord | Relayed | Finished
+Message = Recall | Ingest | Capabilities | Failure | str | CallRecord | Relayed | Finished
 
 
 def stop_signal(channel: str, client: Any) -> Any:
@@ -74,6 +67,8 @@ def stop_signal(channel: str, client: Any) -> Any:
 
 
 class _Relay:
+    """A worker's Link and Report: both post their messages to the main process."""
+
     def __init__(self, channel: str, number: int) -> None:
         self._client = distributed.get_client()
         self._worker = distributed.get_worker()
@@ -104,8 +99,10 @@ class _Relay:
             self._inbox.put(pickle.dumps((self._number, self._outbox)))
         self._outbox, self._flushed = [], time.monotonic()
 
-    def record(self, call: CallRecord) -> None:
-        self.post(call)
+    def _report(self, message: Message, /) -> None:
+        self.post(message)
+
+    record = recalled = ingested = described = failed = warn = _report
 
     def send_all(self, requests: Sequence[Request], purpose: Purpose) -> list[Reply]:
         replies = distributed.Queue(f"recallboard-{secrets.token_hex(8)}", client=self._client)
@@ -129,40 +126,23 @@ class _Relay:
                     raise RunStopped("The run has stopped.") from None
 
 
-def run_task(packed_assignment: bytes, number: int, packed_task: bytes) -> None:
+def _run_on_worker(channel: str, packed_assignment: bytes, number: int, packed_task: bytes) -> None:
     load_environment()
     assignment: Assignment = pickle.loads(packed_assignment)
-    task, wanted = pickle.loads(packed_task)
-    relay = _Relay(assignment.channel, number)
-    shared = _shared_by_channel.setdefault(assignment.channel, SharedObjects())
-    cache_folder = (
-        (assignment.local_cache_folder or user_cache()) if assignment.spec.cache else None
-    )
-    context = MeteredContext(relay, shared, assignment.spec, cache_folder)
-    at_once = assignment.memory.capabilities.max_parallel or HISTORIES_AT_ONCE
-    outbox = Outbox(wanted, relay.post)
-    memory = MeasuredMemory(
-        task, assignment.memory, context, assignment.spec, outbox, relay.stopped
-    )
+    if assignment.cache_folder and assignment.spec.scheduler:  # Perhaps on another machine.
+        assignment = replace(assignment, cache_folder=user_cache())
+    host, relay = _hosts.setdefault(channel, MemoryHost(assignment)), _Relay(channel, number)
     try:
-        with shared.get("histories at once", lambda: threading.Semaphore(at_once)):
-            run_supervised(memory, outbox)
+        host.run(pickle.loads(packed_task), relay, relay, relay.stopped)
     except RecallboardError as error:
         relay.post(Finished(error), now=True)
     else:
         relay.post(Finished(), now=True)
 
 
-def close_shared(channel: str) -> None:
-    if shared := _shared_by_channel.pop(channel, None):
-        shared.close()
-
-
-_CONNECT_SECONDS = 10
-_POLL_SECONDS = 0.25
-_COUNT_WORKERS_EVERY_SECONDS = 1.0
-# A nanny restarts a local worker well within this.
-_WAIT_FOR_LOCAL_WORKERS_SECONDS = 60.0
+def _close_on_worker(channel: str) -> None:
+    if host := _hosts.pop(channel, None):
+        host.close()
 
 
 def connect(spec: RunSpec) -> Any:
@@ -191,22 +171,19 @@ def connect(spec: RunSpec) -> Any:
 class ClusterPool:
     def __init__(self, owner: Owner) -> None:
         self.running = InProgress()
-        self._owner, spec, memory = owner, owner.spec, owner.memory
+        self._owner, spec, memory = owner, owner.assignment.spec, owner.assignment.memory
         self._channel = f"recallboard-{secrets.token_hex(8)}"
         if memory.by_value and memory.module != "__main__" and memory.module in sys.modules:
             cloudpickle.register_pickle_by_value(sys.modules[memory.module])
-        local_folder = owner.cache_folder if spec.workers else None
-        self._assignment = cloudpickle.dumps(Assignment(self._channel, memory, spec, local_folder))
+        self._assignment = cloudpickle.dumps(owner.assignment)
         self._patience = _WAIT_FOR_LOCAL_WORKERS_SECONDS if spec.workers else spec.timeout
         self._patience = min(self._patience, spec.timeout)
-        self._tasks: dict[int, Outbox] = {}
+        self._tasks: dict[int, Report] = {}
         # Dask cancels a task whose future is not kept.
         self._futures: dict[int, Any] = {}
         self._numbers = itertools.count()
         self._closing = threading.Event()
-        self._messages: queue.SimpleQueue[tuple[int, Message | Failure] | None] = (
-            queue.SimpleQueue()
-        )
+        self._messages: queue.SimpleQueue[tuple[int, Message] | None] = queue.SimpleQueue()
         self._resources = ExitStack()
         self._client = self._resources.enter_context(connect(spec))
         self._relays = self._resources.enter_context(ThreadPoolExecutor(spec.concurrency))
@@ -238,21 +215,24 @@ class ClusterPool:
                     "there is one, or with a longer --timeout to wait for one."
                 )
 
-    def start(self, task: Task, outbox: Outbox) -> None:
+    def start(self, task: Task, report: Report) -> None:
         number = next(self._numbers)
-        self._tasks[number] = outbox
+        self._tasks[number] = report
         self.running.add(1)
-        packed = pickle.dumps((task, outbox.unreported))
-        future = self._client.submit(run_task, self._assignment, number, packed, pure=False)
+        arguments = self._channel, self._assignment, number, pickle.dumps(task)
+        future = self._client.submit(_run_on_worker, *arguments, pure=False)
         self._futures[number] = future
         future.add_done_callback(partial(self._notice_failure, number))
 
     def _notice_failure(self, number: int, future: Any) -> None:
         if future.status == "error":
-            failure = Failure("worker", describe(future.exception()), retryable=True)
-            self._messages.put((number, failure))
+            cause = describe(future.exception())
         elif future.status == "cancelled" and not self._closing.is_set():
-            self._messages.put((number, Failure("worker", "Dask cancelled the task.", True)))
+            cause = "Dask cancelled the task."
+        else:
+            return
+        self._messages.put((number, Failure("worker", cause, retryable=True)))
+        self._messages.put((number, Finished()))
 
     def _supervised(self, work: Any) -> None:
         try:
@@ -290,21 +270,27 @@ class ClusterPool:
     def _deliver(self) -> None:
         """Apart from `_receive`, since a report waits while the reader is behind."""
         for number, message in iter(self._messages.get, None):
-            outbox = self._tasks.get(number)
             if isinstance(message, CallRecord):
                 self._owner.link.record(message)
-            elif outbox is None or isinstance(message, Relayed):
-                continue
-            elif isinstance(message, Finished):
+            elif report := self._tasks.get(number):
+                self._take_in(number, message, report)
+
+    def _take_in(self, number: int, message: Message, report: Report) -> None:
+        match message:
+            case Recall():
+                report.recalled(message)
+            case Ingest():
+                report.ingested(message)
+            case Capabilities():
+                report.described(message)
+            case Failure():
+                report.failed(message)
+            case str():
+                report.warn(message)
+            case Finished():
                 if message.error:
                     self._owner.abort(message.error)
                 self._end(number)
-            elif isinstance(message, Failure):
-                outbox.fail_the_rest(message, then=[OpenCase.record])
-                self._end(number)
-            else:
-                # A task that Dask reruns after a worker's death reports again. The first counts.
-                outbox.send(message)
 
     def _end(self, number: int) -> None:
         self._futures.pop(number, None)
@@ -319,4 +305,4 @@ class ClusterPool:
         with self._resources, suppress(Exception):  # The scheduler may be what has failed.
             if self._tasks:
                 self._stop.set()
-            self._client.run(close_shared, self._channel, on_error="ignore")
+            self._client.run(_close_on_worker, self._channel, on_error="ignore")

@@ -1,4 +1,4 @@
-"""Cuts a recall to `--context-tokens`, so that memories are compared at the same cost."""
+"""Cuts a recall to the context budget, sets it against the gold evidence, and keeps both."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,18 +20,26 @@ _CHARACTERS_PER_TOKEN = 4
 
 
 def within_budget(recall: Recall, key: AnswerKey, tokens: int | None) -> Recall:
-    """Keeps the leading items. The one that crosses the limit is shortened to fit."""
+    """Keeps the best of a ranked recall, and the end of an unranked one, which is its newest part.
+
+    The item that crosses the limit is shortened to fit.
+    """
     if tokens is None or key.cases[recall.case_id].action not in ("recall", "as_of"):
         return recall
-    room = tokens * _CHARACTERS_PER_TOKEN
-    for count, item in enumerate(recall.items):
+    room, direction = tokens * _CHARACTERS_PER_TOKEN, 1 if recall.ranked else -1
+    kept, citation = [], None
+    for item in recall.items[::direction]:
         if len(item.text) > room:
-            kept = recall.items[:count]
-            if not (text := item.text[:room].rstrip()):
-                return replace(recall, items=kept, cut=True)
-            citation = _what_is_left(key.citations.of(item), text, key)
-            items = [*kept, replace(item, text=text)]
-            return replace(recall, items=items, cut=True, last_citation=citation)
+            text = (
+                item.text[:room].rstrip()
+                if recall.ranked
+                else item.text[len(item.text) - room :].lstrip()
+            )
+            if text:
+                kept.append(replace(item, text=text))
+                citation = _what_is_left(key.citations.of(item), text, key)
+            return replace(recall, items=kept[::direction], cut=True, last_citation=citation)
+        kept.append(item)
         room -= len(item.text)
     return recall
 
@@ -59,7 +67,7 @@ class Evidence:
         self.recall, self.key, self.case = recall, key, key.cases[recall.case_id]
         self.citations = [key.citations.of(item) for item in recall.items]
         if recall.last_citation:
-            self.citations[-1] = recall.last_citation
+            self.citations[-1 if recall.ranked else 0] = recall.last_citation
         self._gold_turns = set(self.case.gold.turn_ids)
 
     @cached_property
@@ -200,7 +208,7 @@ def evidence_row(evidence: Evidence, repeat: int, *, always_replayable: bool) ->
         gold_details=encode(dict(case.gold.details)).decode() if case.gold.details else None,
     )
     sources = [item.source_ids for item in recall.items]
-    replay = vars(replace(recall, items=[])) | {"sources": sources}
+    replay = vars(replace(recall, items=[])) | {"sources": sources, "prefixed": True}
     if room < 0 and always_replayable:
         replay["items"] = [
             {"text": item.text, "score": item.score, "date": _iso(item.date)}
@@ -212,20 +220,21 @@ def evidence_row(evidence: Evidence, repeat: int, *, always_replayable: bool) ->
     }
 
 
-def journalled_recall(row: Row, ranked: bool) -> Recall:
-    """`ranked` is for journals from before it was kept with each recall."""
+def journalled_recall(row: Row, key: AnswerKey, ranked: bool) -> Recall:
+    """`key` and `ranked` fill in what the journals of earlier releases lack."""
     replay = row["replay"]
+    prefix = "" if "prefixed" in replay else key.prefix
     items = [
         Recalled(
             item["text"],
-            sources,
+            [prefix + id for id in sources],
             item["score"],
             item["date"] and datetime.fromisoformat(item["date"]),
         )
         for item, sources in zip(replay["items"] or row["recalled"], replay["sources"], strict=True)
     ]
     decision = replay["decision"] and Decision(**replay["decision"])
-    kept = {key: replay[key] for key in ("ms", "notes", "may_be_empty", "cut") if key in replay}
+    kept = {name: replay[name] for name in ("ms", "notes", "may_be_empty", "cut") if name in replay}
     if citation := replay.get("last_citation"):
         kept["last_citation"] = Citation(**citation)
     tally, ranked = Tally(**replay["tally"]), replay.get("ranked", ranked)

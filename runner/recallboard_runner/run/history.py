@@ -1,24 +1,14 @@
-"""What running a history reports back to the scheduler."""
+"""Gives one history to a fresh memory. Every call is timed, costed, and held to a time limit."""
 
-import re
-import threading
-from asyncio import CancelledError
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Protocol
 
-from recallboard_runner.contracts import (
-    Capabilities,
-    Decision,
-    Query,
-    Recalled,
-    Session,
-    TransientError,
-)
+from recallboard_runner.contracts import Capabilities, Decision, Query, Recalled, Session
 from recallboard_runner.llm.context import MeteredContext, Step
-from recallboard_runner.llm.failures import CallFailed, RunStopped
+from recallboard_runner.llm.failures import Failure, RunStopped
 from recallboard_runner.llm.ledger import Purpose, Tally
 from recallboard_runner.plugins.components import Component
 from recallboard_runner.plugins.driver import Ability, MemoryDriver
@@ -27,24 +17,9 @@ from recallboard_runner.secrets import describe
 from recallboard_runner.spec import RunSpec
 from recallboard_store.errors import RecallboardError
 
-# HTTP libraries have exceptions of their own, which derive from none of Python's.
-_TRANSIENT_NAME = re.compile("Timeout|Connect|RateLimit|Transport|Unavailable|InternalServer")
-
-
-@dataclass(frozen=True)
-class Failure:
-    stage: str
-    message: str
-    retryable: bool
-
-    @classmethod
-    def of(cls, stage: str, error: BaseException) -> "Failure":
-        if isinstance(error, CallFailed):
-            return cls(stage, describe(error), error.retryable)
-        transient = isinstance(
-            error, OSError | TransientError | MemoryError | CancelledError
-        ) or any(_TRANSIENT_NAME.search(kind.__name__) for kind in type(error).__mro__)
-        return cls(stage, describe(error), transient)
+_INGEST_SECONDS = 1800.0
+_UNSCORED_READ_K = 10
+_ABILITIES: dict[str, Ability] = {"as_of": "recall_as_of", "stored": "stored"}
 
 
 @dataclass
@@ -59,7 +34,7 @@ class Recall:
     supported: bool = True
     ranked: bool = True
     may_be_empty: bool = False
-    # Whether the context budget removed anything, and what a shortened last item still cites.
+    # Whether the context budget removed anything, and what the item that it shortened still cites.
     cut: bool = False
     last_citation: Citation | None = None
 
@@ -69,67 +44,63 @@ class Ingest:
     tally: Tally
     ms: float
     index_wait_ms: float
+    # It failed on the way, so a later try takes its place.
+    partial: bool = False
 
 
-@dataclass(frozen=True)
-class Notice:
-    text: str
+class Report(Protocol):
+    """Where a history's results go: to the scheduler, directly or from a Dask worker."""
+
+    def recalled(self, recall: Recall) -> None: ...
+
+    def ingested(self, ingest: Ingest) -> None: ...
+
+    def described(self, capabilities: Capabilities) -> None:
+        """The memory says something new of itself, such as that a part is off."""
+
+    def failed(self, failure: Failure) -> None:
+        """Of every case that has not been recalled."""
+
+    def warn(self, text: str) -> None: ...
 
 
-# A method of OpenCase.
-Stage = Callable[[Any], Awaitable[None]]
+def run_history(task: Task, memory: "MeasuredMemory", report: Report) -> None:
+    """Each case is reported, even if the memory fails. Only a stop of the run leaves any out."""
+    steps = task.steps
+    last_fed = max((at for at, step in enumerate(steps) if type(step) is not Question), default=0)
+    try:
+        memory.open()
+        for at, step in enumerate(steps):
+            if isinstance(step, Session):
+                memory.add(step, listed_afterwards=_is_listed_afterwards(steps, at))
+            elif isinstance(step, Query):
+                memory.recall_unscored(step)
+            else:
+                report.recalled(memory.recall(step))
+            if at == last_fed:
+                report.ingested(memory.finish_ingest())
+    except RunStopped:
+        pass
+    except (RecallboardError, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        failure = Failure.of("ingest", error)
+        if not failure.retryable:
+            report.ingested(memory.ingest_so_far(partial=True))
+        report.failed(failure)
+    finally:
+        memory.close()
 
 
-@dataclass(frozen=True)
-class Handover:
-    recall: Recall
-    stages: Sequence[Stage]
-
-
-Outcome = Handover | Ingest | Capabilities | Notice
-
-
-class Outbox:
-    """Passes on a history's outcomes, with each wanted case exactly once."""
-
-    def __init__(self, wanted: Iterable[str], deliver: Callable[[Outcome], None]) -> None:
-        self.unreported = set(wanted)
-        self._deliver = deliver
-        self._ingested = False
-        self._held: Handover | None = None
-        self._lock = threading.Lock()
-
-    def hand_over(self, recall: Recall, then: Sequence[Stage]) -> None:
-        # The last case waits for the ingest's figures, so that no run completes without them.
-        if self.unreported == {recall.case_id} and not self._ingested:
-            self._held = Handover(recall, then)
-        else:
-            self.send(Handover(recall, then))
-
-    def send(self, outcome: Outcome) -> None:
-        if isinstance(outcome, Handover):
-            with self._lock:
-                if outcome.recall.case_id not in self.unreported:
-                    return
-                self.unreported.remove(outcome.recall.case_id)
-        self._deliver(outcome)
-        if isinstance(outcome, Ingest):
-            self._ingested = True
-            if self._held:
-                self.send(self._held)
-
-    def close(self) -> None:
-        """Drop whatever a memory that was left behind reports later."""
-        self._deliver = lambda outcome: None
-
-    def fail_the_rest(self, failure: Failure, then: Sequence[Stage]) -> None:
-        for case_id in sorted(self.unreported):
-            self.send(Handover(Recall(case_id, failure=failure), then))
-
-
-_INGEST_SECONDS = 1800.0
-_UNSCORED_READ_K = 10
-_ABILITIES: dict[str, Ability] = {"as_of": "recall_as_of", "stored": "stored"}
+def _is_listed_afterwards(steps: Sequence[HistoryStep], session_at: int) -> bool:
+    """Whether a question asks what this session made the memory store."""
+    for at in range(session_at + 1, len(steps)):
+        step = steps[at]
+        if isinstance(step, Session):
+            break
+        if isinstance(step, Question) and step.action == "stored":
+            return True
+    return False
 
 
 @dataclass
@@ -140,19 +111,24 @@ class _Call:
     limit: float
     seconds: float = 0.0
 
+    def restart(self) -> None:
+        self.seconds = 0.0
+
 
 class MeasuredMemory:
+    """Its methods raise RunStopped once the run has stopped or has left the memory behind."""
+
     def __init__(
         self,
         task: Task,
         component: Component,
         context: MeteredContext,
         spec: RunSpec,
-        outbox: Outbox,
+        report: Report,
         stopped: Callable[[], bool],
     ) -> None:
         self._task, self._component, self._context = task, component, context
-        self._outbox, self._stopped = outbox, stopped
+        self._report, self._stopped = report, stopped
         context.seed = task.seed
         self._recall_limit = spec.timeout
         # One session can take minutes to add, so the default timeout would be too short for it.
@@ -163,35 +139,30 @@ class MeasuredMemory:
         self._stored_before: Counter[str] = Counter()
         self._able = component.capabilities
         self._call: _Call | None = None
+        self._left_behind = False
         self._driver: MemoryDriver
 
-    @property
-    def ingest(self) -> Ingest:
-        return Ingest(self._adding.tally, self._adding.ms, self._indexing.ms)
-
-    def steps(self) -> Iterator[HistoryStep]:
-        """Make the memory, then give the history's steps for as long as a case needs them."""
+    def open(self) -> None:
         with self._context.measuring(self._adding), self._context.waiting():
             self._driver = MemoryDriver(self._component, self._context)
-        steps = self._task.steps
-        feeding = [at for at, step in enumerate(steps) if not isinstance(step, Question)]
         self._report_capabilities()
-        if not feeding:
-            self._outbox.send(self.ingest)
-        for at, step in enumerate(steps):
-            if self._stopped() or not self._outbox.unreported:
-                return
-            if isinstance(step, Session) and _is_listed_afterwards(steps, at):
-                self._note_what_is_stored()
-            yield step
-            if feeding and at == feeding[-1]:
-                self._wait_for_index()
-                self._report_capabilities()
-                self._outbox.send(self.ingest)
 
-    def add(self, session: Session) -> None:
+    def add(self, session: Session, *, listed_afterwards: bool) -> None:
+        if listed_afterwards and self._driver.can("stored"):
+            self._wait_for_index()
+            listing = self._calling("stored", self._meter(), self._recall_limit)
+            with suppress(NotImplementedError), listing:
+                self._stored_before = Counter(item.text for item in self._driver.stored())
         with self._calling("add", self._adding, self._add_limit):
             self._driver.add(session)
+
+    def finish_ingest(self) -> Ingest:
+        self._wait_for_index()
+        self._report_capabilities()
+        return self.ingest_so_far(partial=False)
+
+    def ingest_so_far(self, *, partial: bool) -> Ingest:
+        return Ingest(self._adding.tally, self._adding.ms, self._indexing.ms, partial)
 
     def recall_unscored(self, query: Query) -> None:
         self._wait_for_index()
@@ -225,15 +196,19 @@ class MeasuredMemory:
                 with suppress(RunStopped), self._calling("close", self._meter(), self._add_limit):
                     self._driver.close()
         except BaseException as error:
-            self._outbox.send(Notice(f"Closing {self._component.name} failed: {describe(error)}"))
+            self._report.warn(f"Closing {self._component.name} failed: {describe(error)!r}")
 
     def overdue_after(self, seconds: float) -> Failure | None:
-        """Charge `seconds` to the call in progress. Time spent waiting for a model is free."""
+        """Charge `seconds` to the call in progress, and leave the memory behind if it is late.
+
+        Time spent waiting for a model is free.
+        """
         if (call := self._call) is None or self._context.is_waiting:
             return None
         call.seconds += seconds
         if call.seconds <= call.limit + seconds:
             return None
+        self._left_behind = True
         message = (
             f"{self._component.name}'s {call.method} did not return within {call.limit:g} s. "
             "Give a longer --timeout if it needs more."
@@ -260,30 +235,27 @@ class MeasuredMemory:
         )
 
     @contextmanager
-    def _calling(self, method: str, meter: Step, limit: float) -> Iterator[None]:
+    def _calling(self, method: str, meter: Step, limit: float) -> Iterator[_Call]:
+        if method != "close" and self._stopped():
+            raise RunStopped("The run has stopped.")
         self._call = _Call(method, limit)
         try:
             with self._context.measuring(meter):
-                yield
+                yield self._call
         finally:
             self._call = None
+            if self._left_behind:
+                raise RunStopped("The memory came back after its time limit.")
 
     def _report_capabilities(self) -> None:
         if (now := self._driver.capabilities) is not self._able and now != self._able:
             self._able = now
-            self._outbox.send(now)
+            self._report.described(now)
 
     def _wait_for_index(self) -> None:
         if self._driver.needs_indexing:
-            with self._calling("wait_until_indexed", self._indexing, 2 * _INGEST_SECONDS):
-                self._driver.wait_until_indexed(_INGEST_SECONDS)
-
-    def _note_what_is_stored(self) -> None:
-        if self._driver.can("stored"):
-            self._wait_for_index()
-            listing = self._calling("stored", self._meter(), self._recall_limit)
-            with suppress(NotImplementedError), listing:
-                self._stored_before = Counter(item.text for item in self._driver.stored())
+            with self._calling("wait_until_indexed", self._indexing, 2 * _INGEST_SECONDS) as call:
+                self._driver.wait_until_indexed(_INGEST_SECONDS, on_progress=call.restart)
 
     def _newly_stored(self) -> Iterator[Recalled]:
         seen: Counter[str] = Counter()
@@ -291,14 +263,3 @@ class MeasuredMemory:
             seen[item.text] += 1
             if seen[item.text] > self._stored_before[item.text]:
                 yield item
-
-
-def _is_listed_afterwards(steps: Sequence[HistoryStep], session_at: int) -> bool:
-    """Whether a question asks what this session made the memory store."""
-    for at in range(session_at + 1, len(steps)):
-        step = steps[at]
-        if isinstance(step, Session):
-            break
-        if isinstance(step, Question) and step.action == "stored":
-            return True
-    return False

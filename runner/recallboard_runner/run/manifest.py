@@ -1,5 +1,6 @@
-"""Which commit of the user's own repository a run measured."""
+"""The manifest and planned rows of a new run: what was run, on what, and with which code."""
 
+import math
 import os
 import platform
 import subprocess
@@ -8,10 +9,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.benchmarks.inventory import Inventory
-from recallboard_runner.benchmarks.selection import Selection
+from recallboard_runner.benchmarks.selection import Prepared, Selection
 from recallboard_runner.contracts import Capabilities
 from recallboard_runner.plugins.setup import Setup
+from recallboard_runner.presets import run_name
+from recallboard_runner.run.files_read import named_paths
 from recallboard_runner.secrets import storable
 from recallboard_runner.spec import NONE, ROLES, RunSpec, run_command
 from recallboard_store.format.manifest import (
@@ -87,11 +89,12 @@ def prompt_hashes(setup: Setup) -> dict[str, str]:
     return hashes
 
 
-def new_manifest(
-    asked: RunSpec, setup: Setup, data: Path, plan: Inventory, selection: Selection
-) -> Manifest:
+def new_manifest(run: Prepared) -> Manifest:
+    asked, setup, inventory, selection = run.asked, run.setup, run.inventory, run.selection
     spec, benchmark = setup.spec, setup.benchmark
-    stored = spec.model_dump(mode="json") | {"data": None if benchmark.synthetic else str(data)}
+    named = named_paths([getattr(spec, f"{role}_options") for role in ROLES])
+    needs_folder = setup.source_hashes or not all(path.is_absolute() for path in named)
+    stored = spec.model_dump(mode="json") | {"data": None if benchmark.synthetic else str(run.data)}
     # Unused, the later settings stay out, so that a spec keeps the hash it had before them.
     for key in _LATER - spec.model_dump(include=_LATER, exclude_defaults=True).keys():
         del stored[key]
@@ -100,9 +103,9 @@ def new_manifest(
         name=spec.name or storable(_default_name(asked, setup)),
         benchmark=spec.benchmark,
         synthetic=benchmark.synthetic,
-        dataset_checksum=plan.checksum,
-        packed_checksum=plan.packed_checksum,
-        dataset_release=benchmark.releases.get(plan.checksum),
+        dataset_checksum=inventory.checksum,
+        packed_checksum=inventory.packed_checksum,
+        dataset_release=benchmark.releases.get(inventory.checksum),
         case_set=case_set_hash(case.id for case in selection.counted),
         subset=selection.subset,
         memory=spec.memory,
@@ -132,11 +135,12 @@ def new_manifest(
             "cores": os.cpu_count(),
             "python": platform.python_version(),
         },
-        warnings=_warnings(asked, setup, plan, selection),
-        working_folder=str(Path.cwd())
-        if setup.source_hashes or _names_relative_file(stored)
-        else None,
+        warnings=_warnings(run),
+        working_folder=str(Path.cwd()) if needs_folder else None,
+        no_cap=spec.max_usd == math.inf,
     )
+    for component in filter(None, (setup.reader, setup.judge)):
+        _note_hidden_spend(manifest, component.name, component.capabilities)
     note_capabilities(manifest, setup.memory.capabilities)
     return manifest
 
@@ -146,12 +150,7 @@ def note_capabilities(manifest: Manifest, capabilities: Capabilities) -> bool:
     memory, before = manifest.memory, (manifest.name, manifest.spend_visible)
     if memory and capabilities.version:
         manifest.versions[memory] = storable(capabilities.version)
-    if manifest.spend_visible and not capabilities.cost_visible:
-        manifest.spend_visible = False
-        if manifest.spec["max_usd"] is not None:
-            manifest.warnings.append(
-                f"--max-usd does not cover what {memory} spends out of our sight."
-            )
+    _note_hidden_spend(manifest, memory, capabilities)
     # A system that ran below its strength says so wherever its name is shown.
     for part, reason in capabilities.missing_parts.items():
         if part not in manifest.missing_parts:
@@ -161,19 +160,20 @@ def note_capabilities(manifest: Manifest, capabilities: Capabilities) -> bool:
     return before != (manifest.name, manifest.spend_visible)
 
 
-def _names_relative_file(spec: dict[str, Any]) -> bool:
-    def names_one(value: Any) -> bool:
-        if isinstance(value, dict | list):
-            return any(map(names_one, value.values() if isinstance(value, dict) else value))
-        words = value.split() if isinstance(value, str) else []
-        return any(not os.path.isabs(word) and os.path.isfile(word) for word in words)  # noqa: PTH113, PTH117
-
-    return any(names_one(spec[f"{role}_options"]) for role in ROLES)
+def _note_hidden_spend(manifest: Manifest, name: str | None, capabilities: Capabilities) -> None:
+    if manifest.spend_visible and not capabilities.cost_visible:
+        manifest.spend_visible = False
+        if manifest.spec["max_usd"] is not None:
+            manifest.warnings.append(
+                f"--max-usd does not cover what {name} spends out of our sight."
+            )
 
 
 def _default_name(asked: RunSpec, setup: Setup) -> str:
     spec = setup.spec
-    name = spec.preset or setup.memory.short_name
+    answering = filter(None, (setup.memory, setup.reader))
+    models = [model.name for each in answering for model in each.capabilities.models]
+    name = run_name(spec.preset, models) if spec.preset else setup.memory.short_name
     details = [] if spec.preset else [label] if (label := setup.memory.capabilities.label) else []
     if not details:
         settings = asked.memory_options.items()
@@ -205,11 +205,12 @@ def _commit() -> str | None:
     return git(checkout, "rev-parse", "HEAD") if (checkout / ".git").exists() else None
 
 
-def _warnings(asked: RunSpec, setup: Setup, plan: Inventory, selection: Selection) -> list[str]:
-    spec, warnings = setup.spec, [*setup.warnings, *plan.notes]
+def _warnings(run: Prepared) -> list[str]:
+    asked, setup, inventory, selection = run.asked, run.setup, run.inventory, run.selection
+    spec, warnings = setup.spec, [*setup.warnings, *inventory.notes]
     histories = {case.history_id for case in selection.counted}
     able = setup.memory.capabilities
-    covered = sum(plan.histories[id].turns <= spec.top_k for id in histories)
+    covered = sum(inventory.histories[id].turns <= spec.top_k for id in histories)
     if (
         covered
         and not spec.context_tokens

@@ -1,102 +1,43 @@
-"""The path of a question: add, recall, read, judge, record."""
+"""Where histories run: on threads of this process, under a watch for memories that hang."""
 
 import math
+import queue
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from recallboard_runner.contracts import Query, Session
 from recallboard_runner.llm.context import Link, MeteredContext, SharedObjects
-from recallboard_runner.llm.failures import RunStopped
 from recallboard_runner.plugins.components import Component
 from recallboard_runner.run.answer_key import Task
-from recallboard_runner.run.case import OpenCase
-from recallboard_runner.run.history import Failure, MeasuredMemory, Notice, Outbox
+from recallboard_runner.run.history import MeasuredMemory, Report, run_history
 from recallboard_runner.spec import RunSpec
-from recallboard_store.errors import RecallboardError
 
-_SUPERVISE_SECONDS = 0.1
-
-
-def run_history(memory: MeasuredMemory, outbox: Outbox) -> None:
-    """The stages after a recall run on the event loop, so the memory never waits for a model."""
-    for step in memory.steps():
-        if isinstance(step, Session):
-            memory.add(step)
-        elif isinstance(step, Query):
-            memory.recall_unscored(step)
-        else:
-            recall = memory.recall(step)
-            outbox.hand_over(recall, then=(OpenCase.read, OpenCase.judge, OpenCase.record))
+_WATCH_SECONDS = 0.1
 
 
-def run_supervised(memory: MeasuredMemory, outbox: Outbox) -> None:
-    """Run a history so that each of its cases is recorded, even if the memory fails or hangs.
+@dataclass(frozen=True)
+class Assignment:
+    """What all the histories of a run have in common."""
 
-    Only a stop of the whole run leaves cases pending.
-    """
-    fatal: list[BaseException] = []
-
-    def work() -> None:
-        try:
-            _run_or_fail(memory, outbox)
-        except RunStopped:
-            pass
-        except BaseException as error:
-            fatal.append(error)
-        memory.close()
-
-    # A hung call cannot be interrupted, so the memory gets a thread that can be left behind.
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    while thread.is_alive():
-        start = time.monotonic()
-        thread.join(_SUPERVISE_SECONDS)
-        # A suspended laptop or a starved process is not the memory's delay.
-        if hang := memory.overdue_after(min(time.monotonic() - start, 5 * _SUPERVISE_SECONDS)):
-            if outbox.unreported:
-                outbox.fail_the_rest(hang, then=[OpenCase.record])
-            else:
-                outbox.send(Notice(hang.message))
-            outbox.close()
-            break
-    if fatal:
-        raise fatal[0]
-
-
-def _run_or_fail(memory: MeasuredMemory, outbox: Outbox) -> None:
-    try:
-        run_history(memory, outbox)
-    except (RecallboardError, KeyboardInterrupt):
-        raise
-    except BaseException as error:
-        failure = Failure.of("ingest", error)
-        if not failure.retryable:
-            outbox.send(memory.ingest)  # It will not be tried again, so this is its cost.
-        outbox.fail_the_rest(failure, then=[OpenCase.record])
-
-
-HISTORIES_AT_ONCE = 4
-
-_WATCH_SECONDS = 0.15
-_MOSTLY_WAITING = 0.4
+    memory: Component
+    spec: RunSpec
+    cache_folder: Path | None
+    data_id: str
 
 
 class Owner(Protocol):
     """The run, as a pool sees it."""
 
-    spec: RunSpec
-    memory: Component
+    assignment: Assignment
     link: Link
-    cache_folder: Path | None
 
     @property
     def stopped(self) -> bool: ...
-
-    @property
-    def readers_are_behind(self) -> bool: ...
 
     def abort(self, error: BaseException) -> None: ...
 
@@ -131,7 +72,7 @@ class Pool(Protocol):
 
     def has_room(self) -> bool: ...
 
-    def start(self, task: Task, outbox: Outbox) -> None: ...
+    def start(self, task: Task, report: Report) -> None: ...
 
     def close(self) -> None: ...
 
@@ -139,42 +80,94 @@ class Pool(Protocol):
 class ThreadPool:
     def __init__(self, owner: Owner) -> None:
         self.running = InProgress()
-        self._owner = owner
-        self._shared = SharedObjects()
-        declared = owner.memory.capabilities.max_parallel
-        self._most = min(owner.spec.concurrency, declared or HISTORIES_AT_ONCE)
-        # Memories that compute would slow each other's recalls. So unless a memory declares a
-        # number, histories run one by one until it is seen to spend its time waiting.
-        self._capacity = self._most if declared else 1
-        self._watched_since = time.monotonic(), time.process_time()
+        self._owner, assignment = owner, owner.assignment
+        self._host = MemoryHost(assignment)
+        self._most = min(assignment.spec.concurrency, self._host.most_at_once)
 
     def has_room(self) -> bool:
-        now, (since, computed) = time.monotonic(), self._watched_since
-        is_full = self.running.count >= self._capacity
-        if is_full and self._capacity < self._most and now - since >= _WATCH_SECONDS:
-            self._watched_since = now, time.process_time()
-            busy = (time.process_time() - computed) / (now - since)
-            if busy < _MOSTLY_WAITING and not self._owner.readers_are_behind:
-                self._capacity = self._most
-        return self.running.count < self._capacity
+        return self.running.count < self._most
 
-    def start(self, task: Task, outbox: Outbox) -> None:
+    def start(self, task: Task, report: Report) -> None:
         self.running.add(1)
-        # A daemon, so that a memory which hangs cannot keep Ctrl-C from ending the process.
-        threading.Thread(target=self._run, args=(task, outbox), daemon=True).start()
+        threading.Thread(target=self._run, args=(task, report), daemon=True).start()
 
-    def _run(self, task: Task, outbox: Outbox) -> None:
+    def _run(self, task: Task, report: Report) -> None:
         owner = self._owner
         try:
-            context = MeteredContext(owner.link, self._shared, owner.spec, owner.cache_folder)
-            memory = MeasuredMemory(
-                task, owner.memory, context, owner.spec, outbox, lambda: owner.stopped
-            )
-            run_supervised(memory, outbox)
+            self._host.run(task, owner.link, report, lambda: owner.stopped)
         except BaseException as error:
             owner.abort(error)
         finally:
             self.running.add(-1)
 
     def close(self) -> None:
+        self._host.close()
+
+
+class MemoryHost:
+    """Makes and runs the memories of one process: the run's own, or a Dask worker."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._shared = SharedObjects()
+        self.most_at_once = assignment.memory.capabilities.max_parallel
+        self._places = threading.Semaphore(self.most_at_once)
+        # Used again, since what a class keeps between histories may be tied to its thread.
+        self._idle: list[_MemoryThread] = []
+
+    def run(self, task: Task, link: Link, report: Report, stopped: Callable[[], bool]) -> None:
+        """Returns when the history is done, or its memory has hung."""
+        given = self._assignment
+        context = MeteredContext(link, self._shared, given.spec, given.cache_folder, given.data_id)
+        memory = MeasuredMemory(task, given.memory, context, given.spec, report, stopped)
+        with self._places:
+            try:
+                thread = self._idle.pop()
+            except IndexError:
+                thread = _MemoryThread()
+            done, start = (
+                thread.submit(partial(run_history, task, memory, report)),
+                time.monotonic(),
+            )
+            while wait([done], _WATCH_SECONDS).not_done:
+                # A suspended laptop or a starved process is not the memory's delay.
+                waited, start = min(time.monotonic() - start, 5 * _WATCH_SECONDS), time.monotonic()
+                if hang := memory.overdue_after(waited):
+                    thread.close()
+                    report.failed(hang)
+                    return
+            self._idle.append(thread)
+            done.result()
+
+    def close(self) -> None:
         self._shared.close()
+        while self._idle:
+            self._idle.pop().close()
+
+
+class _MemoryThread:
+    """A daemon, unlike an executor's: a hung call cannot be interrupted, only left behind."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def submit(self, work: Callable[[], None]) -> Future[None]:
+        def job() -> None:
+            try:
+                work()
+                done.set_result(None)
+            except BaseException as error:
+                done.set_exception(error)
+
+        done: Future[None] = Future()
+        self._jobs.put(job)
+        return done
+
+    def close(self) -> None:
+        self._jobs.put(None)
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # It holds a whole history.

@@ -6,12 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.benchmarks.inventory import load_inventory
+from recallboard_runner.benchmarks.inventory import Inventory, load_inventory
 from recallboard_runner.benchmarks.locate import find_data
 from recallboard_runner.llm.endpoints import resolve_endpoint
+from recallboard_runner.plugins.registry import JUDGES
 from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.references import IN_PROCESS, as_name
+from recallboard_runner.run.answer_key import AnswerKey
 from recallboard_runner.run.evidence import journalled_recall
+from recallboard_runner.run.files_read import changed_files
 from recallboard_runner.run.history import Recall
 from recallboard_runner.run.manifest import prompt_hashes, versions
 from recallboard_runner.spec import ROLES, RunSpec, parse_spec
@@ -28,24 +31,30 @@ from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.writer import RunWriter
 
 
-def spec_to_resume(writer: RunWriter, asked: Mapping[str, Any]) -> tuple[RunSpec, set[str]]:
+def spec_to_resume(
+    manifest: Manifest, journal: Journal, asked: Mapping[str, Any]
+) -> tuple[RunSpec, set[str]]:
     """The stored spec with the changes asked for, and the names of the fields that changed."""
-    manifest, stored = writer.manifest, writer.manifest.spec
+    stored = dict(manifest.spec)
     if manifest.origin != "measured" or manifest.parent_run:
         raise InputError(
             f"Run {manifest.run_id} was imported or rejudged, so there is nothing to resume. "
             "Run that command again."
         )
-    if not writer.journal.path("plan").exists():
+    if not journal.path("plan").exists():
         raise StoreError(
             f"Run {manifest.run_id} has lost its journal folder, so it cannot be resumed. "
             "Restore the folder from a copy, or start the run again."
         )
+    # Releases that stored a reader's own context limit stored this default as if it were chosen.
+    options = stored["reader_options"]
+    if "max_context_tokens" in options and options.get("max_tokens") == 512:
+        stored["reader_options"] = options | {"max_tokens": None}
     changes = {key: value for key, value in asked.items() if value is not None}
     if "data" in changes:
         changes["data"] = Path(changes["data"]).expanduser().absolute()
-    if changes.get("max_usd") == math.inf:
-        changes["max_usd"] = None
+    if manifest.no_cap:
+        changes.setdefault("max_usd", math.inf)
     if "prices" in changes:
         changes["prices"] = stored["prices"] | dict(changes["prices"])
     if changes.keys() & {"workers", "scheduler"}:
@@ -83,20 +92,23 @@ def _moved_file(role: str, option: str, value: Any) -> str:
     return str(path)
 
 
-def check_unchanged(setup: Setup, writer: RunWriter) -> Path:
-    """Refuse changes that would mix two experiments, and note the rest. Returns the data's path."""
+def check_unchanged(setup: Setup, writer: RunWriter) -> tuple[Path, Inventory]:
+    """Refuse changes that would mix two experiments, and note the rest. Returns the data."""
     manifest = writer.manifest
     data = _same_data(setup, manifest)
-    judge_id = setup.judge.id if setup.judge else None
-    if (judge_id, prompt_hashes(setup)) != (manifest.judge_id, manifest.prompt_hashes):
+    judge = setup.judge
+    judge_changed = (judge.id if judge else None) != manifest.judge_id
+    is_free = judge and not judge.capabilities.models and not JUDGES.is_plug_in(judge.name)
+    if prompt_hashes(setup) != manifest.prompt_hashes or (judge_changed and not is_free):
         raise InputError(
             "The judge or a prompt has changed since this run began, and one run cannot mix two. "
             "Restore it, or start a new run: the cache keeps the replies that still apply."
         )
-    if changed := _changed_code(setup, manifest):
+    edited = [name for name in changed_files(manifest.files_read) if Path(name).exists()]
+    if changed := _changed_code(setup, manifest) + edited:
         if any(not row["retryable"] for row in latest_cases(writer.journal).values()):
             raise InputError(
-                f"The code of a plug-in has changed since this run began ({', '.join(changed)}), "
+                f"A plug-in's code or files changed since this run began ({', '.join(changed)}), "
                 "and one run cannot mix two versions. Restore it, or start a new run: the cache "
                 "keeps the replies that still apply."
             )
@@ -104,11 +116,20 @@ def check_unchanged(setup: Setup, writer: RunWriter) -> Path:
         for table in ("evidence", "ingests"):
             writer.journal.discard(table)
         manifest.source_hashes, manifest.source_texts = setup.source_hashes, setup.source_texts
+        manifest.files_read = {}
+    if judge and judge_changed:
+        # The journal keeps the recalls and replies, so grading them all again costs nothing.
+        writer.journal.discard("cases")
+        manifest.warnings.append(
+            f"Begun under the judge {manifest.judge_id}, which has since changed. Every case is "
+            f"graded by {judge.id}."
+        )
+        manifest.judge_id, manifest.primary = judge.id, judge.primary
     manifest.warnings += [note for note in _drift(setup, manifest) if note not in manifest.warnings]
     return data
 
 
-def _same_data(setup: Setup, manifest: Manifest) -> Path:
+def _same_data(setup: Setup, manifest: Manifest) -> tuple[Path, Inventory]:
     questions = setup.spec.benchmark_options.get("questions")
     if manifest.benchmark == "custom" and questions and not Path(questions).exists():
         raise InputError(
@@ -118,13 +139,13 @@ def _same_data(setup: Setup, manifest: Manifest) -> Path:
             ),
         )
     data = find_data(manifest.benchmark, setup.benchmark, setup.spec.data)
-    plan = load_inventory(manifest.benchmark, setup.benchmark, data)
-    if manifest.dataset_checksum not in {plan.checksum, plan.packed_checksum} - {None}:
+    inventory = load_inventory(manifest.benchmark, setup.benchmark, data)
+    if manifest.dataset_checksum not in {inventory.checksum, inventory.packed_checksum} - {None}:
         raise InputError(
             f"{data} is not the data that this run began on.",
             remedy=Remedy("Give the original with {}.", Setting("data")),
         )
-    return data
+    return data, inventory
 
 
 def _changed_code(setup: Setup, manifest: Manifest) -> list[str]:
@@ -153,6 +174,11 @@ def _drift(setup: Setup, manifest: Manifest) -> list[str]:
     return notes
 
 
+def share_left(journal: Journal) -> float:
+    finished = sum(not row["retryable"] for row in latest_cases(journal).values())
+    return 1 - finished / sum(1 for _ in journal.rows("plan"))
+
+
 class Remaining:
     def __init__(self, journal: Journal, ranked: bool) -> None:
         self._journal, self._ranked = journal, ranked
@@ -166,6 +192,7 @@ class Remaining:
                 self.finished += 1
             else:
                 self.cases[row["history_id"]][row["repeat"]].append(row["case_id"])
+        self.second_tries = {key for key, row in latest.items() if "series" in row}
         self.has_succeeded = any(row["status"] == "ok" for row in latest.values())
         self.has_recalled = any(row["recalled"] for row in latest.values())
         self._ingested = set(first_ingests(journal))
@@ -175,11 +202,12 @@ class Remaining:
             if row.get("replay")
         }
 
-    def recalls(self, history_id: str, repeat: int) -> list[Recall]:
+    def recalls(self, key: AnswerKey, repeat: int) -> list[Recall]:
         """The history's journalled recalls whose cases are unfinished."""
+        history_id = key.history_id
         unfinished = self.cases[history_id][repeat]
         found = [id for id in unfinished if (id, repeat) in self._recalls]
         if len(found) == len(unfinished) and (history_id, repeat) not in self._ingested:
             found = found[:-1]  # A power cut kept these but lost the ingest: run it again.
         rows = (self._journal.row_at("evidence", self._recalls[id, repeat]) for id in found)
-        return [journalled_recall(row, self._ranked) for row in rows]
+        return [journalled_recall(row, key, self._ranked) for row in rows]

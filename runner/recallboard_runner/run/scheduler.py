@@ -1,9 +1,15 @@
-"""Notices a run that is measuring nothing, before it has spent much."""
+"""Does whatever is left of a run.
+
+The calling thread streams the histories. A pool runs their memories. One event loop reads and
+judges, so a memory never waits for those models.
+"""
 
 import asyncio
+import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
@@ -11,91 +17,24 @@ from pathlib import Path
 
 from recallboard_runner.contracts import Capabilities
 from recallboard_runner.contracts.benchmark import History
-from recallboard_runner.llm.client import LoopThread, ModelClient
 from recallboard_runner.llm.context import Link, LocalLink
-from recallboard_runner.llm.failures import Deferred, RunStopped
-from recallboard_runner.llm.session import INTERRUPTED, wait_for_calls
+from recallboard_runner.llm.failures import Deferred, Failure, RunStopped
+from recallboard_runner.llm.session import INTERRUPTED, Session
 from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.run.answer_key import AnswerKey, Task, seed_of_repeat
-from recallboard_runner.run.case import OpenCase, Services
+from recallboard_runner.run.case import Services, finish_case
 from recallboard_runner.run.evidence import Evidence, evidence_row, within_budget
-from recallboard_runner.run.history import Failure, Handover, Ingest, Notice, Outbox, Outcome, Stage
+from recallboard_runner.run.files_read import files_read
+from recallboard_runner.run.guards import EmptyRecallGuard, FailureGuard
+from recallboard_runner.run.history import Ingest, Recall
 from recallboard_runner.run.manifest import note_capabilities
-from recallboard_runner.run.pool import InProgress, Owner, Pool
+from recallboard_runner.run.pool import Assignment, InProgress, Owner, Pool
 from recallboard_runner.run.progress import Progress
 from recallboard_runner.run.resume import Remaining
 from recallboard_runner.secrets import describe
 from recallboard_store.errors import InputError, RecallboardError, StoreError
 from recallboard_store.format.records import CaseRecord, IngestRecord
 from recallboard_store.format.writer import RunWriter
-
-_EMPTY_RECALLS_TO_STOP = 20
-_FAILURES_TO_STOP = 20
-
-Proceed = Callable[[], None]
-
-
-class EmptyRecallGuard:
-    """Holds empty recalls back until one that is not empty shows that the memory works.
-
-    Held cases stay pending, so a resume after the fix does not keep answers made from nothing.
-    """
-
-    def __init__(self, memory: str, stop: Callable[[str], object], *, enabled: bool) -> None:
-        self._memory = memory
-        self._stop = stop
-        self._open = not enabled
-        self._held: list[Proceed] = []
-        self._lock = threading.Lock()
-
-    def admit(self, proceed: Proceed, *, empty: bool) -> None:
-        with self._lock:
-            self._held.append(proceed)
-            self._open |= not empty
-            if not self._open:
-                if len(self._held) >= _EMPTY_RECALLS_TO_STOP:
-                    self._stop(self.diagnosis)
-                return
-        self.release()
-
-    def release(self) -> int:
-        with self._lock:
-            held, self._held = self._held, []
-        for proceed in held:
-            proceed()
-        return len(held)
-
-    @property
-    def diagnosis(self) -> str:
-        return (
-            f"Retrieval was empty throughout: {self._memory} recalled nothing for any question. "
-            "Its writes may not be stored or indexed, or its search may look elsewhere. Try "
-            f"`recallboard check-memory {self._memory}`. If it is meant to be empty, give its "
-            "class `may_be_empty = True`."
-        )
-
-
-class FailureGuard:
-    """Stops a run in which nothing has worked yet."""
-
-    def __init__(self, stop: Callable[[str], object], *, enabled: bool) -> None:
-        self._stop = stop
-        self._enabled = enabled
-        self._failed: set[str] = set()
-
-    def succeeded(self) -> None:
-        self._enabled = False
-
-    def failed(self, failure: Failure, history_id: str, case_id: str) -> None:
-        # A failed ingest fails all its history's cases, but is only one sign of trouble.
-        self._failed.add(history_id if failure.stage == "ingest" else case_id)
-        if self._enabled and len(self._failed) >= _FAILURES_TO_STOP:
-            remedy = "resume" if failure.retryable else "start a new run"
-            self._stop(
-                f"Every case so far has failed, the last at {failure.stage}: {failure.message}. "
-                f"Mend that, then {remedy}."
-            )
-
 
 _SECONDS_TO_CLOSE_MEMORIES = 10.0
 # With the default of 5 ms, a busy memory would delay every socket read by that much.
@@ -107,49 +46,46 @@ class Scheduler:
         self,
         setup: Setup,
         writer: RunWriter,
-        client: ModelClient,
-        loop: LoopThread,
-        cache_folder: Path | None,
+        session: Session,
+        assignment: Assignment,
+        folder: Path,
         *,
-        show_progress: bool,
+        shown: bool,
     ) -> None:
-        self.spec, self.memory, self.cache_folder = setup.spec, setup.memory, cache_folder
-        self.link: Link = LocalLink(client, loop)
-        self.stop_reason: str | None = None
+        """`folder` is where the run's relative paths count from."""
+        self.writer, self.assignment = writer, assignment
+        self.link: Link = LocalLink(session.client, session.loop)
+        self._spec, self._session = setup.spec, session
         self._fatal: BaseException | None = None
-        self._writer, self._client, self._loop = writer, client, loop
-        seed = self.spec.seed if self.spec.method_seed is None else self.spec.method_seed
-        self._seeds = [seed_of_repeat(seed, repeat) for repeat in range(self.spec.repeat)]
-        self._services = Services(setup, client, writer, list(map(setup.reader_for, self._seeds)))
+        seed = self._spec.seed if self._spec.method_seed is None else self._spec.method_seed
+        self._seeds = [seed_of_repeat(seed, repeat) for repeat in range(self._spec.repeat)]
+        readers = [setup.reader_for(each) for each in self._seeds]
+        self._services = Services(setup, session.client, writer, readers)
         self._remaining = remaining = Remaining(writer.journal, setup.memory.capabilities.ranked)
         self.progress = Progress(
-            writer, client.ledger, remaining.finished, len(remaining.planned), shown=show_progress
+            writer, session.ledger, remaining.finished, len(remaining.planned), shown=shown
         )
         self._manifest_lock = threading.Lock()
+        self._files_before = writer.manifest.files_read
+        self._files_now = partial(files_read, setup, folder, time.time())
+        self.has_noted_files = False
         self._only_recalls = not (setup.reader or setup.judge)
         self._one_case_at_a_time = threading.Lock()
         # Work that takes no time is done between recalls, where it cannot add to their latency.
         instant = all(each.capabilities.instant for each in (setup.reader, setup.judge) if each)
-        self._most_open = 1 if instant else 3 * self.spec.concurrency
+        self._most_open = 1 if instant else 3 * self._spec.concurrency
         # Waking the memory for each case would take the interpreter from the loop as often.
         self._open_cases = InProgress(wake_at=self._most_open * 2 // 3)
+        self._numbers = itertools.count()
         suspect = setup.benchmark.needs_reader and not remaining.has_recalled
-        self._empty_guard = EmptyRecallGuard(setup.memory.name, self.stop, enabled=suspect)
-        self._failure_guard = FailureGuard(self.stop, enabled=not remaining.has_succeeded)
+        self._empty_guard = EmptyRecallGuard(setup.memory.name, session.stop, enabled=suspect)
+        self._failure_guard = FailureGuard(
+            session.stop, remaining.second_tries, worked=remaining.has_succeeded
+        )
 
     @property
     def stopped(self) -> bool:
-        self.stop_reason = self.stop_reason or self._client.stop_reason
-        return self.stop_reason is not None
-
-    @property
-    def readers_are_behind(self) -> bool:
-        return self._open_cases.count >= self.spec.concurrency
-
-    def stop(self, reason: str) -> None:
-        if not self.stopped:
-            self.stop_reason = reason
-            self._loop.call_soon(self._client.stop, reason)
+        return self._session.client.stopped is not None
 
     def abort(self, error: BaseException) -> None:
         """Stop for an error that is not one case's."""
@@ -157,7 +93,23 @@ class Scheduler:
             return
         if isinstance(error, StoreError) or not isinstance(error, RecallboardError):
             self._fatal = self._fatal or error
-        self.stop(describe(error))
+        self._session.stop(describe(error))
+
+    def warn(self, text: str) -> None:
+        if text not in self.writer.manifest.warnings[-20:]:
+            self.writer.manifest.warnings.append(text)
+
+    def note_capabilities(self, capabilities: Capabilities) -> None:
+        with self._manifest_lock:
+            if note_capabilities(self.writer.manifest, capabilities):
+                self.writer.save_manifest()  # A kill must not lose what changes the figures.
+
+    def note_files(self) -> None:
+        with self._manifest_lock:
+            self.has_noted_files, files = True, self._files_before | self._files_now()
+            if files != self.writer.manifest.files_read:
+                self.writer.manifest.files_read = files
+                self.writer.save_manifest()
 
     def run(self, histories: Iterable[History], make_pool: Callable[[Owner], Pool]) -> None:
         pool, patient = make_pool(self), True
@@ -167,17 +119,19 @@ class Scheduler:
             with self.progress:
                 self._run_until_stopped(histories, pool)
                 if self.stopped:
-                    patient = wait_for_calls(
-                        self._client, self._loop, lambda: bool(self._open_cases.count)
-                    )
+                    patient = self._session.wait_for_calls(lambda: bool(self._open_cases.count))
         finally:
             sys.setswitchinterval(usual_interval)
-            self._loop.cancel_all()
-            with suppress(KeyboardInterrupt):
+            self._session.loop.cancel_all()
+            try:
                 pool.running.drain(_SECONDS_TO_CLOSE_MEMORIES if patient else 1.0)
+            except KeyboardInterrupt:
+                self._session.stop(INTERRUPTED)
             pool.close()
         if self._fatal:
             raise self._fatal
+        self.note_files()
+        self._failure_guard.leave_to_resume(self.writer.journal, stopped=self.stopped)
 
     def _run_until_stopped(self, histories: Iterable[History], pool: Pool) -> None:
         try:
@@ -187,117 +141,146 @@ class Scheduler:
                 self.abort(error)
             pool.running.wait_until(lambda: self.stopped)
             if not self.stopped and self._empty_guard.release():
-                self._warn(self._empty_guard.diagnosis)
+                self.warn(self._empty_guard.diagnosis)
             # After a stop, calls in flight still finish, because they are paid for.
             self._open_cases.wait_until(lambda: False)
-            pool.running.drain(self.spec.timeout)
+            pool.running.drain(self._spec.timeout)
         except KeyboardInterrupt:
-            self.stop(INTERRUPTED)
+            self._session.stop(INTERRUPTED)
         except BaseException as error:
             self.abort(error)
 
     def _start_histories(self, histories: Iterable[History], pool: Pool) -> None:
         to_do = dict(self._remaining.cases)
         selected = {case_id for case_id, _ in self._remaining.planned}
+        sees_gold = self.assignment.memory.capabilities.sees_gold
         for history in histories if to_do else ():
             if repeats := to_do.pop(history.id, None):
                 key = AnswerKey(history, selected)
-                steps = key.steps(self.spec.top_k, with_gold=self.memory.capabilities.sees_gold)
                 for repeat, case_ids in repeats.items():
                     wanted = set(case_ids) - self._reopen_journalled(key, repeat)
                     if wanted and not self.stopped:
+                        steps = key.steps(wanted, self._spec.top_k, with_gold=sees_gold)
                         task = Task(history.id, repeat, self._seeds[repeat], steps)
-                        pool.start(task, Outbox(wanted, partial(self._receive, key, repeat)))
+                        pool.start(task, HistoryReport(self, key, repeat, wanted))
                         # Waiting before the next is parsed keeps memory flat and latency clean.
                         pool.running.wait_until(lambda: self.stopped or pool.has_room())
             if self.stopped or not to_do:
                 return
         if to_do:
             raise InputError(
-                f"The data has no history '{next(iter(to_do))}', which this run planned. Give the "
+                f"The data has no history {next(iter(to_do))!r}, which this run planned. Give the "
                 "files their original names."
             )
 
     def _reopen_journalled(self, key: AnswerKey, repeat: int) -> set[str]:
         """Go on with the cases that were recalled before a stop. Returns their ids."""
-        recalls = self._remaining.recalls(key.history_id, repeat)
+        recalls = self._remaining.recalls(key, repeat)
         for recall in recalls:
-            self._open(
-                Evidence(recall, key), repeat, (OpenCase.read, OpenCase.judge, OpenCase.record)
-            )
+            self._open(Evidence(recall, key), repeat)
         return {recall.case_id for recall in recalls}
 
-    def _receive(self, key: AnswerKey, repeat: int, outcome: Outcome) -> None:
-        if isinstance(outcome, Notice):
-            self._warn(outcome.text)
-        elif isinstance(outcome, Capabilities):
-            with self._manifest_lock:
-                if note_capabilities(self._writer.manifest, outcome):
-                    self._writer.save_manifest()  # A kill must not lose what changes the figures.
-        elif isinstance(outcome, Ingest):
-            self._record_ingest(key.history_id, repeat, outcome)
+    def accept(self, recall: Recall, key: AnswerKey, repeat: int) -> None:
+        """Take a fresh recall on to its reader, unless it shows that the memory is broken."""
+        if key.names_another_history(recall.items):
+            name = self.assignment.memory.name
+            self._session.stop(
+                f"{name} recalled a turn of another history, so it does not keep its users "
+                f"apart. Mend that first. `recallboard check-memory {name}` tests it."
+            )
+            return
+        proceed = partial(self._keep_and_open, recall, key, repeat)
+        is_usual = recall.supported and not key.cases[recall.case_id].auxiliary
+        if is_usual and not recall.failure and not recall.may_be_empty:
+            self._empty_guard.admit(proceed, empty=not any(each.text for each in recall.items))
         else:
-            recall, proceed = outcome.recall, partial(self._accept, key, repeat, outcome)
-            is_usual = recall.supported and not key.cases[recall.case_id].auxiliary
-            if is_usual and not recall.failure and not recall.may_be_empty:
-                self._empty_guard.admit(proceed, empty=not any(each.text for each in recall.items))
-            else:
-                proceed()
+            proceed()
 
-    def _warn(self, text: str) -> None:
-        if text not in self._writer.manifest.warnings[-20:]:
-            self._writer.manifest.warnings.append(text)
-
-    def _record_ingest(self, history_id: str, repeat: int, ingest: Ingest) -> None:
-        if ingest.tally.prompt_cut:
-            self._warn("The server appears to have cut prompts during ingest. Raise its context.")
-        row = IngestRecord(
-            history_id=history_id,
-            repeat=repeat,
-            usd=ingest.tally.usd if self._writer.manifest.spend_visible else None,
-            ms=ingest.ms,
-            index_wait_ms=ingest.index_wait_ms,
-            call_ids=ingest.tally.call_ids,
-        )
-        self._writer.journal.append("ingests", row)
-
-    def _accept(self, key: AnswerKey, repeat: int, handover: Handover) -> None:
-        evidence = Evidence(within_budget(handover.recall, key, self.spec.context_tokens), key)
-        if handover.recall.supported:
+    def _keep_and_open(self, recall: Recall, key: AnswerKey, repeat: int) -> None:
+        evidence = Evidence(within_budget(recall, key, self._spec.context_tokens), key)
+        if recall.supported:
             # A batch's reply is found by its prompt, so the next pass needs the very same recall.
-            row = evidence_row(evidence, repeat, always_replayable=self.spec.batch)
-            self._writer.journal.append("evidence", row)
-        self._open(evidence, repeat, handover.stages)
+            row = evidence_row(evidence, repeat, always_replayable=self._spec.batch)
+            self.writer.journal.append("evidence", row)
+        self._open(evidence, repeat)
 
-    def _open(self, evidence: Evidence, repeat: int, stages: Sequence[Stage]) -> None:
+    def _open(self, evidence: Evidence, repeat: int) -> None:
         if self.stopped:
             return
         row = CaseRecord(**self._remaining.planned[evidence.case.id, repeat])
-        evidence.score_retrieval(row, self.spec.top_k)
+        evidence.score_retrieval(row, self._spec.top_k)
         self._open_cases.add(1)
-        finishing = self._finish(OpenCase(row, evidence, self._services), stages)
+        finishing = self._finish(next(self._numbers), row, evidence)
         if self._only_recalls:
-            # No stage has anything to wait for, and a trip to the loop would take the longest.
+            # Nothing will be waited for, and a trip to the loop would take longer than the rest.
             with self._one_case_at_a_time, suppress(StopIteration):
                 finishing.send(None)
             return
-        self._loop.submit(finishing)
+        self._session.loop.submit(finishing)
         if (cases := self._open_cases).count >= self._most_open:
             cases.wait_until(lambda: self.stopped or cases.count <= cases.wake_at)
 
-    async def _finish(self, case: OpenCase, stages: Sequence[Stage]) -> None:
+    async def _finish(self, number: int, row: CaseRecord, evidence: Evidence) -> None:
         try:
-            for stage in stages:
-                await stage(case)
+            self._failure_guard.note(number, await finish_case(row, evidence, self._services))
             self.progress.done += 1
-            if case.failure:
-                self.progress.errors += 1
-                self._failure_guard.failed(case.failure, case.row.history_id, case.row.case_id)
-            elif case.row.status == "ok":
-                self._failure_guard.succeeded()
+            self.progress.errors += row.status == "error"
         except (RunStopped, Deferred):
             pass
         except Exception as error:
             self.abort(error)
         finally:
             self._open_cases.add(-1)
+
+
+class HistoryReport:
+    """Takes in one history's results, with each wanted case exactly once."""
+
+    def __init__(self, scheduler: Scheduler, key: AnswerKey, repeat: int, wanted: set[str]) -> None:
+        self._scheduler, self._key, self._repeat = scheduler, key, repeat
+        self._unreported = wanted
+        self._has_ingest = False
+        self._held: Recall | None = None
+
+    def recalled(self, recall: Recall) -> None:
+        # The last case waits for the ingest's figures, so that no run completes without them.
+        if self._unreported == {recall.case_id} and not self._has_ingest:
+            self._held = recall
+            return
+        try:
+            self._unreported.remove(recall.case_id)
+        except KeyError:  # It finished before a resume, or Dask has run the history again.
+            return
+        self._scheduler.accept(recall, self._key, self._repeat)
+
+    def ingested(self, ingest: Ingest) -> None:
+        writer = self._scheduler.writer
+        if ingest.tally.prompt_cut:
+            self.warn("The server appears to have cut prompts during ingest. Raise its context.")
+        row = IngestRecord(
+            history_id=self._key.history_id,
+            repeat=self._repeat,
+            usd=ingest.tally.usd if writer.manifest.spend_visible else None,
+            ms=ingest.ms,
+            index_wait_ms=ingest.index_wait_ms,
+            call_ids=ingest.tally.call_ids,
+        )
+        writer.journal.append("ingests", vars(row) | {"partial": ingest.partial})
+        if not self._scheduler.has_noted_files:
+            self._scheduler.note_files()  # Early as well, in case the run is killed.
+        self._has_ingest = True
+        if self._held:
+            self.recalled(self._held)
+
+    def described(self, capabilities: Capabilities) -> None:
+        self._scheduler.note_capabilities(capabilities)
+
+    def failed(self, failure: Failure) -> None:
+        if not self._unreported:
+            self.warn(failure.message)
+        self._has_ingest = True
+        for case_id in sorted(self._unreported):
+            self.recalled(Recall(case_id, failure=failure))
+
+    def warn(self, text: str) -> None:
+        self._scheduler.warn(text)

@@ -3,7 +3,9 @@
 import asyncio
 import os
 import random
+import sqlite3
 import threading
+import time
 from pathlib import Path
 
 from recallboard import Answer, Recalled
@@ -117,3 +119,59 @@ class NeverTheSame(Citing):
 
     def recall(self, query, k):
         return [f"{random.random()} {'and so on ' * 1000}"]
+
+
+class Pooled(Citing):
+    """Every history goes into one store."""
+
+    def __init__(self, context):
+        super().__init__()
+        self.sessions = context.shared("sessions", list)
+
+
+class NotThreadSafe(Citing):
+    """Mostly waits, and keeps one connection for all its histories."""
+
+    def __init__(self, context):
+        super().__init__()
+        self.state = context.shared("state", lambda: {"db": sqlite3.connect(":memory:")})
+        self.state["db"].execute("CREATE TABLE one_history (text)")
+
+    def add(self, session):
+        time.sleep(0.05)
+        super().add(session)
+
+    def close(self):
+        self.state["db"].execute("DROP TABLE one_history")
+
+
+class Waiting(Citing):
+    """Returns only once two histories are open."""
+
+    max_parallel = 2
+
+    def __init__(self, context):
+        super().__init__()
+        context.shared("both", lambda: threading.Barrier(2)).wait(20)
+
+
+class OutOfCredit(Citing):
+    """Refuses in `method` after `credit` calls, for as long as the file `switch` exists."""
+
+    def __init__(self, context, method, credit):
+        super().__init__()
+        self.method, self.credit, self.calls = method, credit, context.shared("calls", list)
+
+    def _charge(self, method):
+        if method == self.method:
+            self.calls.append(method)
+            if len(self.calls) > self.credit and Path("switch").exists():
+                raise ValueError("400: the key has spent its budget")
+
+    def add(self, session):
+        self._charge("add")
+        super().add(session)
+
+    def recall(self, query, k):
+        self._charge("recall")
+        return super().recall(query, k)

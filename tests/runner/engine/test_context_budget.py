@@ -15,7 +15,7 @@ def citing(style):
 
 def test_memories_that_return_the_same_text_get_the_same_recall_in_a_budget(cli):
     found = []
-    for memory in (citing("turns"), citing("session"), ["--memory", "full-context"]):
+    for memory in (citing("turns"), citing("session")):
         summary = cli.json(*small(1), *memory, "--reader", "none", "--context-tokens", 200)
         cases = Store().cases(summary["run_id"])
         assert cases["context_tokens"].between(199, 200).all()
@@ -24,6 +24,21 @@ def test_memories_that_return_the_same_text_get_the_same_recall_in_a_budget(cli)
         found.append(cases["gold_turns_recalled"].sum())
     assert 0 < min(found) >= max(found) - 1
     assert max(found) < cases["gold_turns"].sum()
+
+
+@pytest.mark.parametrize("flag", ["--context-tokens=100", "--set=reader.max_context_tokens=100"])
+def test_a_history_that_does_not_fit_keeps_its_newest_part(cli, server, flag):
+    def first_evidence(*flags):
+        summary = cli.json(*small(1), "--memory", "full-context", *with_models(server), *flags)
+        cases = Store().cases(summary["run_id"])
+        return Store().evidence(summary["run_id"], cases["case_id"][0]), cases
+
+    whole, _ = first_evidence()
+    cut, cases = first_evidence(flag)
+    newest = whole["recalled"][0]["text"][-400:].lstrip()
+    assert cut["recalled"][0]["text"] == newest
+    assert newest in cut["prompt"]
+    assert cases["gold_turns_recalled"].sum() < cases["gold_turns"].sum()
 
 
 def test_a_shortened_turn_is_not_credited(cli):

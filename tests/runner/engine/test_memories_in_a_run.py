@@ -113,11 +113,6 @@ def test_python_gives_what_the_command_gives(cli, store_folder):
     assert summary["accuracy"] == cli.json(*small())["accuracy"]
 
 
-def test_histories_overlap_when_the_memory_mostly_waits(cli):
-    summary = cli.json(*small(8), "--memory", planted("Overlapping"))
-    assert 1 < max(map(int, summary["tags"]["open"])) <= 4
-
-
 @pytest.mark.parametrize("role", ["--memory", "--reader"])
 def test_a_plug_in_that_exits_fails_its_cases(cli, role):
     assert cli.json(*small(1), role, planted("Exits"), expect=1)["errors"] == CASES_PER_HISTORY

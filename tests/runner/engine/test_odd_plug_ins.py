@@ -185,7 +185,7 @@ def test_resume_can_remove_the_cap(cli, server):
 
 
 def test_batches_pay_once_for_a_long_recall_that_is_never_the_same(cli, server, monkeypatch):
-    monkeypatch.setattr("recallboard_runner.llm.batch_api._FIRST_POLL_SECONDS", 0.001)
+    monkeypatch.setattr("recallboard_runner.llm.batch._FIRST_POLL_SECONDS", 0.001)
     server.respond = provider = FakeBatches()
     memory = ["--memory", f"{PLUG_INS}:NeverTheSame"]
     summary = cli.json(*small(1), *memory, *with_models(server), "--batch", "--max-usd", 2)

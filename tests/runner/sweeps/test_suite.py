@@ -7,8 +7,9 @@ import pytest
 from recallboard import Store
 from recallboard_runner.plugins.setup import resolve
 from recallboard_runner.sweep_file import load_sweep
-from recallboard_store.export.main_table import main_view, overview, suite_table
+from recallboard_store.export.formats import table_bytes
 from recallboard_store.reported import ReportedRow, add_rows
+from recallboard_store.tables.overview import overview, overview_table, suite_table
 from tests.support.stored_runs import cases, write_run
 
 GUESSING = """
@@ -84,7 +85,7 @@ def test_seeds_vary_the_method_on_the_same_questions(suite, store_folder):
 
     printed = suite(SUITE, "--by-category", "--out", "table.md").stdout
     assert len(store.run_ids()) == 10
-    assert f"{cell['mean'] * 100:.1f} ± {cell['sd'] * 100:.1f}" in printed
+    assert f"{cell['mean'] * 100:.1f}% ± {cell['sd'] * 100:.1f}" in printed
     assert "long: single-hop" in Path("table.md").read_text()
 
 
@@ -100,7 +101,8 @@ prices.small = [0, {1e4 / 3}]
     assert stopped["paid_usd"] <= 0.025
     assert "lack 2 runs" in stopped["table"]["notes"][0]
     assert "unfinished" in suite(text, "--max-usd", 0.025, expect=1).stdout
-    assert suite(text, "--json").json["table"]["rows"][0]["cells"][0]["seeds"] == 2
+    finished = suite(text, "--json", "--max-usd", 1).json
+    assert finished["table"]["rows"][0]["cells"][0]["seeds"] == 2
     assert len(server.calls) == 2 * 4
 
 
@@ -128,14 +130,13 @@ def test_ties_are_marked_and_published_rows_stand_beneath(store_folder):
     ]
     add_rows(store_folder, published)
     run_ids = {"Main": {name: [Store(store_folder).resolve(name)] for name in results}}
-    view = main_view(
-        "", suite_table(Store(store_folder), run_ids, published=["Theirs", "Elsewhere"])
-    )
-    lines = view.to_bytes("markdown").decode().splitlines()[2:]
-    assert lines[:3] == ["| first | **83.3** |", "| close | 81.7† |", "| far | 16.7 |"]
-    assert "Published figures" in lines[3]
-    assert lines[4:6] == ["| Theirs (Paper) | 99.0 |", ""]
-    assert r"\textbf{83.3}" in view.to_bytes("latex").decode()
+    main = suite_table(Store(store_folder), run_ids, published=["Theirs", "Elsewhere"])
+    lines = table_bytes(overview_table(main, "T"), "markdown").decode().splitlines()
+    rows = [line for line in lines if line.startswith("|")][2:]
+    assert rows[:3] == ["| first | **83.3%** |", "| close | 81.7%† |", "| far | 16.7% |"]
+    assert "Published figures" in rows[3]
+    assert rows[4:] == ["| Theirs (Paper) | 99.0% |"]
+    assert r"\textbf{83.3\%}" in table_bytes(overview_table(main, "T"), "latex").decode()
 
 
 @pytest.mark.parametrize(

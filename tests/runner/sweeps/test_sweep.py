@@ -1,6 +1,7 @@
 import csv
 import shutil
 import signal
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -126,9 +127,21 @@ def test_one_budget_covers_every_run_and_a_higher_one_resumes(sweep, server):
     assert len(server.calls) == 2 * 10
 
 
-def test_taking_the_cap_out_of_the_file_lifts_it(sweep, server):
-    sweep(paid(server, "max_usd = 0.1"), expect=1)
-    assert sweep(paid(server))["status"] == "complete"
+def test_a_cap_stays_until_another_is_given(sweep, server):
+    def paid_after(top, *flags, expect=1):
+        return sweep(paid(server, top), *flags, expect=expect)["paid_usd"]
+
+    assert paid_after("", "--max-usd", 0.05) == paid_after("") <= 0.05
+    assert 0.05 < paid_after("max_usd = 0.15") == paid_after("") <= 0.15
+    assert paid_after("max_usd = 5", "--max-usd", 0.17) == paid_after("max_usd = 5") <= 0.17
+    assert paid_after("max_usd = 5", "--max-usd", "none", expect=0) > 0.2
+
+
+def test_a_dear_sweep_of_cheap_runs_asks_once_for_all(sweep, server):
+    dear = paid(server).replace(str(1e4 / 3), str(7e5 / 3))
+    assert "--max-usd" in sweep(dear, expect=2)
+    assert not server.requests
+    assert sweep('max_usd = "none"' + dear)["status"] == "complete"
 
 
 def test_archived_and_dropped_variants_still_count_against_the_budget(sweep, server, cli):
@@ -217,8 +230,67 @@ def test_a_memory_runs_again_once_a_module_that_it_imports_has_changed(sweep):
 
 
 def test_a_reader_option_that_cannot_act_is_noted(sweep):
-    report = sweep(RETRIEVAL + "[vary]\nreader.max_context_tokens = [50]")
-    assert "reader.max_context_tokens had no effect" in " ".join(report["notes"])
+    report = sweep(RETRIEVAL + "[vary]\nreader.max_tokens = [50]")
+    assert "reader.max_tokens had no effect" in " ".join(report["notes"])
+
+
+WEIGHED = """
+from pathlib import Path
+from recallboard_runner.memories.bm25 import Bm25
+{at_import}
+class Mine:
+    def __init__(self, weights=None):
+        self.inner, self.works = Bm25(), {works}
+        with open("log.txt", "a+") as log:
+            log.write("made")
+    def add(self, session):
+        self.inner.add(session)
+    def recall(self, query, k):
+        return self.inner.recall(query, k) if self.works else ["nothing"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("at_import", "works", "option"),
+    [
+        ("", "Path('weights/w').read_text() == 'good'", ""),
+        ("GOOD = Path('weights/w').read_text() == 'good'", "GOOD", ""),
+        ("", "Path(weights).stat().st_size == 4", 'weights = "weights/w"'),
+        ("", "Path(weights, 'w').stat().st_size == 4", 'weights = "weights"'),
+    ],
+    ids=["opened", "opened on import", "named", "in a named folder"],
+)
+def test_a_result_is_reused_only_while_the_files_it_read_are_unchanged(
+    sweep, at_import, works, option
+):
+    Path("weights").mkdir()
+    Path("weights/w").write_text("good")
+    Path("mine.py").write_text(WEIGHED.format(at_import=at_import, works=works))
+    text = RETRIEVAL + f'[variants.mine]\nmemory = "mine.py:Mine"\n{option}'
+    before = sweep(text)
+    assert before["variants"][0]["value"] == before["base"]["value"]
+    assert sweep(text) == before
+    Path("weights/w").write_text("bad")
+    after = sweep(text)
+    assert after["variants"][0]["run_id"] != before["variants"][0]["run_id"]
+    assert after["base"]["run_id"] == before["base"]["run_id"]
+
+
+def test_ctrl_c_during_a_run_s_last_call_stops_the_sweep(sweep, server):
+    def respond(request):
+        if len(server.calls) == 10:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return replace(completion(request, "late"), delay=0.3)
+        return None
+
+    server.respond = respond
+    assert sweep(paid(server), expect=1)["stop_reason"] == "Interrupted."
+    assert len(server.calls) == 10
+
+
+def test_run_ids_say_what_was_run(sweep):
+    report = sweep(RETRIEVAL + "[vary]\nk1 = [1]")
+    assert report["variants"][0]["run_id"].startswith("trial_synthetic_k1-1_")
 
 
 def test_a_kill_before_a_run_had_its_manifest_does_not_block_the_sweep(sweep, store_folder):
