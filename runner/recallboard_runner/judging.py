@@ -40,7 +40,7 @@ async def judge_case(
 
     async def grade(judge: Judge) -> None:
         try:
-            apply_verdict(row, await judge.grade(case, response, models))
+            _apply_verdict(row, await judge.grade(case, response, models))
         except UnreadableVerdictError as error:
             row.judge_reply = error.reply
             models.evict_replies()
@@ -53,7 +53,7 @@ async def judge_case(
     return None
 
 
-def apply_verdict(row: CaseRecord, verdict: Verdict) -> None:
+def _apply_verdict(row: CaseRecord, verdict: Verdict) -> None:
     row.metrics |= as_floats(verdict.metrics)
     row.tags |= {name: str(value) for name, value in verdict.tags.items()}
     row.judge_reply = None if verdict.reply is None else str(verdict.reply)
@@ -74,16 +74,10 @@ def settle(
         row.status, row.retryable = "error", failure.retryable
         row.error_stage, row.error = failure.stage, failure.message
         row.correct, row.latency_ms = False if judge else None, None
-    if row.status != "ok":
-        row.metrics = missed_metrics(benchmark, judge, case, row.status) | row.metrics
-
-
-def missed_metrics(
-    benchmark: Benchmark, judge: Judge | None, case: Case, status: str
-) -> dict[str, float]:
-    if status == "unsupported" or (judge and judge.capabilities.grades_checks):
-        return as_floats(benchmark.metrics_on_error(case))
-    return as_floats(benchmark.recall_metrics(case, Response()))
+    if row.status == "unsupported" or (failure and judge and judge.capabilities.grades_checks):
+        row.metrics = as_floats(benchmark.metrics_on_error(case)) | row.metrics
+    elif failure:
+        row.metrics = as_floats(benchmark.recall_metrics(case, Response())) | row.metrics
 
 
 def as_floats(metrics: Mapping[str, float]) -> dict[str, float]:

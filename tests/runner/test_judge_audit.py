@@ -1,6 +1,7 @@
 """Probing and rejudging, through the command line."""
 
 import random
+import shutil
 
 import pytest
 
@@ -203,3 +204,34 @@ def test_the_other_rules():
     assert "acceptable" not in probe(
         "specific", "7 days. 8 days (with the last) is also acceptable."
     )
+
+
+def test_a_failed_verdict_counts_alike_in_a_run_and_in_a_rejudging(cli, tmp_path, store_folder):
+    (tmp_path / "parts.py").write_text(
+        "from recallboard_runner.benchmarks.synthetic import Synthetic\n"
+        "class Rubrics(Synthetic):\n"
+        "    def metrics_on_error(self, case): return {'rubric': 0.0}\n"
+        "class Fussy:\n"
+        "    def grade(self, case, response, models):\n"
+        "        return 'When' not in case.query.text or 1 / 0\n"
+    )
+    run = ["run", "parts.py:Rubrics", *small(1)[2:]]
+    direct = cli.json(*run, "--judge", "parts.py:Fussy")
+    child = cli.json("rejudge", cli.json(*run)["run_id"], "--judge", "parts.py:Fussy")
+    columns = ["case_id", "status", "correct", "error_stage", "error", "metrics"]
+    one, other = (Store(store_folder).cases(each["run_id"])[columns] for each in (direct, child))
+    assert direct["errors"] == 2
+    assert one.equals(other)
+
+
+@pytest.mark.parametrize("command", [["probe-judge", "--sample", 1], ["rejudge", "--judge=helper"]])
+def test_a_run_from_elsewhere_gets_no_call_until_it_is_trusted(
+    cli, server, judged, store_folder, tmp_path, command
+):
+    shutil.copytree(store_folder / judged["run_id"], tmp_path / "mine" / judged["run_id"])
+    server.requests.clear()
+    arguments = [*command, "run", "--store", tmp_path / "mine"]
+    assert server.url in cli(*arguments, expect=2).stderr
+    assert server.requests == []
+    cli(*arguments, "--trust")
+    assert server.calls

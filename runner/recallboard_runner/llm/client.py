@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -78,12 +78,6 @@ class ModelClient:
         self._stopping = asyncio.Event()
         self._trials: dict[Model, asyncio.Task[Reply]] = {}
         self._roomy_calls: dict[tuple[Model, bool], asyncio.Task[Reply]] = {}
-
-    session: Any
-    stop_reason = property(lambda self: self.session.stop_reason)
-
-    def serve(self, model: Model) -> None:
-        self.deployment(model)
 
     def stop(self, reason: RunStopped | str) -> RunStopped:
         """Start no more calls. Those in flight finish, since they are paid for."""
@@ -405,12 +399,3 @@ class LoopThread:
         self.call_soon(self._loop.stop)
         self._thread.join()
         self._loop.close()
-
-
-@contextmanager
-def open_client(spec: Any, ledger: Ledger, folder: Any, warn: Any) -> Any:
-    from recallboard_runner.llm.session import open_session
-
-    with open_session(spec, ledger.journal, folder, warn=warn) as session:
-        session.client.session = session
-        yield session.client, session.loop

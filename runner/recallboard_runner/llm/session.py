@@ -202,20 +202,3 @@ def open_session(
         finally:
             loop.cancel_all()
             loop.run(client.close())
-
-
-# The engine's earlier way in.
-async def preflight(client: Any, models: Any, known: Any) -> None:
-    await asyncio.to_thread(client.session.try_models, models, known)
-
-
-def describe_models(client: Any) -> Any:
-    return client.session.describe_models()
-
-
-def wait_for_batches(client: Any, loop: Any) -> None:
-    client.session._wait_for_batches()
-
-
-def wait_for_calls(client: Any, loop: Any, *busy: Any) -> Any:
-    return client.session.wait_for_calls(*busy)
