@@ -22,7 +22,7 @@ def views(store: Store) -> list[tuple[str, str, int, str]]:
     """Each image's name, theme, height and address."""
     add_catalogue(store)
     run_demo(store.path)
-    misses, _ = browse.find_cases(store, ["bm25"], causes=["partly_retrieved", "not_retrieved"])
+    misses = browse.find_cases(store, ["bm25"], causes=["partly_retrieved", "not_retrieved"])
     pair = {"run": ["Zep", "EverMemOS"]}
     case = {"run": "bm25", "outcome": "wrong", "case": misses["case_id"][0]}
     return [

@@ -1,8 +1,9 @@
-"""Finding and opening cases. The cost of each function follows the runs named, not the store."""
+"""Finding, opening and labelling cases."""
 
 import json
+import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,24 +11,33 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recallboard_store.audit.inspection import Findings
-from recallboard_store.audit.labels import read_marks
+from recallboard_store.audit.annotations import Annotations, explained_cases
+from recallboard_store.audit.labels import Change, Sample, blind_sample, read_marks, write_labels
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.stored_run import StoredRun, to_frame
-from recallboard_store.index import explained_cases
+from recallboard_store.metrics.retrieval import is_retrieval
+from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run
 
 _SEARCHED = ("case_id", "question", "gold", "answer", "note")
-_STRAIGHT = str.maketrans("‘’ʼ“”„–—−", "'''\"\"\"---")  # noqa: RUF001
+_STRAIGHT = str.maketrans("‘’ʼ“”„«»–—−", '\'\'\'"""""---')  # noqa: RUF001
+# A phrase in double or single quotes, or a word.
+_TERM = re.compile(r"""\"([^"]+)"|(?<!\S)'(.+?)'(?!\S)|([^\s"]+)""")
 _LISTED = (
     *("run_id", "name", "case_id", "repeat", "category", "outcome", "cause", "label"),
     *("question", "gold", "answer", "score", "latency_ms", "error"),
 )
 
 
-def searchable(text: str) -> str:
-    """One spelling for texts that differ only in case, encoding, or the shape of their quotes."""
-    return unicodedata.normalize("NFKC", text).casefold().translate(_STRAIGHT)
+def matcher(search: str) -> Callable[[str], bool]:
+    """Whether a text holds every word of `search`, and every phrase that it puts in quotes."""
+    terms = ["".join(groups).strip() for groups in _TERM.findall(_one_spelling(search))]
+    return lambda text: all(map(_one_spelling(text).__contains__, terms))
+
+
+def _one_spelling(text: str) -> str:
+    """For texts that differ only in case, encoding, spacing, or the shape of their quotes."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_STRAIGHT).split())
 
 
 def _notes(run: StoredRun) -> dict[str, str]:
@@ -46,13 +56,8 @@ def find_cases(
     causes: Collection[str] = (),
     categories: Collection[str] = (),
     labels: Collection[str] = (),
-    offset: int = 0,
-    limit: int | None = 50,
-) -> tuple[pd.DataFrame, int]:
-    """One page of matching rows, and how many match. Every word of `search` must occur.
-
-    Among `labels`, "note" stands for the cases that have one.
-    """
+) -> pd.DataFrame:
+    """A row for each case and repeat that matches. The label "note" means that it has one."""
     parts = []
     for run in runs:
         stored = open_run(store, run)
@@ -67,15 +72,25 @@ def find_cases(
             noted = cases["note"].notna() & ("note" in labels)
             keep &= (cases["label"].isin(list(labels)) | noted).to_numpy(bool)
         cases = cases[keep]
-        if words := searchable(search).split():
-            rows = cases[list(_SEARCHED)].fillna("").itertuples(index=False)
-            texts = (searchable(" ".join(row)) for row in rows)
-            cases = cases.loc[
-                np.array([all(map(text.__contains__, words)) for text in texts], bool)
-            ]
+        if search.strip() and len(cases):
+            texts = cases[list(_SEARCHED)].fillna("").itertuples(index=False)
+            cases = cases.loc[list(map(matcher(search), map(" | ".join, texts)))]
         parts.append(cases)
-    matches = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_LISTED)
-    return matches.iloc[offset : None if limit is None else offset + limit], len(matches)
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_LISTED)
+
+
+def has_answers(store: Store, run: str) -> bool:
+    """Some imports hold verdicts and no text."""
+    answers = explained_cases(open_run(store, run))["answer"]
+    return bool(answers.null_count < len(answers))
+
+
+def mark(store: Store, run: str, change: Change) -> None:
+    write_labels(open_run(store, run), [change])
+
+
+def labelled_sample(store: Store, run: str) -> Sample:
+    return blind_sample(open_run(store, run))
 
 
 def case_detail(store: Store, run: str, case_id: str, repeat: int = 0) -> dict[str, Any]:
@@ -85,7 +100,7 @@ def case_detail(store: Store, run: str, case_id: str, repeat: int = 0) -> dict[s
     found = [row for row in rows if row["repeat"] == repeat]
     if not found:
         raise InputError(f"Run {stored.run_id} has no case '{case_id}' in repeat {repeat}.")
-    findings, evidence = Findings.of(stored), stored.evidence(case_id, repeat)
+    findings, evidence = Annotations.of(stored), stored.evidence(case_id, repeat)
     [case] = found
     # An import may hold the gold evidence and nothing about what was recalled.
     recorded = case["recalled"] is not None or bool(evidence and evidence["recalled"])
@@ -143,46 +158,44 @@ def _missed_evidence(case: dict[str, Any], evidence: dict[str, Any]) -> list[dic
     return [] if found >= len(gold) else missed if len(missed) == len(gold) - found else None
 
 
-def case_across_runs(
-    store: Store, run: str, case_id: str, *, offset: int = 0, limit: int = 20
-) -> tuple[pd.DataFrame, bool]:
-    """One page of the other runs' rows for a case, newest first, and whether more follow."""
-    own = open_run(store, run)
+def own_first(runs: Sequence[Summary]) -> list[Summary]:
+    """The user's runs before published ones, and otherwise in the same order."""
+    return sorted(runs, key=lambda run: run["published"] is not None)
+
+
+def case_across_runs(store: Store, run: str, case_id: str, limit: int) -> pd.DataFrame:
+    """The first `limit` other runs' rows for a case: the user's own first, and newest first."""
+    own = store.summary(run)
     found: list[pa.Table] = []
-    for run_id in reversed(store.run_ids()):
-        if len(found) > offset + limit:
-            break
-        try:
-            other = open_run(store, run_id)
-            if run_id != own.run_id and _same_dataset(own, other):
-                rows = explained_cases(other, case_id)
+    for other in own_first(store.summaries()):
+        if len(found) < limit and other["run_id"] != own["run_id"] and _same_dataset(own, other):
+            try:
+                rows = explained_cases(open_run(store, other["run_id"]), case_id)
                 found += [rows.select(_LISTED).slice(0, 1)] if len(rows) else []
-        except StoreError as error:
-            store.problems[run_id] = str(error)
-    page = found[offset : offset + limit]
-    table = to_frame(pa.concat_tables(page)) if page else pd.DataFrame(columns=_LISTED)
-    return table, len(found) > offset + limit
+            except StoreError as error:
+                store.problems[other["run_id"]] = str(error)
+    return to_frame(pa.concat_tables(found)) if found else pd.DataFrame(columns=_LISTED)
 
 
-def _same_dataset(a: StoredRun, b: StoredRun) -> bool:
-    checksums = {a.manifest.dataset_checksum, b.manifest.dataset_checksum} - {None}
-    return a.manifest.benchmark == b.manifest.benchmark and len(checksums) < 2
+def _same_dataset(a: Summary, b: Summary) -> bool:
+    checksums = {a["dataset_checksum"], b["dataset_checksum"]} - {None}
+    return a["benchmark"] == b["benchmark"] and len(checksums) < 2
 
 
 def runs_like(store: Store, run: str) -> list[str]:
     """The complete runs of the same dataset that, like this one, answer or only retrieve."""
-    own = open_run(store, run)
-    alike = []
-    for run_id in store.run_ids():
-        try:
-            other = open_run(store, run_id)
-        except StoreError as error:
-            store.problems[run_id] = str(error)
-            continue
-        same_task = (own.manifest.primary == "recall") == (other.manifest.primary == "recall")
-        if same_task and other.manifest.status == "complete" and _same_dataset(own, other):
-            alike.append(run_id)
-    return alike if own.run_id in alike else [own.run_id, *alike]
+
+    def retrieves(summary: Summary) -> bool:
+        return is_retrieval(summary["primary"]["metric"])
+
+    own = store.summary(run)
+    alike = sorted(
+        other["run_id"]
+        for other in store.summaries()
+        if other["status"] == "complete" and _same_dataset(own, other)
+        if retrieves(other) == retrieves(own)
+    )
+    return alike if own["run_id"] in alike else [own["run_id"], *alike]
 
 
 def missed_by_all(store: Store, runs: Sequence[str]) -> pd.DataFrame:

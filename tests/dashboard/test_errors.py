@@ -32,17 +32,23 @@ def test_cause_and_remedies_reach_another_process(carry):
     assert error.names("download") and error.names("data") and not error.names("price")
 
 
-def test_a_page_words_a_remedy_with_its_own_fields_and_buttons():
-    assert problem_text(ERROR) == (
-        "The {data} is missing. Run “Download the dataset”. Or give {odd} name with “Dataset”."
+def test_a_message_names_only_the_controls_beside_it():
+    assert problem_text(ERROR, {"download": "Download it", "data": "Dataset"}) == (
+        "The {data} is missing. Run “Download it”. Or give {odd} name with “Dataset”."
     )
-    error = InputError("No answer.", remedy=Remedy("Check {}.", Setting("base-url")))
-    assert problem_text(error) == "No answer. On the command line: Check --base-url."
+    assert problem_text(ERROR, {"data": "Dataset"}) == (
+        "The {data} is missing. On the command line: Run `recallboard download locomo`. "
+        "Or give {odd} name with “Dataset”."
+    )
+    assert in_page_terms("Bad --top-k (top_k): too big.", {"top-k": "Top k"}) == (
+        "Bad “Top k”: too big."
+    )
 
 
-def test_stored_messages_lose_their_flags_and_the_servers_paths(cli, store_folder):
+def test_messages_lose_credentials_and_the_servers_paths(cli, store_folder, tmp_path):
     upload = store_folder / ".jobs" / "0a1b" / "upload" / "mine.csv"
-    said = f"{upload} has no verdicts. Name it with --column correct=HEADING. Raise --max-usd."
-    assert in_page_terms(said) == (
-        "mine.csv has no verdicts. Name it with “How the file was read”. Raise “Budget”."
-    )
+    said = f"{upload} and '{tmp_path}/logs/a.json' are not in the store {store_folder}."
+    assert in_page_terms(said) == "mine.csv and 'a.json' are not in the store."
+    assert "hunter22" not in in_page_terms("No postgres://bob:hunter22@db/chats here.")
+    kept = "POST /v1/chat/completions to http://127.0.0.1:9/tmp/v1 gave 3/4 of 1/2/2031."
+    assert in_page_terms(kept) == kept

@@ -2,12 +2,11 @@
 
 import json
 import re
-from unittest import mock
 
 import pytest
 
 from recallboard import Store
-from recallboard_dashboard.ui import table
+from recallboard_dashboard.ui import charts as painted
 from recallboard_store.format.records import EvidenceRecord
 from tests.support.pages import Page
 from tests.support.stored_runs import case, cases, write_run
@@ -30,7 +29,7 @@ def test_the_first_screen_ranks_real_runs_and_compares_the_two_best(store):
     rows = page.rows("Leaderboard")
     assert [row[0] for row in rows] == ["1", "2", "–", "–"]
     assert ("ceiling" in rows[2][1], "floor" in rows[3][1]) == (True, True)
-    assert rows[0][-1] == "30 of 40"
+    assert rows[0][-1] == "30"
     assert all("run=good" in each for each in page.links if each.startswith("./compare"))
     assert "good is better than poor" in Page(store.path, "compare").text
     # Nothing here has a cost, a latency or a probed judge.
@@ -52,8 +51,8 @@ def test_a_link_that_no_longer_applies_says_so(five_runs, query):
 
 def test_misses_by_cause_follow_the_filters(five_runs):
     page = Page(five_runs.path, "cases?run=run-2&q=question+11")
-    bars = re.findall(r'aria-label="[^"]*: (\d+) in ', page.html)
-    assert sum(map(int, bars)) == sum("Correct" not in row[-1] for row in page.rows("Cases")) > 0
+    bars = json.loads(page.app.get("plotly_chart")[0].proto.spec)["data"][-1]["x"]
+    assert sum(bars) == sum("Correct" not in row[-1] for row in page.rows("Cases")) > 0
 
 
 def test_disputed_cases_are_stepped_through_with_both_replies(store):
@@ -128,35 +127,20 @@ def test_the_overview_has_a_column_for_each_benchmark_and_the_spread_over_seeds(
                 store, "bm25", rows, run_id=f"{benchmark}-{seed}", benchmark=benchmark, spec=spec
             )
     [row] = Page(store.path, "overview").rows("Overview")
-    assert [cell.removeprefix("best ") for cell in row] == ["bm25", *["37.5% ± 17.7, 2 seeds"] * 2]
-
-
-def test_a_wide_table_comes_in_parts_without_the_rows_that_a_part_lacks():
-    columns = [table.Column(f"c{number}") for number in range(9)]
-    rows = [table.Row(["full", *"12345678"]), table.Row(["half", *"1234", *[None] * 4])]
-    with mock.patch.object(table, "show_table") as shown:
-        table.show_wide_table("Wide", columns, rows)
-    parts = [["".join(row.cells) for row in call.args[2]] for call in shown.call_args_list]
-    assert parts == [["full1234", "half1234"], ["full5678"]]
-
-
-def test_a_column_with_nothing_to_show_steps_aside():
-    columns = [table.Column("Run"), table.Column("Answer"), table.Column("Outcome")]
-    drawn = table.table("Runs", columns, [table.Row(["bm25", None, "Correct"])])
-    assert re.findall("<th [^>]*><span>(.*?)</span>", drawn) == ["Run", "Outcome"]
+    assert row == ["bm25", *["37.5% ± 17.7"] * 2]
 
 
 def test_results_are_shown_against_their_context(store):
     for name, tokens in (("long", 1308), ("short", 349)):
         write_run(store, name, cases([1, 0] * 10, context_tokens=tokens))
     page = Page(store.path, "?chart=context")
-    assert {row[-2] for row in page.rows("Leaderboard")} == {"1,308 tokens", "349 tokens"}
+    assert {row[-2] for row in page.rows("Leaderboard")} == {"1,308", "349"}
     assert "1308" in page.app.get("plotly_chart")[0].proto.spec
 
 
 def test_every_chart_can_be_saved(five_runs, monkeypatch):
     charts = []
-    monkeypatch.setattr(table, "_download_menu", lambda *given: charts.append(given))
+    monkeypatch.setattr(painted, "download_menu", lambda *given: charts.append(given))
     tabs = (f"?chart={tab}&by=reader" for tab in ("costs", "categories", "intervals"))
     for address in (*tabs, "compare?tab=latency", "cases?run=run-1&run=run-2", "judge"):
         Page(five_runs.path, address)

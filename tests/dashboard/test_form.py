@@ -1,8 +1,11 @@
+import re
+
 import pytest
 
 from recallboard import InputError
 from recallboard_dashboard.launch.draft import Draft, component, judges_for, options_of
 from recallboard_dashboard.ui.forms import parse_dollars
+from recallboard_runner.llm.endpoints import DEFAULT_MODEL, STRONG_MODEL
 from recallboard_runner.plugins.registry import MEMORIES, READERS
 from recallboard_runner.plugins.setup import resolve
 from recallboard_runner.presets import describe_presets
@@ -92,6 +95,8 @@ def test_a_draft_refuses_what_only_the_command_line_may_set(chosen):
     [
         {"memory_options": {"k1": 0.9}, "sample": 30, "top_k": 5, "categories": ["temporal"]},
         {"memory": "none", "reader": "none"},
+        {"cache": False, "tags": {"team": "ml"}, "concurrency": 2, "rpm": 30, "name": "Mine"},
+        {"tpm": 9000, "timeout": 5, "retries": 1, "repeat": 3, "method_seed": 7},
         {"reader": "gpt-4o", "judge": "gpt-4o", "prices": {"gpt-4o": [1, 2]}, "max_usd": 3},
         {"memory": "observational", "memory_options": {"reflector": "gpt-4o"}},
         {"preset": "canonical-hybrid", "memory_options": {"rerank": {"pool": 20}}},
@@ -101,7 +106,7 @@ def test_a_draft_refuses_what_only_the_command_line_may_set(chosen):
 )
 def test_a_clone_resolves_to_the_same_run(fields):
     stored = resolved(parse_spec({"benchmark": "synthetic", **fields}))
-    draft = Draft.cloned(stored, may_name_files=True)
+    draft = Draft.cloned("first", stored, may_name_files=True)
     assert draft.left_out == []
     assert resolved(draft.spec(may_name_files=True)) == stored
 
@@ -109,7 +114,7 @@ def test_a_clone_resolves_to_the_same_run(fields):
 def test_a_clone_names_what_it_leaves_out():
     stored = resolved(parse_spec({"benchmark": "synthetic", "reader": "gpt-4o"}))
     stored |= {"memory": "mine.py:Memory", "base_url": "http://127.0.0.1:9/v1"}
-    draft = Draft.cloned(stored, may_name_files=True)
+    draft = Draft.cloned("first", stored, may_name_files=True)
     assert {"memory", "base_url"} <= set(draft.left_out)
     spec = draft.spec(may_name_files=True)
     assert (spec.memory, spec.base_url, spec.reader) == ("bm25", None, "gpt-4o")
@@ -123,7 +128,7 @@ def test_clone_fills_the_form(own_store):
 @pytest.mark.parametrize(
     ("label", "value", "problem"),
     [
-        ("Reader", "gpt-4o", "OPENAI_API_KEY is not set"),
+        ("Reader", DEFAULT_MODEL, "OPENAI_API_KEY is not set"),
         ("Benchmark", "locomo", "not on this machine"),
     ],
 )
@@ -161,17 +166,64 @@ def test_a_budget_that_cannot_be_read_keeps_the_run_from_starting(store_folder):
     assert not page.app.sidebar.button
 
 
+def test_a_bad_number_is_called_by_its_field(store_folder):
+    page = with_options(store_folder).set("text_input", "Budget, $", "-1")
+    assert "Budget, $ cannot be negative" in page.text
+    page.set("text_input", "Budget, $", "").set("number_input", "Top k", 0)
+    assert "“Top k”" in page.text
+    assert not re.search("max.usd|top.k", page.text)
+
+
 def test_another_reader_keeps_the_options_that_it_has_and_names_the_others(store_folder):
     page = Page(store_folder, "runs")
-    chosen = {"reader": "gpt-4o", "reader_options": {"max_context_tokens": 500}}
+    chosen = {"reader": STRONG_MODEL, "reader_options": {"max_tokens": 500}}
     page.app.session_state["draft"] = Draft({"benchmark": "synthetic", **chosen})
-    assert "max_context_tokens=500" in command(
-        page.redraw().set("selectbox", "Reader", "gpt-5-mini")
-    )
-    assert "Dropped" not in page.text
-    assert (
-        "no longer apply: reader.max_context_tokens" in page.set("selectbox", "Reader", "none").text
-    )
+    assert "max_tokens=500" in command(page.redraw().set("selectbox", "Reader", DEFAULT_MODEL))
+    assert "also changed" not in page.text
+    assert "reader.max_tokens no longer applies" in page.set("selectbox", "Reader", "none").text
+
+
+def test_a_preset_leaves_the_chosen_reader_and_judge_and_names_what_it_changes(store_folder):
+    page = Page(store_folder, "runs").set("selectbox", "Reader", DEFAULT_MODEL)
+    page.set("selectbox", "Judge", "f1").set("selectbox", "Preset", "emergence-simple-fast")
+    assert [page.widget("selectbox", each).value for each in ("Reader", "Judge")] == [
+        DEFAULT_MODEL,
+        "f1",
+    ]
+    assert "also changed: Memory from bm25 to hybrid; Top k from 10 to 42." in page.text
+    assert "In the preset, Reader is two-call" in page.text
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"reader": STRONG_MODEL, "judge": "f1"}, {"preset": "canonical-hybrid"}]
+)
+@pytest.mark.parametrize("preset", ["fast-local", "emergence-simple-fast"])
+def test_a_preset_changes_only_the_memory_of_a_clone(fields, preset):
+    stored = resolved(parse_spec({"benchmark": "synthetic", **fields}))
+    draft = Draft.cloned("first", stored, may_name_files=True)
+    draft.choose("preset", preset)
+    now = resolved(draft.spec(may_name_files=True))
+    changed = {key for key in stored if now[key] != stored[key]}
+    assert changed - {"memory"} == {"preset", "memory_options"}
+
+
+def test_another_benchmark_names_what_went_with_the_old_one():
+    draft = Draft({"benchmark": "synthetic", "categories": ["temporal"], "sample": 5})
+    draft.choose("benchmark", "locomo")
+    assert draft.chosen == {"benchmark": "locomo", "sample": 5}
+    assert draft.also_changed == ["Categories from temporal to not set"]
+
+
+def test_the_form_names_living_models(store_folder):
+    offered = Page(store_folder, "runs").widget("selectbox", "Reader").options
+    assert [name for name in offered if name.startswith("gpt")] == [DEFAULT_MODEL, STRONG_MODEL]
+
+
+def test_a_password_in_the_form_is_refused_unshown(store_folder):
+    page = with_options(store_folder).set("text_input", "Tags", "db=postgres://bob:hunter22@db")
+    assert not page.app.sidebar.button
+    assert not page.app.sidebar.code
+    assert "hunter22" not in page.text
 
 
 def test_rule_is_offered_only_where_the_benchmark_has_a_scorer():

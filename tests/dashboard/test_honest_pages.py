@@ -55,19 +55,6 @@ def test_a_case_that_never_reached_the_judge_is_not_rejected(store):
     assert "Rejected" not in text
 
 
-def test_too_few_histories_give_no_bands_and_the_reason(store):
-    for name, verdict in (("good", 1), ("bad", 0)):
-        write_run(store, name, cases([verdict] * 30, per_history=10))
-    text = Page(store.path, "").text
-    assert "No bands: the test needs" in text
-    assert "cannot be told apart" not in text
-
-
-def test_a_title_names_its_slice_and_its_filters(five_runs):
-    text = Page(five_runs.path, "?category=temporal&where=reader=small-model").text
-    assert re.search("30 cases, only temporal · .* · where reader = small-model", text)
-
-
 def test_runs_of_one_name_are_told_apart_in_the_verdict(store):
     for run_id, verdict in (("old-a1", 0), ("new-b2", 1)):
         write_run(store, "same", cases([verdict] * 30), run_id=run_id)
@@ -93,21 +80,3 @@ def test_calls_without_a_reply_are_shown_apart_from_the_known_spend(store):
         assert re.search(
             r"\$0.5000,? and at most \$0.2500 for 1 call", Page(store.path, address).text
         )
-
-
-def test_a_session_level_board_shows_short_recalls_and_compares_by_session(store):
-    found = {"gold_turns": 1, "gold_sessions": 1, "session_ranks": [1], "recall_wanted": 10}
-    about = {"primary": "recall", "top_k": 10}
-    turns = cases(
-        [None] * 12, recalled=10, turns_returned=10, turn_ranks=[1], session_only=0, **found
-    )
-    write_run(store, "turns", turns, **about)
-    sessions = cases(
-        [None] * 12, recalled=2, turns_returned=0, turn_ranks=[], session_only=2, **found
-    )
-    write_run(store, "sessions", sessions, **about)
-    page = Page(store.path, "")
-    assert "Session recall@10" in page.text
-    assert "100.0% 0.0% empty" in page.text
-    comparison = next(each for each in page.links if each.startswith("./compare?run"))
-    assert "session recall@10 +0.0 points" in Page(store.path, comparison).text

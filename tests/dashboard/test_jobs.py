@@ -4,11 +4,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from recallboard import RecallboardError, Store
-from recallboard_dashboard.launch.jobs import Jobs, readable
-from recallboard_dashboard.launch.live import read_progress, stop_run
+from recallboard_dashboard.launch import jobs as launching
+from recallboard_dashboard.launch.jobs import Jobs, read_progress, readable, stop_run
+from recallboard_store.format.disk import has_writer
 from tests.support.command import wait_until
 from tests.support.fake_openai import usual
 from tests.support.pages import Page
@@ -19,9 +21,11 @@ def ended(job):
     return job
 
 
-def test_one_token_starts_one_process(store_folder):
+def test_a_run_that_is_named_starts_once(store_folder):
     def start(_):
-        return Jobs(store_folder).start("Version", ["--version"], token="once")
+        return Jobs(store_folder).start(
+            "Version", ["run", "synthetic", "--sample=1", "--run-id", "once"]
+        )
 
     with ThreadPoolExecutor(4) as pool:
         jobs = list(pool.map(start, range(4)))
@@ -95,51 +99,30 @@ def test_cancel_spares_a_process_that_is_not_writing_the_run(tmp_path):
         stop_run(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("button", "listed", "result"),
-    [
-        ("Start probing", 1, "Wrong answers accepted"),
-        ("Grade the answers again", 2, "The judges agree on"),
-    ],
-)
-def test_a_judge_is_probed_or_replaced_from_the_runs_page(
-    cli, store_folder, button, listed, result
-):
-    run_id = cli.json("run", "synthetic", "--sample", "20")["run_id"]
-    page = Page(store_folder, f"runs?run={run_id}")
-    page.widget("selectbox", "New judge").set_value("f1")
-    watching = page.press(button).destination
-    [job] = Jobs(store_folder).recent()
-    assert ended(job).state == "done", job.log()
-    assert result in Page(store_folder, Page(store_folder, watching).destination).text
-    runs = Store(store_folder).summaries()
-    assert len(runs) == listed
-    assert runs[0]["judge_audit"] or runs[0]["parent_run"] == run_id
+def test_without_signals_cancel_ends_the_whole_job(server, store_folder, monkeypatch):
+    monkeypatch.setattr(launching, "HAS_SIGNALS", False)
+    monkeypatch.setattr(psutil.Process, "terminate", psutil.Process.kill)  # As on Windows.
+    server.respond = lambda asked: replace(usual(asked), delay=0 if asked.is_preflight else 3600)
+    flags = ["--reader", "model", "--base-url", server.url, "--run-id", "stalled"]
+    job = Jobs(store_folder).start("Stalled", ["run", "synthetic", *flags], run_id="stalled")
+    wait_until(lambda: read_progress(store_folder / "stalled"))
+    job.cancel()
+    wait_until(lambda: not has_writer(store_folder / "stalled"), 20)
+    assert ended(job).state == "cancelled"
 
 
-def test_a_rejudging_that_stopped_at_its_cap_is_resumed(cli, server, store_folder):
-    run_id = cli.json("run", "synthetic", "--sample", "20")["run_id"]
-    judge = ["--judge", "model", "--base-url", server.url, "--price", "model=10,10"]
+def test_jobs_are_private_and_hold_no_credential(store_folder):
     jobs = Jobs(store_folder)
-    stopped = ended(jobs.start("Rejudge", ["rejudge", run_id, *judge, "--max-usd=0.01", "--json"]))
-    assert stopped.exit_status == 1
-    page = Page(store_folder, f"runs?job={stopped.id}")
-    assert "stopped at its budget" in page.text
-    assert "--max-usd" not in page.text
-    page.submit("Resume", **{"Budget, $": "5"})
-    assert ended(jobs.recent()[0]).state == "done"
-    asked = [str(call.body["messages"]) for call in server.calls if not call.is_preflight]
-    assert len(asked) == len(set(asked))
+    with pytest.raises(RecallboardError, match="password"):
+        jobs.start("Import", ["import", "--name=postgres://bob:hunter22@db/x"])
+    job = ended(jobs.start("Version", ["--version"]))
+    assert [each.stat().st_mode & 0o077 for each in (store_folder, job.folder)] == [0, 0]
+    assert (store_folder / ".gitignore").exists()
 
 
-def test_an_import_shows_its_columns_and_takes_a_correction(store_folder):
-    table = b"id,question,answer,correct,strict\n1,Why?,Because,true,true\n2,How?,So,true,false\n"
-    page = Page(store_folder, "runs?tab=import")
-    page.app.file_uploader[0].set_value(("mine.csv", table, "text/csv"))
-    assert "2 of them correct" in page.redraw().text
-    assert page.widget("selectbox", "Correct").value == "correct"
-    page.widget("selectbox", "Correct").set_value("strict")
-    assert "1 of them correct" in page.press("Read it again").text
-    page.press("Import")
-    [job] = Jobs(store_folder).recent()
-    assert Store(store_folder).summary(ended(job).made_run())["accuracy"] == 0.5
+def test_an_error_that_mentions_the_cap_is_no_budget_stop(store_folder):
+    job = ended(Jobs(store_folder).start("Version", ["--version"]))
+    (job.folder / "exit").write_text("1")
+    error = RecallboardError("The server said: unknown flag --max-usd.")
+    (job.folder / "error.json").write_text(json.dumps(error.as_data()))
+    assert job.state == "failed"

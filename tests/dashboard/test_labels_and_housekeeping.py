@@ -1,16 +1,13 @@
 """Labels, notes, renaming and deleting, below the pages."""
 
 import pytest
-from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from recallboard import Store, StoreError
-from recallboard_runner.drafting import review
 from recallboard_store import browse, deleting
 from recallboard_store.audit.labels import Change, read_marks, write_labels
 from recallboard_store.format import names as archive
 from recallboard_store.format.disk import lock_run
 from recallboard_store.store import open_run
-from tests.support.pages import Page
 from tests.support.stored_runs import case, cases, write_run
 
 
@@ -67,7 +64,7 @@ def test_cases_are_found_by_label_and_note(family):
     family.label("apart", "q2", None, "Odd date")
 
     def found(**filters):
-        return browse.find_cases(family, ["apart"], **filters)[0]["case_id"].tolist()
+        return browse.find_cases(family, ["apart"], **filters)["case_id"].tolist()
 
     assert found(labels=["wrong"]) == ["q0"]
     assert found(labels=["note"]) == found(search="odd DATE") == ["q2"]
@@ -78,7 +75,15 @@ def test_search_ignores_the_shape_of_quotes_and_letters(store_folder, typed):
     rows = [case(0, question='Is Mel\'s "Straße" café Ann’s, 2020–21?'), case(1)]
     store = Store(store_folder)
     write_run(store, "only", rows)
-    assert browse.find_cases(store, ["only"], search=f"{typed} ann's")[1] == 1
+    assert len(browse.find_cases(store, ["only"], search=f"{typed} ann's")) == 1
+
+
+@pytest.mark.parametrize("typed", ['"red car"', "“Red  car” who", "'red car'", '"red car" "'])
+def test_a_phrase_in_quotes_is_found_as_a_phrase(store_folder, typed):
+    rows = [case(0, question="Who has a red\ncar?"), case(1, question="Who has a car that is red?")]
+    store = Store(store_folder)
+    write_run(store, "only", rows)
+    assert browse.find_cases(store, ["only"], search=typed)["case_id"].tolist() == ["q0"]
 
 
 def test_deleting_names_what_depends_on_the_run(own_store):
@@ -104,24 +109,6 @@ def test_a_run_that_is_being_written_is_not_deleted(family):
         deleting.delete_run(family, "apart")
     lock.release()
     assert "apart" in family.run_ids()
-
-
-def test_a_second_click_between_an_action_and_its_move_does_not_lose_the_move(
-    own_store, tmp_path, monkeypatch
-):
-    path = tmp_path / "questions.jsonl"
-    drafts = [review.DraftedQuestion(id=f"d{n}", question="Who?", answer="Rex") for n in (1, 2)]
-    review.add_questions(path, drafts)
-    monkeypatch.setattr(review, "drafted_files", lambda _: [path])
-    save = review.review
-
-    def save_and_be_interrupted(*arguments, **edits):
-        save(*arguments, **edits)
-        get_script_run_ctx().script_requests.request_stop()
-
-    monkeypatch.setattr(review, "review", save_and_be_interrupted)
-    page = Page(own_store.path, "review").press("Accept").redraw()
-    assert page.destination.endswith("question=d2")
 
 
 def test_a_changed_summary_does_not_reach_the_next_reader_but_a_new_name_does(family):

@@ -46,57 +46,6 @@ def test_a_link_to_an_unknown_run_or_case_says_so(five_runs):
     assert "has no case 'gone'" in Page(five_runs.path, "cases?run=run-0&case=gone").text
 
 
-def test_a_slice_shows_the_stores_figures_for_it(five_runs):
-    filters = ["reader=small-model", "memory=mem0", "memory=observational", "memory=bm25"]
-    address = "?category=temporal&category=multi-hop&where=" + "&where=".join(filters)
-    rows = Page(five_runs.path, address).rows("Leaderboard")
-    ranked = five_runs.ranked(categories=["temporal", "multi-hop"], runs=["run-1", "run-4"])
-    assert len(rows) == 2
-    for row, run in zip(rows, ranked, strict=True):
-        interval = display.percent_range(run["primary"]["interval"])
-        assert row[1].split(" ", 1)[1].startswith(run["name"])
-        assert row[2] == f"{display.percent(run['accuracy'])} {interval}"
-        assert row[4:6] == [str(run["band"]), display.dollars(run["usd_per_correct"])]
-        assert row[-1] == f"{run['correct']} of 60"
-
-
-def test_a_group_leads_to_its_runs(five_runs):
-    page = Page(five_runs.path, "").set("selectbox", "Group by", "reader")
-    groups = five_runs.grouped("reader")
-    assert [row[:2] for row in page.rows("Leaderboard")] == [
-        [group["setting"], str(len(group["runs"]))] for group in groups
-    ]
-    address = next(each for each in page.links if "where=reader%3Dsmall-model" in each)
-    assert len(Page(five_runs.path, address).rows("Leaderboard")) == 2
-
-
-def test_sorting_by_cost_keeps_each_runs_rank(five_runs):
-    cheapest_first = sorted(five_runs.ranked(), key=lambda run: run["usd_per_correct"])
-    rows = Page(five_runs.path, "?sort=cost").rows("Leaderboard")
-    assert [row[0] for row in rows] == [str(run["rank"]) for run in cheapest_first]
-
-
-def test_reported_rows_stay_out_of_the_ranking(five_runs):
-    page = Page(five_runs.path, "")
-    assert "Reported by others" not in page.text
-    page.set("toggle", "Reported rows", True)
-    assert len(page.rows("Leaderboard")) == 5
-    assert all("reported" in row[0] and row[-1] for row in page.rows("Reported rows"))
-
-
-def test_retrieval_only_runs_rank_by_recall_on_a_board_of_their_own(own_store):
-    for name, ranks in (("worse", []), ("better", [1])):
-        rows = cases([None] * 12, gold_turns=1, recalled=1, turns_returned=1, turn_ranks=ranks)
-        write_run(own_store, name, rows, benchmark="locomo", primary="recall", top_k=10)
-    page = Page(own_store.path, "")
-    [[_, metric, names]] = page.rows("Other leaderboards")
-    assert (metric, names) == ("Recall@10", "better, worse")
-    rows = Page(own_store.path, [each for each in page.links if "group=" in each][-1]).rows(
-        "Leaderboard"
-    )
-    assert [(row[0], row[2].split()[0]) for row in rows] == [("1", "100.0%"), ("2", "0.0%")]
-
-
 def test_a_damaged_run_is_named_while_the_rest_loads(own_store):
     (own_store.path / "run-1" / "cases.parquet").write_bytes(b"broken")
     page = Page(own_store.path, "")
@@ -165,7 +114,7 @@ def test_a_label_and_its_note_are_stored_and_removed_apart(own_store):
     page.press("Remove label")
     assert stored() == [["", "Vague"]]
     [row] = Page(own_store.path, "cases?run=run-0&label=note").rows("Cases")
-    assert "Note: Vague" in row[-1]
+    assert row[-1] == "Vague"
 
 
 def test_blind_labels_feed_corrected_accuracy(own_store):
@@ -186,7 +135,7 @@ def test_two_judges_are_compared_on_the_same_answers(own_store):
     write_run(own_store, "lenient", cases([1, 1, 0, 0]), judge_id="other", parent_run="strict")
     page = Page(own_store.path, "judge?run=strict&tab=agreement")
     assert "The judges agree on 75.0% of 4 answers" in page.text
-    assert [row[0] for row in page.rows("Disputed cases")] == ["Question 1?"]
+    assert [row[0] for row in page.rows("Disputed cases")] == ["Question 1? odd"]
 
 
 def test_archiving_hides_a_run_and_can_be_undone(own_store):

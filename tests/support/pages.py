@@ -10,11 +10,11 @@ from urllib.parse import parse_qs, urlsplit
 from streamlit.testing.v1 import AppTest
 
 from recallboard_dashboard.access import MODE_VARIABLE
-from recallboard_dashboard.shell import FAULT
+from recallboard_dashboard.app import FAULT
 
 
 def _script(name):
-    from recallboard_dashboard.shell import show_page
+    from recallboard_dashboard.app import show_page
 
     show_page(name)
 
@@ -76,6 +76,10 @@ class Page:
         return [
             [_text(cell) for cell in row.split("</td>")[:-1]] for row in body.split("</tr>")[:-1]
         ]
+
+    @property
+    def buttons(self):
+        return [each.label for each in self.app.main.button]
 
     def widget(self, kind, label):
         return next(each for each in getattr(self.app, kind) if each.label == label)

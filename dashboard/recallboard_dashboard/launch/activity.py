@@ -1,20 +1,20 @@
 """Work in progress, redrawn every second, and how it ended."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.glossary import moment
-from recallboard_dashboard.launch.jobs import Job
-from recallboard_dashboard.launch.live import is_stopping, read_progress, stop_run
-from recallboard_dashboard.launch.spending import spending_fields
-from recallboard_dashboard.ui.address import go, href
-from recallboard_dashboard.ui.forms import form, reporting, submitted
+from recallboard_dashboard.launch.jobs import Job, is_stopping, read_progress, stop_run
+from recallboard_dashboard.launch.paid import SPENDING, resume_job_form
+from recallboard_dashboard.ui.address import href
+from recallboard_dashboard.ui.forms import reporting
 from recallboard_dashboard.ui.markup import Content, Tone, badge, join, muted, notice, show, tag
 from recallboard_dashboard.ui.parts import link, run_link
-from recallboard_dashboard.ui.problems import in_page_terms, problem_text
+from recallboard_dashboard.ui.problems import Controls, in_page_terms, problem_text
 from recallboard_store import display
+from recallboard_store.display import moment
 from recallboard_store.format.disk import has_writer
 from recallboard_store.metrics.spending import paid_text
 
@@ -65,7 +65,8 @@ def _show_work(board: Board, job: Job | None, run_id: str | None) -> None:
     title = run_link(board, str(run_id)) if stored else tag("strong", job.title if job else None)
     with st.container(border=True), reporting():
         with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
-            show(tag("div", title, _state_badge(state), css="line"), _progress(board, run_id))
+            progress = (read_progress(job.folder) if job else None) or read_progress(folder)
+            show(tag("div", title, _state_badge(state), css="line"), _progress(progress))
             # The key changes with the state, so that a double click is one Cancel.
             pressed = board.access.may_change and st.button(
                 "Stop now" if state == "stopping" else "Cancel",
@@ -84,8 +85,7 @@ def _state_badge(state: str) -> Content:
     return badge(state, _TONES.get(state, "warn"))
 
 
-def _progress(board: Board, run_id: str | None) -> Content:
-    progress = read_progress(board.store.path / run_id) if run_id else None
+def _progress(progress: dict[str, Any] | None) -> Content:
     if not progress:
         return None
     share = progress["done"] / max(progress["total"], 1)
@@ -129,6 +129,7 @@ def show_ending(board: Board, job: Job) -> None:
     """How a job ended, with why if that was not well."""
     state = "imported before" if changed_nothing(board, job) else job.state
     result = result_address(board, job)
+    resumable = board.access.may_change and _can_continue(board, job)
     notice(
         tag(
             "div",
@@ -139,26 +140,23 @@ def show_ending(board: Board, job: Job) -> None:
             css="line",
         ),
         "The store already holds these results." if state == "imported before" else None,
-        None if job.state in ("done", "cancelled") else _why(job),
+        None if job.state in ("done", "cancelled") else _why(job, SPENDING if resumable else {}),
         tone=_TONES.get(state, "warn"),
     )
-    if board.access.may_change and _can_continue(board, job):
-        with form(f"continue_{job.id}"):
-            arguments, cap = job.without_cap()
-            spending = spending_fields(f"continue_{job.id}", cap=cap)
-            if submitted("Resume", "play_arrow"):
-                go(href("runs", job=board.jobs.start(job.title, arguments + spending.flags()).id))
+    if resumable:
+        resume_job_form(board, job)
 
 
 def _can_continue(board: Board, job: Job) -> bool:
-    if job.command not in _CONTINUED or job.exit_status in (0, 2) or job.output():
+    if job.command not in _CONTINUED or job.exit_status == 0:
         return False
-    same = (each for each in board.jobs.recent() if each.without_cap()[0] == job.without_cap()[0])
+    same = (each for each in board.jobs.recent() if each.title == job.title)
     return next(same, None) == job
 
 
-def _why(job: Job) -> str:
+def _why(job: Job, controls: Controls) -> str:
     if job.exit_status is None or job.exit_status < 0:
         return "The process was ended from outside."
-    error = job.error()
-    return problem_text(error) if error else in_page_terms("\n".join(job.log().splitlines()[-3:]))
+    if error := job.error():
+        return problem_text(error, controls)
+    return in_page_terms("\n".join(job.log().splitlines()[-3:]), controls)

@@ -1,158 +1,179 @@
-"""The Cases page."""
+"""Finding the cases behind a number."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import pandas as pd
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.charts.printed import cause_bars
-from recallboard_dashboard.glossary import (
-    HELP,
-    LABEL_FILTERS,
-    LABELS,
-    OUTCOMES,
-    retrieval_only,
-    shortened,
-)
-from recallboard_dashboard.launch.actions import offer_originals
-from recallboard_dashboard.pages import case as detail
-from recallboard_dashboard.pages import case as matching
+from recallboard_dashboard.pages import case, history
+from recallboard_dashboard.pages.labels import LABEL_FILTERS
 from recallboard_dashboard.ui import address, controls
-from recallboard_dashboard.ui.address import here
-from recallboard_dashboard.ui.markup import (
-    Content,
-    badge,
-    heading,
-    join,
-    notice,
-    page_heading,
-    show,
-    stacked,
-    tag,
-)
-from recallboard_dashboard.ui.parts import MOST_RUNS, legend, link, outcome_badge, run_link
-from recallboard_dashboard.ui.table import (
-    Column,
-    Row,
-    chart_menu,
-    exportable_heading,
-    plain_rows,
-    show_table,
-)
-from recallboard_store import display
+from recallboard_dashboard.ui.address import here, href
+from recallboard_dashboard.ui.charts import show_chart
+from recallboard_dashboard.ui.markup import Content, heading, join, notice, page_heading
+from recallboard_dashboard.ui.parts import MOST_RUNS, OUTCOMES, link, retrieval_only, run_link
+from recallboard_dashboard.ui.tables import show_table
+from recallboard_store import browse, display
+from recallboard_store.charts.kinds import causes_chart
+from recallboard_store.figures import FIGURES, Column
 from recallboard_store.metrics.attribution import CAUSES
+from recallboard_store.tables import Table
 
+# The parameters by which another page hands over its cases.
+_ORIGINS = ("against", "metric", "disputed", "since", "finding")
 _PAGE_SIZE = 20
+
+
+class _Origin(NamedTuple):
+    """Cases that another page picked, such as the flips of a comparison."""
+
+    # By case, the repeats of this run and of the other that show why it was picked.
+    repeats: Mapping[str, tuple[int, int]]
+    description: Content
+    way_back: Content
+    # The run whose answer or verdict is shown beside this run's.
+    other_run: str | None = None
 
 
 def show_page(board: Board) -> None:
     if address.get("case") and (run_ids := controls.linked_runs(board)[:MOST_RUNS]):
-        detail.show_case(board, run_ids)
+        _open_case(board, run_ids)
         return
     address.some_of("case", ())
     page_heading("Cases", "Every question, what was answered, and why it was missed.")
-    run_ids = _show_filters(board)
-    if not run_ids:
+    if not (run_ids := _show_filters(board)):
         notice("Choose a run.")
         return
-    if picked := matching.origin(board, run_ids[0]):
-        everything = here(**dict.fromkeys((*matching.ORIGIN_PARAMETERS, controls.PAGE)))
+    if picked := _origin(board, run_ids[0]):
+        everything = here(**dict.fromkeys((*_ORIGINS, controls.PAGE)))
         notice(picked.description, " ", link(everything, "Show all"))
-    offer_originals(board, board.runs[run_ids[0]])
-    found = matching.matches(board, run_ids, picked)
+    case.offer_answers(board, board.runs[run_ids[0]])
+    found = _matches(board, run_ids, picked)
     _show_causes(board, run_ids, found)
-    _show_list(board, run_ids, found)
+    by_recall = any(retrieval_only(board.runs[run_id]) for run_id in run_ids)
+    show_cases(
+        board,
+        display.count(len(found), "case") if len(found) else "No case matches",
+        "Cases",
+        found,
+        lambda row: case.address_of(run_ids, row),
+        "A retrieval-only case is correct when all its gold evidence was recalled." * by_recall,
+    )
+
+
+def _open_case(board: Board, run_ids: Sequence[str]) -> None:
+    picked, case_id, other = _origin(board, run_ids[0]), address.get("case"), None
+    if picked and picked.other_run and case_id in picked.repeats:
+        repeat = picked.repeats[case_id][1]
+        other = browse.case_detail(board.store, picked.other_run, case_id, repeat)
+    listed = _matches(board, run_ids, picked)
+    case.show_case(board, run_ids, listed, picked.way_back if picked else None, other)
+
+
+def show_cases(
+    board: Board, title: str, name: str, found: pd.DataFrame, opens: Callable[..., str], lead: str
+) -> None:
+    runs = [board.runs[run_id] for run_id in dict.fromkeys(found["run_id"])]
+
+    def about(row: case.Case) -> str:
+        repeat = f"repeat {row['repeat'] + 1}" * (board.runs[row["run_id"]]["repeats"] > 1)
+        run = board.name(row["run_id"]) * (len(runs) > 1)
+        return " · ".join(filter(None, [row["category"], repeat, run]))
+
+    columns = [
+        replace(case.QUESTION, below=Column("category", read=about)),
+        Column("gold", help="The benchmark's answer."),
+        case.ANSWER,
+        case.OUTCOME,
+        Column("label", read=lambda row: LABEL_FILTERS.get(row["label"])),
+        Column("note"),
+    ]
+    table = Table(title, columns, found, runs=runs, lead=lead, data=lambda: found)
+    show_table(board, table, name, links={"question": opens}, page_size=_PAGE_SIZE)
 
 
 def _show_filters(board: Board) -> list[str]:
+    def newest() -> list[str]:
+        return [browse.own_first(board.listed or board.archived)[0]["run_id"]]
+
     with st.container(horizontal=True):
-        run_ids = controls.choose_runs(
-            board, "Run", lambda: list(board.runs)[:1], MOST_RUNS, resets=matching.ORIGIN_PARAMETERS
-        )
-        controls.search("Question, gold, answer, note or case id")
+        run_ids = controls.choose_runs(board, "Run", newest, MOST_RUNS, resets=_ORIGINS)
+        controls.search("Words, or a “phrase”, in any text or note")
     if run_ids:
-        names = matching.categories_of(board, run_ids)
+        names = {name: name for name in _categories(board, run_ids)}
         with st.container(horizontal=True):
             controls.choices("Outcome", "outcome", OUTCOMES, placeholder="Any")
-            controls.choices("Cause", "cause", CAUSES, placeholder="Any", help=HELP["cause"])
-            controls.choices("Category", "category", {n: n for n in names}, placeholder="All")
+            controls.choices(
+                "Cause", "cause", CAUSES, placeholder="Any", help=FIGURES["cause"].help
+            )
+            controls.choices("Category", "category", names, placeholder="All")
             controls.choices("Label", "label", LABEL_FILTERS, placeholder="Any")
     return run_ids
 
 
+def _categories(board: Board, run_ids: Sequence[str]) -> list[str]:
+    return sorted({name for run_id in run_ids for name in board.runs[run_id]["by_category"]})
+
+
+def _origin(board: Board, run_id: str) -> _Origin | None:
+    for other in controls.linked_runs(board, "against")[:1]:
+        metric, categories = address.get("metric"), address.get_all("category")
+        [result] = board.store.compare_all([other, run_id], metric=metric or None, texts=True)
+        back = href("compare", run=[other, run_id], metric=metric, category=categories)
+        text = join(["Only the cases that flipped against ", run_link(board, other), "."])
+        flipped = {
+            flip["case_id"]: (flip["repeat_b"], flip["repeat_a"]) for flip in result["flipped"]
+        }
+        return _Origin(flipped, text, link(back, "Comparison"), other)
+    for other in controls.linked_runs(board, "disputed")[:1]:
+        disputed = board.store.agreement(run_id, other)["disputed"]
+        back = href("judge", run=run_id, tab="agreement", other=other)
+        text = join(["Only the cases that the judge of ", run_link(board, other), " disputes."])
+        return _Origin(dict.fromkeys(disputed, (0, 0)), text, link(back, "Agreement"), other)
+    for other in controls.linked_runs(board, "since")[:1]:
+        changed = board.store.history([board.runs[other], board.runs[run_id]])[1]["flipped"]
+        back = history.address_of(board, run_id)
+        text = join(["Only the cases that flipped since ", run_link(board, other), "."])
+        flipped = {flip["case_id"]: (0, 0) for flip in changed}
+        return _Origin(flipped, text, link(back, "History"), other)
+    if address.get("finding"):
+        findings = {each["kind"]: each for each in board.store.audit(run_id)["findings"]}
+        if found := findings.get(address.one_of("finding", findings)):
+            said = f"Only the cases of the audit's finding “{found['title']}”."
+            cases = dict.fromkeys(found["case_ids"], (0, 0))
+            return _Origin(cases, said, link(href("runs", run=run_id), "Audit"))
+    return None
+
+
+def _matches(board: Board, run_ids: Sequence[str], picked: _Origin | None) -> pd.DataFrame:
+    categories = address.some_of("category", _categories(board, run_ids))
+    board.look_at(run_ids[:1], categories)
+    found = browse.find_cases(
+        board.store,
+        run_ids,
+        search=address.get("q"),
+        outcomes=address.some_of("outcome", OUTCOMES),
+        causes=address.some_of("cause", CAUSES),
+        labels=address.some_of("label", LABEL_FILTERS),
+        categories=categories,
+    )
+    if not picked:
+        return found
+    wanted = found["case_id"].map({each: own for each, (own, _) in picked.repeats.items()})
+    return found[wanted.notna() & (wanted == found["repeat"])]
+
+
 def _show_causes(board: Board, run_ids: Sequence[str], found: pd.DataFrame) -> None:
-    counts = found.groupby(["cause", "run_id"]).size()
-    if counts.empty:
-        return
-
-    def bar(cause: str, run_id: str) -> Content:
-        if not (count := counts.get((cause, run_id), 0)):
-            return None
-        looks = f"width:{count / counts.max() * 85:.1f}%;background:{board.mark(run_id).colour}"
-        return link(
-            here(run=run_id, cause=cause, page=None),
-            tag("span", style=looks),
-            f"{count:,}",
-            css="bar stay",
-            aria_label=f"{CAUSES[cause]}: {count:,} in {board.name(run_id)}",
+    counts = {each: Counter(found["cause"][found["run_id"] == each].dropna()) for each in run_ids}
+    if any(counts.values()):
+        heading("Misses by cause")
+        show_chart(
+            board,
+            causes_chart(counts, {run_id: board.name(run_id) for run_id in run_ids}),
+            "causes",
+            link=lambda bar: here(run=bar["run_id"], cause=bar["cause"], page=None),
         )
-
-    rows = (
-        join([tag("div", title), tag("div", *(bar(cause, run_id) for run_id in run_ids))])
-        for cause, title in CAUSES.items()
-        if cause in counts
-    )
-    heading("Misses by cause")
-    show(tag("div", *rows, css="bars"), legend(board, run_ids) if len(run_ids) > 1 else None)
-    chart_menu(
-        "causes",
-        lambda: cause_bars(counts.unstack(fill_value=0).rename(index=CAUSES, columns=board.name)),
-    )
-
-
-def _show_list(board: Board, run_ids: Sequence[str], found: pd.DataFrame) -> None:
-    title = display.count(len(found), "case") if len(found) else "No case matches"
-    runs = [board.runs[run_id] for run_id in run_ids]
-    by_recall = any(map(retrieval_only, runs))
-    about = "A retrieval-only case is correct when all its gold evidence was recalled." * by_recall
-    exportable_heading(title, about, "cases", lambda: found)
-    if found.empty:
-        return
-    columns = {
-        "question": Column("Question", css="grow"),
-        "gold": Column("Gold", "The benchmark's answer.", "text"),
-        "answer": Column("Answer", css="text"),
-        "outcome": Column("Outcome", HELP["cause"], "text fifth"),
-    }
-    if all(map(retrieval_only, runs)):
-        del columns["answer"]
-    rows = plain_rows(found.iloc[controls.page_of(len(found), _PAGE_SIZE)])
-    cells = (_cells(board, run_ids, row) for row in rows)
-    show_table(
-        "Cases", list(columns.values()), (Row([each[key] for key in columns]) for each in cells)
-    )
-    controls.pager(len(found), _PAGE_SIZE)
-
-
-def _cells(board: Board, run_ids: Sequence[str], row: dict[str, Any]) -> dict[str, Content]:
-    question = shortened(row["question"] or row["case_id"], 180)
-    about = [
-        row["category"],
-        f"repeat {row['repeat'] + 1}" if board.runs[row["run_id"]]["repeats"] > 1 else None,
-        run_link(board, row["run_id"]) if len(run_ids) > 1 else None,
-    ]
-    label = row["label"] and badge(f"Labelled {LABELS[row['label']].lower()}", "info")
-    return {
-        "question": stacked(link(detail.address_of(run_ids, row), question), join(about, " · ")),
-        "gold": shortened(row["gold"], 100) or None,
-        "answer": shortened(row["error"] or row["answer"], 140) or None,
-        "outcome": stacked(
-            join([outcome_badge(row["outcome"]), label], " "),
-            join(
-                [CAUSES.get(row["cause"]), row["note"] and f"Note: {shortened(row['note'], 80)}"],
-                ". ",
-            ),
-        ),
-    }

@@ -1,8 +1,9 @@
-"""Importing another tool's results: see how the file is read, correct that, then store it."""
+"""Importing another tool's results: see what was understood, correct that, then store it."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,66 +11,132 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.glossary import shortened, words
-from recallboard_dashboard.launch.form import dry_run
-from recallboard_dashboard.launch.jobs import keep_upload
+from recallboard_dashboard.launch.jobs import dry_run, keep_upload
 from recallboard_dashboard.ui.address import go, href
 from recallboard_dashboard.ui.forms import form
-from recallboard_dashboard.ui.markup import footnotes, heading, notice
+from recallboard_dashboard.ui.markup import figure, folded, footnotes, grid, notice, show, tag
 from recallboard_dashboard.ui.problems import in_page_terms, problem_text
+from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner.benchmarks.locate import find_data
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.plugins.registry import BENCHMARKS
 from recallboard_runner.secrets import load_environment
 from recallboard_store import display
+from recallboard_store.display import shortened, words
 from recallboard_store.errors import RecallboardError
-
-Reading = dict[str, Any]
+from recallboard_store.export.markup import markdown_text
+from recallboard_store.figures import Column
+from recallboard_store.tables import Table
 
 _FIELDS_A_ROW = 3
+_NOTES_SHOWN = 3
+_CONTROLS = {
+    "benchmark": "Its benchmark",
+    "data": "Dataset",
+    "name": "Its name",
+    "judge-id": "Its judge",
+    "column": "Columns",
+}
+_ROWS = (
+    Column("question", below=Column("case_id")),
+    Column("gold"),
+    Column("answer"),
+    Column("correct", "Verdict", lambda correct: "Correct" if correct else "Wrong"),
+)
+
+
+@dataclass
+class _Reading:
+    """How one uploaded file was last read."""
+
+    flags: Sequence[str] = ()
+    problem: RecallboardError | None = None
+    # From the last reading that got as far as the columns.
+    found: dict[str, Any] = field(default_factory=dict)
+    # By flag, what the importer has asked about this file. An answered question stays on show.
+    questions: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def read(self, board: Board, upload: UploadedFile, flags: Sequence[str]) -> None:
+        self.flags, self.problem = flags, None
+        with tempfile.TemporaryDirectory() as folder, st.spinner("Reading the file"):
+            path = keep_upload(Path(folder), upload.name, upload.getvalue())
+            try:
+                self.found = dry_run(["import", str(path), *flags], board.store.path)
+            except RecallboardError as error:
+                self.problem = error
+                return
+        self.questions |= {each["flag"]: each for each in self.found.get("choices") or ()}
+        if problem := self.found.get("problem"):
+            self.problem = RecallboardError.from_data(problem)
 
 
 def show_import(board: Board) -> None:
     if not board.access.may_change:
         notice("This dashboard is read-only, so importing is off.")
         return
-    heading("Import results", "A per-case results file from another tool, or your own table.")
-    upload = st.file_uploader("Results file")
+    upload = st.file_uploader("A per-case results file from another tool, or your own table")
     if upload is None:
         return
-    # For this file: the flags last checked, what they gave, and the last reading that worked.
-    state = st.session_state.setdefault(f"import_{upload.file_id}", {})
-    if not state:
-        _check(board, upload, [], state)
-    with form(f"import_form_{upload.file_id}"):
-        flags = _about_fields(board) + _column_fields(state.get("reading"))
-        _show_reading(state)
+    key = f"import_{upload.file_id}"
+    if key not in st.session_state:
+        (first := _Reading()).read(board, upload, [])
+        st.session_state[key] = first
+    reading: _Reading = st.session_state[key]
+    with form(f"{key}_form", _CONTROLS):
+        with st.container():
+            _show_reading(reading)
+        flags = _answers(reading, key)
         with st.container(horizontal=True):
-            start = st.form_submit_button("Import", type="primary")
+            start = not reading.problem and st.form_submit_button("Import", type="primary")
             again = st.form_submit_button("Read it again")
-        if again or (start and (flags != state["flags"] or state["problem"])):
-            _check(board, upload, flags, state)
-            if again or state["problem"]:
-                st.rerun()
+        with st.container():
+            if not reading.problem:
+                _show_rows(board, reading)
+        flags += _about_fields(board, key) + _column_fields(reading, key)
+        # What is stored is what was on show, so a change is read and shown first.
+        if again or (start and flags != reading.flags):
+            reading.read(board, upload, flags)
+            if start:
+                st.toast("Nothing is stored yet. Check the new reading, then press Import.")
+            st.rerun()
         if start:
-            content = upload.name, upload.getvalue()
-            arguments = ["import", *flags, "--json"]
+            content, arguments = (upload.name, upload.getvalue()), ["import", *flags, "--json"]
             job = board.jobs.start(f"Import {upload.name}", arguments, upload=content)
             go(href("runs", job=job.id))
 
 
-def _check(board: Board, upload: UploadedFile, flags: Sequence[str], state: dict[str, Any]) -> None:
-    state |= {"flags": flags, "problem": None}
-    with tempfile.TemporaryDirectory() as folder, st.spinner("Reading the file"):
-        path = keep_upload(Path(folder), upload.name, upload.getvalue())
-        try:
-            reading = dry_run(["import", str(path), *flags], board.store.path)
-            chosen = [flag.split("=")[1] for flag in flags if flag.startswith("--column=")]
-            state["reading"] = reading | {"chosen": chosen}
-            if reading.get("problem"):
-                raise RecallboardError.from_data(reading["problem"])
-        except RecallboardError as error:
-            state["problem"] = problem_text(error).replace(str(path), upload.name)
+def _show_reading(reading: _Reading) -> None:
+    if reading.problem:
+        controls = _CONTROLS | {flag: each["question"] for flag, each in reading.questions.items()}
+        notice(problem_text(reading.problem, controls), tone="bad")
+        return
+    found = reading.found
+    correct = display.MISSING if found["correct"] is None else f"{found['correct']:,.10g}"
+    cards = [
+        figure("Benchmark", found["benchmark"]),
+        figure("Cases", f"{found['n']:,}", display.count(found["histories"], "history")),
+        figure("Correct", correct, "no verdicts" * (found["correct"] is None)),
+    ]
+    show(grid(*cards))
+    notes = [in_page_terms(note, _CONTROLS) for note in found["notes"]]
+    footnotes(notes[:_NOTES_SHOWN])
+    if rest := notes[_NOTES_SHOWN:]:
+        show(folded(display.count(len(rest), "more note"), *(tag("div", each) for each in rest)))
+
+
+def _show_rows(board: Board, reading: _Reading) -> None:
+    if rows := reading.found.get("rows"):
+        show_table(board, Table("The first cases, as read", _ROWS, rows), "First cases")
+
+
+def _answers(reading: _Reading, key: str) -> list[str]:
+    chosen = {
+        flag: st.selectbox(
+            markdown_text(each["question"]), each["options"], index=None, key=f"{key}_{flag}"
+        )
+        for flag, each in reading.questions.items()
+    }
+    return [f"--{flag}={value}" for flag, value in chosen.items() if value is not None]
 
 
 def _datasets() -> dict[str, tuple[str, str]]:
@@ -85,11 +152,14 @@ def _datasets() -> dict[str, tuple[str, str]]:
     return found
 
 
-def _about_fields(board: Board) -> list[str]:
+def _about_fields(board: Board, key: str) -> list[str]:
     datasets, usual = _datasets(), "As the file says"
     with st.container(horizontal=True):
         benchmark = st.selectbox(
-            "Its benchmark", ["", *BENCHMARKS.names()], format_func=lambda name: name or usual
+            "Its benchmark",
+            ["", *BENCHMARKS.names()],
+            format_func=lambda name: name or usual,
+            key=f"{key}_benchmark",
         )
         dataset = st.selectbox(
             "Dataset",
@@ -98,44 +168,36 @@ def _about_fields(board: Board) -> list[str]:
             accept_new_options=board.access.may_name_files,
             help="It supplies questions, gold answers and categories."
             + " You can also type a path." * board.access.may_name_files,
+            key=f"{key}_data",
         )
     with st.container(horizontal=True):
-        name = st.text_input("Its name", placeholder=usual)
+        name = st.text_input("Its name", placeholder=usual, key=f"{key}_name")
         about = "Imports rank together when this matches."
-        judge = st.text_input("Its judge", placeholder=usual, help=about)
+        judge = st.text_input("Its judge", placeholder=usual, help=about, key=f"{key}_judge")
     typed = dataset if dataset and board.access.may_name_files else ""
     its_benchmark, path = datasets.get(dataset or "", ("", typed))
     given = {"benchmark": benchmark or its_benchmark, "data": path, "name": name, "judge-id": judge}
     return [f"--{flag}={text}" for flag, value in given.items() if (text := str(value).strip())]
 
 
-def _column_fields(reading: Reading | None) -> list[str]:
-    if not reading or not reading["headings"]:
+def _column_fields(reading: _Reading, key: str) -> list[str]:
+    found = reading.found
+    if not found.get("headings"):
         return []
-    heading("How the file was read", "Change any column that was taken for the wrong thing.")
-    examples: Mapping[str, str] = reading["examples"]
 
     def shown(column: str) -> str:
-        example = shortened(examples.get(column), 40)
+        example = shortened(found["examples"].get(column), 40)
         return f"{column}: {example}" if example else column or "No column"
 
-    flags, fields = [], list(reading["columns"].items())
-    for start in range(0, len(fields), _FIELDS_A_ROW):
-        row = zip(st.columns(_FIELDS_A_ROW), fields[start : start + _FIELDS_A_ROW], strict=False)
-        for place, (field, taken) in row:
-            options = list(dict.fromkeys([taken or "", "", *reading["headings"]]))
-            column = place.selectbox(words(field), options, format_func=shown)
-            if column != (taken or "") or field in reading["chosen"]:
-                flags.append(f"--column={field}={column}")
+    flags, fields = [], [(name, taken or "") for name, taken in found["columns"].items()]
+    with st.expander("Columns", expanded=bool(reading.problem and reading.problem.names("column"))):
+        for start in range(0, len(fields), _FIELDS_A_ROW):
+            row = fields[start : start + _FIELDS_A_ROW]
+            for place, (name, taken) in zip(st.columns(_FIELDS_A_ROW), row, strict=False):
+                options = list(dict.fromkeys([taken, "", *found["headings"]]))
+                column = place.selectbox(
+                    words(name), options, format_func=shown, key=f"{key}_column_{name}_{taken}"
+                )
+                flag = f"--column={name}={column}"
+                flags += [flag] if column != taken or flag in reading.flags else []
     return flags
-
-
-def _show_reading(state: Mapping[str, Any]) -> None:
-    if state["problem"]:
-        notice(state["problem"], tone="bad")
-        return
-    reading = state["reading"]
-    correct = "" if reading["correct"] is None else f", {reading['correct']:,.10g} of them correct"
-    cases = display.count(reading["n"], "case")
-    notice(f"As last read: {cases} of {reading['benchmark']}{correct}.", tone="good")
-    footnotes(map(in_page_terms, reading["notes"]))

@@ -1,18 +1,19 @@
-"""The Review page."""
+"""The queue in which a person accepts, edits or rejects the questions that a model drafted."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 from markupsafe import Markup
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.glossary import shortened, words
 from recallboard_dashboard.ui import address, controls
-from recallboard_dashboard.ui.address import go, here
-from recallboard_dashboard.ui.forms import form
+from recallboard_dashboard.ui.address import here, showing
+from recallboard_dashboard.ui.forms import action
 from recallboard_dashboard.ui.markup import (
     Tone,
     badge,
@@ -24,14 +25,15 @@ from recallboard_dashboard.ui.markup import (
     page_heading,
     prose,
     show,
-    stacked,
     tag,
 )
-from recallboard_dashboard.ui.parts import link
-from recallboard_dashboard.ui.table import Column, Row, show_table
+from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner.drafting import review as reviews
 from recallboard_runner.drafting.review import DraftedQuestion
+from recallboard_store.display import words
+from recallboard_store.figures import Column
 from recallboard_store.format.manifest import content_hash
+from recallboard_store.tables import Table
 
 _PAGE_SIZE = 15
 _TONES: dict[str, Tone] = {
@@ -40,6 +42,11 @@ _TONES: dict[str, Tone] = {
     "edited": "good",
     "rejected": "bad",
 }
+_COLUMNS = (
+    Column("question", below=Column("category")),
+    Column("answer"),
+    Column("review", tone=lambda row: _TONES[row["review"]]),
+)
 
 
 def has_drafts(board: Board) -> bool:
@@ -60,15 +67,16 @@ def show_page(board: Board) -> None:
     path = files[controls.choice("Questions file", "file", names, resets=("question", "state"))]
     questions = reviews.read_questions(path)
     by_id = {each.id: each for each in questions}
-    pending = [each for each in questions if each.review == "pending"]
-    opened = by_id.get(address.one_of("question", by_id)) or next(iter(pending), None)
-    if opened:
-        # Named in the address, so that a verdict can only go to the question on screen.
+    if opened := by_id.get(address.one_of("question", by_id)) or _first_pending(questions):
         address.settle("question", opened.id)
         _show_question(board, path, opened, questions)
     else:
         notice("Every question is reviewed. Runs leave out the rejected ones.", tone="good")
-    _show_list(questions)
+    _show_list(board, questions)
+
+
+def _first_pending(questions: Sequence[DraftedQuestion]) -> DraftedQuestion | None:
+    return next((each for each in questions if each.review == "pending"), None)
 
 
 def _show_question(
@@ -84,39 +92,49 @@ def _show_question(
     # The evidence comes first, so that a phone shows it above the buttons.
     evidence, fields = st.columns(2, gap="medium")
     with evidence:
-        messages = "\n\n".join(question.context)
-        show(
-            card(
-                "From the log", prose(_marked(messages, question.quotes), "No messages are stored.")
-            )
-        )
+        messages = _marked("\n\n".join(question.context), question.quotes)
+        show(card("From the log", prose(messages, "No messages are stored.")))
     with fields:
-        if not board.access.may_change:
+        if board.access.may_change:
+            following = _first_pending([*questions[at + 1 :], *questions[:at]])
+            _show_fields(path, question, here(question=following and following.id))
+        else:
             show(facts([("Question", question.question), ("Answer", question.answer)]))
-            return
-        # The key holds the stored text, so that the fields follow an edit made in another tab.
-        with form(f"review_{content_hash(question.model_dump())}"):
-            edits = {
-                "question": st.text_area("Question", question.question, height="content"),
-                "answer": st.text_input("Answer", question.answer),
-                "category": st.text_input("Category", question.category),
-            }
-            with st.container(horizontal=True):
-                accepted = st.form_submit_button("Accept", type="primary", icon=":material/check:")
-                rejected = st.form_submit_button("Reject", icon=":material/close:")
-                reopened = question.review != "pending" and st.form_submit_button("Undo the review")
-            if reopened:
-                reviews.review(path, question.id, "pending")
-                st.rerun()
-            if accepted or rejected:
-                kept = {name: text for name, text in edits.items() if accepted or text.strip()}
-                reviews.review(path, question.id, "accepted" if accepted else "rejected", **kept)
-                later = (*questions[at + 1 :], *questions[:at])
-                go(
-                    here(
-                        question=next((each.id for each in later if each.review == "pending"), None)
-                    )
-                )
+
+
+def _show_fields(path: Path, question: DraftedQuestion, following: str) -> None:
+    key = f"review_{content_hash([str(path), question.id])}"
+    # What is typed stays with this tab until it is saved, with the question that it started from.
+    typed: dict[str, Any] = st.session_state.setdefault(key, {})
+
+    def write(name: str, value: str | bool) -> None:
+        typed.setdefault("seen", question)
+        typed[name] = value
+
+    def field(name: str) -> dict[str, Any]:
+        value = typed.get(name, getattr(question, name))
+        return showing(f"{key}_{name}", value, partial(write, name))
+
+    def save(verdict: reviews.Review) -> None:
+        seen = typed.pop("seen", question)
+        reviews.review(path, question.id, verdict, seen=seen, **typed)
+        typed.clear()
+        if verdict != "pending":
+            address.leave_for(following)
+
+    def button(label: str, verdict: reviews.Review, **looks: Any) -> None:
+        st.button(label, key=f"{key}_{verdict}", on_click=action(save, verdict), **looks)
+
+    st.text_area("Question", height="content", **field("question"))
+    unanswerable = bool(typed.get("unanswerable", question.unanswerable))
+    st.text_input("Answer", disabled=unanswerable, **field("answer"))
+    st.checkbox("Unanswerable: the log does not say", **field("unanswerable"))
+    st.text_input("Category", **field("category"))
+    with st.container(horizontal=True):
+        button("Accept", "accepted", type="primary", icon=":material/check:")
+        button("Reject", "rejected", icon=":material/close:")
+        if question.review != "pending":
+            button("Undo the review", "pending")
 
 
 def _marked(text: str, quotes: Sequence[str]) -> Markup:
@@ -125,25 +143,18 @@ def _marked(text: str, quotes: Sequence[str]) -> Markup:
     return join(tag("mark", part) if at % 2 else part for at, part in enumerate(parts))
 
 
-def _show_list(questions: Sequence[DraftedQuestion]) -> None:
-    counts = Counter(each.review for each in questions)
-    titles = {"all": f"All ({len(questions):,})"}
-    titles |= {state: f"{words(state)} ({count:,})" for state, count in sorted(counts.items())}
+def _show_list(board: Board, questions: Sequence[DraftedQuestion]) -> None:
+    counts: Counter[str] = Counter(each.review for each in questions)
     # The last question of a tab may just have left it.
-    if (asked := address.get("state")) in _TONES:
-        titles.setdefault(asked, f"{words(asked)} (0)")
+    states = [state for state in _TONES if counts[state] or state == address.get("state")]
+    titles = {"all": f"All ({len(questions):,})"}
+    titles |= {state: f"{words(state)} ({counts[state]:,})" for state in states}
     state = controls.tabs("state", titles, controls.PAGE)
-    listed = [each for each in questions if state in ("all", each.review)]
-    rows = (
-        Row(
-            [
-                stacked(link(here(question=each.id), shortened(each.question, 180)), each.category),
-                shortened(each.answer, 100),
-                badge(each.review, _TONES[each.review]),
-            ]
-        )
-        for each in controls.paged(listed, _PAGE_SIZE)
-    )
-    columns = [Column("Question", css="grow"), Column("Answer", css="text"), Column("Review")]
-    show_table("Drafted questions", columns, rows)
-    controls.pager(len(listed), _PAGE_SIZE)
+    rows = [
+        each.model_dump(include={"id", "review", *reviews.EDITABLE})
+        for each in questions
+        if state in ("all", each.review)
+    ]
+    links = {"question": lambda row: here(question=row["id"])}
+    table = Table("Drafted questions", _COLUMNS, rows)
+    show_table(board, table, "Drafted questions", links=links, page_size=_PAGE_SIZE)

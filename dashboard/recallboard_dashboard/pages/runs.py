@@ -5,33 +5,25 @@ from collections.abc import Sequence
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.glossary import HELP, moment
 from recallboard_dashboard.launch import activity
 from recallboard_dashboard.launch.jobs import Job
-from recallboard_dashboard.pages import importing
-from recallboard_dashboard.pages import run as detail
+from recallboard_dashboard.pages.importing import show_import
+from recallboard_dashboard.pages.run import show_run
 from recallboard_dashboard.ui import address, controls
-from recallboard_dashboard.ui.address import go
-from recallboard_dashboard.ui.markup import muted, page_heading, show, stacked
-from recallboard_dashboard.ui.parts import board_address, link, paid_cell, run_cell
-from recallboard_dashboard.ui.table import Column, Row, export_menu, show_table
-from recallboard_store import display
-from recallboard_store.browse import searchable
-from recallboard_store.export.views import summaries_view
+from recallboard_dashboard.ui.address import go, href
+from recallboard_dashboard.ui.markup import card, grid, muted, page_heading, prose, show
+from recallboard_dashboard.ui.parts import board_address, link
+from recallboard_dashboard.ui.tables import show_table
+from recallboard_store import browse
 from recallboard_store.results import Summary
+from recallboard_store.tables.runs import runs_table
 
 _PAGE_SIZE = 25
 _ENDINGS_SHOWN = 10
+_TABS = {"listed": "Stored", "archived": "Archived", "jobs": "Started here", "import": "Import"}
 _SEARCHED = (
-    "label",
-    "run_id",
-    "benchmark",
-    "memory",
-    "reader",
-    "judge_id",
-    "status",
-    "origin",
-    "project_commit",
+    *("label", "run_id", "benchmark", "memory", "reader", "judge_id"),
+    *("status", "origin", "project_commit"),
 )
 
 
@@ -45,21 +37,15 @@ def show_page(board: Board) -> None:
             _show_job(board, job)
             return
     for run_id in controls.linked_runs(board)[:1]:
-        detail.show_run(board, board.runs[run_id], [job for job in jobs if job.run_id == run_id])
+        show_run(board, board.runs[run_id], [job for job in jobs if job.run_id == run_id])
         return
     page_heading("Runs", "Runs are processes of their own: closing this page does not stop them.")
     activity.show_activity(board, jobs, list(board.runs))
     ended = [job for job in jobs if not job.active]
-    if ended and ended[0] is jobs[0]:
-        activity.show_ending(board, ended[0])
-    titles = {
-        "listed": "Stored",
-        "archived": "Archived",
-        "jobs": "Started here",
-        "import": "Import",
-    }
-    match controls.tabs("tab", titles, controls.PAGE):
+    match controls.tabs("tab", _TABS, controls.PAGE):
         case "listed":
+            if ended and ended[0] is jobs[0]:
+                activity.show_ending(board, ended[0])
             _show_list(board, board.listed, "No runs yet. Start one in the sidebar, or import one.")
         case "archived":
             _show_list(board, board.archived, "No run is archived.")
@@ -70,7 +56,7 @@ def show_page(board: Board) -> None:
             if not ended:
                 show(muted("Nothing started from the dashboard has ended yet."))
         case "import":
-            importing.show_import(board)
+            show_import(board)
 
 
 def _show_job(board: Board, job: Job) -> None:
@@ -95,45 +81,34 @@ def _show_list(board: Board, runs: Sequence[Summary], when_empty: str) -> None:
     if not runs:
         show(muted(when_empty))
         return
-    with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
-        for word in searchable(
-            controls.search("Name, benchmark, memory, reader, status, tag or commit")
-        ).split():
-            runs = [run for run in runs if word in _searched_text(run)]
-        export_menu("runs", lambda: summaries_view("Runs", runs))
-    columns = [
-        Column("Run", css="grow"),
-        Column("Benchmark", "Opens the leaderboard that the run belongs to.", "text"),
-        Column("Result", "The run's primary metric.", "num"),
-        Column("n", HELP["n"], "num"),
-        Column("Paid", HELP["paid"], "num"),
-        Column("Started", css="num"),
-    ]
-    rows = (
-        Row(
-            [
-                run_cell(board, run),
-                stacked(link(board_address(board.ranked_as(run)), run["benchmark"]), run["subset"]),
-                stacked(
-                    display.percent(run["primary"]["value"]),
-                    run["primary"]["metric"].replace("_", " "),
-                ),
-                stacked(f"{run['n']:,}", display.count(run["errors"], "error")),
-                paid_cell(run),
-                stacked(*_day_and_time(run["created_at"])),
-            ]
-        )
-        for run in controls.paged(runs, _PAGE_SIZE)
-    )
-    show_table("Runs", columns, rows)
-    controls.pager(len(runs), _PAGE_SIZE)
+    search = controls.search("Name, benchmark, memory, reader, status, tag or commit")
+    if search:
+        matches = browse.matcher(search)
+        runs = [run for run in runs if matches(_searched_text(run))]
+    links = {"benchmark": lambda run: board_address(board.ranked_as(run))}
+    show_table(board, runs_table(browse.own_first(runs)), "Runs", links=links, page_size=_PAGE_SIZE)
 
 
 def _searched_text(run: Summary) -> str:
     tags = (f"{key}={value}" for key, value in run["run_tags"].items())
-    return searchable(" ".join([*(str(run.get(key) or "") for key in _SEARCHED), *tags]))
+    return " | ".join([*(str(run.get(key) or "") for key in _SEARCHED), *tags])
 
 
-def _day_and_time(timestamp: str) -> tuple[str, str]:
-    day, _, time = moment(timestamp).partition(", ")
-    return day, time
+def show_welcome(board: Board) -> None:
+    """What the other pages show while the store is empty."""
+    promise = "Recallboard shows which memory is really better, at what cost, and why it fails."
+    page_heading("No runs yet", promise)
+    jobs = board.jobs.recent()
+    if any(job.active for job in jobs):
+        activity.show_activity(board, jobs, [])
+        return
+    if jobs and jobs[0].state == "failed":
+        activity.show_ending(board, jobs[0])
+    demo = "The field's published results, and runs to explore. It needs no key and no network."
+    own = "Start a run in the sidebar, or ", link(href("runs", tab="import"), "import results"), "."
+    if board.access.may_change:
+        show(grid(card("Try the demo", prose(demo)), card("Or bring your own", *own), css="halves"))
+        if st.button("Run the demo", type="primary"):
+            board.jobs.start("Demo", ["demo", "--no-dashboard"])
+            st.rerun()
+    st.code("recallboard demo", language=None)

@@ -127,9 +127,13 @@ def change(changes: Mapping[str, Value]) -> None:
     st.query_params.from_dict(_view().parameters)
 
 
-def go(address: str, *, replace: bool = False) -> NoReturn:
-    """Leave for another view. With `replace`, Back skips the present one."""
+def leave_for(address: str, *, replace: bool = False) -> None:
+    """After the next draw. With `replace`, Back skips the present view."""
     _view().move.update(to=address, replace=replace, id=secrets.token_hex(4))
+
+
+def go(address: str, *, replace: bool = False) -> NoReturn:
+    leave_for(address, replace=replace)
     st.rerun()
 
 

@@ -11,6 +11,7 @@ from recallboard_dashboard.ui import address
 from recallboard_dashboard.ui.address import here, showing
 from recallboard_dashboard.ui.markup import muted, show, tag
 from recallboard_dashboard.ui.parts import link, step
+from recallboard_store import browse
 from recallboard_store.errors import RecallboardError
 
 PAGE = "page"
@@ -149,5 +150,5 @@ def choose_runs(
 
 def run_options(board: Board, chosen: Sequence[str] = ()) -> dict[str, str]:
     """Every listed run, and any archived one that a link has chosen."""
-    run_ids = [*(run["run_id"] for run in board.listed), *chosen]
+    run_ids = [*(run["run_id"] for run in browse.own_first(board.listed)), *chosen]
     return {run_id: board.full_name(run_id) for run_id in run_ids}

@@ -1,41 +1,64 @@
-"""Forms submit what is on screen: act on the values that the fields return in the same draw.
-
-Never hand a field's value to a callback, whose arguments come from the draw before.
-"""
+"""Forms and buttons: what they act on, and where they say that it went wrong."""
 
 import math
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import streamlit as st
 
 from recallboard_dashboard.ui.markup import notice
-from recallboard_dashboard.ui.problems import problem_text
+from recallboard_dashboard.ui.problems import NO_CONTROLS, Controls, problem_text
 from recallboard_store.errors import InputError, RecallboardError
 
+_REFUSAL = "refusal"
+# Leaving a field and following a link are two draws, and a refusal must outlast both.
+_REFUSAL_SECONDS = 5
 # In "1,500" the comma may group digits or begin the decimals.
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _DECIMAL = re.compile(r"-?(\d+[.,]?\d*|[.,]\d+)(e-?\d+)?", re.ASCII)
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def reporting(controls: Controls = NO_CONTROLS) -> Iterator[None]:
     """Shows an error where it happened, and lets the rest of the page be drawn."""
     try:
         yield
     except RecallboardError as error:
-        notice(problem_text(error), tone="bad")
+        notice(problem_text(error, controls), tone="bad")
 
 
 @contextmanager
-def form(key: str) -> Iterator[None]:
-    with st.form(key, border=False), reporting():
+def form(key: str, controls: Controls = NO_CONTROLS) -> Iterator[None]:
+    """Its fields and its button are sent together, so act on what they return in the same draw."""
+    with st.form(key, border=False), reporting(controls):
         yield
 
 
-def submitted(label: str, icon: str | None = None) -> bool:
-    return st.form_submit_button(label, type="primary", icon=icon and f":material/{icon}:")
+def action(do: Callable[..., object], *on_screen: object) -> Callable[..., None]:
+    """A widget's callback, which belongs to what was on screen when the widget was used.
+
+    It runs before the next draw, with `on_screen` as this draw had it. `do` should raise an error
+    if the store no longer agrees with that, and the page then shows the error.
+    """
+
+    def run(*typed: object) -> None:
+        st.session_state.pop(_REFUSAL, None)
+        try:
+            do(*on_screen, *typed)
+        except RecallboardError as error:
+            st.session_state[_REFUSAL] = problem_text(error), None
+
+    return run
+
+
+def show_refusal() -> None:
+    if _REFUSAL in st.session_state:
+        text, until = st.session_state[_REFUSAL]
+        st.session_state[_REFUSAL] = text, until or time.monotonic() + _REFUSAL_SECONDS
+        if until is None or time.monotonic() < until:
+            notice(text, tone="bad")
 
 
 def parse_number(text: str, label: str) -> float | None:

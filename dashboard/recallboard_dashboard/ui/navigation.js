@@ -37,6 +37,18 @@ memory.once ??= (event) => {
 };
 document.addEventListener("click", memory.once, { capture: true });
 
+// Back and Forward do not leave the field being typed in, so its text would never be sent.
+document.oninput = ({ target }) => (memory.typing = target.closest('[data-testid="stMain"]') && target);
+memory.sendFirst ??= (event) => {
+  const field = memory.typing;
+  memory.typing = null;
+  if (!event.isTrusted || field !== document.activeElement) return;
+  event.stopImmediatePropagation();
+  field.blur();
+  setTimeout(() => dispatchEvent(new PopStateEvent("popstate")), 400);
+};
+addEventListener("popstate", memory.sendFirst, { capture: true });
+
 // A chart's point holds the address of its cases.
 document.onpointerover = (event) => {
   const chart = event.target.closest?.(".js-plotly-plot");
@@ -54,6 +66,13 @@ function restoreFocus() {
   memory.pressed = null;
 }
 
+// An error that the last draw did not have is brought into view.
+function showNewError() {
+  const errors = [...main().querySelectorAll(".rb-notice.rb-bad")];
+  errors.find((each) => !memory.errors?.includes(each.textContent))?.scrollIntoView({ block: "nearest" });
+  memory.errors = errors.map((each) => each.textContent);
+}
+
 if ([view.asked, view.shown, view.settled].map(canonical).includes(canonical(location.href))) {
   history.replaceState({}, "", view.settled);
   if (view.move && view.move.id !== memory.moved) {
@@ -61,6 +80,7 @@ if ([view.asked, view.shown, view.settled].map(canonical).includes(canonical(loc
     visit(view.move.to, { replace: view.move.replace });
   } else {
     memory.drawn = location.href;
+    requestAnimationFrame(showNewError);
     if (memory.pressed) requestAnimationFrame(restoreFocus);
   }
 }

@@ -1,76 +1,53 @@
-"""Errors in a page's terms: its fields and buttons, where the terminal would name flags."""
+"""Messages in a page's terms. They name only controls that are there, and no path of the server."""
 
 import re
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
 
-from recallboard_store.errors import Command, RecallboardError, Remedy, Setting
+from recallboard_store.credentials import hide_credentials
+from recallboard_store.errors import RecallboardError
 from recallboard_store.format.disk import store_path
 
-_FIELDS = {
-    "benchmark": "Benchmark",
-    "categories": "Categories",
-    "column": "How the file was read",
-    "context-tokens": "Context tokens",
-    "data": "Dataset",
-    "judge": "Judge",
-    "judge-id": "Its judge",
-    "max-usd": "Budget",
-    "memory": "Memory",
-    "name": "Name",
-    "price": "Price",
-    "reader": "Reader",
-    "repeat": "Repeat",
-    "sample": "Sample",
-    "set": "Options",
-    "top-k": "Top k",
-}
-_BUTTONS = {
-    "download": "Download the dataset",
-    "probe-judge": "Probe the judge",
-    "rejudge": "Rejudge",
-    "resume": "Resume",
-    "runs": "Runs",
-}
+# By flag or command, the field or button that stands for it beside the message.
+Controls = Mapping[str, str]
+NO_CONTROLS: Controls = MappingProxyType({})
+
 _ELSEWHERE = "On the command line: "
 # A flag with its placeholder, or a command in backticks.
 _TERM = re.compile(
-    r"(?<![\w-])--(?P<flag>[a-z][a-z-]+)(?: \S*(?:PATH|HEADING|IN,OUT|DOLLARS|URL)\b)?"
-    r"|`recallboard (?P<command>[a-z-]+)[^`]*`"
+    r"(?<![\w-])--([a-z][a-z-]+)(?: \S*[A-Z]{3,}\b| \([a-z_]+\))?|`recallboard ([a-z-]+)[^`]*`"
 )
 _SENTENCE_END = re.compile(r"(?<=[.?]) (?=[A-Z`-])")
+_FOLDERS = re.compile(r"(?<![\w.:/~])((?:[A-Za-z]:)?[/\\][^\s/\\]+)(?:[/\\][^\s/\\]+)*[/\\](?=\S)")
 
 
-def problem_text(error: RecallboardError) -> str:
-    return " ".join([in_page_terms(error.cause), *map(_remedy_text, error.remedies)])
+def problem_text(error: RecallboardError, controls: Controls = NO_CONTROLS) -> str:
+    parts = (error.cause, *map(str, error.remedies))
+    return " ".join(in_page_terms(part, controls) for part in parts)
 
 
-def _remedy_text(remedy: Remedy) -> str:
-    terms = [each for each in remedy.terms if isinstance(each, Setting | Command)]
-    if all(map(_page_name, terms)):
-        return _without_server_paths(remedy.worded(lambda term: _page_name(term) or ""))
-    return _ELSEWHERE + _without_server_paths(str(remedy))
-
-
-def _page_name(term: Setting | Command) -> str | None:
-    name = (_FIELDS if isinstance(term, Setting) else _BUTTONS).get(term.name)
-    return name and f"“{name}”"
-
-
-def in_page_terms(text: str) -> str:
-    """For plain text, such as the warnings and stop reasons that runs have stored."""
-
-    def name(match: re.Match[str]) -> str | None:
-        return _page_name(Setting(match["flag"]) if match["flag"] else Command(match["command"]))
+def in_page_terms(text: str, controls: Controls = NO_CONTROLS) -> str:
+    def control(term: re.Match[str]) -> str | None:
+        return controls.get(term[1] or term[2])
 
     def sentence(words: str) -> str:
-        if all(map(name, _TERM.finditer(words))):
-            return _TERM.sub(lambda match: name(match) or "", words)
+        if all(map(control, _TERM.finditer(words))):
+            return _TERM.sub(lambda term: f"“{control(term)}”", words)
         return _ELSEWHERE + words
 
-    return " ".join(map(sentence, _SENTENCE_END.split(_without_server_paths(text))))
+    return " ".join(map(sentence, _SENTENCE_END.split(discreet(text))))
 
 
-def _without_server_paths(text: str) -> str:
-    store = str(store_path(None))
-    text = re.sub(re.escape(store) + r"[/\\]\.jobs[/\\][\w-]+[/\\]upload[/\\]", "", text)
-    text = re.sub(re.escape(store) + r"[/\\]", "", text)
-    return text.replace(f"the store {store}", "the store").replace(store, "the store")
+def discreet(text: str) -> str:
+    """Without credentials, and with each of the server's files called by its name alone."""
+    store = re.escape(str(store_path(None)))
+    text = re.sub(store + r"[/\\](\.jobs[/\\][\w-]+[/\\]upload[/\\])?", "", text)
+    text = re.sub(rf"(the store )?{store}(?![\w-])", "the store", text)
+    # The path of a request, such as /v1/chat/completions, begins with no folder of this machine.
+    text = _FOLDERS.sub(lambda path: "" if _is_folder(path[1]) else path[0], text)
+    return str(hide_credentials(text))
+
+
+def _is_folder(name: str) -> bool:
+    return Path(name[:200]).is_dir()

@@ -19,6 +19,7 @@ from recallboard_store.format.manifest import content_hash
 FORMAT_VERSION = 1
 # In a store: a report and a ledger for each time that `draft` finished.
 DRAFTS_FOLDER = ".drafts"
+EDITABLE = ("question", "answer", "category", "unanswerable")
 
 Review = Literal["pending", "accepted", "edited", "rejected"]
 
@@ -41,6 +42,8 @@ class DraftedQuestion(BaseModel):
     context: list[str] = []
     drafted_by: str | None = None
     review: Review = "pending"
+    # The fields that a review changed, as they were drafted.
+    before_review: dict[str, str | bool] | None = None
     format_version: int = FORMAT_VERSION
 
 
@@ -75,26 +78,51 @@ def review(
     question_id: str,
     verdict: Review,
     *,
-    question: str | None = None,
-    answer: str | None = None,
-    category: str | None = None,
+    seen: DraftedQuestion | None = None,
+    **edits: str | bool,
 ) -> DraftedQuestion:
-    """Saves a verdict, and any edit. Accepting with a change records "edited"."""
-    given = {"question": question, "answer": answer, "category": category}
-    edits = {name: text.strip() for name, text in given.items() if text is not None}
-    for name in (name for name, text in edits.items() if not text):
-        raise InputError(f"The {name} is empty. Fill it in, or reject the question.")
+    """Saves a verdict. Only accepting saves `edits`, and "pending" takes every edit back.
+
+    `seen` is the question as the reviewer saw it. Nothing is saved if it has changed since.
+    """
     with _rewriting(path) as questions:
         at = next((at for at, each in enumerate(questions) if each.id == question_id), None)
         if at is None:
             raise InputError(f"{path} no longer has the question '{question_id}'.")
         old = questions[at]
-        new = old.model_copy(update=edits)
-        if new.answer != old.answer:
-            new.unanswerable = new.answer == NOT_MENTIONED
-        changed = new != old or old.review == "edited"
-        new.review = "edited" if verdict == "accepted" and changed else verdict
+        if seen not in (None, old):
+            raise InputError(
+                f"This question was changed elsewhere. It is now {old.review}, and reads: "
+                f"“{old.question}”, with the answer “{old.answer}”. Your review was not saved. "
+                "Give it again to replace that one."
+            )
+        if verdict == "accepted":
+            new = _accepted(old, edits)
+        elif verdict == "pending":
+            undone = (old.before_review or {}) | {"review": verdict, "before_review": None}
+            new = old.model_copy(update=undone)
+        else:
+            new = old.model_copy(update={"review": verdict})
         questions[at] = new
+    return new
+
+
+def _accepted(old: DraftedQuestion, edits: dict[str, str | bool]) -> DraftedQuestion:
+    edits = {name: each.strip() if isinstance(each, str) else each for name, each in edits.items()}
+    if edits.get("answer", old.answer) != old.answer:
+        edits.setdefault("unanswerable", edits["answer"] == NOT_MENTIONED)
+    new = old.model_copy(update=edits)
+    if new.unanswerable and not (old.unanswerable and new.answer):
+        new.answer = NOT_MENTIONED
+    if new.answer == NOT_MENTIONED and not new.unanswerable:
+        raise InputError("Give the answer, or mark the question as unanswerable.")
+    for name in (name for name in edits if getattr(new, name) == ""):
+        raise InputError(f"The {name} is empty. Fill it in, or reject the question.")
+    drafted = {name: getattr(old, name) for name in EDITABLE} | (old.before_review or {})
+    changed = {name: each for name, each in drafted.items() if getattr(new, name, each) != each}
+    # Files written before drafts were kept say "edited" and no more.
+    edited = changed or (old.review == "edited" and not old.before_review)
+    new.review, new.before_review = "edited" if edited else "accepted", changed or None
     return new
 
 

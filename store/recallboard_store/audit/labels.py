@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
-from filelock import FileLock
 
 from recallboard_store.audit import files
 from recallboard_store.errors import InputError, StoreError, unknown_name
@@ -20,7 +19,6 @@ from recallboard_store.format.manifest import MANIFEST_FILE, now
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.cases import Cases, values_of
 from recallboard_store.stats import intervals
-from recallboard_store.stats import intervals as calibration
 
 LABELS = ("right", "wrong", "bad_key", "unsure")
 MIN_LABELS = 20
@@ -38,13 +36,22 @@ class Change(NamedTuple):
     note: str | None = None
     # The note that the user edited. If someone has written another since, both are kept.
     note_seen: str | None = None
+    # The label that the user saw. If someone has given another since, that one stays.
+    label_seen: str | EllipsisType | None = ...
 
     def applied_to(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         before = stored.get("note", "")
         note = before if self.note is None else self.note
         if self.note_seen not in (None, before) and before not in note:
             note = " / ".join(filter(None, [before, note]))
-        label = stored.get("label") if self.label is ... else self.label
+        current = stored.get("label")
+        label = current if self.label is ... else self.label
+        if self.label_seen is not ... and current not in (self.label_seen, label):
+            since = f"was labelled '{current}'" if current else "lost its label"
+            yours = f"Yours, '{label}', was not saved" if label else "It was not removed"
+            raise InputError(
+                f"Case {self.case_id} {since} elsewhere after this page was drawn. {yours}."
+            )
         return {"label": label, "note": note, "at": now()}
 
 
@@ -80,6 +87,8 @@ def _save(path: Path, marks: Labels) -> None:
 
 def write_labels(run: StoredRun, changes: Iterable[Change | tuple[str, str | None, str]]) -> None:
     """Apply all of the changes or none. Runs that hold the same answers get them too."""
+    from filelock import FileLock  # Slow to import, and listings read labels too.
+
     checked = _checked(run, [Change(*each) for each in changes])
     store = run.folder.parent
     with writing_to(store), FileLock(store / ".labels.lock"):
@@ -152,14 +161,20 @@ def blind_queue(run: StoredRun, count: int) -> list[dict[str, Any]]:
     return rows
 
 
-def last_blind_label(run: StoredRun) -> dict[str, Any] | None:
-    """The case before the queue's next, with its label."""
-    labels, ordered = read_labels(run), _random_order(Cases.of(run))
-    done = len(list(takewhile(labels.__contains__, ordered.texts("case_id"))))
-    if not done:
-        return None
-    [row] = ordered.where(np.array([done - 1])).select(*QUEUE_COLUMNS).to_pylist()
-    return dict(row, label=labels[row["case_id"]]["label"])
+class Sample(NamedTuple):
+    """How far the random order has been labelled without a gap."""
+
+    last: str | None
+    next: str | None
+    # Labels straight after the next case. They count only once it has one.
+    waiting: int
+
+
+def blind_sample(run: StoredRun) -> Sample:
+    labels, order = read_labels(run), list(_random_order(Cases.of(run)).texts("case_id"))
+    done = len(list(takewhile(labels.__contains__, order)))
+    waiting = len(list(takewhile(labels.__contains__, order[done + 1 :])))
+    return Sample(order[done - 1] if done else None, next(iter(order[done:]), None), waiting)
 
 
 def label_figures(cases: Cases, labels: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
@@ -192,7 +207,7 @@ def label_figures(cases: Cases, labels: Mapping[str, Mapping[str, Any]]) -> dict
     if n >= MIN_LABELS:
         graded = _graded(cases)
         sums, sizes = values_of(graded, "accuracy").history_totals()
-        value, interval = calibration.corrected_rate(
+        value, interval = intervals.corrected_rate(
             float(graded.floats("correct").mean()),
             intervals.effective_size(sums, sizes),
             of_accepted,
