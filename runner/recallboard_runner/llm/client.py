@@ -2,14 +2,12 @@
 
 import asyncio
 import re
-import threading
 import time
-from collections.abc import Callable, Coroutine, Mapping
-from concurrent.futures import Future
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
@@ -27,8 +25,6 @@ from recallboard_runner.spec import ModelSettings
 from recallboard_store.cache import Cache, Kept
 from recallboard_store.format.journal import encode
 from recallboard_store.format.records import CallRecord
-
-T = TypeVar("T")
 
 TRIAL = Purpose("preflight")
 
@@ -365,37 +361,3 @@ class MeteredModels:
         """Take them out of the cache, which would repeat a fault after the server is mended."""
         for request in self._requests:
             self._client.evict(request, self._purpose)
-
-
-class LoopThread:
-    """An event loop on its own thread. Callers stay synchronous, in a notebook too."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-
-    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-
-    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return self.submit(coroutine).result()
-
-    def call_soon(self, function: Callable[..., object], *arguments: object) -> None:
-        self._loop.call_soon_threadsafe(function, *arguments)
-
-    def cancel_all(self) -> None:
-        async def cancel() -> None:
-            others = asyncio.all_tasks() - {asyncio.current_task()}
-            for task in others:
-                task.cancel()
-            await asyncio.gather(*others, return_exceptions=True)
-
-        self.run(cancel())
-
-    def close(self) -> None:
-        self.cancel_all()
-        self.run(self._loop.shutdown_asyncgens())
-        self.call_soon(self._loop.stop)
-        self._thread.join()
-        self._loop.close()

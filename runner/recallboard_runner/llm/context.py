@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from recallboard_runner.contracts.requests import Model, Reply, Request
-from recallboard_runner.llm.client import LoopThread, MeteredModels, ModelClient
+from recallboard_runner.llm.client import MeteredModels, ModelClient
 from recallboard_runner.llm.ledger import Purpose, Tally
-from recallboard_runner.llm.session import Session, open_session
+from recallboard_runner.llm.session import LoopThread, Session, open_session
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import Price, RunSpec, parse_spec
 from recallboard_store.format.journal import Row

@@ -4,15 +4,17 @@ Runs, rejudging, probing and drafting all pay through one.
 """
 
 import asyncio
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from recallboard_runner.contracts.requests import CHAT, Model, trial
-from recallboard_runner.llm.client import TRIAL, LoopThread, ModelClient
+from recallboard_runner.llm.client import TRIAL, ModelClient
 from recallboard_runner.llm.endpoints import is_openai_model, retired
 from recallboard_runner.llm.failures import NOT_SENT, CallFailed, RunStopped, StopKind
 from recallboard_runner.llm.ledger import Ledger
@@ -24,6 +26,7 @@ from recallboard_store.display import count
 from recallboard_store.errors import InputError, Remedy, Setting
 from recallboard_store.format.journal import Journal
 
+T = TypeVar("T")
 Described = dict[str, dict[str, Any]]
 
 INTERRUPTED = "Interrupted."
@@ -31,6 +34,40 @@ INTERRUPTED = "Interrupted."
 _POLL_SECONDS = 0.02
 # After the last reply, for its case to be written down.
 _GRACE_SECONDS = 2.0
+
+
+class LoopThread:
+    """An event loop on its own thread. Callers stay synchronous, in a notebook too."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return self.submit(coroutine).result()
+
+    def call_soon(self, function: Callable[..., object], *arguments: object) -> None:
+        self._loop.call_soon_threadsafe(function, *arguments)
+
+    def cancel_all(self) -> None:
+        async def cancel() -> None:
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+
+        self.run(cancel())
+
+    def close(self) -> None:
+        self.cancel_all()
+        self.run(self._loop.shutdown_asyncgens())
+        self.call_soon(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
 
 
 class Session:
