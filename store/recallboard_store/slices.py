@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict
 
 import numpy as np
@@ -51,14 +50,14 @@ class Slice:
     view: View
     names: list[str]
     totals: Floats
-    # Each row's `part`, `history` and `cluster`, its cluster's first case id, and its lists.
+    # Each row's `part`, `history` and `cluster`, its `first` case id, and its lists.
     columns: dict[str, NDArray[Any]]
 
     @cached_property
     def total(self) -> dict[str, float]:
         return dict(zip(self.names, self.totals.sum(axis=0).tolist(), strict=True))
 
-    def where(self, rows: NDArray[np.bool_] | slice) -> Self:
+    def where(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> Self:
         columns = {name: column[rows] for name, column in self.columns.items()}
         return type(self)(self.view, self.names, self.totals[rows], columns)
 
@@ -81,7 +80,8 @@ class Slice:
         return int(np.count_nonzero(np.bincount(self.columns[column], self.column("n"))))
 
     def listed(self, name: str) -> NDArray[Any]:
-        return np.concatenate([*self.columns[name]] or [np.empty(0)])
+        values: NDArray[Any] = np.concatenate([*self.columns[name]] or [np.empty(0)])
+        return values[~np.isnan(values)] if values.dtype == np.float64 else values
 
     def rates(self, name: str = "value") -> Rates:
         sizes = self.by_cluster(f"{name}_n")
@@ -90,14 +90,27 @@ class Slice:
     def packed(self) -> Totals:
         _, *totals = self.rates()
         sums, sizes = (base64.b64encode(zlib.compress(each.tobytes())).decode() for each in totals)
-        firsts = dict.fromkeys(self.columns["first"][self.column("value_n") > 0].tolist())
+        starts = np.unique(self.columns["cluster"], return_index=True)[1]
+        firsts = self.columns["first"][starts].tolist()
         pairing = hashlib.sha256("\n".join([sizes, *firsts]).encode()).hexdigest()[:16]
         return Totals(pairing=pairing, sums=sums, sizes=sizes)
 
 
+def rows_where(condition: str) -> str:
+    """An aggregate. DuckDB adds this up several times faster than a count with a FILTER."""
+    return f"sum(if({condition}, 1, 0)::DOUBLE)"
+
+
 def cases_where(view: View, condition: str) -> str:
     """An aggregate: how many cases meet the condition in any of their repeats."""
-    return f"count({'DISTINCT case_id' if view.repeats > 1 else '*'}) FILTER ({condition})"
+    if view.repeats == 1:
+        return rows_where(condition)
+    return f"count(DISTINCT case_id) FILTER ({condition})"
+
+
+def numbers(expression: str) -> str:
+    """An aggregate: the values themselves. `Slice.listed` drops the NaN that stands for null."""
+    return f"list(coalesce({expression}, 'NaN'))"
 
 
 def slices(
@@ -111,44 +124,43 @@ def slices(
 
     Beside `n` and the rates, each row holds the aggregates in `sums` and `lists`.
     """
-    rates = [name for name in _RATES if name != "audited" or view.errata is not None]
-    sums = {"n": cases_where(view, "counted"), "unstable": cases_where(view, "varies"), **sums}
-    lists = dict(lists)
-    for name in rates:
-        sums |= {name: f"sum(case_{name})", f"{name}_n": f"count(case_{name})"}
-        lists[name] = f"list(case_{name}) FILTER (case_{name} IS NOT NULL)"
     once, window, varies = "{0}", "", "false"
     if view.repeats > 1:
         once = "if(row_number() OVER repeats = 1, avg({0}) OVER repeats, NULL)"
         window = "WINDOW repeats AS (PARTITION BY run, part, case_id)"
         varies = "count(DISTINCT value) FILTER (status <> 'pending') OVER repeats > 1"
-    averaged = ", ".join(f"{once.format(name)} AS case_{name}" for name in rates)
+    sums = {"n": cases_where(view, "counted"), "unstable": cases_where(view, "varies"), **sums}
+    for name in _RATES:
+        sums |= {name: f"sum(case_{name})", f"{name}_n": f"count(case_{name})"}
+    resampled = ["value", *["accuracy"] * (view.metric != "accuracy")]
+    resampled += ["audited"] * (view.errata is not None)
+    lists = {name: numbers(f"case_{name}") for name in resampled} | dict(lists)
+    averaged = ", ".join(f"{once.format(name)} AS case_{name}" for name in _RATES)
     added = [f"coalesce({sql}, 0)::DOUBLE AS sum_{at}" for at, sql in enumerate(sums.values())]
     added += [f"coalesce({sql}, []) AS list_{name}" for name, sql in lists.items()]
     query = f"""
-        SELECT run, part, first,
-            -- By first case and not by name, so that runs pair whatever they call their histories.
-            dense_rank() OVER (PARTITION BY run ORDER BY first) - 1 AS cluster,
-            dense_rank() OVER (PARTITION BY run ORDER BY history_id) - 1 AS history,
-            COLUMNS('^(sum|list)_')
+        SELECT run, part, cluster, history_id AS history, min(case_id) AS first, {", ".join(added)}
         FROM (
-            SELECT run, part, history_id,
-                min(min(case_id)) OVER (PARTITION BY run, cluster) AS first,
-                {", ".join(added)}
-            FROM (
-                SELECT *, {varies} AS varies, {averaged}
-                FROM (SELECT *, ({by})::VARCHAR AS part FROM ({view.sql()})) {window}
-            )
-            GROUP BY run, part, cluster, history_id
+            SELECT *, {varies} AS varies, {averaged}
+            FROM (SELECT *, ({by})::VARCHAR AS part FROM ({view.sql()})) {window}
         )
-        ORDER BY run, first, history_id, part
+        GROUP BY run, part, cluster, history_id
     """
     with querying(source, "cases", query) as result:
         found: dict[str, Any] = result.fetchnumpy()
     totals = np.column_stack([found.pop(f"sum_{at}") for at in range(len(sums))])
     found["part"] = np.array(found["part"].tolist(), dtype=object)
-    count = len(source) if isinstance(source, Sequence) else 1
-    starts = np.searchsorted(found.pop("run"), np.arange(count + 1)).tolist()
+    runs, count = found.pop("run"), len(source) if isinstance(source, Sequence) else 1
     columns = {name.removeprefix("list_"): column for name, column in found.items()}
     everything = Slice(view, list(sums), totals, columns)
-    return [everything.where(slice(*bounds)) for bounds in pairwise(starts)]
+    return [_in_order(everything.where(runs == run)) for run in range(count)]
+
+
+def _in_order(run: Slice) -> Slice:
+    """By first case and not by name, so that runs pair whatever they call their histories."""
+    run = run.where(np.argsort(run.columns["first"], kind="stable"))
+    for column in ("cluster", "history"):
+        places: dict[str, int] = {}
+        numbered = [places.setdefault(name, len(places)) for name in run.columns[column].tolist()]
+        run.columns[column] = np.array(numbered, dtype=np.intp)
+    return run

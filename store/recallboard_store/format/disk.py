@@ -81,7 +81,7 @@ def open_private(path: str, flags: int) -> int:
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True, shared: bool = False) -> Iterator[Path]:
+def replacing(path: Path, *, shared: bool = False) -> Iterator[Path]:
     """Yield a temporary file, and rename it to `path` when the block succeeds.
 
     A file that is replaced keeps its mode. A new one is private, unless it is to be `shared`.
@@ -90,9 +90,8 @@ def replacing(path: Path, *, durable: bool = True, shared: bool = False) -> Iter
     try:
         temporary.touch(0o666 if shared and not path.exists() else 0o600, exist_ok=False)
         yield temporary
-        if durable:
-            with temporary.open("rb+") as file:
-                os.fsync(file.fileno())
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
         with suppress(FileNotFoundError, PermissionError):
             temporary.chmod(stat.S_IMODE(path.stat().st_mode))
         temporary.replace(path)
@@ -111,8 +110,13 @@ def write_cache(path: Path, content: bytes) -> None:
     """Write a disposable file. A read-only or full disk only costs speed."""
     with suppress(OSError):
         private_folder(path.parent)
-        with replacing(path, durable=False) as temporary:
-            temporary.write_bytes(content)
+        temporary = f"{path}.{secrets.token_hex(4)}.tmp"
+        try:
+            with open(temporary, "wb", buffering=0, opener=open_private) as file:
+                file.write(content)
+            os.replace(temporary, path)  # noqa: PTH105 - thousands of files at a time
+        except OSError:
+            Path(temporary).unlink()
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.figures import TIMES, figure_slices
 from recallboard_store.metrics.spending import Stage, ledgers
 from recallboard_store.metrics.view import View, among, literal
-from recallboard_store.slices import Slice, slices
+from recallboard_store.slices import Slice, numbers, rows_where, slices
 
 if TYPE_CHECKING:
     from recallboard_store.metrics.view import Source
@@ -28,17 +28,15 @@ _MOST_THREADS = 8
 _MOST_CHECKED = 20
 
 _SUMS = {
-    "with_own_metrics": "count(*) FILTER (cardinality(metrics) > 0 OR cardinality(tags) > 0)",
+    "with_own_metrics": rows_where("cardinality(metrics) > 0 OR cardinality(tags) > 0"),
     # Before `session_only` was stored, a session's id stood for all of its turns.
-    "turns_by_session": "count(*) FILTER "
-    "(session_only IS NULL AND turns_returned > 1 AND turns_returned <> recalled)",
+    "turns_by_session": rows_where(
+        "session_only IS NULL AND turns_returned > 1 AND turns_returned <> recalled"
+    ),
 }
-_GRADED = "list(hash(question, gold, trim(answer))) FILTER (status = 'ok' AND {})"
-_LISTS = {
-    "messages": "list(coalesce(error, '')) FILTER (status = 'error')",
-    "accepted": _GRADED.format("correct"),
-    "rejected": _GRADED.format("NOT correct"),
-}
+_MESSAGES = {"messages": "list(coalesce(error, '')) FILTER (status = 'error')"}
+# The whole part stands for an answer to a question, and a half is added if it was accepted.
+_VERDICTS = numbers("(hash(question, gold, trim(answer)) >> 16) + correct::DOUBLE / 2")
 
 
 class Reading(NamedTuple):
@@ -124,7 +122,8 @@ def _read(batch: _Batch, reading: Reading) -> list[Read]:
     if reading.categories:
         by = f"if({among('category', reading.categories)}, category, NULL)"
     sums = {**_SUMS, "suspects": _suspects(batch.bad_keys) if view.judged else "0"}
-    found = figure_slices(rows, view, by, brief=reading.brief, sums=sums, lists=_LISTS)
+    lists = {**_MESSAGES, "verdicts": _VERDICTS if view.judged else "[]::DOUBLE[]"}
+    found = figure_slices(rows, view, by, brief=reading.brief, sums=sums, lists=lists)
     by_repeat: Sequence[Slice | None] = [None] * len(found)
     if view.repeats > 1:
         by_repeat = slices(rows, view, "repeat", lists={"times": TIMES})
@@ -149,8 +148,8 @@ def _suspects(bad_keys: Collection[str]) -> str:
     """How many rows may give a finding. With none, the run's answers need not be opened."""
     refusal = literal(f"(?i)^(?:{inspection.REFUSAL.pattern})")
     api_error = literal(f"(?i){inspection.API_ERROR.pattern}")
-    return f"""count(*) FILTER (
+    return rows_where(f"""
         regexp_matches(judge_reply[:300], {api_error})
         OR correct AND {among("case_id", bad_keys)}
         OR correct AND regexp_matches(replace(answer, '’', ''''), {refusal})
-    )"""
+    """)

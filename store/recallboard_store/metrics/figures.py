@@ -25,7 +25,7 @@ from recallboard_store.results import (
     Retrieval,
     Variation,
 )
-from recallboard_store.slices import Rates, Slice, cases_where, slices
+from recallboard_store.slices import Rates, Slice, cases_where, numbers, slices
 from recallboard_store.stats import intervals
 from recallboard_store.stats.intervals import Interval
 from recallboard_store.stats.paired import MIN_HISTORIES
@@ -36,8 +36,7 @@ if TYPE_CHECKING:
 MAX_LATENCY_CV = 0.05
 
 _P95_INTERVAL_MIN_CASES = 200
-_TIMED = "status = 'ok' AND latency_ms IS NOT NULL"
-TIMES = f"list(latency_ms) FILTER ({_TIMED})"
+TIMES = numbers("if(status = 'ok', latency_ms, NULL)")
 
 
 def figure_slices(
@@ -54,7 +53,7 @@ def figure_slices(
         "errors": "status = 'error'",
         "pending": "status = 'pending'",
         "unsupported": "NOT counted",
-        "timed": _TIMED,
+        "timed": "status = 'ok' AND latency_ms IS NOT NULL",
         "excluded": "in_errata",
         "no_evidence": "counted AND coalesce(gold_turns, 0) = 0",
     }
@@ -106,8 +105,8 @@ def figures_of(part: Slice, manifest: Manifest, *, sliced: bool, brief: bool = F
             return _no_estimate(int(total[f"{name}_n"]))
         return _estimate(part.rates(name), manifest.bootstrap_resamples, sliced, with_ci)
 
-    accuracy = rate("accuracy")
-    primary = accuracy if view.metric == "accuracy" else rate("value", with_ci=not brief)
+    primary = rate("value", with_ci=view.metric == "accuracy" or not brief)
+    accuracy = primary if view.metric == "accuracy" else rate("accuracy")
     graded = total["tried"] and (manifest.primary == "score" or total["scores"])
     audited = _audited(total, rate("audited")) if view.judged and view.errata is not None else None
     retrieved = _retrieval(total, view) if view.top_k else None
@@ -239,10 +238,11 @@ def timed(cases: Cases) -> Cases:
 
 
 def _latency(part: Slice, baseline: float | None) -> Latency:
-    total, times = part.total, part.listed("times")
-    order = np.argsort(times)
-    clusters = np.repeat(part.columns["cluster"], list(map(len, part.columns["times"])))[order]
-    times = times[order]
+    total, lists = part.total, part.columns["times"]
+    times = np.concatenate([np.empty(0), *lists])
+    # The NaN of each row that was not timed sorts last.
+    order = np.argsort(times)[: np.count_nonzero(~np.isnan(times))]
+    times, clusters = times[order], np.repeat(part.columns["cluster"], list(map(len, lists)))[order]
 
     def interval(quantile: float, least_cases: int) -> Interval | None:
         if total["timed"] < least_cases:

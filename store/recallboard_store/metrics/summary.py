@@ -179,8 +179,9 @@ class Summariser:
 
     def _findings(self) -> list[dict[str, Any]]:
         cases, manifest = self._read.cases, self._manifest
-        accepted, rejected = cases.listed("accepted"), cases.listed("rejected")
-        disputed = np.isin(accepted, rejected).sum() + np.isin(rejected, accepted).sum()
+        verdicts = np.sort(cases.listed("verdicts"))
+        answers = np.floor(verdicts)
+        disputed = np.isin(answers, answers[1:][np.diff(verdicts) == 0.5]).sum()
         size, suspects = cases.total["n"], cases.total["suspects"] + disputed
         above_ceiling = cases.total["accuracy"] > size - len(self._read.bad_keys)
         enough = max(1, inspection.SERIOUS_SHARE * size * self._brief)

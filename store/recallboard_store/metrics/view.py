@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 # Counts of rows, which show what a run's memory cites.
 CITING = {
     "recalls": "count(recalled)",
-    "citing_sessions": "count(*) FILTER (session_only > 0)",
-    "citing_turns": "count(recalled) FILTER (turns_returned > 0)",
-    "untraced": "count(recalled) FILTER (turns_returned IS NULL)",
+    "citing_sessions": "count(if(session_only > 0, 1, NULL))",
+    "citing_turns": "count(if(turns_returned > 0, recalled, NULL))",
+    "untraced": "count(if(turns_returned IS NULL, recalled, NULL))",
 }
 
 
@@ -135,13 +135,14 @@ def querying(source: "Source", table: str, query: str) -> Iterator["duckdb.DuckD
                 f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}"
                 for name, kind in types.items()
             )
-            stored = f"""SELECT file_index AS run, * FROM read_parquet(
-                {file_list(source)}, hive_partitioning = false, schema = MAP {{{schema}}})"""
+            stored = f"""(SELECT file_index AS run, * FROM read_parquet(
+                {file_list(source)}, hive_partitioning = false, schema = MAP {{{schema}}}))"""
         else:
             cursor.register("given", source.__arrow_c_stream__())
             present = {name: f'"{name}"' for name in source.column_names}
             columns = (
                 f'{present.get(name, "NULL")}::{kind} AS "{name}"' for name, kind in types.items()
             )
-            stored = f"SELECT 0 AS run, {', '.join(columns)} FROM given"
-        yield cursor.execute(f"WITH stored AS ({stored}) {query}")
+            # The stream can be read only once.
+            stored = f"MATERIALIZED (SELECT 0 AS run, {', '.join(columns)} FROM given)"
+        yield cursor.execute(f"WITH stored AS {stored} {query}")
