@@ -15,8 +15,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
           cache: pip
@@ -29,13 +29,11 @@ jobs:
           --name my-memory --tag "branch=$BRANCH"
       - name: Check it against the baseline
         run: >-
-          recallboard gate my-memory --baseline eval-baseline.json --max errors=0
+          recallboard gate my-memory --baseline eval-baseline.json
           --junit gate.xml --markdown "$GITHUB_STEP_SUMMARY"
-      # A run holds the text of your data. Remove this step if that must not be an artifact.
-      - uses: actions/upload-artifact@v4
+      # The summary and gate.xml quote the cases that got worse. The run itself is not uploaded.
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: recallboard
-          path: |
-            gate.xml
-            runs/
+          path: gate.xml

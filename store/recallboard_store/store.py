@@ -404,9 +404,3 @@ def ranked_runs(
     brief: bool = False,
 ) -> list[RankedSummary]:
     return leaderboard.rank(ranked_entries(store, runs, benchmark, categories, brief=brief))
-
-
-def compared_runs(
-    store: Store, runs: Sequence[str], categories: Collection[str] = ()
-) -> list[Comparison]:
-    return store.compare_all(runs, categories=categories)

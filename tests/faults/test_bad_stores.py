@@ -130,6 +130,8 @@ def test_four_runs_write_while_others_read(cli, server, store_folder):
         "ATTACH '{store}/out.duckdb'",
         "SET enable_external_access = true",
         "DELETE FROM cases",
+        "WITH written AS (COPY (SELECT 1) TO '{store}/out.csv') SELECT 1",
+        "SELECT * FROM enable_logging(storage = 'file', storage_path = '{store}/out.csv')",
     ],
 )
 def test_sql_cannot_write_or_read_outside_the_store(cli, store_folder, tmp_path, query):

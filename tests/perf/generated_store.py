@@ -1,5 +1,6 @@
 """Large stores of made-up runs, for measuring speed. None of their figures is a result."""
 
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -98,5 +99,9 @@ def generate_store(path: Path, runs: int, cases: int = 2000) -> None:
             case_set=case_set,
             judge_id="match",
             spec={"benchmark": "generated", **settings},
+            table_checksums={
+                name: zlib.crc32((folder / f"{name}.parquet").read_bytes())
+                for name in ("cases", "calls")
+            },
             **settings,
         ).save(folder)

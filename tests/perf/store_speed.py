@@ -1,10 +1,13 @@
 """The leaderboard, one case and the intervals, on stores of 20 to 2,000 runs of 2,000 cases."""
 
 import os
+import shutil
+import sys
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import duckdb
 import numpy as np
@@ -21,15 +24,40 @@ SELECT filename, count(*), avg(correct::INT), sum(answer_usd + ingest_usd) / sum
        quantile_cont(latency_ms, [0.5, 0.95])
 FROM read_parquet(?, filename = true) GROUP BY filename
 """
+# Reads every column of every run's cases and calls once.
+SCAN = """
+import sys, duckdb
+for table in ("cases", "calls"):
+    files = f"{sys.argv[1]}/*/{table}.parquet"
+    duckdb.execute("SELECT sum(hash(COLUMNS(*))) FROM read_parquet(?)", [files]).fetchall()
+"""
+FOUR_COLUMNS = f"""
+import sys, duckdb
+duckdb.execute({AGGREGATE!r}, [sys.argv[1] + "/*/cases.parquet"]).fetchall()
+"""
+
+
+def cold_store(path, runs):
+    def cold(*flags):
+        shutil.rmtree(path / ".cache", ignore_errors=True)
+        return run_process([*RECALLBOARD, "leaderboard", "--store", path, *flags]).seconds
+
+    scan, narrow = (
+        median_seconds(partial(run_process, [sys.executable, "-c", script, path]), 3)
+        for script in (SCAN, FOUR_COLUMNS)
+    )
+    ours, whole = median(cold() for _ in range(3)), cold("--json")
+    name = f"cold `leaderboard`, {runs:,} runs"
+    report(f"{name} ÷ one DuckDB scan", ours / scan, f"{ours:.2f} s, {scan:.2f} s", at_most=5)
+    report(f"{name} ÷ an aggregate of four columns", ours / narrow, f"{narrow:.2f} s")
+    report(f"{name}, with --json ÷ one DuckDB scan", whole / scan, f"{whole:.2f} s")
 
 
 def leaderboard(path):
-    start = time.perf_counter()
     assert len(Store(path).ranked()) == 2000
-    cold = time.perf_counter() - start
     ours = median_seconds(lambda: Store(path).ranked())
     duck = median_seconds(lambda: duckdb.execute(AGGREGATE, [f"{path}/*/cases.parquet"]).fetchall())
-    detail = f"{duck:.3f} s, {ours:.3f} s; first ever {cold:.1f} s"
+    detail = f"{duck:.3f} s, {ours:.3f} s"
     report("DuckDB aggregate ÷ warm leaderboard", duck / ours, detail, at_least=5)
 
 
@@ -74,9 +102,11 @@ def intervals(path):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(os.environ.get("PERF_STORES") or temporary)
-        stores = {runs: folder / f"runs-{runs}" for runs in (20, 200, 2000)}
+        stores = {runs: folder / f"runs-{runs}" for runs in (20, 200, 300, 2000)}
         for runs, path in stores.items():
             generate_store(path, runs)
+        for runs in (300, 2000):
+            cold_store(stores[runs], runs)
         leaderboard(stores[2000])
         leaderboard_command(stores[20], stores[2000])
         one_case(stores[200], stores[2000])

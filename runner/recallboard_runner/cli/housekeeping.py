@@ -54,8 +54,8 @@ def delete(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Delete a run for good, after saying what depends on it."""
-    from recallboard_store import deleting
+    """Delete a run for good, with its cached replies."""
+    from recallboard_runner import deleting
 
     opened = open_store(store)
     run_id = opened.resolve(run)

@@ -150,13 +150,3 @@ def _rows_of(file: "pq.ParquetFile", case_id: str) -> "pa.Table":
         if len(wanted(file.read_row_group(group, columns=["case_id"])))
     ]
     return wanted(file.read_row_groups(groups))
-
-
-def __getattr__(name: str) -> Any:
-    if name == "SCHEMAS":
-        return {table: schema(table) for table in TABLES}
-    raise AttributeError(name)
-
-
-if TYPE_CHECKING:
-    SCHEMAS: dict[str, pa.Schema] = {}

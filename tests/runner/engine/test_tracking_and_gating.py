@@ -10,7 +10,9 @@ from xml.etree import ElementTree
 import pytest
 
 import recallboard
+from recallboard_store.history import track_of, tracks
 from tests.support.requirements import require
+from tests.support.stored_runs import cases, write_run
 
 WORKFLOW = Path(__file__).parents[3] / "examples" / "ci" / "recallboard.yml"
 PETS = [f"pet{number}" for number in range(8)]
@@ -141,3 +143,16 @@ def test_a_failing_gate_names_the_cases_everywhere(cli, measure):
 def test_the_example_workflow_passes_actionlint():
     require(shutil.which("actionlint"), "actionlint is not installed.")
     subprocess.run(["actionlint", str(WORKFLOW)], check=True)
+
+
+def test_a_track_has_one_metric_and_survives_a_rename(tmp_path):
+    store = recallboard.Store(tmp_path)
+    for run_id in ("a", "b"):
+        write_run(store, "mine", cases([1, 0]), run_id=run_id)
+    write_run(store, "mine", cases([1, 0], score=0.5), run_id="c", primary="score")
+    write_run(store, "typo", cases([1, 0]), run_id="d")
+    store.rename("b", "the good one")
+    store.rename("d", "mine")
+    found = [[run["run_id"] for run in each["runs"]] for each in tracks(store.summaries())]
+    assert found == [["a", "b", "d"], ["c"]]
+    assert track_of(store.summaries(), "b")["name"] == "mine"

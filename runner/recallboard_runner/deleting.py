@@ -1,0 +1,104 @@
+"""Deleting a run, with every copy of its text that the store and the caches hold."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import orjson
+
+from recallboard_runner.benchmarks import inventory
+from recallboard_runner.llm.jobs import JOBS_FOLDER
+from recallboard_store import cache, index
+from recallboard_store.audit.labels import read_marks
+from recallboard_store.display import count
+from recallboard_store.errors import StoreError
+from recallboard_store.format import names
+from recallboard_store.format.disk import CACHE_FOLDER, MANIFEST_FILE, lock_run, writing_to
+from recallboard_store.format.journal import Journal
+from recallboard_store.format.manifest import Manifest
+from recallboard_store.store import Store, open_run
+
+_NAMED = 3
+
+
+def consequences(store: Store, run: str) -> list[str]:
+    """One sentence for each thing that depends on the run."""
+    run_id, labels = store.resolve(run), names.run_labels(store.path)
+    others = _manifests(store)
+    own, found = others.pop(run_id, None), []
+    if children := [labels[id] for id, each in others.items() if each.parent_run == run_id]:
+        found.append(f"Rejudged from it: {_listed(children)}. They keep their own answers.")
+    if any((store.path / run_id / "audit").glob("probes*")):
+        judge = own and own.judge_id and (own.benchmark, own.judge_id)
+        users = [
+            labels[id] for id, each in others.items() if (each.benchmark, each.judge_id) == judge
+        ]
+        also = f" The error rates of {_listed(users)} rest on them too." if users else ""
+        found.append(f"Its probes of the judge go with it.{also}")
+    with suppress(StoreError):
+        if marked := len(read_marks(open_run(store, run_id))):
+            found.append(f"Your labels and notes on {count(marked, 'case')} of it go with it.")
+    if run_id.startswith("sweep-"):
+        found.append("It belongs to a sweep, which would run it again.")
+    return found
+
+
+def _listed(labels: list[str]) -> str:
+    more = len(labels) - _NAMED
+    return "; ".join(labels[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _manifests(store: Store) -> dict[str, Manifest]:
+    found = {}
+    for run_id in [*store.run_ids(), *store.run_ids(archived=True)]:
+        with suppress(StoreError):
+            found[run_id] = Manifest.load(store.path / run_id)
+    return found
+
+
+def delete_run(store: Store, run: str) -> None:
+    """A damaged run can be deleted too. Raises StoreError while the run is being written."""
+    folder = store.path / store.resolve(run)
+    # Hidden first, so that a kill cannot leave half a run in the listings.
+    hidden = folder.with_name(f".deleted-{folder.name}")
+    with writing_to(store.path):
+        lock = lock_run(folder)
+        try:
+            # Before the run itself, so that a deletion that is cut short can be repeated.
+            _clear_copies(store, folder.name)
+            _remove(hidden)
+            if os.name == "nt":  # Windows cannot move a folder while its lock is open.
+                (folder / MANIFEST_FILE).unlink()
+                lock.release()
+            folder.rename(hidden)
+        finally:
+            lock.release()
+        names.forget(store.path, folder.name)
+        for leftover in store.path.glob(".deleted-*"):
+            _remove(leftover)
+
+
+def _clear_copies(store: Store, run_id: str) -> None:
+    others = _manifests(store)
+    own = others.pop(run_id, None)
+    unused = {own and own.dataset_checksum} - {each.dataset_checksum for each in others.values()}
+    datasets = list(filter(None, unused))
+    users = [run_id, *datasets]
+    for job in (store.path / JOBS_FOLDER).glob("*/"):
+        # A stopped rejudging or probing names its run in a journal, and a page's job in a file.
+        about = list(Journal(job).rows("attempts"))
+        with suppress(OSError, ValueError):
+            about.append(dict(orjson.loads((job / "job.json").read_bytes())))
+        if orjson.dumps(run_id) in orjson.dumps(about):
+            users += [row["user"] for row in about if row.get("user") not in (None, *others)]
+            _remove(job)
+    cache.forget(store.path / CACHE_FOLDER, *users)
+    for checksum in datasets:
+        inventory.forget(checksum)
+    index.forget(store.path, run_id)
+
+
+def _remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        path.unlink() if path.is_symlink() else shutil.rmtree(path)
