@@ -2,16 +2,42 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from recallboard_dashboard.access import Access
 from recallboard_dashboard.launch.jobs import Jobs
-from recallboard_dashboard.palette import Mark, mark_at
 from recallboard_store import leaderboard
 from recallboard_store.charts import COLOURS, NEUTRAL
 from recallboard_store.published import ONE_JUDGE, view_of
 from recallboard_store.results import RankedSummary, Summary
 from recallboard_store.store import Store, newest_entries
+
+# Plotly's symbol, then the same shape as text: filled and hollow.
+_SHAPES = (
+    ("circle", "●", "○"),
+    ("diamond", "◆", "◇"),
+    ("triangle-up", "▲", "△"),
+    ("square", "■", "□"),
+    ("triangle-down", "▼", "▽"),
+)
+
+
+@dataclass(frozen=True)
+class Mark:
+    colour: str
+    symbol: str
+    glyph: str
+
+
+def _mark_at(place: int, *, hollow: bool = False) -> Mark:
+    """Once the colours are used up, the shape changes."""
+    lap, colour = divmod(place, len(COLOURS))
+    symbol, filled, outline = _SHAPES[lap % len(_SHAPES)]
+    if hollow:
+        return Mark(COLOURS[colour], f"{symbol}-open", outline)
+    return Mark(COLOURS[colour], symbol, filled)
+
 
 _SERIES = {
     "": Mark(NEUTRAL, "circle-open", "○"),
@@ -87,4 +113,4 @@ class Board:
             return _SERIES[run_id]
         # A run that began during this redraw is not listed yet, and is the newest.
         imported = run_id in self.runs and self.runs[run_id]["origin"] == "imported"
-        return mark_at(self._places.get(run_id, len(self.runs)), hollow=imported)
+        return _mark_at(self._places.get(run_id, len(self.runs)), hollow=imported)

@@ -72,13 +72,6 @@ def duration(ms: float | None) -> str:
     return f"{ms:,.0f} ms" if ms >= 100 else f"{ms:.2g} ms" if ms < 1 else f"{ms:.1f} ms"
 
 
-def marked_label(summary: Mapping[str, Any]) -> str:
-    """With what sets the run apart from a finished, measured one."""
-    marks = summary.get("control"), summary["origin"], summary["status"]
-    unusual = (mark for mark in marks if mark not in (None, "measured", "complete"))
-    return str(summary["label"]) + "".join(f" [{mark}]" for mark in unusual)
-
-
 def whole(value: float) -> str:
     """A count. One that was averaged over repeats may have a decimal."""
     return f"{round(value, 1):,.12g}"
@@ -191,15 +184,3 @@ def html_table(lines: Mapping[str, str]) -> str:
     row = '<tr><th>{}</th><td style="text-align: left">{}</td></tr>'
     rows = (row.format(escape(name), escape(text)) for name, text in lines.items() if text)
     return f"<table>{''.join(rows)}</table>"
-
-
-def metric_value(name: str, metrics: dict[str, float | None]) -> str:
-    """One of a benchmark's own metrics. Most are rates, but not all, so none is a percentage."""
-    if name not in metrics:
-        return MISSING
-    value = metrics[name]
-    if value is None:
-        return "not supported"
-    if name.endswith("_ms"):
-        return duration(value)
-    return f"{value:z.3f}" if abs(value) < 100 else f"{value:,.0f}"

@@ -142,17 +142,3 @@ def print_summary(run: "Summary") -> None:
     print_caveats(
         [*run_caveats([run | {"warnings": []}], brief=True), *map(Alert, run["warnings"])]
     )
-
-
-def print_rows(rows: Sequence[Any], left: int = 1) -> None:
-    """Use `show`."""
-    from recallboard_store.export.reading import filled
-
-    rows = filled(rows)
-    cells = [
-        [display.MISSING if cell is None else str(cell) for cell in row.values()] for row in rows
-    ]
-    print_table(list(rows[0]), cells, left)
-
-
-print_wide_table = print_table

@@ -39,9 +39,7 @@ class _Sheet(NamedTuple):
     rows: list[list[Any]]
 
 
-def table_bytes(table: Table | pd.DataFrame, format_name: str) -> bytes:
-    if isinstance(table, pd.DataFrame):
-        table = Table("", [], table)
+def table_bytes(table: Table, format_name: str) -> bytes:
     if format_name not in FORMATS:
         raise unknown_name("format", format_name, FORMATS)
     return FORMATS[format_name].write(table)

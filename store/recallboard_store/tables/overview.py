@@ -184,6 +184,7 @@ def _cells(methods: Runs, column: Benchmark, usual: RunEntry, notes: list[str]) 
 def overview(store: Store, runs: Sequence[str] = (), by_category: bool = False) -> MainTable:
     """A column for each leaderboard. Runs with one name and method share a row, seed by seed."""
     groups = ranking_groups(ranked_entries(store, runs)) if runs or store.run_ids() else []
+    groups.sort(key=lambda group: any(each.summary["published"] for each in group))
     titles = Counter(group[0].summary["benchmark"] for group in groups)
     names: dict[str, str] = {}
     columns: dict[str, Runs] = {}

@@ -1,1 +1,0 @@
-"""Plotly figures of numbers that the store has computed."""

@@ -1,1 +1,0 @@
-"""Figures that take several runs: rankings, comparisons, groups, gates and routing."""
