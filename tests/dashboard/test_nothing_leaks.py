@@ -96,7 +96,8 @@ def test_only_what_a_command_is_for_leaves_the_store(cli, store_folder, monkeypa
         assert set().union(*(planted_in(path.read_bytes()) for path in files)) == allowed, command
 
     cli("gate", "a", "--max", "errors=1", "--save-baseline", "baseline.json")
-    assert not planted_in(Path("baseline.json").read_bytes())
+    # It pairs cases by their ids, which here name the user.
+    assert planted_in(Path("baseline.json").read_bytes()) <= {"user"}
     cli("export", "store", "-o", "all.duckdb")
     with duckdb.connect("all.duckdb", read_only=True) as database:
         names = [name for (name,) in database.sql("SHOW TABLES").fetchall()]
