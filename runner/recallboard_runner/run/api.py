@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +21,7 @@ from recallboard_runner.run import resume as resuming
 from recallboard_runner.run.files_read import watch_opened_files
 from recallboard_runner.run.manifest import new_manifest, planned_rows
 from recallboard_runner.run.pool import Assignment, Owner, Pool, ThreadPool
-from recallboard_runner.run.scheduler import Scheduler
+from recallboard_runner.run.scheduler import Scheduler, preload_writing
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import RunSpec, nest_settings
 from recallboard_store.errors import InputError, StoreError
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
 
 StoreLike = str | os.PathLike[str] | None
 
-_NEEDED_AT_THE_END = ("recallboard_store.store", "scipy.special", "pyarrow.parquet", "pandas")
 _COUNTS = ("n", "calls", "tokens_in", "tokens_out")
 _RUN_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,119}", re.ASCII)
 
@@ -210,7 +208,7 @@ def _execute(
     warn = manifest.warnings.append
     with open_session(spec, writer.journal, cache, user=run_id, warn=warn) as session:
         try:
-            session.try_models(setup.models(), manifest.models, meanwhile=_import_what_ends_a_run)
+            session.try_models(setup.models(), manifest.models, meanwhile=preload_writing)
         except InputError:
             if is_new:
                 writer.discard()
@@ -238,9 +236,3 @@ def _execute(
     if session.stop_kind == "interrupted":
         raise Interrupted(run_id)
     return run_id
-
-
-def _import_what_ends_a_run() -> None:
-    """While the trial calls are out, and no latency is being measured."""
-    for module in _NEEDED_AT_THE_END:
-        import_module(module)

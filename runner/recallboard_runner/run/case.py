@@ -13,6 +13,7 @@ from recallboard_runner.llm.ledger import Purpose, total
 from recallboard_runner.plugins.components import Reader
 from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.run.evidence import Evidence
+from recallboard_runner.run.pool import InProgress
 from recallboard_store.format.journal import Row
 from recallboard_store.format.records import CaseRecord
 from recallboard_store.format.writer import RunWriter
@@ -27,6 +28,7 @@ class Services:
     writer: RunWriter
     # One for each repeat, since a reader may take the repeat's seed.
     readers: Sequence[Reader | None]
+    unread: InProgress
 
 
 async def finish_case(row: CaseRecord, evidence: Evidence, services: Services) -> Row:
@@ -38,8 +40,11 @@ async def finish_case(row: CaseRecord, evidence: Evidence, services: Services) -
     row.tags, row.recall_ms = dict(recall.notes), recall.ms
     row.status = "ok" if recall.supported else "unsupported"
     failure = recall.failure
-    if recall.supported and not failure:
-        failure = await failure_of("read", _read(row, evidence, services, reading))
+    try:
+        if recall.supported and not failure:
+            failure = await failure_of("read", _read(row, evidence, services, reading))
+    finally:
+        services.unread.add(-1)
     if recall.supported and not failure:
         failure = await judge_case(row, case, _response(row, evidence), setup.judge, judging)
     settle(row, failure, case, setup.benchmark, setup.judge)

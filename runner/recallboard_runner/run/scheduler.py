@@ -10,9 +10,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from recallboard_runner.contracts import Capabilities
@@ -41,6 +42,19 @@ _SECONDS_TO_CLOSE_MEMORIES = 10.0
 _THREAD_SWITCH_SECONDS = 0.0002
 
 
+def preload_writing() -> None:
+    _preload("pyarrow.parquet", "recallboard_store.store")
+
+
+def _preload(*modules: str) -> None:
+    """Imports what ends a run while it waits for calls that are in no latency figure.
+
+    On another thread, where Ctrl-C cannot leave a library half loaded.
+    """
+    with ThreadPoolExecutor(1) as importer:
+        importer.map(import_module, modules)
+
+
 class Scheduler:
     def __init__(
         self,
@@ -60,7 +74,7 @@ class Scheduler:
         seed = self._spec.seed if self._spec.method_seed is None else self._spec.method_seed
         self._seeds = [seed_of_repeat(seed, repeat) for repeat in range(self._spec.repeat)]
         readers = [setup.reader_for(each) for each in self._seeds]
-        self._services = Services(setup, session.client, writer, readers)
+        self._services = Services(setup, session.client, writer, readers, InProgress(wake_at=0))
         self._remaining = remaining = Remaining(writer.journal, setup.memory.capabilities.ranked)
         self.progress = Progress(
             writer, session.ledger, remaining.finished, len(remaining.planned), shown=shown
@@ -142,6 +156,9 @@ class Scheduler:
             pool.running.wait_until(lambda: self.stopped)
             if not self.stopped and self._empty_guard.release():
                 self.warn(self._empty_guard.diagnosis)
+            self._services.unread.wait_until(lambda: False)
+            if not self.stopped:
+                _preload("pandas", "scipy.special", "duckdb")
             # After a stop, calls in flight still finish, because they are paid for.
             self._open_cases.wait_until(lambda: False)
             pool.running.drain(self._spec.timeout)
@@ -210,6 +227,7 @@ class Scheduler:
         row = CaseRecord(**self._remaining.planned[evidence.case.id, repeat])
         evidence.score_retrieval(row, self._spec.top_k)
         self._open_cases.add(1)
+        self._services.unread.add(1)
         finishing = self._finish(next(self._numbers), row, evidence)
         if self._only_recalls:
             # Nothing will be waited for, and a trip to the loop would take longer than the rest.
