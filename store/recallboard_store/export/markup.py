@@ -5,6 +5,7 @@ import unicodedata
 from math import ceil
 from typing import NamedTuple
 
+from recallboard_store.credentials import hide_credentials
 from recallboard_store.display import Heading, Strong, one_line
 from recallboard_store.export.scrub import scrub
 from recallboard_store.tables import Table
@@ -56,8 +57,12 @@ class Page(NamedTuple):
 
 def page_of(table: Table) -> Page:
     columns, lines = table.cells()
+    # Such a cell may show an error in place of an answer, and need not be exact.
     rows = [
-        [type(text)(scrub(text, column.key)) for column, text in zip(columns, line, strict=True)]
+        [
+            type(text)(hide_credentials(scrub(text, column.key)))
+            for column, text in zip(columns, line, strict=True)
+        ]
         for line in lines
     ]
     headings, figures = [each.heading for each in columns], [bool(each.write) for each in columns]
