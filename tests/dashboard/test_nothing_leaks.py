@@ -109,7 +109,7 @@ def test_only_what_a_command_is_for_leaves_the_store(cli, store_folder, monkeypa
     with_text = ("export_cases_", "export_flipped", "export_report_cases")
     for address in (
         *("", "?by=top_k&chart=intervals", "overview", "runs", "history", "cases?run=a"),
-        *(f"runs?run=a&tab={tab}" for tab in ("figures", "calls")),
+        "runs?run=a",
         *(f"compare?run=a&run=b&tab={tab}" for tab in ("flips", "settings")),
     ):
         _, files = page_with_downloads(store_folder, address)
