@@ -5,7 +5,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from statistics import fmean
@@ -44,36 +43,6 @@ _COLUMNS = ("conversation_id", "chat", "probing_questions")
 # The official runner prefers the shortened chat, under this spelling.
 _CHAT_NAMES = ("chat_trunecated.json", "chat.json")
 _QUESTION_NAMES = ("probing_questions/probing_questions.json", "probing_questions.json")
-
-
-@dataclass(frozen=True)
-class Conversation:
-    id: str
-    chat: Any
-    place: str
-    questions: Record
-
-
-def files(data: Path, size: str) -> list[Path]:
-    return [
-        path
-        for source in _sources(data, size)
-        for path in (_folder_files(source) if source.is_dir() else [source])
-    ]
-
-
-def conversations(data: Path, size: str) -> Iterator[Conversation]:
-    for source in _sources(data, size):
-        if source.is_dir():
-            chat, questions = _folder_files(source)
-            asked = Record(load_json(questions), str(questions))
-            yield Conversation(source.resolve().name, load_json(chat), str(chat), asked)
-            continue
-        for row in file_records(source, _COLUMNS):
-            place = row.at("probing_questions")
-            asked = Record(decoded(row.required("probing_questions"), place), place)
-            name = row.required_text("conversation_id")
-            yield Conversation(name, row.required("chat"), row.at("chat"), asked)
 
 
 def _sources(data: Path, size: str) -> list[Path]:
@@ -137,24 +106,22 @@ def without_markers(text: str) -> str:
     return _MARKER.sub("", text).strip()
 
 
-def history(conversation: Conversation) -> History:
+def _history(name: str, chat: Any, place: str, questions: Record) -> History:
     seen: Counter[str] = Counter()
     sessions = [
         _session(f"batch-{number}", messages, date, seen)
-        for number, (messages, date) in enumerate(
-            _batches(conversation.chat, conversation.place), 1
-        )
+        for number, (messages, date) in enumerate(_batches(chat, place), 1)
     ]
     if not any(session.turns for session in sessions):
-        raise InputError(f"{conversation.place} has no messages. Check that it is a BEAM chat.")
+        raise InputError(f"{place} has no messages. Check that it is a BEAM chat.")
     # Questions carry no date. They are asked when the chat ends.
     end = max((each.date for each in sessions if each.date), default=None)
     cases = [
-        _case(f"{conversation.id}_{ability}_{index}", ability, question, end, seen)
-        for ability in conversation.questions.fields
-        for index, question in enumerate(conversation.questions.records(ability))
+        _case(f"{name}_{ability}_{index}", ability, question, end, seen)
+        for ability in questions.fields
+        for index, question in enumerate(questions.records(ability))
     ]
-    return History(conversation.id, [*sessions, *cases])
+    return History(name, [*sessions, *cases])
 
 
 def _batches(chat: Any, place: str) -> Iterator[tuple[list[Record], datetime | None]]:
@@ -230,43 +197,13 @@ _ORDER_METRICS = ("event_order_tau", "event_order_f1", "event_order_tau_x_f1")
 Line = int | str
 
 
-def rubric(case: Case) -> Sequence[str]:
+def _rubric(case: Case) -> Sequence[str]:
     nuggets: Sequence[str] = case.gold.details.get("rubric") or [case.gold.answer]
     return nuggets
 
 
-def is_ordering(case: Case) -> bool:
+def _is_ordering(case: Case) -> bool:
     return case.gold.category == "event_ordering"
-
-
-def nugget_rule(upstream: bool) -> str:
-    return "nugget_without_question" if upstream else "nugget"
-
-
-def failed_metrics(case: Case) -> dict[str, float]:
-    return dict.fromkeys(("nugget_score", *(_ORDER_METRICS if is_ordering(case) else ())), 0.0)
-
-
-async def grade_with_model(case: Case, answer: str, ask: Ask, *, upstream: bool) -> Verdict:
-    events, answer_lines = dict(enumerate(rubric(case), 1)), _lines(case, answer, upstream)
-    fields = {"question": case.query.text, "answer": answer}
-    asks = [
-        ask(nugget_rule(upstream), max_tokens=16, nugget=each, **fields) for each in rubric(case)
-    ]
-    # Every event stays on the list, so that a repeat is not forced onto another event.
-    asks += [
-        ask("event", events=numbered(events), line=line) for line in answer_lines if line.strip()
-    ]
-    # Together, since each round of a batch job can take a day.
-    replies = iter(await _all(asks))
-    credits = [one_of(next(replies), _CREDITS) for _ in events]
-    choices = {"none": None, **{str(number): number for number in events}}
-    unused = dict(events)
-    lines = [
-        _claimed(one_of(next(replies), choices) if line.strip() else None, line, unused)
-        for line in answer_lines
-    ]
-    return _verdict(case, credits, lines, upstream)
 
 
 async def _all(asks: Sequence[Awaitable[str]]) -> list[str]:
@@ -276,21 +213,6 @@ async def _all(asks: Sequence[Awaitable[str]]) -> list[str]:
         if isinstance(outcome, BaseException):
             raise outcome
     return list(map(str, outcomes))
-
-
-def grade_by_words(case: Case, answer: str, *, upstream: bool) -> Verdict:
-    """A stand-in for the model: a nugget is met by all of its words, and half met by half."""
-    nuggets = [_NUGGET_OPENING.sub("", each) for each in rubric(case)]
-    if case.gold.unanswerable:
-        return _verdict(case, [float(abstains(answer))] * len(nuggets), [], upstream)
-    credits = [math.floor(2 * coverage(each, answer)) / 2 for each in nuggets]
-    unused = dict(enumerate(nuggets, 1))
-    lines: list[Line] = []
-    for line in _lines(case, answer, upstream):
-        covered = {number: coverage(text, line) for number, text in unused.items()}
-        best = max(covered, key=covered.__getitem__, default=None)
-        lines.append(_claimed(best if best and covered[best] >= 0.5 else None, line, unused))
-    return _verdict(case, credits, lines, upstream)
 
 
 def order_metrics(events: int, lines: Sequence[Line]) -> dict[str, float]:
@@ -316,7 +238,7 @@ def order_metrics(events: int, lines: Sequence[Line]) -> dict[str, float]:
 
 
 def _lines(case: Case, answer: str, upstream: bool) -> list[str]:
-    if not is_ordering(case) or not answer.strip():
+    if not _is_ordering(case) or not answer.strip():
         return []
     return [line for line in answer.split("\n") if upstream or line.strip()]
 
@@ -329,12 +251,12 @@ def _claimed(event: int | None, line: str, unused: dict[int, str]) -> Line:
 
 
 def _verdict(case: Case, credits: list[float], lines: list[Line], upstream: bool) -> Verdict:
-    if upstream and not is_ordering(case):
+    if upstream and not _is_ordering(case):
         credits = [float(int(each)) for each in credits]
     score = fmean(credits)
     metrics = {"nugget_score": score}
     reply = "Nuggets: " + ", ".join(f"{each:g}" for each in credits)
-    if is_ordering(case):
+    if _is_ordering(case):
         metrics |= order_metrics(len(credits), lines)
         score = metrics["event_order_tau"]
         order = ", ".join(str(line) if isinstance(line, int) else "other" for line in lines)
@@ -349,6 +271,7 @@ _CHECKSUMS = {
     "10M-00000-of-00002": "31d96fd47ec56221d202e68792f26c00e49467dd4b36ee105c36ebd19ef78ad5",
     "10M-00001-of-00002": "a4f13fe25af51d57405ae41008689c31d1421377f3efde56a024b441deb2ee65",
 }
+_FILES = "https://huggingface.co/datasets/Mohammadta/"
 _UP_TO_1M = "BEAM/resolve/3205395e897e7318c7b094ef4e6047b9b82dbb03"
 _10M = "BEAM-10M/resolve/9b2096193fe74e2837e4713e483351e19817773c"
 
@@ -369,9 +292,7 @@ class Beam(Benchmark):
     judged_tokens = 300
 
     def __init_subclass__(cls) -> None:
-        folder = (
-            f"https://huggingface.co/datasets/Mohammadta/{_10M if cls.size == '10M' else _UP_TO_1M}"
-        )
+        folder = _FILES + (_10M if cls.size == "10M" else _UP_TO_1M)
         cls.local_names = (cls.size, f"chats/{cls.size}")
         cls.downloads = [
             RemoteFile(f"{name}.parquet", f"{folder}/data/{name}.parquet", checksum)
@@ -381,33 +302,76 @@ class Beam(Benchmark):
 
     @property
     def variant(self) -> str | None:
-        return "upstream" if self._upstream else None
-
-    @property
-    def _upstream(self) -> bool:
-        return bool(self.options.scoring == "upstream")
+        return "upstream" if self.options.scoring == "upstream" else None
 
     def files(self, data: Path) -> list[Path]:
-        return files(data, self.size)
+        return [
+            path
+            for source in _sources(data, self.size)
+            for path in (_folder_files(source) if source.is_dir() else [source])
+        ]
 
     def histories(self, data: Path) -> Iterator[History]:
-        return map(history, conversations(data, self.size))
+        for source in _sources(data, self.size):
+            if source.is_dir():
+                chat, questions = _folder_files(source)
+                asked = Record(load_json(questions), str(questions))
+                yield _history(source.resolve().name, load_json(chat), str(chat), asked)
+                continue
+            for row in file_records(source, _COLUMNS):
+                name, place = row.required_text("conversation_id"), row.at("probing_questions")
+                asked = Record(decoded(row.required("probing_questions"), place), place)
+                yield _history(name, row.required("chat"), row.at("chat"), asked)
 
     def rule(self, gold: Gold) -> str:
-        return nugget_rule(self._upstream)
+        return "nugget_without_question" if self.variant else "nugget"
 
     def judge_calls(self, case: Case) -> int:
         # An answer about order has about one line for each event.
-        return len(rubric(case)) * (2 if is_ordering(case) else 1)
+        return len(_rubric(case)) * (2 if _is_ordering(case) else 1)
 
     async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
-        return await grade_with_model(case, response.text, ask, upstream=self._upstream)
+        answer, upstream = response.text, bool(self.variant)
+        events, answer_lines = dict(enumerate(_rubric(case), 1)), _lines(case, answer, upstream)
+        fields = {"question": case.query.text, "answer": answer}
+        asks = [
+            ask(self.rule(case.gold), max_tokens=16, nugget=each, **fields)
+            for each in _rubric(case)
+        ]
+        # Every event stays on the list, so that a repeat is not forced onto another event.
+        asks += [
+            ask("event", events=numbered(events), line=line)
+            for line in answer_lines
+            if line.strip()
+        ]
+        # Together, since each round of a batch job can take a day.
+        replies = iter(await _all(asks))
+        credits = [one_of(next(replies), _CREDITS) for _ in events]
+        choices = {"none": None, **{str(number): number for number in events}}
+        unused = dict(events)
+        lines = [
+            _claimed(one_of(next(replies), choices) if line.strip() else None, line, unused)
+            for line in answer_lines
+        ]
+        return _verdict(case, credits, lines, upstream)
 
     def grade(self, case: Case, response: Response) -> Verdict:
-        return grade_by_words(case, response.text, upstream=self._upstream)
+        """A stand-in for the model: a nugget is met by all of its words, and half met by half."""
+        answer, upstream = response.text, bool(self.variant)
+        nuggets = [_NUGGET_OPENING.sub("", each) for each in _rubric(case)]
+        if case.gold.unanswerable:
+            return _verdict(case, [float(abstains(answer))] * len(nuggets), [], upstream)
+        credits = [math.floor(2 * coverage(each, answer)) / 2 for each in nuggets]
+        unused = dict(enumerate(nuggets, 1))
+        lines: list[Line] = []
+        for line in _lines(case, answer, upstream):
+            covered = {number: coverage(text, line) for number, text in unused.items()}
+            best = max(covered, key=covered.__getitem__, default=None)
+            lines.append(_claimed(best if best and covered[best] >= 0.5 else None, line, unused))
+        return _verdict(case, credits, lines, upstream)
 
     def metrics_on_error(self, case: Case) -> Mapping[str, float]:
-        return failed_metrics(case)
+        return dict.fromkeys(("nugget_score", *(_ORDER_METRICS if _is_ordering(case) else ())), 0.0)
 
 
 class Beam100K(Beam):

@@ -29,47 +29,6 @@ from recallboard_store.metrics.benchmark_metrics import ACTIONS
 _SDK_PREFIX = 20
 
 
-def files(data: Path) -> list[Path]:
-    # In plain name order, as the SDK runs them.
-    found = sorted(data_files(data, JSON_SUFFIXES)) if data.is_dir() else [data]
-    if not found:
-        raise InputError(f"{data} has no JSON files. Give a dataset file, or a folder of them.")
-    return found
-
-
-def histories(data: Path, *, shared: bool, upstream: bool) -> Iterator[History]:
-    steps: list[Session | Case] = []
-    for name, dataset in _datasets(data):
-        steps += _sessions(name, dataset)
-        stored = [turn for step in steps if isinstance(step, Session) for turn in step.turns]
-        flagged = [turn.id for turn in stored if turn.meta.get("requires_verification")]
-        if not (questions := dataset.records("questions") or dataset.records("cases")):
-            raise InputError(
-                f"{dataset.place} has neither 'cases' nor 'questions'. "
-                "docs/reference/benchmarks.md shows the format."
-            )
-        steps += [
-            _case(f"{name}_{index}", question, stored, flagged, upstream)
-            for index, question in enumerate(questions)
-        ]
-        if not shared:
-            yield History(name, steps)
-            steps = []
-    if shared:
-        yield History("all", steps)
-
-
-def _datasets(data: Path) -> Iterator[tuple[str, Record]]:
-    names: set[str] = set()
-    for path in files(data):
-        for dataset in file_records(path, ()):
-            name = dataset.text("name") or bare_name(path)
-            if name in names:
-                name = f"{name}#{len(names) + 1}"
-            names.add(name)
-            yield name, dataset
-
-
 def _sessions(name: str, dataset: Record) -> list[Session]:
     """A memory outside any session is a session of its own: its neighbours are unrelated."""
     groups = [
@@ -159,7 +118,7 @@ _SDK_LENIENT = _LENIENT | {"replay": {"replay", "restore"}, "verify": _LENIENT["
 _CUTOFFS = (1, 3, 5)
 
 
-def score(
+def _score(
     case: Case, recalled: Sequence[Recalled], action: str | None, *, upstream: bool
 ) -> tuple[bool, dict[str, float]]:
     """Whether the case is correct, and its metrics. A failed case has no action."""
@@ -172,7 +131,7 @@ def score(
     return metrics.get("content_recall", metrics.get("mrr", 0)) > 0, metrics
 
 
-def action_by_threshold(case: Case, response: Response, options: Any) -> str:
+def _action_by_threshold(case: Case, response: Response, options: Any) -> str:
     """Decides for a memory that only ranks, from its best hit and never from the gold action."""
     if not response.recalled:
         return "none"
@@ -274,10 +233,42 @@ class Decisions(Benchmark):
         return bool(self.options.scoring == "upstream")
 
     def files(self, data: Path) -> list[Path]:
-        return files(data)
+        # In plain name order, as the SDK runs them.
+        found = sorted(data_files(data, JSON_SUFFIXES)) if data.is_dir() else [data]
+        if not found:
+            raise InputError(f"{data} has no JSON files. Give a dataset file, or a folder of them.")
+        return found
 
     def histories(self, data: Path) -> Iterator[History]:
-        return histories(data, shared=self.options.shared_memory, upstream=self._upstream)
+        steps: list[Session | Case] = []
+        for name, dataset in self._datasets(data):
+            steps += _sessions(name, dataset)
+            stored = [turn for step in steps if isinstance(step, Session) for turn in step.turns]
+            flagged = [turn.id for turn in stored if turn.meta.get("requires_verification")]
+            if not (questions := dataset.records("questions") or dataset.records("cases")):
+                raise InputError(
+                    f"{dataset.place} has neither 'cases' nor 'questions'. "
+                    "docs/reference/benchmarks.md shows the format."
+                )
+            steps += [
+                _case(f"{name}_{index}", question, stored, flagged, self._upstream)
+                for index, question in enumerate(questions)
+            ]
+            if not self.options.shared_memory:
+                yield History(name, steps)
+                steps = []
+        if self.options.shared_memory:
+            yield History("all", steps)
+
+    def _datasets(self, data: Path) -> Iterator[tuple[str, Record]]:
+        names: set[str] = set()
+        for path in self.files(data):
+            for dataset in file_records(path, ()):
+                name = dataset.text("name") or bare_name(path)
+                if name in names:
+                    name = f"{name}#{len(names) + 1}"
+                names.add(name)
+                yield name, dataset
 
     def judge_calls(self, case: Case) -> int:
         return 0
@@ -286,8 +277,8 @@ class Decisions(Benchmark):
         if response.decision:
             action, decider = response.decision.action, "memory"
         else:
-            action, decider = action_by_threshold(case, response, self.options), "threshold"
-        correct, metrics = score(case, response.recalled, action, upstream=self._upstream)
+            action, decider = _action_by_threshold(case, response, self.options), "threshold"
+        correct, metrics = _score(case, response.recalled, action, upstream=self._upstream)
         tags = {"action": action, "decided_by": decider}
         return Verdict(correct=correct, metrics=metrics, tags=tags, answer=action)
 
@@ -295,4 +286,4 @@ class Decisions(Benchmark):
         return self.grade(case, response)
 
     def metrics_on_error(self, case: Case) -> Mapping[str, float]:
-        return score(case, [], None, upstream=self._upstream)[1]
+        return _score(case, [], None, upstream=self._upstream)[1]

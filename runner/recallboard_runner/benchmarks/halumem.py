@@ -31,7 +31,7 @@ _UNANSWERABLE = "Memory Boundary"
 _INSTRUCTIONS = "The question may call the user by name. Answer in one short sentence."
 
 
-def history(user: Record, *, check_writes: bool) -> History:
+def _history(user: Record, *, check_writes: bool) -> History:
     name = user.required_text("uuid")
     steps: list[Session | Case] = []
     # Evidence is the text of a gold point, which names a session but no turn.
@@ -120,26 +120,8 @@ _ANSWER_PROMPTS = {
     )
 }
 _OUTCOMES = {name: name for name in ("correct", "hallucination", "omission")}
-FAILED_METRICS = {f"qa_{name}": 0.0 for name in _OUTCOMES}
+_FAILED_ANSWER = {f"qa_{name}": 0.0 for name in _OUTCOMES}
 _ENOUGH_WORDS = 0.75
-
-
-async def grade_with_model(case: Case, answer: str, ask: Ask) -> Verdict:
-    evidence = "\n".join(case.gold.details.get("evidence", ())) or "(none)"
-    reply = await ask(
-        "answer", question=case.query.text, gold=case.gold.answer, evidence=evidence, answer=answer
-    )
-    return _verdict(one_of(reply, _OUTCOMES), reply)
-
-
-def grade_by_words(case: Case, answer: str) -> Verdict:
-    """A stand-in for the model. It cannot tell a partial answer from a false one."""
-    declines = abstains(answer) or not answer.strip()
-    if case.gold.unanswerable:
-        return _verdict("correct" if declines else "hallucination")
-    if coverage(case.gold.answer, answer) >= _ENOUGH_WORDS:
-        return _verdict("correct")
-    return _verdict("omission" if declines else "hallucination")
 
 
 def _verdict(outcome: str, reply: str | None = None) -> Verdict:
@@ -222,7 +204,7 @@ class _Tally:
         return metrics
 
 
-def failed_metrics(case: Case) -> dict[str, float]:
+def _failed_writes(case: Case) -> dict[str, float]:
     tally = _Tally()
     for point in case.gold.details["points"]:
         if point["kind"] == "update":
@@ -234,7 +216,7 @@ def failed_metrics(case: Case) -> dict[str, float]:
     return tally.metrics() | {name + end: 0.0 for name in unknown for end in ("", ":weight")}
 
 
-async def grade(case: Case, notes: Sequence[str], ask: Ask) -> Verdict:
+async def _grade_writes(case: Case, notes: Sequence[str], ask: Ask) -> Verdict:
     tally, unreadable = _Tally(), []
 
     async def verdict(rule: str, choices: Mapping[str, T], **fields: str) -> T | None:
@@ -298,7 +280,7 @@ class HaluMem(Benchmark):
 
     def histories(self, data: Path) -> Iterator[History]:
         for user in file_records(self.files(data)[0], ("uuid", "sessions")):
-            yield history(user, check_writes=self.options.check_writes)
+            yield _history(user, check_writes=self.options.check_writes)
 
     def rule(self, gold: Gold) -> str:
         return "answer"
@@ -310,33 +292,43 @@ class HaluMem(Benchmark):
 
     async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
         if case.auxiliary:
-            return await grade(case, [item.text for item in response.recalled], ask)
-        return await grade_with_model(case, response.text, ask)
+            return await _grade_writes(case, [item.text for item in response.recalled], ask)
+        evidence = "\n".join(case.gold.details.get("evidence", ())) or "(none)"
+        reply = await ask(
+            "answer",
+            question=case.query.text,
+            gold=case.gold.answer,
+            evidence=evidence,
+            answer=response.text,
+        )
+        return _verdict(one_of(reply, _OUTCOMES), reply)
 
     def grade(self, case: Case, response: Response) -> Verdict:
         if case.auxiliary:
-            return Verdict(False, metrics=failed_metrics(case), supported=False)
-        return grade_by_words(case, response.text)
+            return Verdict(False, metrics=_failed_writes(case), supported=False)
+        # A stand-in for the model. It cannot tell a partial answer from a false one.
+        declines = abstains(response.text) or not response.text.strip()
+        if case.gold.unanswerable:
+            return _verdict("correct" if declines else "hallucination")
+        if coverage(case.gold.answer, response.text) >= _ENOUGH_WORDS:
+            return _verdict("correct")
+        return _verdict("omission" if declines else "hallucination")
 
     def metrics_on_error(self, case: Case) -> Mapping[str, float]:
-        return failed_metrics(case) if case.auxiliary else FAILED_METRICS
+        return _failed_writes(case) if case.auxiliary else _FAILED_ANSWER
+
+
+def _remote(name: str, checksum: str) -> list[RemoteFile]:
+    return [RemoteFile(name, f"{_FILES}/{name}", checksum)]
 
 
 class HaluMemMedium(HaluMem):
-    downloads = (
-        RemoteFile(
-            "HaluMem-Medium.jsonl",
-            f"{_FILES}/HaluMem-Medium.jsonl",
-            "486fbc130a5c8781a2af27ffa508a1d7855245137aa449c193ac4d29c45634e7",
-        ),
+    downloads = _remote(
+        "HaluMem-Medium.jsonl", "486fbc130a5c8781a2af27ffa508a1d7855245137aa449c193ac4d29c45634e7"
     )
 
 
 class HaluMemLong(HaluMem):
-    downloads = (
-        RemoteFile(
-            "HaluMem-Long.jsonl",
-            f"{_FILES}/HaluMem-Long.jsonl",
-            "dfdbed570b402b7b8c17e0d7808fc6f3ae7a53b6144f18feb16bbdd3f55cb0c9",
-        ),
+    downloads = _remote(
+        "HaluMem-Long.jsonl", "dfdbed570b402b7b8c17e0d7808fc6f3ae7a53b6144f18feb16bbdd3f55cb0c9"
     )

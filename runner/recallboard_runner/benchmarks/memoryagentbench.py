@@ -11,9 +11,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from recallboard_runner import options
-from recallboard_runner.benchmarks import memoryagentbench_tasks as films
-from recallboard_runner.benchmarks import memoryagentbench_tasks as scoring
-from recallboard_runner.benchmarks import memoryagentbench_tasks as summaries
+from recallboard_runner.benchmarks import memoryagentbench_tasks as tasks
 from recallboard_runner.benchmarks.longmemeval import LongMemEval
 from recallboard_runner.benchmarks.memoryagentbench_tasks import Layout, Task, task_of
 from recallboard_runner.benchmarks.records import (
@@ -115,29 +113,14 @@ def _chats(context: str, place: str) -> list[Session]:
 _COLUMNS = ("context", "questions", "answers", "metadata")
 
 
-def files(data: Path) -> list[Path]:
+def _splits(data: Path) -> list[Path]:
     if not data.is_dir():
         return [data]
     folder = data / "data" if (data / "data").is_dir() else data
     found = data_files(folder, [".parquet"]) or data_files(folder, JSON_SUFFIXES)
-    if not (found := [path for path in found if path.name != films.CATALOGUE]):
+    if not (found := [path for path in found if path.name != tasks.CATALOGUE]):
         raise InputError(f"{data} has no Parquet or JSON files. Give a split, or their folder.")
     return found
-
-
-def histories(data: Path, turn_tokens: int | None) -> Iterator[History]:
-    seen: Counter[str] = Counter()
-    for path in files(data):
-        # Questions first, so that only one context is held at a time.
-        cases: dict[bytes, list[Case]] = defaultdict(list)
-        for row in file_records(path, _COLUMNS):
-            cases[_context_key(row)] += _cases(row, films.catalogue_beside(path), seen)
-        for row in file_records(path, _COLUMNS):
-            if asked := cases.pop(_context_key(row), None):
-                source, task = _task(row)
-                context, place = row.required_text("context"), row.at("context")
-                sessions = _sessions(context, task.layout, turn_tokens, place)
-                yield History(unique(source, seen), [*sessions, *asked])
 
 
 def _context_key(row: Record) -> bytes:
@@ -175,7 +158,7 @@ def _cases(row: Record, catalogue: Path | None, seen: Counter[str]) -> Iterator[
             metadata.required("keypoints")
             details["keypoints"] = metadata.texts("keypoints")
         elif task.metric == "film_recall@5" and catalogue:
-            titles = films.titles_of(accepted, catalogue)
+            titles = tasks.titles_of(accepted, catalogue)
             details, shown = {"answers": titles, "catalogue": str(catalogue)}, "; ".join(titles)
         date = stated("question_dates", index)
         asked = parse_date(date, metadata.at("question_dates")) if date else None
@@ -223,12 +206,12 @@ class MemoryAgentBench(Benchmark):
     licence = "MIT"
     downloads = (
         *map(_split, _CHECKSUMS),
-        RemoteFile(films.CATALOGUE, f"{_FILES}/{films.CATALOGUE}"),
+        RemoteFile(tasks.CATALOGUE, f"{_FILES}/{tasks.CATALOGUE}"),
     )
     local_names = ("memoryagentbench", "MemoryAgentBench")
     default_judge = "rule"
     primary = "score"
-    prompts = {**LongMemEval.prompts, **summaries.PROMPTS}
+    prompts = {**LongMemEval.prompts, **tasks.PROMPTS}
 
     @property
     def variant(self) -> str | None:
@@ -236,12 +219,23 @@ class MemoryAgentBench(Benchmark):
         return "upstream" if self.options.scoring == "upstream" else "whole-words"
 
     def files(self, data: Path) -> list[Path]:
-        splits = files(data)
-        catalogue = films.catalogue_beside(splits[0])
+        splits = _splits(data)
+        catalogue = tasks.catalogue_beside(splits[0])
         return [*splits, catalogue] if catalogue else splits
 
     def histories(self, data: Path) -> Iterator[History]:
-        return histories(data, self.options.turn_tokens)
+        seen: Counter[str] = Counter()
+        for path in _splits(data):
+            # Questions first, so that only one context is held at a time.
+            cases: dict[bytes, list[Case]] = defaultdict(list)
+            for row in file_records(path, _COLUMNS):
+                cases[_context_key(row)] += _cases(row, tasks.catalogue_beside(path), seen)
+            for row in file_records(path, _COLUMNS):
+                if asked := cases.pop(_context_key(row), None):
+                    source, task = _task(row)
+                    context, place = row.required_text("context"), row.at("context")
+                    sessions = _sessions(context, task.layout, self.options.turn_tokens, place)
+                    yield History(unique(source, seen), [*sessions, *asked])
 
     def rule(self, gold: Gold) -> str:
         kind = gold.details.get("type", "")
@@ -253,18 +247,18 @@ class MemoryAgentBench(Benchmark):
     async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
         metric = task_of(case.gold.category).metric
         if metric == "summary_f1":
-            return await summaries.grade_summary(case, response.text, ask)
+            return await tasks.grade_summary(case, response.text, ask)
         if metric != "judged_accuracy":
             return self.grade(case, response)
         fields = {"question": case.query.text, "gold": case.gold.answer, "answer": response.text}
         reply = await ask(self.rule(case.gold), max_tokens=16, **fields)
-        return scoring.verdict(case, yes_or_no(reply), reply)
+        return tasks.verdict(case, yes_or_no(reply), reply)
 
     def grade(self, case: Case, response: Response) -> Verdict:
-        return scoring.grade(case, response.text, upstream=self.variant == "upstream")
+        return tasks.grade(case, response.text, upstream=self.variant == "upstream")
 
     def recall_metrics(self, case: Case, response: Response) -> Mapping[str, float]:
-        return scoring.answer_recalled(case, response.recalled)
+        return tasks.answer_recalled(case, response.recalled)
 
     def metrics_on_error(self, case: Case) -> Mapping[str, float]:
-        return {**scoring.verdict(case, 0).metrics, **scoring.answer_recalled(case, [])}
+        return {**tasks.verdict(case, 0).metrics, **tasks.answer_recalled(case, [])}

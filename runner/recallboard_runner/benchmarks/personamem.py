@@ -94,37 +94,8 @@ class _Question:
     after: int | None = None
 
 
-def original_names(size: str) -> tuple[str, str]:
+def _original_names(size: str) -> tuple[str, str]:
     return f"questions_{size}.csv", f"shared_contexts_{size}.jsonl"
-
-
-def files(data: Path, size: str) -> list[Path]:
-    """The file of questions, then the file of contexts. `data` is their folder, or either one."""
-    folder = data if data.is_dir() else data.parent
-    for names in (original_names(size), _AMB_NAMES):
-        found = [[*folder.glob(name), *folder.glob(f"{name}.gz")] for name in names]
-        if all(found):
-            return [paths[0] for paths in found]
-    raise InputError(
-        f"{folder} must hold {' and '.join(original_names(size))}, or "
-        f"{' and '.join(_AMB_NAMES)}. Check --data."
-    )
-
-
-def histories(question_file: Path, context_file: Path) -> Iterator[History]:
-    is_amb = question_file.name.startswith(_AMB_NAMES[0])
-    asked: dict[str, list[_Question]] = defaultdict(list)
-    for context_id, question in (_amb_questions if is_amb else _questions)(question_file):
-        asked[context_id].append(question)
-    for context_id, messages in (_amb_contexts if is_amb else _contexts)(context_file):
-        if questions := asked.pop(context_id, None):
-            steps = list(_steps(messages, questions))
-            yield History(context_id, steps, cluster=f"persona {questions[0].persona}")
-    if asked:
-        raise InputError(
-            f"{context_file} lacks the context '{next(iter(asked))}', which {question_file.name} "
-            "asks about. Use the two files of one release."
-        )
 
 
 def _steps(messages: Sequence[Message], questions: list[_Question]) -> Iterator[Session | Case]:
@@ -206,11 +177,6 @@ _CHECKSUMS = {
 }
 
 
-def _downloads(size: str) -> list[RemoteFile]:
-    names = original_names(size)
-    return [RemoteFile(name, f"{_FILES}/{name}", _CHECKSUMS.get(name)) for name in names]
-
-
 class PersonaMem(Benchmark):
     licence = "MIT"
     local_names = ("personamem",)
@@ -218,11 +184,37 @@ class PersonaMem(Benchmark):
     scorer_version = 2
     size: ClassVar[str]
 
+    def __init_subclass__(cls) -> None:
+        names = _original_names(cls.size)
+        cls.downloads = [RemoteFile(e, f"{_FILES}/{e}", _CHECKSUMS.get(e)) for e in names]
+
     def files(self, data: Path) -> list[Path]:
-        return files(data, self.size)
+        """The questions' file, then the contexts'. `data` is their folder, or either one."""
+        folder = data if data.is_dir() else data.parent
+        for names in (_original_names(self.size), _AMB_NAMES):
+            found = [[*folder.glob(name), *folder.glob(f"{name}.gz")] for name in names]
+            if all(found):
+                return [paths[0] for paths in found]
+        raise InputError(
+            f"{folder} must hold {' and '.join(_original_names(self.size))}, or "
+            f"{' and '.join(_AMB_NAMES)}. Check --data."
+        )
 
     def histories(self, data: Path) -> Iterator[History]:
-        return histories(*self.files(data))
+        question_file, context_file = self.files(data)
+        is_amb = question_file.name.startswith(_AMB_NAMES[0])
+        asked: dict[str, list[_Question]] = defaultdict(list)
+        for context_id, question in (_amb_questions if is_amb else _questions)(question_file):
+            asked[context_id].append(question)
+        for context_id, messages in (_amb_contexts if is_amb else _contexts)(context_file):
+            if questions := asked.pop(context_id, None):
+                steps = list(_steps(messages, questions))
+                yield History(context_id, steps, cluster=f"persona {questions[0].persona}")
+        if asked:
+            raise InputError(
+                f"{context_file} lacks the context '{next(iter(asked))}', which "
+                f"{question_file.name} asks about. Use the two files of one release."
+            )
 
     def grade(self, case: Case, response: Response) -> Verdict:
         chosen = chosen_letter(response.text, case.options)
@@ -243,14 +235,11 @@ class PersonaMem(Benchmark):
 
 class PersonaMem32K(PersonaMem):
     size = "32k"
-    downloads = _downloads(size)
 
 
 class PersonaMem128K(PersonaMem):
     size = "128k"
-    downloads = _downloads(size)
 
 
 class PersonaMem1M(PersonaMem):
     size = "1M"
-    downloads = _downloads(size)

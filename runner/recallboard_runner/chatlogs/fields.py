@@ -5,7 +5,6 @@ from typing import Any
 
 from recallboard_runner.chatlogs.messages import decoded
 from recallboard_runner.files.columns import folded, listed, match, matching
-from recallboard_runner.files.columns import parse_columns as parse_columns
 from recallboard_runner.files.values import is_blank
 from recallboard_store.errors import InputError, unknown_name
 
@@ -100,7 +99,7 @@ class Fields:
                 self._unmatched.pop(name, None)
         for name in OWNERS:
             # `history` or `conversation` may as well hold the messages themselves.
-            if isinstance(value := decoded(found.get(name)), dict | list):
+            if name in found and isinstance(value := decoded(found[name]), dict | list):
                 del found[name]
                 if isinstance(value, dict) and (own := value.get("id") or value.get("email")):
                     found[name] = own

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json, say
+from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json
+from recallboard_runner.notices import say
 
 
 def import_(

@@ -113,10 +113,6 @@ def read_text(path: Path, limit: int = 64 * MEGABYTE, *, empty_ok: bool = False)
     return text
 
 
-def text_chunks(path: Path) -> list[str]:
-    return [read_text(path, empty_ok=True)]
-
-
 def load_toml(path: Path) -> dict[str, Any]:
     text = read_text(path, MEGABYTE)
     try:

@@ -47,6 +47,8 @@ def is_blank(value: object) -> bool:
 
 
 def as_text(value: object) -> str | None:
+    if isinstance(value, str):
+        return value.strip("\0").strip() or None
     if is_blank(value):
         return None
     if isinstance(value, float) and value.is_integer():
@@ -55,7 +57,7 @@ def as_text(value: object) -> str | None:
         return value.date().isoformat()
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value).strip("\0").strip()
+    return str(value)
 
 
 def as_label(value: object) -> str | None:
