@@ -1,12 +1,10 @@
-"""Prints the coverage tables of docs/reference/numbers.md. Seeded; takes about a minute."""
+"""Prints how often the intervals hold, for docs/reference/numbers.md. Seeded; takes about a minute."""
 
 from functools import cache
 
 import numpy as np
 
 from recallboard_store.stats import intervals, paired
-from recallboard_store.stats import intervals as calibration
-from recallboard_store.stats import paired as ranking
 
 TRIALS = 4000
 LOCOMO = np.array([152, 81, 152, 199, 178, 123, 150, 191, 156, 158])
@@ -46,7 +44,7 @@ def corrected_coverage(labels, rate):
         accepted = generator.random(500) < np.where(right, 0.97, 0.3)
         strata = [right[:labels][accepted[:labels] == verdict] for verdict in (True, False)]
         counts = [(each.sum(), len(each)) for each in strata]
-        low, high = calibration.corrected_rate(accepted.mean(), 500, *counts)[1]
+        low, high = intervals.corrected_rate(accepted.mean(), 500, *counts)[1]
         covered.append(low <= rate <= high)
     return np.mean(covered)
 
@@ -75,7 +73,7 @@ def main():
         row("corrected", f"500, {labels} labelled", "0", *found)
 
     print()
-    row("Cases", "Correlation", "Sign flip", "Cluster t", "Of 8 equal runs, banded below the first")
+    row("Cases", "Correlation", "Told apart", "Of 8 equal runs, banded below the first")
     for about, sizes, correlation in (
         ("500 independent", np.ones(500, int), 0),
         *(("LoCoMo", LOCOMO, each) for each in (0, 0.02, 0.05)),
@@ -83,15 +81,12 @@ def main():
         runs = np.array([draw(sizes, 0.7, correlation) for _ in range(2 * TRIALS)])
         differences = runs[::2] - runs[1::2]
         flips = np.array([paired.sign_flip_p(each) for each in differences])
-        alarms = (
-            np.mean(p <= paired.ALPHA) for p in (flips, paired.cluster_t_p(differences, sizes))
-        )
         groups = (each[np.argsort(-each.sum(axis=1))] for each in runs.reshape(-1, 8, len(sizes)))
-        split = np.mean([np.greater(ranking.bands(each, sizes), 1) for each in groups])
-        row(about, str(correlation), *alarms, split)
+        split = np.mean([np.greater(paired.bands(each, sizes), 1) for each in groups])
+        row(about, str(correlation), np.mean(flips <= paired.ALPHA), split)
 
     spread = sorted((draw(LOCOMO, rate, 0.02) for rate in np.linspace(0.1, 0.9, 60)), key=sum)
-    print(f"\n60 runs from 10% to 90%: {max(ranking.bands(np.array(spread[::-1]), LOCOMO))} bands")
+    print(f"\n60 runs from 10% to 90%: {max(paired.bands(np.array(spread[::-1]), LOCOMO))} bands")
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def test_deleting_the_last_run_that_used_a_chat_leaves_none_of_it(
     (data / "conversations.jsonl").write_text(json.dumps(said))
     asked = {"user_id": USER, "question": f"Is my pet a {SECRET}?", "answer": SECRET}
     (data / "questions.jsonl").write_text(json.dumps(asked))
-    server.respond = lambda call: SECRET
+    server.respond = lambda call: SECRET if call.body["model"] == "writer" else "yes"
     first, second = (
         cli.json("run", "custom", "--data", data, *with_models(server))["run_id"] for _ in range(2)
     )
