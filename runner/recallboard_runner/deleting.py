@@ -82,8 +82,9 @@ def delete_run(store: Store, run: str) -> None:
 def _clear_copies(store: Store, run_id: str) -> None:
     others = _manifests(store)
     own = others.pop(run_id, None)
-    unused = {own and own.dataset_checksum} - {each.dataset_checksum for each in others.values()}
-    datasets = list(filter(None, unused))
+    checksum = own.dataset_checksum if own else None
+    in_use = any(each.dataset_checksum == checksum for each in others.values())
+    datasets = [checksum] if checksum and not in_use else []
     users = [run_id, *datasets]
     for job in (store.path / JOBS_FOLDER).glob("*/"):
         # A stopped rejudging or probing names its run in a journal, and a page's job in a file.
@@ -94,8 +95,8 @@ def _clear_copies(store: Store, run_id: str) -> None:
             users += [row["user"] for row in about if row.get("user") not in (None, *others)]
             _remove(job)
     cache.forget(store.path / CACHE_FOLDER, *users)
-    for checksum in datasets:
-        inventory.forget(checksum)
+    for each in datasets:
+        inventory.forget(each)
     index.forget(store.path, run_id)
 
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recallboard_store import display
-from recallboard_store.caveats import EQUAL_BUDGET as EQUAL_BUDGET
-from recallboard_store.caveats import unequal_contexts as unequal_contexts
+from recallboard_store.caveats import EQUAL_BUDGET, unequal_contexts
 from recallboard_store.errors import Command, InputError, Remedy, unknown_name
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.names import identities

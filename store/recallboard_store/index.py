@@ -12,7 +12,6 @@ from pathlib import Path
 import orjson
 
 from recallboard_store.audit import errata, files
-from recallboard_store.audit.annotations import explained_cases as explained_cases
 from recallboard_store.errors import StoreError
 from recallboard_store.format.disk import CACHE_FOLDER, MANIFEST_FILE, private_folder, write_cache
 from recallboard_store.format.journal import encode
@@ -34,7 +33,7 @@ class RunEntry:
     category_totals: dict[str, Totals] = field(default_factory=dict)
     # Of the code, the run's files, and the errata and labels that `summary` rests on.
     revision: Sequence[object] = ()
-    brief: object = False
+    brief: bool = False
 
 
 _remembered: dict[tuple[str, bool, Collection[str]], RunEntry] = {}

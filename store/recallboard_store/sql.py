@@ -20,7 +20,7 @@ from pyarrow.fs import LocalFileSystem
 from recallboard_store.errors import InputError
 from recallboard_store.format.records import TABLES
 from recallboard_store.format.stored_run import StoredRun, schema
-from recallboard_store.results import Comparison, Difference, Summary
+from recallboard_store.results import Summary
 
 TABLE_NAMES = ("runs", *TABLES)
 
@@ -121,7 +121,6 @@ _FIGURES = (
     *("paid_usd", "unknown_calls", "unknown_usd", "p50_ms", "p95_ms", "context_tokens"),
     *("judge_fpr", "audited_accuracy", "corrected_accuracy"),
 )
-_PAIRED = ("p_value", "p_adjusted", "wins", "losses", "detectable", "verdict")
 _TEXT = set(_IDENTITY) - {"rank", "band", "pareto", "synthetic"}
 _RANKING_TYPES = {"rank": "Int64", "band": "Int64", "pareto": "boolean"}
 
@@ -164,29 +163,3 @@ def summary_table(summaries: Iterable[Summary]) -> pd.DataFrame:
         name: "str" if name in _TEXT else "float64" for name in table if table[name].isna().all()
     }
     return table.astype(types | (_RANKING_TYPES if "rank" in table else {}))
-
-
-def comparison_parts(
-    comparison: Comparison, whole: str = "overall"
-) -> list[tuple[str, Difference]]:
-    """All the compared cases, named `whole` unless they are a slice, and then each category."""
-    chosen = comparison["slice"] or ()
-    categories = {} if len(chosen) == 1 else comparison["by_category"]
-    return [(comparison["scope"] if chosen else whole, comparison), *categories.items()]
-
-
-def comparison_table(comparison: Comparison) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "a": comparison["a"]["label"],
-            "b": comparison["b"]["label"],
-            "metric": comparison["metric"],
-            "category": category,
-            **{
-                key: part.get(key) for key in ("n", "histories", "value_a", "value_b", "difference")
-            },
-            **_bounds("ci", part["ci"]),
-            **{key: part.get(key) for key in _PAIRED},
-        }
-        for category, part in comparison_parts(comparison)
-    )

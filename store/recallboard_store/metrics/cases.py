@@ -12,9 +12,7 @@ from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.view import CITING, View, querying
 from recallboard_store.metrics.view import primary_name as primary_name
-from recallboard_store.slices import Totals as Totals
-from recallboard_store.slices import slices
-from recallboard_store.slices import unpack as unpack
+from recallboard_store.slices import Totals, slices
 from recallboard_store.stats.intervals import Floats, cluster_totals
 
 if TYPE_CHECKING:
