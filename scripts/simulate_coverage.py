@@ -1,4 +1,4 @@
-"""Prints how often the intervals hold, for docs/reference/numbers.md. Seeded; takes about a minute."""
+"""Prints how often the intervals hold, for docs/reference/numbers.md. Takes about a minute."""
 
 from functools import cache
 
