@@ -54,25 +54,40 @@ def matching(runs: Iterable[Run], tags: Iterable[str] = (), commit: str | None =
 
 
 def tracks(runs: Iterable[Summary], *, shortest: int = 1) -> list[Track]:
-    """The longest first. A renamed run stays on its track, unless it took another track's name."""
-    runs = [run for run in runs if run["status"] == "complete" and run["origin"] == "measured"]
-    in_use = {(run["benchmark"], run["name"]) for run in runs if run["name"] == run["first_name"]}
-    found: dict[tuple[str, str, str], list[Summary]] = defaultdict(list)
-    for run in runs:
-        name = run["name"] if (run["benchmark"], run["name"]) in in_use else run["first_name"]
-        found[run["benchmark"], name, run["primary"]["metric"]].append(run)
-    result = []
-    for (benchmark, name, metric), members in sorted(found.items(), key=lambda item: -len(item[1])):
-        names = {run["name"] for run in members}
-        title = names.pop() if len(names) == 1 else name
-        members.sort(key=_order)
-        result.append(Track(benchmark=benchmark, name=title, metric=metric, runs=members))
-    return [track for track in result if len(track["runs"]) >= shortest]
+    """The longest first."""
+    found = []
+    for (benchmark, first_name), members in _namesakes(runs).items():
+        for metric in dict.fromkeys(run["primary"]["metric"] for run in members):
+            alike = [run for run in members if run["primary"]["metric"] == metric]
+            names = {run["name"] for run in alike}
+            name = names.pop() if len(names) == 1 else first_name
+            found.append(Track(benchmark=benchmark, name=name, metric=metric, runs=alike))
+    long_enough = (track for track in found if len(track["runs"]) >= shortest)
+    return sorted(long_enough, key=lambda track: -len(track["runs"]))
 
 
 def track_of(runs: Iterable[Summary], run_id: str) -> Track | None:
-    holding = (each for each in tracks(runs) if any(r["run_id"] == run_id for r in each["runs"]))
-    return next(holding, None)
+    return next((track for track in tracks(runs) if _holds(track["runs"], run_id)), None)
+
+
+def runs_named_like(runs: Iterable[Summary], run_id: str) -> list[Summary]:
+    """The runs of a track, together with those of its name under any other metric."""
+    return next((each for each in _namesakes(runs).values() if _holds(each, run_id)), [])
+
+
+def _holds(runs: Iterable[Summary], run_id: str) -> bool:
+    return any(run["run_id"] == run_id for run in runs)
+
+
+def _namesakes(runs: Iterable[Summary]) -> dict[tuple[str, str], list[Summary]]:
+    """A renamed run stays with the runs of its first name, unless it took the name of others."""
+    runs = [run for run in runs if run["status"] == "complete" and run["origin"] == "measured"]
+    in_use = {(run["benchmark"], run["name"]) for run in runs if run["name"] == run["first_name"]}
+    found: dict[tuple[str, str], list[Summary]] = defaultdict(list)
+    for run in sorted(runs, key=_order):
+        name = run["name"] if (run["benchmark"], run["name"]) in in_use else run["first_name"]
+        found[run["benchmark"], name].append(run)
+    return found
 
 
 def history(store: Path, runs: Sequence[Summary]) -> list[Point]:
