@@ -83,7 +83,7 @@ def demo(
         print_line()
         print_leaderboard(keyless)
     if not no_dashboard and not as_json:
-        from recallboard_runner.cli.dashboard_launcher import launch
+        from recallboard_runner.cli.dashboard import launch
 
         launch(opened.path)
 
