@@ -183,10 +183,11 @@ class Deployment:
     def is_served_by(self, name: str | None) -> bool:
         """An Azure deployment may have any name. No name may change its model during a run."""
         asked = self.endpoint.model
-        if name is None or name in self.served_as or replies.may_be_any_model(asked):
+        if name is None or name in {asked, *self.served_as} or replies.may_be_any_model(asked):
             return True
         return (self.endpoint.provider == "azure" or replies.may_answer_for(name, asked)) and all(
-            replies.may_answer_for(name, earlier, any_date=True) for earlier in self.served_as
+            replies.may_answer_for(name, earlier, any_date=True)
+            for earlier in self.served_as - {asked}
         )
 
     def fault_in(self, request: Request, body: Mapping[str, Any]) -> CallFailed | None:

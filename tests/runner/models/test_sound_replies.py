@@ -6,7 +6,7 @@ from recallboard import Store
 from recallboard_runner.contracts.requests import chat_text
 from recallboard_runner.llm.replies import may_answer_for
 from recallboard_store.cache import forget
-from tests.support.fake_openai import Response, completion, error
+from tests.support.fake_openai import Response, completion, error, usual
 from tests.support.small_runs import small, with_models
 
 
@@ -201,7 +201,9 @@ def test_a_reasoner_under_any_name_is_given_room(cli, server):
         message = (
             "Could not finish the message because max_tokens or model output limit was reached."
         )
-        return error(400, message) if cramped else None
+        # A gateway may give the deployment's name in one reply, and the model's in another.
+        name = "gpt-5.5" if call.is_preflight else call.model
+        return error(400, message) if cramped else Response(usual(call).body | {"model": name})
 
     server.respond = reasoner
     assert cli.json(*small(1), *with_models(server))["errors"] == 0

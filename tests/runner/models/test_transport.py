@@ -11,6 +11,7 @@ import pytest
 from recallboard_runner.llm.endpoints import Endpoint
 from recallboard_runner.llm.failures import NOT_SENT, CallFailed
 from recallboard_runner.llm.transport import Transport
+from recallboard_store.errors import InputError
 from tests.support.fake_openai import FakeOpenAI, Response
 
 
@@ -54,6 +55,17 @@ def test_a_proxy_carries_all_calls_but_those_to_this_machine(server, monkeypatch
     monkeypatch.setenv("no_proxy", "intranet")
     assert post("http://models.invalid/v1")["path"] == "http://models.invalid/v1/chat/completions"
     assert post(server.url)["path"] == "/v1/chat/completions"
+
+
+def test_a_socks_proxy_is_used_or_explained(server, monkeypatch):
+    address = server.url.removeprefix("http://").removesuffix("/v1")
+    endpoint = Endpoint("m", "https://models.invalid/v1", "KEY", None, None)
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("all_proxy", f"socks5://{address}")
+    assert Transport(1).connect(endpoint).base_url.host == "models.invalid"
+    monkeypatch.setenv("all_proxy", f"socks4://{address}")
+    with pytest.raises(InputError, match="socks5://"):
+        Transport(1).connect(endpoint)
 
 
 def test_a_redirect_is_followed_and_a_compressed_reply_is_read(server):
