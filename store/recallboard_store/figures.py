@@ -60,7 +60,8 @@ def run_of(row: Row) -> Row:
 
 
 def interval(*keys: str, write: Callable[[Any], str] = display.percent_range) -> Column:
-    return Column(keys[-1], "95% interval", write, read=at(*keys))
+    key = keys[-1] if keys[0] in ("primary", keys[-1]) else f"{keys[0]}_interval"
+    return Column(key, "95% interval", write, read=at(*keys))
 
 
 _METRICS = {

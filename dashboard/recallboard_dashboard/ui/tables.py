@@ -152,7 +152,7 @@ class _Painter:
             return None
         if column.value(row) is None:
             return tag("span", text, css="muted loose")
-        strong = isinstance(text, Strong) or column.key == "value"
+        strong = isinstance(text, Strong) or bool(column.write and column.below)
         content = shortened(text, _LONGEST_TEXT)
         if tone := column.tone and column.tone(row):
             content = badge(content, tone)

@@ -123,15 +123,14 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """Follow one configuration over your repository's commits."""
-    from recallboard_store.history import matching, track_of
+    from recallboard_store.history import matching, runs_named_like
     from recallboard_store.tables.comparisons import history_table
 
     opened = open_store(store)
-    run_id = opened.resolve(run)
-    if (track := track_of(opened.summaries(), run_id)) is None:
+    if not (named := runs_named_like(opened.summaries(), opened.resolve(run))):
         raise InputError(f"Only complete, measured runs have a history, and {run} is not one.")
-    if not (found := matching(track["runs"], tags or ())):
-        raise InputError(f"No run named {track['name']!r} has those tags.")
+    if not (found := matching(named, tags or ())):
+        raise InputError(f"No run named {named[0]['name']!r} has those tags.")
     points = opened.history(found)
     _print(opened, points, as_json, lambda: history_table(points))
 

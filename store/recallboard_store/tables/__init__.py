@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 
 Rows: TypeAlias = "Sequence[Row] | pd.DataFrame"
 
-_INTERVALS = ("ci", "interval")
-
 
 @dataclass(frozen=True)
 class Table:
@@ -84,7 +82,7 @@ def _records(frame: "pd.DataFrame") -> list[Row]:
 
 def _with_bounds(row: Row) -> Iterator[tuple[str, object]]:
     for key, value in row.items():
-        if key in _INTERVALS:
+        if (key == "ci" or key.endswith("interval")) and not isinstance(value, str):
             yield from zip((f"{key}_low", f"{key}_high"), value or (None, None), strict=True)
         else:
             yield key, value

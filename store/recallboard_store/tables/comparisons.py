@@ -107,8 +107,9 @@ def history_table(points: Sequence[Point]) -> Table:
     """Each run of one configuration, against the run before it."""
     runs = [point["run"] for point in points]
     rows = [
-        {**point["run"], **point, "verdict": at("change", "verdict")(point) or point["note"]}
-        for point in points
+        {**run, **point, run["primary"]["metric"]: run["primary"]}
+        | {"verdict": at("change", "verdict")(point) or point["note"]}
+        for run, point in zip(runs, points, strict=True)
     ]
     change = replace(
         FIGURES["difference"],
@@ -119,7 +120,7 @@ def history_table(points: Sequence[Point]) -> Table:
     )
     shown = [
         Column("commit", read=commit_label, below=Column("about", "Made", read=_made)),
-        result(runs[0]["primary"]["metric"]),
+        *(_result_of(metric) for metric in dict.fromkeys(run["primary"]["metric"] for run in runs)),
         change,
         FIGURES["verdict"],
         Column(
@@ -131,6 +132,12 @@ def history_table(points: Sequence[Point]) -> Table:
     notes = ["A + marks a run with uncommitted changes."] * any(each["dirty"] for each in points)
     named = [run | {"label": commit_label(point)} for run, point in zip(runs, points, strict=True)]
     return Table(f"{runs[0]['name']} on {runs[0]['benchmark']}", shown, rows, notes, named)
+
+
+def _result_of(metric: str) -> Column:
+    """A column of its own for each metric, since a new judge can change it along the way."""
+    below = interval(metric, "interval")
+    return replace(result(metric), key=metric, read=at(metric, "value"), below=below)
 
 
 def _made(row: Row) -> str:
