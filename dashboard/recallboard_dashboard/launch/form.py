@@ -232,7 +232,7 @@ def _show_option(
     explanation: str | None = None,
 ) -> None:
     about: dict[str, Any] = {"help": markdown_text(explanation or option.description or "") or None}
-    typed = about | {"placeholder": "not set"}
+    typed: dict[str, Any] = about | {"placeholder": "not set"}
 
     def write_text(chosen: Any) -> None:
         write(None if chosen == "" else chosen)
@@ -265,8 +265,7 @@ def _show_launch(board: Board, draft: Draft, spec: RunSpec) -> None:
     if found and found.arguments == arguments:
         paid.show_estimate(found, spec.max_usd, _controls(board))
         if not found.problems:
-            start = {"type": "primary", "icon": ":material/play_arrow:", "width": "stretch"}
-            if st.button("Start run", key=f"start_{run_id}", **start):
+            if st.button("Start run", key=f"start_{run_id}", type="primary", width="stretch"):
                 title = f"Run {spec.name or spec.preset or spec.memory} on {spec.benchmark}"
                 arguments += ["--run-id", run_id, "--json"]
                 board.jobs.start(title, arguments, run_id=run_id, original=draft.original)

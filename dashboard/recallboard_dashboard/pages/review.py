@@ -97,7 +97,7 @@ def _show_question(
     with fields:
         if board.access.may_change:
             following = _first_pending([*questions[at + 1 :], *questions[:at]])
-            _show_fields(path, question, here(question=following and following.id))
+            _show_fields(path, question, here(question=following.id if following else None))
         else:
             show(facts([("Question", question.question), ("Answer", question.answer)]))
 

@@ -81,13 +81,7 @@ def show_run(board: Board, run: Summary, jobs: Sequence[Job]) -> None:
             activity.show_ending(board, jobs[0])
         if run["status"] == "incomplete":
             _show_stop(board, run, manifest["spec"].get("max_usd"))
-        shown = [result(run["primary"]["metric"]), *columns(*_CARDS)]
-        cards = (
-            figure(each.heading, each.text(run), each.below and each.below.text(run), each.help)
-            for each in shown
-            if says_something(each, [run])
-        )
-        show(grid(*cards))
+        _show_figures(run)
         if board.access.may_change:
             _show_actions(board, run, manifest["spec"], archived)
     if run["warnings"]:
@@ -117,6 +111,15 @@ def _show_heading(board: Board, run: Summary, archived: bool) -> None:
     buttons = (link(address, title, css="button") for title, address in ways.items() if address)
     show(tag("nav", back, *buttons, css="pager", aria_label="This run"))
     page_heading(join([glyph(board, run_id), board.name(run_id)], " "), join(state, " "))
+
+
+def _show_figures(run: Summary) -> None:
+    cards = []
+    for each in (result(run["primary"]["metric"]), *columns(*_CARDS)):
+        if says_something(each, [run]):
+            below = each.below.text(run) if each.below else None
+            cards.append(figure(each.heading, each.text(run), below, each.help))
+    show(grid(*cards))
 
 
 def _show_stop(board: Board, run: Summary, cap: float | None) -> None:
@@ -194,7 +197,7 @@ def _show_findings(run: Summary) -> None:
 
 def _show_tabs(board: Board, run: Summary, manifest: dict[str, Any], jobs: Sequence[Job]) -> None:
     def misses(row: Mapping[str, Any]) -> str:
-        return misses_address(run["run_id"], {row.get("category")} & run["by_category"].keys())
+        return misses_address(run["run_id"], {row["category"]} & run["by_category"].keys())
 
     match controls.tabs("tab", _TABS):
         case "figures":

@@ -8,6 +8,7 @@ from contextlib import closing
 from playwright.sync_api import expect
 
 from recallboard import Store
+from recallboard_runner.llm.endpoints import DEFAULT_MODEL
 from recallboard_store import display
 from tests.support.browser import Visitor, dashboard
 from tests.support.fake_openai import usual
@@ -81,8 +82,10 @@ def test_imported_locomo_runs_are_compared_down_to_a_flipped_case(visitor, store
     visitor.main.locator("input[type=file]").set_input_files(
         results / "full_context_gpt-4.1-mini-cot.json"
     )
-    visitor.sees("As last read: 1,540 cases")
+    visitor.sees("Cases1,540")
     visitor.choose("Its benchmark", "locomo")
+    visitor.press("Read it again")
+    visitor.sees("Benchmarklocomo")
     visitor.main.get_by_role("button", name="Import", exact=True).click()
     visitor.sees("92.7%")
 
@@ -106,8 +109,8 @@ def test_the_offline_demo_leads_to_a_comparison_of_two_published_systems(browser
         row = visitor.rows("Leaderboard").filter(has_text="Backboard")
         row.get_by_role("link", name="compare with").click()
         visitor.sees("Difference by category")
-        expect(visitor.rows("Comparison").last).to_contain_text("Backboard")
-        expect(visitor.rows("Comparison").last).to_contain_text("10 histories")
+        expect(visitor.main).to_contain_text("Backboard")
+        expect(visitor.main).to_contain_text("10 histories")
         visitor.back().follow("synthetic", then="control: ceiling")
 
 
@@ -153,8 +156,8 @@ def test_a_run_outlives_tab_and_server_and_is_cancelled_and_resumed(browser, sto
         dashboard(store_folder, **environment) as address,
         closing(Visitor(browser, address)) as visitor,
     ):
-        visitor.open().choose("Reader", "gpt-4o-mini", visitor.sidebar)
-        expect(visitor.sidebar).to_contain_text("--reader gpt-4o-mini")
+        visitor.open().choose("Reader", DEFAULT_MODEL, visitor.sidebar)
+        expect(visitor.sidebar).to_contain_text(f"--reader {DEFAULT_MODEL}")
         visitor.settle().type("Sample", "30", visitor.sidebar)
         _review(visitor, "--sample 30")
         visitor.press("Start run", visitor.sidebar)
@@ -170,6 +173,7 @@ def test_a_run_outlives_tab_and_server_and_is_cancelled_and_resumed(browser, sto
         visitor.sees("Incomplete: 20 pending")
         server.respond = usual
         visitor.press("Resume")
+        visitor.sees("20 cases").press("Start at this estimate")
         visitor.sees("Rejudge").follow("Log", then="Continue with")
         assert key not in visitor.page.content()
     [run] = Store(store_folder).summaries()

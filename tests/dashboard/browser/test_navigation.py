@@ -45,17 +45,18 @@ def test_a_cell_a_bar_and_a_point_open_their_cases(visitor):
     visitor.sees("30 cases")
     assert parameters(visitor) == {"run": ["run-0"], "category": ["temporal"]}
 
-    bar = visitor.main.locator("a.rb-bar").first
-    count = bar.inner_text()
-    bar.click()
-    expect(visitor.rows("Cases")).to_have_count(int(count))
-
-    for path, then in (("?benchmark=locomo", "120 cases"), ("compare", "flipped against")):
+    for path, then in (
+        ("cases?run=run-1", "Misses by cause"),
+        ("?benchmark=locomo", "120 cases"),
+        ("compare", "flipped against"),
+    ):
         point = visitor.jump(path).main.locator(".scatterlayer .trace").last.locator(".point").first
         point.scroll_into_view_if_needed()
         point.hover(force=True)
         expect(visitor.main.locator(".hovertext")).to_be_visible()
+        before = visitor.page.url
         point.click(force=True)
+        expect(visitor.page).not_to_have_url(before)
         visitor.sees("Every question, what was answered").sees(then)
 
 

@@ -34,6 +34,7 @@ def test_a_run_is_priced_capped_cancelled_and_resumed_from_the_page(visitor, sto
     # No Enter and no pause: the click must take what the field shows.
     visitor.field("Budget, $").fill("0,5")
     visitor.press("Resume")
+    visitor.press("Start at this estimate")
     expect(visitor.main.get_by_role("button", name="Cancel")).to_be_visible()
     wait_until(lambda: model_server.calls)
     visitor.press("Cancel")
@@ -44,6 +45,7 @@ def test_a_run_is_priced_capped_cancelled_and_resumed_from_the_page(visitor, sto
     model_server.respond = usual
     visitor.field("Budget, $").fill("")
     visitor.press("Resume")
+    visitor.press("Start at this estimate")
     visitor.sees("Rejudge")
     assert store.manifest(run_id)["spec"]["max_usd"] is None
     assert len(model_server.calls) == len({call.prompt for call in model_server.calls}) == 6
@@ -74,3 +76,20 @@ def test_labels_and_notes_survive_a_second_click_a_quick_exit_and_a_second_tab(
     other.settle().press("Bad key")
     other.settle().close()
     assert stored() == ["bad_key", "Second thought"]
+
+
+def test_a_note_being_typed_survives_back(visitor, store):
+    for earlier, case_id in (("runs", "q7"), ("cases?run=run-3", "q8")):
+        visitor.jump(earlier).jump(f"cases?run=run-3&case={case_id}")
+        visitor.field("Your note").press_sequentially("Half a tho")
+        assert "case=" not in visitor.back().page.url
+        assert store.labels("run-3").set_index("case_id")["note"][case_id] == "Half a tho"
+        expect(visitor.forward().field("Your note")).to_have_value("Half a tho")
+
+
+def test_a_refusal_comes_into_view(visitor, store):
+    visitor.resize(1280, 400)
+    visitor.jump("cases?run=run-3&case=q9")
+    store.label("run-3", "q9", "unsure")
+    visitor.press("Bad key")
+    expect(visitor.main.get_by_text("was not saved")).to_be_in_viewport(ratio=1)

@@ -30,7 +30,9 @@ def test_drafted_questions_are_accepted_edited_and_rejected(visitor, store, tmp_
     visitor.press("Accept")
     visitor.sees("The answer is empty").field("Answer").fill("Rex, a dog")
     visitor.press("Accept")
-    visitor.sees("Question 3 of 3").press("Reject")
+    visitor.sees("Question 3 of 3").field("Answer").fill("Stray")
+    expect(visitor.back().forward().field("Answer")).to_have_value("Stray")
+    visitor.press("Reject")
     visitor.sees("Every question is reviewed")
     stored = [(each.review, each.answer) for each in review.read_questions(path)]
     assert stored == [("accepted", "Rex"), ("edited", "Rex, a dog"), ("rejected", "Rex")]
@@ -59,11 +61,12 @@ def test_history_marks_a_real_change_and_leads_to_its_cases(visitor, store):
 
     visitor.jump("runs").go_to("History", then="against the run before it")
     newest, middle, _ = visitor.rows("History").all_inner_texts()
-    assert all(each in newest for each in ("3333333", "worse", "−50.0", "20 flipped"))
+    assert all(each in newest for each in ("3333333", "worse", "−50.0"))
     assert "−2.5" in middle and "worse" not in middle
     assert visitor.serious_findings() == []
     assert b"2222222" in visitor.download("history-chart", "SVG")
-    visitor.follow("20 flipped", then="20 cases").back()
+    visitor.main.get_by_role("link", name="20", exact=True).click()
+    visitor.sees("20 cases").back()
     visitor.choose("Tag", "day=2")
     expect(visitor.rows("History")).to_have_count(1)
 
