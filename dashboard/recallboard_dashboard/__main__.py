@@ -47,7 +47,7 @@ def streamlit_arguments(host: str, port: int) -> list[str]:
     if is_loopback(host):
         # Otherwise a web page could reach the server by pointing its own name at loopback.
         flags += [f"--server.allowedHosts={name}" for name in sorted({host, "localhost"})]
-    return ["run", str(Path(__file__).with_name("app.py")), *flags]
+    return ["run", str(Path(__file__).parent / "pages" / "app.py"), *flags]
 
 
 def main() -> None:

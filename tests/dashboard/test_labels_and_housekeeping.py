@@ -3,7 +3,8 @@
 import pytest
 
 from recallboard import Store, StoreError
-from recallboard_store import browse, deleting
+from recallboard_runner import deleting
+from recallboard_store import browse
 from recallboard_store.audit.labels import Change, read_marks, write_labels
 from recallboard_store.format import names as archive
 from recallboard_store.format.disk import lock_run

@@ -1,4 +1,5 @@
 import socket
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -32,6 +33,12 @@ def test_usage_statistics_are_off_and_other_host_names_refused():
     assert "--browser.gatherUsageStats=false" in flags
     hosts = [flag.partition("=")[2] for flag in flags if "allowedHosts" in flag]
     assert hosts == ["127.0.0.1", "localhost"]
+
+
+def test_streamlit_finds_no_pages_of_its_own_to_run():
+    script = Path(streamlit_arguments("127.0.0.1", 8501)[1])
+    assert script.is_file()
+    assert not script.with_name("pages").exists()
 
 
 def test_the_server_listens_on_loopback_and_ends_with_its_command(store_folder):

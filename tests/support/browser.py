@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-from recallboard_dashboard.app import FAULT
+from recallboard_dashboard.pages.app import FAULT
 
 CHROMIUM_MISSING = "No Chromium on PATH. Install it, or set RECALLBOARD_CHROMIUM to its program."
 PATIENCE_MS = int(os.environ.get("RECALLBOARD_TEST_PATIENCE_MS", 240_000))

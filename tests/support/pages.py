@@ -10,11 +10,11 @@ from urllib.parse import parse_qs, urlsplit
 from streamlit.testing.v1 import AppTest
 
 from recallboard_dashboard.access import MODE_VARIABLE
-from recallboard_dashboard.app import FAULT
+from recallboard_dashboard.pages.app import FAULT
 
 
 def _script(name):
-    from recallboard_dashboard.app import show_page
+    from recallboard_dashboard.pages.app import show_page
 
     show_page(name)
 

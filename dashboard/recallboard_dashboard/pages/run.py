@@ -41,7 +41,8 @@ from recallboard_dashboard.ui.parts import (
 )
 from recallboard_dashboard.ui.problems import in_page_terms
 from recallboard_dashboard.ui.tables import show_table
-from recallboard_store import deleting, display
+from recallboard_runner import deleting
+from recallboard_store import display
 from recallboard_store.caveats import caveats_of
 from recallboard_store.credentials import hide_credentials
 from recallboard_store.display import group_title, moment, setting_text

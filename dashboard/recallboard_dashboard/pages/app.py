@@ -1,4 +1,7 @@
-"""The script that Streamlit runs for every interaction: a page, the top bar and the sidebar."""
+"""The script that Streamlit runs for every interaction: a page, the top bar and the sidebar.
+
+It is inside this folder because Streamlit would run each file of a `pages` folder beside it.
+"""
 
 import logging
 import os
@@ -33,7 +36,7 @@ from recallboard_store.store import Store
 
 FAULT = "This view could not be drawn. The terminal that runs the dashboard has the details."
 
-_ASSETS = Path(__file__).with_name("ui")
+_ASSETS = Path(__file__).parents[1] / "ui"
 _PROBLEMS_NAMED = 5
 
 

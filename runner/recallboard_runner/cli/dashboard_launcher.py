@@ -1,3 +1,0 @@
-from recallboard_runner.cli.dashboard import launch
-
-__all__ = ["launch"]
