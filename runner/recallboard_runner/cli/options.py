@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from recallboard_runner.notices import say as say
-
 if TYPE_CHECKING:
     from recallboard_runner.spec import ModelSettings, RunSpec
     from recallboard_store.store import Store
