@@ -29,10 +29,20 @@ MODELS = {
 }
 NAME = os.environ.get("LOCAL_MODEL", "smollm2")
 TOOLS = Path(os.environ.get("RECALLBOARD_TOOLS", ".tools")).absolute()
-CHATML = (
-    'TEMPLATE """{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n'
-    '{{ end }}<|im_start|>assistant\n"""\nPARAMETER stop <|im_end|>\n'
-)
+# ChatML. Ollama refuses a request with tools unless the template has a place for them.
+CHATML = '''TEMPLATE """{{ if .Tools }}<|im_start|>system
+Call these functions by writing <tool_call>{"name": NAME, "arguments": {...}}</tool_call>
+{{ range .Tools }}{{ .Function }}
+{{ end }}<|im_end|>
+{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if .ToolCalls }}<tool_call>{{ range .ToolCalls -}}
+{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
+{{- end }}</tool_call>{{ end }}<|im_end|>
+{{ end }}<|im_start|>assistant
+"""
+PARAMETER stop <|im_end|>
+PARAMETER num_ctx 8192
+'''
 QUANTISE = """
 import sys, llama_cpp
 settings = llama_cpp.llama_model_quantize_default_params()

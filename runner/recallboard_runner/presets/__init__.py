@@ -1,20 +1,23 @@
 """Shipped configurations: TOML files of spec fields, each with a `description`.
 
 A recipe for another's method lists the `models` that make it that method. A preset that
-`substitutes` for a recipe holds only its changes to it.
+`substitutes` for a recipe holds only its changes to it. One with a fitted ranker says what that
+was `tuned_on`, by the keys of tuning_histories.json.
 """
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from recallboard_runner.files.text import load_toml
-from recallboard_runner.spec import overlay
+from recallboard_runner.spec import RunSpec, overlay
+from recallboard_store.display import count
 from recallboard_store.errors import unknown_name
 
-_ABOUT = ("description", "models", "substitutes")
+_ABOUT = ("description", "models", "substitutes", "tuned_on")
 
 
 @cache
@@ -45,3 +48,32 @@ def run_name(preset: str, models: Iterable[str]) -> str:
     own = _presets().get(preset, {}).get("models")
     others = sorted(set(models).difference(own)) if own else []
     return f"{preset} (with {', '.join(others)})" if others else preset
+
+
+def tuned_on(spec: RunSpec, history_ids: Iterable[str]) -> str:
+    """A sentence, if the run uses a preset's fitted weights on histories that shaped them."""
+    used, ids = set(_fitted_weights(spec.memory_options)), set(history_ids)
+    presets = (each for each in _presets().values() if used.intersection(_fitted_weights(each)))
+    names = {
+        name for each in presets for name in each["tuned_on"] if spec.benchmark.startswith(name)
+    }
+    if not names:
+        return ""
+    listed = json.loads(Path(__file__).with_name("tuning_histories.json").read_bytes())
+    seen = ids.intersection(listed[names.pop()])
+    return (
+        f"Its ranker was tuned on {len(seen):,} of this run's {count(len(ids), 'history')}."
+        if seen
+        else ""
+    )
+
+
+def _fitted_weights(options: Any) -> Iterator[str]:
+    """Also those of a router's routes."""
+    if isinstance(options, dict):
+        fusion = options.get("fusion")
+        fusion = fusion if isinstance(fusion, dict) else {"method": fusion}
+        if fusion.get("method") == "fitted":
+            yield fusion.get("weights", "best-1")
+        for nested in options.values():
+            yield from _fitted_weights(nested)

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from recallboard import RunSpec
 from recallboard_runner.memories.hybrid import Hybrid
 from recallboard_runner.memories.hybrid.ranker import weights_file, weights_version
-from recallboard_runner.presets import load_preset
+from recallboard_runner.presets import load_preset, tuned_on
 from tests.support.hybrid import holding, recalled, talk
 
 ROOT = Path(__file__).parents[4]
@@ -68,3 +69,22 @@ def test_replies_can_go_unembedded(hosted, server):
     embedded = " ".join(text for call in server.calls for text in call.body["input"])
     assert "Thanks." in embedded
     assert "Quince." not in embedded
+
+
+@pytest.mark.parametrize(
+    ("preset", "benchmark", "ids", "said"),
+    [
+        ("best-local", "locomo", ["conv-26", "conv-42"], "tuned on 1 of this run's 2 histories"),
+        ("best-local", "locomo", ["conv-42"], None),
+        ("fast-local", "longmemeval-m", ["001be529"], "tuned on 1 of this run's 1 history"),
+        ("best-local-1", "longmemeval-s", ["001be529"], None),
+        ("best-local", "beam-10m", ["9"], None),
+        ("emergence-simple-fast", "locomo", ["conv-26"], None),
+    ],
+)
+def test_fitted_weights_say_which_histories_shaped_them(preset, benchmark, ids, said):
+    options = load_preset(preset)["memory_options"]
+    routed = {"routes": {"one": {"options": options}}}
+    for each in (options, routed):
+        sentence = tuned_on(RunSpec(benchmark=benchmark, memory_options=each), ids)
+        assert said in sentence if said else sentence == ""
