@@ -68,6 +68,10 @@ class LongMemEval(Benchmark):
     def rule(self, gold: Gold) -> str:
         return "abstention" if gold.unanswerable else _RULES.get(gold.category, "default")
 
+    def is_neutral(self, session: Session) -> bool:
+        """Its filler comes from public chats, and says nothing of any question's user."""
+        return session.id.startswith(("sharegpt_", "ultrachat_"))
+
     def histories(self, data: Path) -> Iterator[History]:
         if data.is_dir():
             raise InputError(f"{data} is a folder without {self.downloads[0].name}. Give the file.")

@@ -1,13 +1,17 @@
 """`import`."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json
+from recallboard_runner.cli import options as shared
+from recallboard_runner.cli.options import open_store, print_json
 from recallboard_runner.notices import say
+
+option = partial(shared.option, group="How the file is read")
 
 
 def import_(
@@ -15,40 +19,39 @@ def import_(
         Path, typer.Argument(metavar="FILE", help="A file or a folder with one result per case.")
     ],
     benchmark: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Needed if the file does not say.")
+        str | None, option("--benchmark", "NAME", "If the file does not say.")
     ] = None,
-    data: Annotated[
-        Path | None,
-        typer.Option(metavar="PATH", help="The dataset, for questions, gold and categories."),
-    ] = None,
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="The run's name.")
+    data: Annotated[Path | None, option("--data", "PATH", "The dataset, for its gold.")] = None,
+    name: shared.NameOption = None,
+    reader: Annotated[
+        str | None, option("--reader", "MODEL", "The model that answered, to price its tokens.")
     ] = None,
     judge_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="Runs with one judge id rank together.")
+        str | None, option("--judge-id", "ID", "Runs with one judge id rank together.")
     ] = None,
     column: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="FIELD=HEADING", help="Overrule the guess for a column. Can be repeated."
-        ),
+        list[str] | None, option("--column", "FIELD=HEADING", "Choose a column. Can be repeated.")
+    ] = None,
+    correct_value: Annotated[
+        list[str] | None, option("--correct-value", "VALUE", "The file's word for correct.")
+    ] = None,
+    time_unit: Annotated[
+        str | None, option("--time-unit", "s|ms", "For times whose headings name no unit.")
     ] = None,
     all_categories: Annotated[
-        bool, typer.Option("--all-categories", help="Keep categories that the file left unjudged.")
+        bool, option("--all-categories", None, "Keep unjudged and adversarial categories.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show how the file is read, and store nothing.")
+        bool, option("--dry-run", None, "Show how the file is read, and store nothing.")
     ] = False,
     probe_of: Annotated[
-        str | None,
-        typer.Option(metavar="RUN", help="The answers are known to be wrong: probe RUN's judge."),
+        str | None, option("--probe-of", "RUN", "The answers are wrong: probe RUN's judge.")
     ] = None,
     probe_kind: Annotated[
-        str | None,
-        typer.Option(metavar="KIND", help="Such as specific or vague. Default: the file's name."),
+        str | None, option("--probe-kind", "KIND", "Such as vague. Default: the file's name.")
     ] = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    store: shared.StoreOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
     """Import another tool's per-case results as a run."""
     from recallboard_runner.cli.running import report_run
@@ -61,14 +64,17 @@ def import_(
         raise InputError("--probe-kind goes with --probe-of RUN.")
     columns = parse_columns(column or [])
     request = ImportRequest(
-        file.expanduser(), benchmark, data, name, judge_id, columns, all_categories
+        *(file.expanduser(), benchmark, data, name, judge_id, columns, all_categories),
+        *(reader, time_unit, correct_value or ()),
     )
     if dry_run:
         try:
             (print_json if as_json else _print_preview)(api.preview(request)[0])
         except MisreadError as error:
             if as_json:
-                print_json({**vars(error.layout), "problem": error.as_data()})
+                print_json(
+                    {**vars(error.layout), "problem": error.as_data(), "choices": error.choices}
+                )
             raise
     elif probe_of is None:
         report_run(api.import_run(open_store(store), request, _say_columns), store, as_json)
@@ -97,6 +103,9 @@ def _print_preview(preview: Mapping[str, Any]) -> None:
         f"\n{preview['name']} on {preview['benchmark']}: {count(preview['n'], 'case')} in "
         f"{count(preview['histories'], 'history', 'histories')}{correct}."
     )
+    for figure in ("latency", "cost"):
+        if covers := preview[f"{figure}_covers"]:
+            print_line(f"Its {figure} covers {covers}.")
     for note in preview["notes"]:
         print_line(f"Note: {note}")
     print_line("Nothing was stored. --column FIELD=HEADING overrules a column.")

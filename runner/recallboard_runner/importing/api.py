@@ -1,5 +1,6 @@
 """Imports a results file as a run, or as probes of a run's judge."""
 
+import os
 import re
 import shlex
 import shutil
@@ -10,141 +11,31 @@ from typing import Any
 
 from filelock import FileLock
 
-from recallboard_runner.benchmarks.inventory import gold_sessions, session_of_turns
 from recallboard_runner.contracts import Session
 from recallboard_runner.contracts.benchmark import Case, History
-from recallboard_runner.importing.cases import ForeignCase, ForeignRun, settle
+from recallboard_runner.importing.cases import ForeignCase, settle
 from recallboard_runner.importing.dataset import Dataset
+from recallboard_runner.importing.headings import is_retrieval
 from recallboard_runner.importing.joining import missing_cases, subset_label
 from recallboard_runner.importing.reading import ImportRequest as ImportRequest
 from recallboard_runner.importing.reading import Results, read_results
+from recallboard_runner.importing.retrieval import score_retrieval
 from recallboard_runner.notices import say
 from recallboard_store.audit.probes import Probe, save_probes
-from recallboard_store.errors import InputError, Remedy, Setting
+from recallboard_store.display import count
+from recallboard_store.errors import InputError
 from recallboard_store.format.disk import writing_to
 from recallboard_store.format.journal import encode
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest, case_set_hash, content_hash
 from recallboard_store.format.records import CaseRecord, EvidenceItem, EvidenceRecord
 from recallboard_store.format.writer import RunWriter
 from recallboard_store.metrics.figures import whole
-from recallboard_store.metrics.retrieval import gold_ranks
 from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run
 
-_NUMBERED_SESSION = re.compile(r"(?:session|sess|s|d)[\W_]?(\d+)", re.IGNORECASE)
-
-
-def score_retrieval(run: ForeignRun, dataset: Dataset | None) -> int | None:
-    """The depth of the rankings. None if they cannot be scored here, and the file's recall is."""
-    listed = [case for case in run.cases if case.retrieved_ids]
-    if listed and dataset and dataset.checksum and _rank(run.cases, dataset):
-        for case in run.cases:
-            if case.stated_recall is not None:
-                case.record.metrics["published_recall"] = case.stated_recall
-        return max(len(case.retrieved_ids) for case in listed)
-    if all(case.stated_recall is None for case in run.cases):
-        raise InputError(
-            f"{run.cases[0].place}: the retrieved ids name no turn or session of a dataset.",
-            remedy=Remedy("Give the dataset that they belong to with {}.", Setting("data", "PATH")),
-        )
-    run.warnings.append("A result of retrieval alone: the score is the file's own recall.")
-    for case in run.cases:
-        case.record.score = case.stated_recall
-    return None
-
-
-def _rank(cases: Sequence[ForeignCase], dataset: Dataset) -> bool:
-    """False, with nothing changed, unless most ids are the dataset's turns or sessions."""
-    by_id: dict[str, list[ForeignCase]] = {}
-    for case in cases:
-        by_id.setdefault(case.record.case_id, []).append(case)
-    found = []
-    for history in dataset.read():
-        session_of = session_of_turns(history)
-        names = _session_names(list(dict.fromkeys(session_of.values())))
-        for step in history.steps:
-            if isinstance(step, Case):
-                found += [(case, step, session_of, names) for case in by_id.get(step.id, ())]
-    fitting = sum(
-        each in session_of or _plain(each) in names
-        for case, _, session_of, names in found
-        for each in case.retrieved_ids
-    )
-    if 2 * fitting <= sum(len(case.retrieved_ids) for case in cases):
-        return False
-    for case, step, session_of, names in found:
-        record, ids = case.record, case.retrieved_ids
-        sessions = [session_of.get(each) or names.get(_plain(each), each) for each in ids]
-        wanted = gold_sessions(step.gold, session_of)
-        turns = [each for each in ids if each in session_of]
-        record.recalled, record.turns_returned = len(ids), len(set(turns))
-        record.session_only = len(ids) - len(turns) if not turns else 0
-        record.gold_turns, record.gold_sessions = len(set(step.gold.turn_ids)), len(wanted)
-        record.turn_ranks = gold_ranks(ids, step.gold.turn_ids)
-        record.session_ranks = gold_ranks(sessions, wanted)
-        case.recalled = [
-            EvidenceItem(text=each, turn_ids=[each], gold=each in step.gold.turn_ids)
-            if each in session_of
-            else EvidenceItem(text=each, session_ids=[session])
-            for each, session in zip(ids, sessions, strict=True)
-        ]
-    return True
-
-
-def _session_names(sessions: Sequence[str]) -> dict[str, str]:
-    """Our sessions by what other tools call them. LongMemEval's ids gain `#position` here."""
-    return {_plain(each.partition("#")[0]): each for each in reversed(sessions)}
-
-
-def _plain(name: str) -> str:
-    numbered = _NUMBERED_SESSION.fullmatch(name)
-    return f"session {int(numbered[1])}" if numbered else name
-
-
-def evidence_records(cases: Sequence[ForeignCase], dataset: Dataset | None) -> list[EvidenceRecord]:
-    gold: dict[str, EvidenceRecord] = {}
-    if dataset and dataset.checksum:
-        wanted = {case.record.case_id for case in cases} & dataset.cases.keys()
-        for history in dataset.read():
-            gold |= {each.case_id: each for each in _gold_of(history) if each.case_id in wanted}
-            if len(gold) == len(wanted):
-                break
-    return [
-        replace(
-            gold.get(case.record.case_id) or EvidenceRecord(case_id=case.record.case_id),
-            repeat=case.record.repeat,
-            recalled=case.recalled,
-        )
-        for case in cases
-        if case.recalled or case.record.case_id in gold
-    ]
-
-
-def _gold_of(history: History) -> Iterator[EvidenceRecord]:
-    sessions = (step for step in history.steps if isinstance(step, Session))
-    turns = {turn.id: (turn, session.date) for session in sessions for turn in session.turns}
-    for case in history.steps:
-        if isinstance(case, Case):
-            cited = (turns[each] for each in dict.fromkeys(case.gold.turn_ids) if each in turns)
-            details = dict(case.gold.details)
-            yield EvidenceRecord(
-                case_id=case.id,
-                question_date=case.query.date.isoformat() if case.query.date else None,
-                gold_evidence=[
-                    EvidenceItem(
-                        text=turn.line,
-                        turn_ids=[turn.id],
-                        date=date.isoformat() if date else None,
-                        gold=True,
-                    )
-                    for turn, date in cited
-                ],
-                gold_details=encode(details).decode() if details else None,
-            )
-
-
 _SUFFIXES = re.compile(r"(\.(gz|jsonl?|ndjson|csv|tsv|txt|xlsx|parquet))+$", re.IGNORECASE)
 _LONGEST_NAME = 200
+_SHOWN = ("case_id", "category", "question", "gold", "answer", "correct")
 
 
 def import_results(
@@ -157,11 +48,15 @@ def import_results(
     judge_id: str | None = None,
     columns: Mapping[str, str] | None = None,
     all_categories: bool = False,
+    reader: str | None = None,
+    time_unit: str | None = None,
+    correct_values: Sequence[str] = (),
 ) -> Summary:
     """Import another tool's per-case results as a run, as `recallboard import` does."""
     opened, dataset = Store(store), Path(data) if data else None
     request = ImportRequest(
-        Path(path).expanduser(), benchmark, dataset, name, judge_id, columns or {}, all_categories
+        *(Path(path).expanduser(), benchmark, dataset, name, judge_id, columns or {}),
+        *(all_categories, reader, time_unit, correct_values),
     )
     return opened.summary(import_run(opened, request))
 
@@ -181,6 +76,9 @@ def preview(request: ImportRequest) -> tuple[dict[str, Any], Results, Manifest]:
         "histories": len({record.history_id for record in records}),
         "correct": whole(correct) if manifest.has_verdicts else None,
         **vars(results.layout),
+        "rows": [{key: getattr(each, key) for key in _SHOWN} for each in records[:5]],
+        "latency_covers": results.run.latency_covers,
+        "cost_covers": results.run.cost_covers,
         "notes": manifest.warnings,
     }
     return shown, results, manifest
@@ -257,14 +155,15 @@ def import_probes(store: Store, request: ImportRequest, run: str, kind: str | No
 
 def _manifest(results: Results, request: ImportRequest) -> Manifest:
     run, benchmark, dataset = results.run, results.benchmark, results.dataset
-    only_retrieval = not any(map(results.layout.columns.get, ("correct", "score", "answer")))
-    top_k = score_retrieval(run, dataset) if only_retrieval else None
     records = [case.record for case in run.cases]
     ids = {record.case_id for record in records}
-    primary, has_verdicts = settle(records)
-    judged = has_verdicts or primary == "score"
+    subset, top_k = subset_label(ids, benchmark, dataset), None
+    only_retrieval = is_retrieval(results.layout.columns)
     if only_retrieval:
-        primary, has_verdicts = "recall" if top_k else "score", False
+        top_k, users_only = score_retrieval(run, dataset)
+        subset = "; ".join(filter(None, [subset, "the user's turns only" * users_only])) or None
+    primary, has_verdicts = ("recall", False) if top_k else settle(records, only_retrieval)
+    judged = not only_retrieval and (has_verdicts or primary == "score")
     warnings = list(run.warnings)
     if isinstance(run.stated_cases, int) and run.stated_cases not in (len(ids), results.rows):
         warnings.append(f"The file counts {run.stated_cases:,} cases, but holds {len(ids):,}.")
@@ -282,7 +181,7 @@ def _manifest(results: Results, request: ImportRequest) -> Manifest:
         packed_checksum=dataset.packed_checksum if dataset else None,
         dataset_release=dataset.benchmark.releases.get(checksum or "") if dataset else None,
         case_set=case_set_hash(ids),
-        subset=subset_label(ids, benchmark, dataset),
+        subset=subset,
         missing_cases=missing_cases(ids, dataset),
         duplicated_cases=run.duplicated,
         top_k=top_k,
@@ -293,10 +192,24 @@ def _manifest(results: Results, request: ImportRequest) -> Manifest:
         has_verdicts=has_verdicts,
         repeats=len(records) // len(ids),
         spend_visible=False,
+        latency_covers=run.latency_covers,
+        cost_covers=run.cost_covers,
         spec={"benchmark": benchmark} | {k: v for k, v in stated.items() if v} | run.settings,
         command=_command(request, benchmark),
-        warnings=warnings,
+        warnings=_brief(warnings, request.path),
     )
+
+
+def _brief(notes: Sequence[str], path: Path) -> list[str]:
+    """One note of each kind, naming files without the folders that they lie in."""
+    kinds: dict[str, list[str]] = {}
+    for note in dict.fromkeys(notes):
+        note = note.replace(f"{path.parent}{os.sep}", "") if path.parent.name else note
+        kinds.setdefault(re.sub(r"'[^']*'|\(.*\)|\S*[\d/]\S*|s\b", "", note), []).append(note)
+    return [
+        f"{first} The same holds in {count(len(others), 'more place')}." if others else first
+        for first, *others in kinds.values()
+    ]
 
 
 def _command(request: ImportRequest, benchmark: str) -> str:
@@ -305,6 +218,9 @@ def _command(request: ImportRequest, benchmark: str) -> str:
         ("--data", request.data and request.data.name),
         ("--name", request.name),
         ("--judge-id", request.judge_id),
+        ("--reader", request.reader),
+        ("--time-unit", request.time_unit),
+        *(("--correct-value", value) for value in request.correct_values),
         *(("--column", f"{name}={heading}") for name, heading in request.columns.items()),
     ]
     given = [word for flag, value in options if value for word in (flag, value)]
@@ -338,3 +254,45 @@ def write_run(
     with RunWriter.create(store.path, manifest, records) as writer:
         writer.journal.append("evidence", *evidence)
         writer.finish()
+
+
+def evidence_records(cases: Sequence[ForeignCase], dataset: Dataset | None) -> list[EvidenceRecord]:
+    gold: dict[str, EvidenceRecord] = {}
+    if dataset and dataset.checksum:
+        wanted = {case.record.case_id for case in cases} & dataset.cases.keys()
+        for history in dataset.read():
+            gold |= {each.case_id: each for each in _gold_of(history) if each.case_id in wanted}
+            if len(gold) == len(wanted):
+                break
+    return [
+        replace(
+            gold.get(case.record.case_id) or EvidenceRecord(case_id=case.record.case_id),
+            repeat=case.record.repeat,
+            recalled=case.recalled,
+        )
+        for case in cases
+        if case.recalled or case.record.case_id in gold
+    ]
+
+
+def _gold_of(history: History) -> Iterator[EvidenceRecord]:
+    sessions = (step for step in history.steps if isinstance(step, Session))
+    turns = {turn.id: (turn, session.date) for session in sessions for turn in session.turns}
+    for case in history.steps:
+        if isinstance(case, Case):
+            cited = (turns[each] for each in dict.fromkeys(case.gold.turn_ids) if each in turns)
+            details = dict(case.gold.details)
+            yield EvidenceRecord(
+                case_id=case.id,
+                question_date=case.query.date.isoformat() if case.query.date else None,
+                gold_evidence=[
+                    EvidenceItem(
+                        text=turn.line,
+                        turn_ids=[turn.id],
+                        date=date.isoformat() if date else None,
+                        gold=True,
+                    )
+                    for turn, date in cited
+                ],
+                gold_details=encode(details).decode() if details else None,
+            )

@@ -1,93 +1,25 @@
-"""The fields of an imported case, and the headings under which other tools write them."""
+"""What a results file says of each case, before the cases are joined to a dataset's."""
 
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
-from recallboard_runner.files.columns import folded
+from recallboard_runner.files.columns import folded, matching
 from recallboard_runner.files.tables import Row
 from recallboard_runner.files.values import as_flag, as_label, as_number, as_text, as_texts
+from recallboard_runner.importing.headings import is_depth, unit_ms
 from recallboard_store.audit.inspection import is_api_error
-from recallboard_store.errors import InputError
+from recallboard_store.errors import InputError, Remedy, Setting
 from recallboard_store.format.manifest import Primary
 from recallboard_store.format.records import CaseRecord, EvidenceItem
 
-# Best first. One with a dot names a field inside an object.
-_USUAL = {
-    "case_id": "case_id question_id query_id qa_pair_id qa_id qid id",
-    "history_id": "history_id conversation_id conv_id sample_id instance_id user_id persona_id "
-    "conversation_idx conv_idx conversation_index",
-    "category": "category question_type question_category case_type type",
-    "question": "question query question_text input prompt",
-    "gold": "gold golds gold_answer gold_answers golden_answer ground_truth ground_truth_answer "
-    "reference reference_answer expected expected_answer correct_answer true_answer target",
-    "answer": "hypothesis prediction generated_answer predicted_answer model_answer actual_output "
-    "pred response output answer",
-    "correct": "llm_judgments correct is_correct passed verdict autoeval_label.label "
-    "autoeval_label llm_score grade judge_label judgment label",
-    "score": "score",
-    "error": "error",
-    "judge": "judge judge_model autoeval_label.model",
-    "rubric": "rubric_version",
-    "judge_reply": "judge_reply judge_reason judge_reasoning judge_response",
-    "judge_error": "judge_error scoring_error",
-    "context": "context retrieved_evidence retrieval_context retrieved_context search_context",
-    "context_tokens": "context_tokens",
-    "retrieved_ids": "retrieved_ids retrieved_session_ids retrieved_sessions retrieved_turn_ids",
-    "recall": "recall",
-    "repeat": "repeat",
-    "latency_ms": "latency_ms total_duration_ms",
-    "recall_ms": "recall_ms retrieve_time_ms",
-    "tokens_in": "tokens_in prompt_tokens input_tokens",
-    "tokens_out": "tokens_out completion_tokens output_tokens",
-    "usd": "usd cost_usd answer_usd cost",
-    "ingest_usd": "ingest_usd",
-    "judge_usd": "judge_usd",
-}
-FIELDS = {name: headings.split() for name, headings in _USUAL.items()}
-OUTCOME_FIELDS = ("answer", "correct", "score", "recall", "retrieved_ids")
-
-# For headings that are not usual: words that suggest a field, and words that rule it out.
-JUDGING = re.compile(r"judg|eval|grad(e|ing)|verdict|score metadata|assess")
-SUGGESTS = {
-    "correct": re.compile(rf"{JUDGING.pattern}|\b(correct|pass|label|acc|llm|success|ok\b|right)"),
-    "score": re.compile(r"\bscore|rubric|nugget"),
-    "answer": re.compile(r"answer|respon|predict|\bpred\b|output|hypo|generat|reply|complet"),
-    "judge_reply": re.compile(r"reason|explan|rational|respon|reply|raw|comment|feedback"),
-    "retrieved_ids": re.compile(r"retriev|recalled|ranked|returned|top ?k|hits"),
-    "recall": re.compile(r"recall(?! (ms|time))"),
-}
-_OVERLAP = r"\b(f1|em|exact|bleu\d?|rouge\w*|meteor|bert\w*|s?bert|similarity|substring)\b"
-_RETRIEVAL = r"retriev|recall|context|evidence|\bhit|ndcg|mrr|memor(y|ies)"
-RULES_OUT = {
-    "correct": re.compile(
-        rf"{_OVERLAP}|{_RETRIEVAL}|abstain|abstent|refus|error|fail|incorrect|wrong|cache|trunc"
-        r"|advers|answerable|skip|token|count|total|index|idx|\bid\b|halluc|\bms\b|time|calls"
-    ),
-    "score": re.compile(rf"{_OVERLAP}|{_RETRIEVAL}|confiden"),
-    "answer": re.compile(
-        rf"{JUDGING.pattern}|gold|truth|expect|referen|advers|context|evidence|retriev|memories"
-        r"|reason|thought|prompt|\b(id|ids|time|date|timestamp|error|type|rubric|file|key)\b"
-    ),
-}
-
-
-@lru_cache(maxsize=4096)
-def spaced(heading: str) -> str:
-    """`scoreMetadata.judge_model` as `score metadata judge model`."""
-    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)).lower().strip()
-
-
-def usual(*fields: str) -> set[str]:
-    return {folded(heading) for field in fields for heading in FIELDS[field]}
-
-
 _NOT_JUDGED = {"skip", "skipped", "unknown", "error", "unjudged", "ungraded", "notjudged"}
 _NOT_JUDGED |= {"pending", "excluded", "notevaluated", "notapplicable", "timeout", "judgeerror"}
-_NOT_RIGHT = {"partial", "partiallycorrect", "notcorrect", "notattempted"}
+_WORDS = dict.fromkeys(("partial", "partiallycorrect", "notcorrect", "notattempted", "bad"), False)
+_WORDS["good"] = True
 _TICKS = dict.fromkeys("✓✔✅", True) | dict.fromkeys("✗✘❌", False)
 _IN_A_REPLY = re.compile(
     r"""^\W*(yes|no|correct|incorrect|wrong)\s*(?:[.,:!*\n\]]|\s[-–—]|$)"""
@@ -96,8 +28,21 @@ _IN_A_REPLY = re.compile(
 )
 
 
+class ChoiceError(InputError):
+    """The file can be read in several ways. Each option is a value of `--flag`."""
+
+    def __init__(self, question: str, flag: str, options: Sequence[str]) -> None:
+        super().__init__(
+            f"{question} Choose from: {', '.join(options[:12])}.",
+            remedy=Remedy("For example, give {}.", Setting(flag, shlex.quote(options[0]))),
+        )
+        self.choice = {"flag": flag, "question": question, "options": list(options)}
+
+
 def votes(cell: object, place: str) -> list[bool]:
     """Empty when the case was not judged."""
+    if isinstance(cell, dict) and any(map(is_depth, cell)):
+        raise InputError(f"{place} holds verdicts at several depths, which are not votes.")
     each = cell.values() if isinstance(cell, dict) else cell if isinstance(cell, list) else [cell]
     return [vote for one in each if (vote := _vote(one, place)) is not None]
 
@@ -112,10 +57,18 @@ def _vote(cell: object, place: str) -> bool | None:
         return as_flag(text, place)
     if folded(text) in _NOT_JUDGED or is_api_error(text):
         return None
-    if folded(text) in _NOT_RIGHT:
-        return False
+    if folded(text) in _WORDS:
+        return _WORDS[folded(text)]
     found = _IN_A_REPLY.search(text)
     return as_flag(found[1] or found[2] if found else text, place)
+
+
+def majority(cell: object) -> bool | str | None:
+    """A cell's verdict, or else its text."""
+    if not is_verdict(cell):
+        return as_text(cell)
+    cast = votes(cell, "")
+    return 2 * sum(cast) > len(cast) if cast else None
 
 
 def is_verdict(cell: object) -> bool:
@@ -164,6 +117,11 @@ class ForeignRun:
     # The file's own names for LoCoMo's categories 1 to 4, if that tool is known to mix them up.
     locomo_labels: tuple[str, ...] = ()
     stated_cases: object = None
+    # The reader's mean tokens in and out, for a file that has only their totals.
+    mean_tokens: tuple[int, int] | None = None
+    # In words, for the manifest.
+    latency_covers: str | None = None
+    cost_covers: str | None = None
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -195,9 +153,11 @@ def case_from(row: Row) -> ForeignCase:
         error_stage="judge" if judge_error and not error else None,
         status="error" if error or judge_error else "ok",
         tokens_in=count(row, "tokens_in"),
-        tokens_out=count(row, "tokens_out"),
+        tokens_out=_tokens_out(row),
+        recalled=count(row, "recalled"),
         context_tokens=count(row, "context_tokens"),
         recall_ms=amount(row, "recall_ms"),
+        read_ms=amount(row, "read_ms"),
         latency_ms=amount(row, "latency_ms"),
         answer_usd=amount(row, "usd"),
         judge_usd=amount(row, "judge_usd"),
@@ -207,8 +167,23 @@ def case_from(row: Row) -> ForeignCase:
         record.answer = ""  # The system said nothing, which another judge can grade too.
     if record.answer_usd is not None and "ingest_usd" not in row.table.columns:
         record.ingest_usd = 0.0  # The one cost is the case's whole cost.
+    if record.recalled is None and isinstance(context := row.get("context"), list):
+        record.recalled = len(context)
     retrieved = ids_in(row.get("retrieved_ids"))
     return ForeignCase(row.place, record, _recalled(row), retrieved, _rate(row, "recall"))
+
+
+def _tokens_out(row: Row) -> int | None:
+    """Gemini bills its thinking as output, but counts it apart."""
+    tokens_in, tokens_out = count(row, "tokens_in"), count(row, "tokens_out")
+    if tokens_in is None or tokens_out is None:
+        return tokens_out
+    usage = row.table.columns["tokens_out"].rpartition(".")[0]
+    apart = matching(row.source, [f"{usage}.reasoning_tokens", f"{usage}.total_tokens"])
+    match [row.source[each] for each in apart]:
+        case [int(thinking), total] if total == tokens_in + tokens_out + thinking:
+            return tokens_out + thinking
+    return tokens_out
 
 
 def _rate(row: Row, name: str) -> float | None:
@@ -251,7 +226,9 @@ def _error(row: Row, name: str) -> str | None:
 
 
 def amount(row: Row, name: str) -> float | None:
-    number = row.number(name)
+    parts = row.get(name)  # Such as the times of a search for each speaker.
+    is_sum = isinstance(parts, list)
+    number = sum(as_number(e, row.cell(name)) or 0 for e in parts) if is_sum else row.number(name)
     if number is not None and not 0 <= number < 1e15:
         raise InputError(f"{row.cell(name)}: {number:g} is negative or far too large.")
     return number
@@ -259,7 +236,7 @@ def amount(row: Row, name: str) -> float | None:
 
 def count(row: Row, name: str) -> int | None:
     number = amount(row, name)
-    if number is not None and not number.is_integer():
+    if number is not None and number % 1:
         raise InputError(f"{row.cell(name)}: {number:g} is not a whole number. Write it as 1234.")
     return None if number is None else int(number)
 
@@ -281,10 +258,47 @@ def _alternatives(gold: object) -> str | None:
     return as_text(gold)
 
 
-def settle(records: Sequence[CaseRecord]) -> tuple[Primary, bool]:
-    """The run's primary metric, and whether its file has verdicts."""
+def settle_measures(run: ForeignRun, columns: Mapping[str, str], time_unit: str | None) -> None:
+    """Puts times in milliseconds, adds them up to a latency, and prices the reader's tokens."""
+    records = [case.record for case in run.cases]
+    for name in ("recall_ms", "read_ms", "latency_ms", "recalled", "tokens_in"):
+        # Harnesses write 0 on every row for what they do not record.
+        recorded = any(getattr(record, name) for record in records)
+        scale = unit_ms(columns.get(name, ""), time_unit) or 1 if name.endswith("_ms") else 1
+        for record in records:
+            value = getattr(record, name)
+            setattr(record, name, value * scale if recorded and value is not None else None)
+    searched = any(record.recall_ms for record in records)
+    if not any(each.latency_ms for each in records) and any(each.read_ms for each in records):
+        run.latency_covers = "search and answer" if searched else "the answer alone"
+        for record in records:
+            if record.read_ms is not None and (record.recall_ms is not None or not searched):
+                record.latency_ms = record.read_ms + (record.recall_ms or 0)
+    if searched and not any(record.latency_ms for record in records):
+        run.warnings.append("The file times the search alone (recall_ms), so latency is unknown.")
+    if run.reader and "usd" not in columns:
+        _price(run, run.reader)
+
+
+def _price(run: ForeignRun, reader: str) -> None:
+    from recallboard_runner.llm.prices import list_price
+
+    records = [case.record for case in run.cases]
+    tokens = [run.mean_tokens or (each.tokens_in, each.tokens_out) for each in records]
+    for record, (tokens_in, tokens_out) in zip(records, tokens, strict=True):
+        record.answer_usd = list_price(reader, tokens_in, tokens_out or 0) if tokens_in else None
+    if any(record.answer_usd for record in records):
+        whole = any(tokens_out for _, tokens_out in tokens)
+        run.cost_covers = f"{'answering' if whole else 'the prompts alone'}, at list price"
+
+
+def settle(records: Sequence[CaseRecord], graded: bool = False) -> tuple[Primary, bool]:
+    """The run's primary metric, and whether its file has verdicts.
+
+    Scores that are all 0 or 1 are verdicts, unless they are known to be `graded`.
+    """
     scores = {record.score for record in records} - {None}
-    graded = not scores <= {0, 1}
+    graded = graded or not scores <= {0, 1}
     if not graded and all(record.correct is None for record in records):
         for record in records:
             record.correct = None if record.score is None else record.score == 1

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from itertools import starmap
 from statistics import fmean
 from typing import Any
@@ -11,21 +11,22 @@ from recallboard_runner.benchmarks.inventory import ListedCase
 from recallboard_runner.files import notes
 from recallboard_runner.files.columns import folded, listed, matching
 from recallboard_runner.files.values import as_number, as_text, as_texts
-from recallboard_runner.importing.cases import (
+from recallboard_runner.importing.cases import ChoiceError, ids_in, is_verdict, majority, votes
+from recallboard_runner.importing.dataset import Dataset
+from recallboard_runner.importing.headings import (
     FIELDS,
     JUDGING,
     OUTCOME_FIELDS,
     RULES_OUT,
     SUGGESTS,
-    ids_in,
-    is_verdict,
+    siblings,
     spaced,
-    votes,
+    timed_stage,
+    unit_ms,
 )
-from recallboard_runner.importing.dataset import Dataset
 from recallboard_runner.importing.rows import OWN_KEY, RawTable
 from recallboard_runner.words import stems
-from recallboard_store.errors import InputError, Remedy, Setting, unknown_name
+from recallboard_store.errors import InputError, unknown_name
 
 # Enough rows to tell what a column holds.
 _SAMPLE = 600
@@ -33,65 +34,62 @@ _SAMPLE = 600
 _TOO_MANY_FOR_MERIT = 20
 _PLAIN_FIELDS = (
     *("history_id", "category", "judge_error", "judge", "rubric", "context", "context_tokens"),
-    *("repeat", "latency_ms", "recall_ms", "tokens_in", "tokens_out", "usd", "ingest_usd"),
-    *("judge_usd", "error"),
+    *("recalled", "repeat", "tokens_in", "tokens_out", "usd", "ingest_usd", "judge_usd", "error"),
 )
+# An outcome decides the run's figure unless one of these does.
+_BEFORE = {"correct": (), "score": ("correct",), "recall": ("retrieved_ids",)}
 # These describe the answering call, so the same heading under `evaluation` is something else.
-_NOT_THE_JUDGES = {"tokens_in", "tokens_out", "usd", "latency_ms", "context", "answer", "error"}
+_NOT_THE_JUDGES = {
+    "tokens_in",
+    "tokens_out",
+    "usd",
+    "latency_ms",
+    "recalled",
+    "context",
+    "answer",
+    "error",
+}
 
 
 def infer_columns(
-    table: RawTable, dataset: Dataset | None, given: Mapping[str, str], source: object
+    table: RawTable, dataset: Dataset | None, given: Mapping[str, str], time_unit: str | None
 ) -> dict[str, str]:
     """Each field that the table has, with its heading."""
-    _gather_votes(table)
-    guess = _Guess(table, dataset)
+    guess = _Guess(table, dataset, time_unit)
     for name, heading in given.items():
         if name not in FIELDS:
             raise unknown_name("--column field", name, FIELDS)
-        guess.chosen[name] = guess.heading_named(heading, source) if heading else None
+        guess.take(name, heading)
     guess.choose_all()
     return {name: taken for name in FIELDS if (taken := guess.chosen.get(name))}
 
 
-def check_enough(columns: Mapping[str, str], headings: Sequence[str], source: object) -> None:
-    for purpose, names in (
-        ("says which case a row is", ("case_id", "question")),
-        ("holds a verdict, a score or an answer", ("correct", *OUTCOME_FIELDS)),
-    ):
-        if columns.keys().isdisjoint(names):
-            raise InputError(
-                f"In {source}, no column {purpose}. Its columns are: {listed(headings)}.",
-                remedy=Remedy("Name the column with {}.", Setting("column", f"{names[0]}=HEADING")),
-            )
-
-
-def _gather_votes(table: RawTable) -> None:
-    """`judgment_1`, `judgment_2` and so on also become one column, `judgment_*`."""
-    numbered = defaultdict(list)
-    for heading in table.headings:
-        if "." not in heading and JUDGING.search(spaced(heading)) and re.search(r"\d", heading):
-            numbered[re.sub(r"\d+", "*", heading)].append(heading)
-    for name, headings in numbered.items():
-        for row in table.rows if len(headings) > 1 else ():
-            row.values[name] = [row.values.get(each) for each in headings]
-
-
 class _Guess:
-    def __init__(self, table: RawTable, dataset: Dataset | None) -> None:
-        self.dataset, self.headings = dataset, table.headings
+    def __init__(self, table: RawTable, dataset: Dataset | None, time_unit: str | None) -> None:
+        self.dataset, self.time_unit = dataset, time_unit
+        self.path, self.headings = table.path, table.headings
         self.rows = [row.values for row in table.rows[:: len(table.rows) // _SAMPLE + 1]]
         self.everything = table.rows
         self.chosen: dict[str, str | None] = {}
+        self.hidden: set[str] = set()
         # The dataset's case for each sampled row, where it is plain which one that is.
         self.cases: list[tuple[dict[str, Any], ListedCase]] = []
 
-    def heading_named(self, name: str, source: object) -> str:
-        for found in [name] if name in self.headings else matching(self.headings, [name]):
-            return found
-        raise InputError(
-            f"{source} has no column '{name}'. Its columns are: {listed(self.headings)}."
-        )
+    def take(self, name: str, wanted: str) -> None:
+        """The user's choice. That of one depth or system hides the columns of the others."""
+        found = [wanted] if wanted in self.headings else matching(self.headings, [wanted])
+        if wanted and not found:
+            raise InputError(
+                f"{self.path} has no column '{wanted}'. Its columns are: {listed(self.headings)}."
+            )
+        self.chosen[name] = found[0] if wanted else None
+        if wanted and name in OUTCOME_FIELDS:
+            present = set(map(spaced, self.headings))
+            for own, other in siblings(found[0], self.headings).values():
+                for each in self.headings:
+                    counterpart = re.sub(rf"\b{other}\b", own, spaced(each))
+                    if counterpart != spaced(each) and counterpart in present:
+                        self.hidden.add(each)
 
     def choose_all(self) -> None:
         self._choose("question", self._questions, self._usual)
@@ -99,6 +97,8 @@ class _Guess:
         self._find_cases()
         for name in _PLAIN_FIELDS:
             self._choose(name, self._usual)
+        for name in ("latency_ms", "recall_ms", "read_ms"):
+            self._choose(name, self._usual, self._timed)
         self._choose("judge_error", lambda _: self._under_judge("error"))
         self._choose("gold", self._equal_to_gold, self._usual)
         self._choose("correct", self._usual_verdict, self._likely_verdict)
@@ -122,10 +122,33 @@ class _Guess:
         for way in ways:
             if name not in self.chosen and (heading := way(name)):
                 self.chosen[name] = heading
+                if name in ("correct", "score", "recall") and not self._has(*_BEFORE[name]):
+                    self._ask_among_siblings(name, heading)
+
+    def _ask_among_siblings(self, name: str, heading: str) -> None:
+        fits = self._holds_verdicts if name == "correct" else self._is_rate
+
+        def results(column: str) -> list[object]:
+            read = majority if name == "correct" else as_text
+            return [read(row.values.get(column)) for row in self.everything]
+
+        others = filter(fits, siblings(heading, self._possible(name)))
+        if rivals := [
+            e for e in others if results(e) != results(heading) and len({*results(e)}) > 1
+        ]:
+            question = f"{self.path.name} has several results for each case. Which is this run's?"
+            raise ChoiceError(question, "column", [f"{name}={each}" for each in (heading, *rivals)])
+
+    def _timed(self, name: str) -> str | None:
+        """The one column that times this stage, in a unit that is known."""
+        timed = [e for e in self._free if timed_stage(e) == name and unit_ms(e, self.time_unit)]
+        timed = [e for e in timed if self._share(e, lambda v: isinstance(v, list) or _is_number(v))]
+        timed = [each for each in timed if "*" in each] or timed
+        return timed[0] if len(timed) == 1 else None
 
     @property
     def _free(self) -> list[str]:
-        taken = [each for each in self.chosen.values() if each]
+        taken = [*filter(None, self.chosen.values()), *self.hidden]
         inside = tuple(f"{each}." for each in taken)
         return [each for each in self.headings if each not in taken and not each.startswith(inside)]
 
@@ -283,7 +306,7 @@ class _Guess:
         for heading in (each for each in self._possible(name) if not each.startswith("(")):
             by_value = defaultdict(list)
             for (row, _), overlap in zip(self.cases, overlaps, strict=True):
-                by_value[_majority(row.get(heading))].append(overlap)
+                by_value[majority(row.get(heading))].append(overlap)
             by_value.pop(None, None)
             if len(by_value) == 2 and min(map(len, by_value.values())) > 2:
                 wrong, right = sorted(by_value, key=lambda value: fmean(by_value[value]))
@@ -294,7 +317,7 @@ class _Guess:
             right, wrong = meanings[best]
             notes.note(f"In the column '{best}', took '{right}' as correct and '{wrong}' as wrong.")
             for values in (row.values for row in self.everything if best in row.values):
-                values[best] = meanings[best].get(_majority(values[best]), values[best])
+                values[best] = meanings[best].get(majority(values[best]), values[best])
         return best
 
     def _is_rate(self, heading: str) -> bool:
@@ -350,7 +373,9 @@ class _Guess:
         return next((e for e in self._suggested(name) if self._share(e, is_ids) == 1), None)
 
     def _likely_recall(self, name: str) -> str | None:
-        return next(filter(self._is_rate, self._suggested(name)), None)
+        """Beside the ids, one of several recalls would say nothing."""
+        rates = list(filter(self._is_rate, self._suggested(name)))
+        return rates[0] if len(rates) == 1 or (rates and not self._has("retrieved_ids")) else None
 
     def _likely_answer(self, name: str) -> str | None:
         """By its heading, or else the text that has most of the gold's words."""
@@ -366,14 +391,6 @@ class _Guess:
             for each in suggested or texts
         }
         return _highest(overlaps, 0 if suggested else 0.15)
-
-
-def _majority(cell: object) -> bool | str | None:
-    """A cell's verdict, or else its text."""
-    if not is_verdict(cell):
-        return as_text(cell)
-    cast = votes(cell, "")
-    return 2 * sum(cast) > len(cast) if cast else None
 
 
 def _highest(values: Mapping[str, float], least: float) -> str | None:

@@ -1,11 +1,13 @@
 """The dataset that imported cases are joined to, and which benchmark that is."""
 
+import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from recallboard_runner.benchmarks.inventory import ListedCase, load_inventory, read_histories
@@ -16,7 +18,7 @@ from recallboard_runner.files.columns import folded
 from recallboard_runner.files.json_records import iter_records
 from recallboard_runner.files.tables import file_kind, read_table
 from recallboard_runner.importing.cases import UNKNOWN_CATEGORY, ForeignCase, ForeignRun
-from recallboard_runner.importing.rows import RawRow, RawTable
+from recallboard_runner.importing.rows import RawTable
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.plugins.loading import is_reference
 from recallboard_runner.plugins.registry import BENCHMARKS
@@ -79,7 +81,7 @@ def benchmark_of(
         raise InputError(f"{path} names a Python file as its benchmark. Correct that name.")
     if given is not None:
         _check(given, run.benchmark, path)
-    name = given or run.benchmark or _from_data(data) or _from_ids(table) or "custom"
+    name = given or run.benchmark or _from_data(data) or _from_rows(table) or "custom"
     if name != _LONGMEMEVAL:
         return name
     if run.benchmark and run.benchmark.startswith(f"{_LONGMEMEVAL}-"):
@@ -136,11 +138,44 @@ def _from_data(data: Path | None) -> str | None:
     return "locomo" if "qa" in record else None
 
 
-def _from_ids(table: RawTable) -> str | None:
-    def has_locomo_id(row: RawRow) -> bool:
-        return any(isinstance(each, str) and locomo_position(each) for each in row.values.values())
+def _from_rows(table: RawTable) -> str | None:
+    """By the ids or the questions in most of its rows."""
+    rows = table.rows[:: len(table.rows) // 50 + 1]
+    texts = [[each for each in row.values.values() if isinstance(each, str)] for row in rows]
+    for family, cases in _index().items():
+        known = {each for case in cases for each in (case.id, case.question)}
+        found = sum(
+            any(
+                each in known
+                or _digest(each) in known
+                or (family == "locomo" and locomo_position(each))
+                for each in row
+            )
+            for row in texts
+        )
+        if 2 * found > len(rows):
+            return family
+    return None
 
-    return "locomo" if 2 * sum(map(has_locomo_id, table.rows)) > len(table.rows) else None
+
+def _digest(question: str) -> str:
+    return hashlib.sha256(folded(question[:_LONGEST]).encode()).hexdigest()[:8]
+
+
+@cache
+def _index() -> dict[str, list[ListedCase]]:
+    """LoCoMo's and LongMemEval's cases, with a digest for each question: we ship no text."""
+
+    def case(category: str, case_id: str, digest: str) -> ListedCase:
+        unanswerable = category == CATEGORIES[5] or "_abs" in case_id
+        history = case_id.partition("_q")[0]
+        return ListedCase(case_id, history, category, False, digest, "", unanswerable, 0, 0)
+
+    stored = json.loads(Path(__file__).with_name("questions.json").read_bytes())
+    return {
+        family: [case(name, *e.split(":")) for name, line in lines.items() for e in line.split()]
+        for family, lines in stored.items()
+    }
 
 
 # In characters: of a question that is told inside a longer text, and of any question.
@@ -245,6 +280,20 @@ def load_dataset(name: str, given: Path | None) -> Dataset | None:
     plan = load_inventory(name, benchmark, path)
     cases = {case.id: case for case in plan.cases if not case.auxiliary}
     return Dataset(name, path, benchmark, cases, plan.checksum, plan.packed_checksum)
+
+
+def indexed_cases(name: str, cases: Sequence[ForeignCase]) -> Dataset | None:
+    """Without the dataset, the index still gives ids, histories and categories, but no gold."""
+    listed = _index().get(name.partition("-")[0], []) if name in BENCHMARKS else []
+    asked = {_digest(text): text for case in cases if (text := case.record.question)}
+    if name == "locomo" and not asked:
+        return None  # Its ids are mere positions, which do not show that it is the same file.
+    known = {case.question if asked else case.id for case in listed}
+    named = (_digest(e.record.question or "") if asked else e.record.case_id for e in cases)
+    if 2 * sum(each in known for each in named) <= len(cases):
+        return None
+    by_id = {case.id: case._replace(question=asked.get(case.question, "")) for case in listed}
+    return Dataset(name, Path(name), load_benchmark(name), by_id, None)
 
 
 def _amb_queries(path: Path) -> Iterator[ListedCase]:

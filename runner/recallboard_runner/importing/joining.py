@@ -1,65 +1,83 @@
 """Gives imported cases our ids and categories, and settles which rows count."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from recallboard_runner.benchmarks.inventory import ListedCase
+from recallboard_runner.benchmarks.locomo import CATEGORIES
 from recallboard_runner.files.columns import folded
-from recallboard_runner.importing import dataset as locomo_ids
 from recallboard_runner.importing.cases import UNKNOWN_CATEGORY, ForeignCase, ForeignRun
-from recallboard_runner.importing.dataset import Dataset
+from recallboard_runner.importing.dataset import (
+    Dataset,
+    indexed_cases,
+    rename_cases,
+    rename_categories,
+)
 from recallboard_store.display import count
 from recallboard_store.errors import InputError, Remedy, Setting
 from recallboard_store.format.manifest import content_hash
 from recallboard_store.format.records import CaseRecord
 
+_CHECK_DATA = Remedy("Check {} and {}.", Setting("data"), Setting("benchmark"))
 # The usual number of cases, for labelling a subset when the dataset is not at hand.
 _FULL_SIZES = {"locomo": 1540, "longmemeval": 500}
 _ALL_OF_LOCOMO = 1986
-# So many verdicts that are all the same were set by rule, not by a judge.
-_TOO_MANY_ALIKE = 100
-# Beyond this share of conflicting duplicates, the file holds several runs.
-_MOST_CONFLICTS = 0.2
+# Beyond this share of cases listed again, results that differ are several runs, not retries.
+_MOST_REPEATED = 0.2
 
 
-def leave_out_unjudged(run: ForeignRun, dataset: Dataset | None) -> None:
-    """Most publishers of LoCoMo results neither judge nor count its adversarial questions."""
-    for category, why in list(_unjudged(run.cases, dataset)):
-        kept = [case for case in run.cases if case.record.category != category]
-        left_out = count(len(run.cases) - len(kept), "row")
+def join(run: ForeignRun, benchmark: str, dataset: Dataset | None, *, all_categories: bool) -> None:
+    """Changes the run's cases in place, and adds warnings about what could not be joined."""
+    went_by_name = False
+    if benchmark == "locomo":
+        rename_cases(run.cases, dataset.histories if dataset else ())
+        went_by_name = rename_categories(run.cases, run.locomo_labels)
+    if dataset := dataset or indexed_cases(benchmark, run.cases):
+        run.warnings += _match(run.cases, dataset)
+    elif went_by_name:
         run.warnings.append(
-            f"Left out {left_out} of the category {category}, since {why}. "
-            "--all-categories keeps them."
+            "Tools mix up LoCoMo's category names. "
+            + ("This tool's known mix-up was undone" if run.locomo_labels else "These are as given")
+            + "; with --data, categories come from each question's position."
         )
-        run.cases = kept
+    _fill_ids([case for case in run.cases if not case.joined], benchmark)
+    if not all_categories:
+        _leave_out_categories(run, benchmark, dataset)
+    _drop_duplicates(run)
+    _check_repeats(run.cases)
 
 
-def _unjudged(cases: Sequence[ForeignCase], dataset: Dataset | None) -> Iterator[tuple[str, str]]:
+def _leave_out_categories(run: ForeignRun, benchmark: str, dataset: Dataset | None) -> None:
+    """Those that a run here would not count, such as LoCoMo's adversarial one, or nobody judged."""
+    unusual = {CATEGORIES[5]} if benchmark == "locomo" else set()
+    if dataset and (usual := dataset.benchmark.default_categories):
+        unusual = {case.category for case in dataset.cases.values()} - set(usual)
     by_category = defaultdict(list)
-    for case in cases:
+    for case in run.cases:
         by_category[case.record.category].append(case.record)
-    outcomes = {name: set(map(_outcome, rows)) for name, rows in by_category.items()}
-    judged = set().union(*outcomes.values()) - {None}
-    usual = dataset and dataset.benchmark.default_categories
-    sizes = Counter(case.category for case in dataset.cases.values()) if dataset else Counter()
+    judged = any(_outcome(case.record) is not None for case in run.cases)
     for name, rows in by_category.items():
-        extra = bool(dataset and usual and name in sizes and name not in usual)
-        if name == UNKNOWN_CATEGORY or len(by_category) == 1:
+        unjudged = sum(_outcome(row) is None and not row.error for row in rows)
+        if name in unusual:
+            why = f"{benchmark} does not usually count"
+        elif judged and name != UNKNOWN_CATEGORY and unjudged >= max(2, 0.9 * len(rows)):
+            why = "the file leaves unjudged"
+        else:
             continue
-        if judged and outcomes[name] == {None} and (extra or not any(row.error for row in rows)):
-            if extra or len(rows) > 1:
-                yield name, "the file has no verdict for any"
-        elif extra and len(judged) > 1 == len(outcomes[name]) and len(rows) >= _TOO_MANY_ALIKE:
-            yield name, "all have the same verdict, and the benchmark does not usually count them"
-        elif extra and 10 * len(rows) / sizes[name] < len(cases) / sizes.total():
-            yield name, f"the file lacks nearly all of its {sizes[name]:,} questions"
+        if kept := [case for case in run.cases if case.record.category != name]:
+            correct = sum(bool(row.correct) for row in rows)
+            run.cases = kept
+            run.warnings.append(
+                f"Left out {count(len(rows), 'row')} ({correct:,} correct) of the category {name}, "
+                f"which {why}. --all-categories keeps them."
+            )
 
 
 def _outcome(record: CaseRecord) -> float | None:
     return record.score if record.correct is None else record.correct
 
 
-def drop_duplicates(run: ForeignRun) -> None:
+def _drop_duplicates(run: ForeignRun) -> None:
     """A case counts once, by its first row that did not fail."""
     kept: dict[tuple[str, int], ForeignCase] = {}
     again, conflicts = [], []
@@ -73,7 +91,7 @@ def drop_duplicates(run: ForeignRun) -> None:
             kept[record.case_id, record.repeat] = case
         elif (first.record.answer, _outcome(first.record)) != (record.answer, _outcome(record)):
             conflicts.append((case, first))
-    if len(conflicts) > _MOST_CONFLICTS * len(kept):
+    if conflicts and len(again) > _MOST_REPEATED * len(kept):
         case, first = conflicts[0]
         raise InputError(
             f"{case.place} repeats the case '{case.record.case_id}' of "
@@ -95,7 +113,7 @@ def _shortened(place: str, beside: str) -> str:
     return within if within and beside.startswith(f"{file}, ") else place
 
 
-def check_repeats(cases: Sequence[ForeignCase]) -> None:
+def _check_repeats(cases: Sequence[ForeignCase]) -> None:
     history_of = {
         (case.record.case_id, case.record.repeat): case.record.history_id for case in cases
     }
@@ -138,36 +156,6 @@ def subset_label(ids: set[str], benchmark: str, dataset: Dataset | None) -> str 
     return f"part of the usual {full:,}" if len(ids) < full else f"not the usual {full:,}"
 
 
-_CHECK_DATA = Remedy("Check {} and {}.", Setting("data"), Setting("benchmark"))
-
-
-def join(run: ForeignRun, benchmark: str, dataset: Dataset | None, *, all_categories: bool) -> None:
-    """Changes the run's cases in place, and adds warnings about what could not be joined."""
-    went_by_name = False
-    if benchmark == "locomo":
-        locomo_ids.rename_cases(run.cases, dataset.histories if dataset else ())
-        went_by_name = locomo_ids.rename_categories(run.cases, run.locomo_labels)
-    if dataset:
-        run.warnings += _match(run.cases, dataset)
-    elif went_by_name:
-        run.warnings.append(
-            "Tools mix up LoCoMo's category names. "
-            + ("This tool's known mix-up was undone" if run.locomo_labels else "These are as given")
-            + "; with --data, categories come from each question's position."
-        )
-    elif benchmark.startswith("longmemeval") and any(map(_lacks_category, run.cases)):
-        run.warnings.append("The file has no question types. With --data they are filled in.")
-    _fill_ids([case for case in run.cases if not case.joined], benchmark)
-    if not all_categories:
-        leave_out_unjudged(run, dataset)
-    drop_duplicates(run)
-    check_repeats(run.cases)
-
-
-def _lacks_category(case: ForeignCase) -> bool:
-    return case.record.category == UNKNOWN_CATEGORY
-
-
 def _match(cases: Sequence[ForeignCase], dataset: Dataset) -> list[str]:
     """The question decides over the id, since tools number cases in ways of their own."""
     options = [_options(case, dataset) for case in cases]
@@ -194,7 +182,7 @@ def _match(cases: Sequence[ForeignCase], dataset: Dataset) -> list[str]:
     for case, known in pairs:
         record, case.joined = case.record, True
         record.case_id, record.history_id = known.id, known.history_id
-        record.question, record.gold = known.question, known.gold
+        record.question, record.gold = known.question or record.question, known.gold or record.gold
         record.category, record.unanswerable = known.category, known.unanswerable
     absent = [case for case in cases if not case.joined]
     return [

@@ -13,7 +13,14 @@ from recallboard_runner.files.columns import flattened, folded
 from recallboard_runner.files.tables import file_kind, json_rows, sheet_rows
 from recallboard_runner.files.text import NothingFoundError, in_natural_order
 from recallboard_runner.files.values import is_blank
-from recallboard_runner.importing.cases import FIELDS, OUTCOME_FIELDS, usual
+from recallboard_runner.importing.headings import (
+    FIELDS,
+    JUDGING,
+    OUTCOME_FIELDS,
+    is_depth,
+    spaced,
+    usual,
+)
 from recallboard_store.display import count
 from recallboard_store.errors import InputError
 
@@ -25,12 +32,14 @@ _VAGUE_NAMES = {"id", "input", "prompt"}
 _IDENTIFYING = usual("case_id", "question")
 _OUTCOMES = usual(*OUTCOME_FIELDS)
 _INHERITED = usual("history_id", "category", "repeat")
-# All that a question has in LoCoMo's and LongMemEval's own files.
-_DATASET_HEADINGS = {
-    *("sample_id", "qa", "question", "answer", "evidence", "category", "adversarial_answer"),
-    *("question_id", "question_type", "question_date", "answer_session_ids", "haystack_dates"),
-    *("haystack_session_ids", "haystack_sessions"),
-}
+# Fields that only the benchmarks' own files have, and words that only results have.
+_OF_DATASETS = {"qa", "haystack_sessions", "probing_questions", "memory_points", "all_options"}
+_OF_DATASETS |= {"ideal_response", "gold_ids", "expected_action", "metadata.qa_pair_ids"}
+_OF_DATASETS |= {"persona_info", "unanswerable", "drafted_by"}
+_OF_RESULTS = re.compile(
+    rf"^(?!ideal|expected|meta|\w*memor).*(respon|pred|output|hypo|generat|{JUDGING.pattern}|score"
+    r"|correct$|label|retriev|recall|golden|truth)"
+)
 
 Object = dict[str, Any]
 
@@ -47,9 +56,10 @@ class RawRow:
 
 @dataclass
 class RawTable:
-    rows: list[RawRow]
+    path: Path
+    rows: list[RawRow] = field(default_factory=list)
     # The outermost object of each JSON file, which may describe the run.
-    headers: list[Object]
+    headers: list[Object] = field(default_factory=list)
 
     @property
     def headings(self) -> list[str]:
@@ -57,9 +67,11 @@ class RawTable:
 
     @property
     def is_dataset(self) -> bool:
-        own = {each for each in self.headings if not each.startswith("(")}
-        outer = {key for header in self.headers for key in header}
-        return bool({"haystack_sessions", "qa"} & (own | outer)) and own <= _DATASET_HEADINGS
+        headings = {*self.headings, *(key for header in self.headers for key in header)}
+        own = (
+            spaced(each) for each in self.headings if not each.startswith(("(", "conversation."))
+        )
+        return bool(headings & _OF_DATASETS) and not any(map(_OF_RESULTS.search, own))
 
 
 def find_rows(
@@ -79,20 +91,37 @@ def find_rows(
             for key, value in cells
             if not is_blank(value)
         }
+    _gather_numbered(table)
     return table
+
+
+def _gather_numbered(table: RawTable) -> None:
+    """Votes such as `judgment_1` and `judgment_2` also become one column, `judgment_*`.
+
+    So do the columns that Mem0's script, which many reuse, writes for each speaker.
+    """
+    numbered = defaultdict(list)
+    for heading in table.headings:
+        is_part = JUDGING.search(spaced(heading)) or "speaker" in heading
+        if is_part and re.fullmatch(r"[^.\d]*\d[^.\d]*", heading) and not is_depth(heading):
+            numbered[re.sub(r"\d", "*", heading)].append(heading)
+    for name, headings in numbered.items():
+        for row in table.rows if len(headings) > 1 else ():
+            if cells := [row.values[each] for each in headings if each in row.values]:
+                row.values[name] = [e for c in cells for e in (c if isinstance(c, list) else [c])]
 
 
 def _in_folder(folder: Path, search: "_Search", named: Collection[str]) -> RawTable:
     visible = (each for each in folder.rglob("*") if "/." not in f"/{each.relative_to(folder)}")
     files = in_natural_order(e for e in visible if e.is_file() and _TABLE_FILE.search(e.name))
-    tables = {each: RawTable([], []) for each in files}
+    tables = {each: RawTable(each) for each in files}
     for surely in (True, False):
         for each in files:
             with suppress(NothingFoundError):
                 tables[each] = search.in_file(each, named, surely=surely)
         if any(table.rows for table in tables.values()):
             break
-    tables |= {file: RawTable([], []) for file, table in tables.items() if table.is_dataset}
+    tables |= {file: RawTable(file) for file, table in tables.items() if table.is_dataset}
     if empty := [file.name for file, table in tables.items() if not table.rows]:
         notes.note(f"Skipped {count(len(empty), 'file')} without results, such as {empty[0]}.")
     parts = {str(file.relative_to(folder)): table.rows for file, table in tables.items()}
@@ -100,7 +129,7 @@ def _in_folder(folder: Path, search: "_Search", named: Collection[str]) -> RawTa
         for row in rows:
             row.surroundings[FILE] = _TABLE_FILE.split(name)[0]
     headers = [header for table in tables.values() if table.rows for header in table.headers]
-    return RawTable(search.merged(parts), headers)
+    return RawTable(folder, search.merged(parts), headers)
 
 
 @dataclass
@@ -115,7 +144,7 @@ class _Search:
             sheet = (RawRow(place, dict(flattened(row)), in_list=True) for place, row in cells)
             first = next(sheet)
             doubtful = surely and not (_has(first.values, _IDENTIFYING) or self._identities(first))
-            return RawTable([] if doubtful else [first, *sheet], [])
+            return RawTable(path, [] if doubtful else [first, *sheet])
         records = list(json_rows(path))
         tests = (self._names_a_case, self._has_id_and_outcome, self._has_outcome, _is_any_object)
         for is_row in tests[: 2 if surely else None]:
@@ -127,7 +156,8 @@ class _Search:
         for row in rows:
             row.values = dict(flattened(row.values))
         outermost = [record for _, record in records if isinstance(record, dict)]
-        return RawTable(rows, outermost if len(outermost) < len(rows) or len(records) < 2 else [])
+        are_rows = len(outermost) >= len(rows) and len(records) > 1
+        return RawTable(path, rows, [] if are_rows else outermost)
 
     def _in_records(
         self, path: Path, records: Sequence[tuple[str, Any]], is_row: Callable[[Object], bool]

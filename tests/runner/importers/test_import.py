@@ -157,7 +157,12 @@ def test_agentos_errors_stay_in_the_denominator_but_not_in_the_latency(cli):
     ]
     document = {"benchmarkId": "locomo", "config": {"memoryMode": "base"}, "cases": cases}
     summary = cli.json("import", save("run.json", document | {"totalCases": 5}))
-    assert [summary[key] for key in ("n", "errors", "p50_ms", "usd")] == [3, 2, 900, None]
+    assert [summary[key] for key in ("n", "errors", "p50_ms", "usd")] == [
+        3,
+        2,
+        900,
+        pytest.approx(0.03),
+    ]
     assert list(summary["by_category"]) == ["single-hop", "temporal"]
     assert "The file counts 5 cases, but holds 3." in summary["warnings"]
 

@@ -1,9 +1,12 @@
 """Other tools' real files give the figures that were computed from them independently."""
 
+from statistics import median
+
 import pytest
 
 from recallboard import Store
 from recallboard_runner.importing.api import ImportRequest, preview
+from recallboard_store.errors import InputError
 
 VERDICTS = "results/longmemeval/memory_agents_oracle.jsonl.eval-results-gpt-4o"
 
@@ -75,22 +78,137 @@ def test_a_plain_jsonl_needs_no_mapping(cli, public_data):
     assert (summary["correct"], summary["n"]) == (232, 320)
 
 
+MFLOW, TRUE = "studies/mflow/locomo-", "studies/truememory/"
+LOCOMO = {
+    "published/backboard": 1386,
+    "published/evermemos": 1425,
+    "published/memobase/*0710*": 1167,
+    "published/memobase/*0503*": 1092,
+    "published/mirix/*run1*": 1293,
+    "published/mirix/*run2*": 1345,
+    "published/mirix/*run3*": 1307,
+    "published/mirix/langmem*": 1202,
+    "published/mirix/mem0*": 962,
+    "published/mirix/rag_results_-1*": 1355,
+    "published/mirix/rag_results_500*": 795,
+    "published/mirix/zep*": 756,
+    "published/suspect": 1446,
+    "published/vac": 1229,
+    "published/zep": 1157,
+    "results/locomo-audit/*4.1-mini-cot*": 1427,
+    f"{MFLOW}mflow": 1260,
+    f"{MFLOW}cognee": 1223,
+    f"{MFLOW}zep/round1*": 1208,
+    f"{MFLOW}zep/round2*": 1131,
+    f"{MFLOW}supermemory": 991,
+    f"{MFLOW}mem0": 776,
+    f"{TRUE}locomo/evermemos*": 1455,
+    f"{TRUE}locomo/truememory*run1*": 1429,
+    f"{TRUE}locomo/truememory*run2*": 1433,
+    f"{TRUE}locomo/truememory*run3*": 1433,
+    f"{TRUE}locomo/rag*": 1327,
+    f"{TRUE}locomo/engram*": 1302,
+    f"{TRUE}locomo/bm25*": 1239,
+    f"{TRUE}locomo/supermemory*": 1007,
+    f"{TRUE}locomo/mem0*": 946,
+}
+
+
+def read(public_data, pattern, **options):
+    [path] = public_data.glob(pattern)
+    shown, results, manifest = preview(ImportRequest(path, **options))
+    return shown, [case.record for case in results.run.cases], manifest
+
+
+@pytest.mark.parametrize("name", LOCOMO)
+def test_locomo_results_import_to_their_counts(public_data, name):
+    shown, records, manifest = read(public_data, name, data=public_data / "locomo/locomo10.json")
+    assert (shown["correct"], shown["n"], shown["histories"]) == (LOCOMO[name], 1540, 10)
+    assert manifest.subset is None
+    assert {record.status for record in records} == {"ok"}
+    assert sum(record.answer == record.gold for record in records) < 400
+
+
 @pytest.mark.parametrize(
-    ("name", "correct"),
+    ("name", "benchmark", "correct", "cases"),
     [
-        ("backboard", 1386),
-        ("evermemos/judged.json", 1425),
-        ("memobase/memobase_eval_0710_3000.json", 1167),
-        ("mirix/evaluation_metrics_run1.json", 1293),
-        ("suspect", 1446),
+        ("published/longmemeval/gemini*", "longmemeval-s", 443, 500),
+        ("published/longmemeval/*0340*", "longmemeval-s", 264, 500),
+        ("published/longmemeval/*1054*", "longmemeval-s", 253, 500),
+        ("studies/engrava", "longmemeval-s", 412, 500),
+        ("studies/perseus/*results-gpt*", "longmemeval-s", 368, 500),
+        ("studies/perseus/*cot*", "longmemeval-s", 400, 500),
+        (f"{TRUE}longmemeval/*run1*", "longmemeval-s", 433, 500),
+        (f"{TRUE}longmemeval/*run2*", "longmemeval-s", 443, 500),
+        (f"{TRUE}longmemeval/*run3*", "longmemeval-s", 441, 500),
+        ("studies/chroma/*full*", "longmemeval-s", 191, 306),
+        ("studies/chroma/*focused*", "longmemeval-s", 267, 306),
+        (f"{TRUE}beam", "beam-1m", 525, 700),
     ],
 )
-def test_locomo_results_need_only_the_data(public_data, name, correct):
-    data = public_data / "locomo/locomo10.json"
-    shown, results, manifest = preview(ImportRequest(public_data / "published" / name, data=data))
-    assert (shown["correct"], shown["n"], shown["histories"]) == (correct, 1540, 10)
-    assert manifest.subset is None
-    assert sum(case.record.answer == case.record.gold for case in results.run.cases) < 200
+def test_other_results_need_no_options(public_data, name, benchmark, correct, cases):
+    shown, records, _ = read(public_data, name)
+    assert (shown["benchmark"], shown["correct"], shown["n"]) == (benchmark, correct, cases)
+    assert "unknown" not in {record.category for record in records}
+
+
+@pytest.mark.parametrize("name", ["published/zep", f"{MFLOW}zep/round1*", f"{MFLOW}mflow"])
+def test_locomo_is_known_without_its_dataset(public_data, name):
+    def cases(**options):
+        shown, records, _ = read(public_data, name, **options)
+        assert shown["benchmark"] == "locomo"
+        return {(e.case_id, e.history_id, e.category, e.correct) for e in records}
+
+    assert cases() == cases(data=public_data / "locomo/locomo10.json")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "locomo/locomo10.json",
+        "longmemeval/oracle_sample_97.json",
+        "beam/100K/1/probing_questions/probing_questions.json",
+        "halumem/medium_user12_complete.jsonl",
+        "personamem/queries.json.gz",
+    ],
+)
+def test_a_dataset_is_named_for_what_it_is(public_data, name):
+    with pytest.raises(InputError, match="a benchmark's dataset, not a file of results"):
+        read(public_data, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "covers", "search", "answer"),
+    [
+        (f"{MFLOW}mflow", "search and answer", 1.05, 6.12),
+        (f"{MFLOW}supermemory", "search and answer", 10.0, 35.7),
+        (f"{TRUE}locomo/bm25*", "the answer alone", 0, 2.76),
+    ],
+)
+def test_published_latencies(public_data, name, covers, search, answer):
+    def seconds(field):
+        times = [getattr(each, field) for each in records]
+        return median(each or 0 for each in times) / 1000
+
+    _, records, manifest = read(public_data, name)
+    assert manifest.latency_covers == covers
+    assert (seconds("recall_ms"), seconds("read_ms")) == pytest.approx((search, answer), rel=0.01)
+    assert all(each.latency_ms == each.read_ms + (each.recall_ms or 0) for each in records)
+
+
+def test_empty_recalls_count_only_where_they_were_recorded(public_data):
+    def recalled(name):
+        return [each.recalled for each in read(public_data, f"{TRUE}locomo/{name}*")[1]]
+
+    assert recalled("supermemory").count(0) == 260
+    assert set(recalled("evermemos")) == {None}
+
+
+def test_a_files_total_tokens_give_its_list_price(public_data):
+    _, records, manifest = read(public_data, "results/locomo-audit/*4.1-mini-cot*")
+    usd = (38_354_836 * 0.4 + 1_321_112 * 1.6) / 1e6
+    assert sum(each.answer_usd for each in records) == pytest.approx(usd, rel=1e-4)
+    assert manifest.cost_covers == "answering, at list price"
 
 
 def test_mempalace_is_retrieval_and_its_answer_is_the_gold(cli, public_data, store_folder):
