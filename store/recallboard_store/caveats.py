@@ -49,22 +49,34 @@ def marks_of(run: Run) -> list[str]:
 
 
 def marked_label(run: Run) -> str:
-    return str(run["label"]) + "".join(f" [{mark}]" for mark in marks_of(run))
+    return with_marks(run["label"], marks_of(run))
+
+
+def with_marks(name: str, marks: Iterable[str]) -> str:
+    return name + "".join(f" [{mark}]" for mark in marks)
 
 
 def _standing(run: Run) -> Iterator[Caveat]:
     """What sets the run apart from a finished one that was measured here."""
-    if about := run.get("published"):
+    about = run.get("published") or {}
+    if about and run["origin"] == "measured":
+        text = "Measured by Recallboard, and opened from its published scores, which hold no text."
+        yield Caveat("our results", text, "info", marks=True)
+    elif about:
         text = "Published answers, not rerun. A row measures a memory together with its reader."
         yield Caveat("published", text, "info", marks=True)
-        if about["by_rival"]:
-            text = f"Run by {about['run_by']}, a rival of the system's makers."
-            yield Caveat("run by a rival", text, "warn", marks=True)
-        if note := about.get("note"):
-            yield Caveat("note", note)
     elif run["origin"] == "imported":
         text = "Imported from another tool's per-case file, not measured by Recallboard."
         yield Caveat("imported", text, "info", marks=True)
+    if about.get("by_rival"):
+        text = f"Run by {about['run_by']}, a rival of the system's makers."
+        yield Caveat("run by a rival", text, "warn", marks=True)
+    if disputed := about.get("disputed"):
+        yield Caveat("disputed", disputed, "bad", marks=True)
+    if note := about.get("note"):
+        yield Caveat("note", note)
+    if tuned := run.get("tuned_on"):
+        yield Caveat("tuned on these cases", tuned, "warn", marks=True)
     if control := run.get("control"):
         yield Caveat(f"control: {control}", _CONTROLS[control], marks=True)
     if run["status"] != "complete":
@@ -92,6 +104,8 @@ def _measure(run: Run) -> Iterator[Caveat]:
         yield Caveat("by session", text)
     if "recall@" in primary["metric"]:
         yield Caveat("retrieval only", "Retrieval only: recall is not answer accuracy.")
+    elif primary["metric"] == "f1":
+        yield Caveat("F1", "F1 is the overlap of an answer's words with the key's, not accuracy.")
     elif run["judge_id"] is None and run["origin"] == "imported":
         yield Caveat("judge unknown", "The judge is unknown, so the run ranks alone.")
     if run["judge_audit"] and run["judge_fpr"] is not None:
@@ -106,7 +120,7 @@ def _measure(run: Run) -> Iterator[Caveat]:
 def _doubts(run: Run) -> Iterator[Caveat]:
     for finding in run.get("findings", ()):
         if finding["serious"]:
-            yield Caveat("serious finding", finding["text"], "bad", marks=True)
+            yield Caveat("serious finding", without_quotations(finding["text"]), "bad", marks=True)
     for warning in run["warnings"]:
         yield Caveat("warning", without_quotations(warning), "warn")
 
@@ -150,7 +164,9 @@ def ranking_caveats(runs: Sequence[Run]) -> list[str]:
             "These runs differ in dataset, cases, metric or judge. "
             "Only runs of the same group can be ranked against each other."
         ]
-    notes: list[str] = []
+    abouts = (run.get("published") or {} for run in runs)
+    studies = (about for about in abouts if about.get("view") == "as published")
+    notes = list(dict.fromkeys(note for each in studies for note in each.get("study_notes") or ()))
     if sum(bool(run.get("rank")) for run in runs) > 1:
         notes += [_BANDS] * any(run["band"] for run in runs)
         notes += dict.fromkeys(run["band_note"] for run in runs if run["band_note"])

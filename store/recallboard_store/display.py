@@ -163,6 +163,8 @@ def recalls_text(recalls: Mapping[str, Any]) -> str:
 def group_title(summary: Mapping[str, Any]) -> str:
     """What the runs of one ranking group have in common."""
     name = summary["benchmark"]
+    study = (summary.get("published") or {}).get("study")
+    in_study = study and summary["published"]["view"] == "as published"
     parts = [name + " (synthetic)" * (summary["synthetic"] and name != "synthetic")]
     cases, subset = count(summary["n"], "case"), summary["subset"]
     if categories := ", ".join(summary["slice"] or ()):
@@ -172,7 +174,10 @@ def group_title(summary: Mapping[str, Any]) -> str:
     else:
         parts.append(cases + (f" ({subset})" if subset else ""))
     metric = summary["primary"]["metric"]
-    if "recall@" in metric:
+    if in_study:
+        parts[1:1] = [study]
+        parts.append(f"judge {summary['published']['judge']}")
+    elif "recall@" in metric:
         parts.append("retrieval only" + ", by session" * metric.startswith("session"))
     else:
         parts.append(f"judge {judge_name(summary['judge_id'])}")

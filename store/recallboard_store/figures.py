@@ -67,6 +67,7 @@ def interval(*keys: str, write: Callable[[Any], str] = display.percent_range) ->
 _METRICS = {
     "accuracy": "Correct answers ÷ planned cases; errors count as not correct.",
     "score": "The mean of the benchmark's graded score.",
+    "f1": "The mean overlap of an answer's words with the key's. It is not a share of right answers.",
     "recall": "Share of the gold evidence turns among the first k distinct turns recalled. Cases "
     "without gold evidence are left out.",
     "session_recall": "Share of the gold sessions among the first k distinct sessions cited. It is "
@@ -111,6 +112,24 @@ def _unknown_bills(row: Row) -> str | None:
     return paid_text(row).partition(", ")[2] or None
 
 
+def _is_recall(row: Row) -> bool:
+    return "recall@" in (at("primary", "metric")(row) or row.get("metric") or "")
+
+
+def _why_no_cost(row: Row) -> str:
+    if _is_recall(row):
+        return "no answers"
+    if row.get("usd") is not None:
+        return "no verdicts" if row.get("correct", 0) is None else "none correct"
+    return "not published" if row.get("origin") == "imported" else "spend unknown"
+
+
+def _why_no_time(row: Row) -> str:
+    return (
+        "not published" if row.get("published") or row.get("origin") == "imported" else "not timed"
+    )
+
+
 def _p_value(row: Row) -> float | None:
     """Under different judges it would test the judges too."""
     return (
@@ -144,6 +163,22 @@ _COLUMNS = (
         usual="yes",
     ),
     Column("reader", help="The model that wrote the answers.", unknown=lambda _: "not stated"),
+    Column(
+        "second_opinion",
+        "Under local",
+        percent,
+        "The same answers, graded by the local judge. A lead counts only if it holds under both.",
+        at("second_opinion", "value"),
+        interval("second_opinion", "interval"),
+    ),
+    Column(
+        "repeats",
+        write=lambda values: f"{len(values)}: {display.percent_range([min(values), max(values)])}",
+        help="The number of repeats, and their lowest and highest results.",
+        read=lambda row: (
+            values if len(values := at("variation", "values")(row) or ()) > 1 else None
+        ),
+    ),
     Column("accuracy", write=percent, help=_METRICS["accuracy"]),
     Column(
         "audited_accuracy",
@@ -168,8 +203,9 @@ _COLUMNS = (
         "$/correct",
         dollars,
         "List cost of ingest and answering ÷ correct answers. Judging is not included. "
-        "In-process models cost $0.",
-        unknown=lambda row: "unknown" if row.get("usd") is None else None,
+        "In-process models cost $0. Spend is unknown if a price or a call went unseen.",
+        below=Column("cost_covers", help="What a published cost includes."),
+        unknown=_why_no_cost,
     ),
     Column(
         "usd",
@@ -193,8 +229,11 @@ _COLUMNS = (
         duration,
         "The median time to recall and answer one question. Queueing, back-off and judging are "
         "left out.",
+        below=Column("latency_covers", help="What a published time includes."),
+        unknown=_why_no_time,
     ),
-    Column("p95_ms", "p95", duration, "The time within which 95% of questions were answered."),
+    Column("p95_ms", "p95", duration, "95% of questions took no longer.", unknown=_why_no_time),
+    Column("mean_ms", "Mean latency", duration),
     Column("ingest_ms", "Ingest time", duration, "The time to write every history to the memory."),
     Column("baseline_ratio", "× baseline", "{:.3g}".format, "Mean latency ÷ the stated baseline."),
     Column(
@@ -202,6 +241,7 @@ _COLUMNS = (
         "Judge FPR",
         percent,
         "The judge's false-positive rate: the share of known-wrong answers that it accepted.",
+        unknown=lambda row: "no judge" if _is_recall(row) else "not probed",
     ),
     Column("judge_fnr", "Judge FNR", percent, "The share of known-right answers that it rejected."),
     Column(

@@ -20,11 +20,17 @@ from recallboard_store.figures import columns
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.leaderboard import conclusion
 from recallboard_store.publish.run_folder import rerun_command
+from recallboard_store.reported import ReportedRow
 from recallboard_store.results import RankedSummary
 from recallboard_store.store import Store, open_run
 from recallboard_store.tables import Table, details
 from recallboard_store.tables.comparisons import comparison_table
-from recallboard_store.tables.runs import by_category_table, by_group, leaderboard_table
+from recallboard_store.tables.runs import (
+    by_category_table,
+    by_group,
+    leaderboard_table,
+    reported_table,
+)
 
 # Every report has it near its start, those of earlier releases too.
 SIGNATURE = b"Made with Recallboard on"
@@ -42,20 +48,20 @@ def report_html(
     *,
     cases: Literal["all", "missed"] | None = None,
     title: str | None = None,
-    more: Sequence[Table] = (),
+    quoted: Sequence[ReportedRow] = (),
 ) -> bytes:
-    """Of a leaderboard, and then `more` tables. Only `cases` adds text from the dataset."""
+    """Of a leaderboard, with `quoted` claims beside it. Only `cases` adds text from the dataset."""
     # Real data first, and then the boards that compare the most runs.
     boards = sorted(by_group(ranked), key=lambda board: (board[0]["synthetic"], -len(board)))
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     source = files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8")
-    template = environment.from_string(source, {"day": date.today(), "notes": [], "more": []})
+    template = environment.from_string(source, {"day": date.today(), "notes": []})
     sections: list[dict[str, Any]] = []
     room = _MOST_BYTES
     for board in boards:
-        section = _section(store, board, scope, charts=room > _MOST_BYTES / 2)
+        section = _section(store, board, scope, quoted, charts=room > _MOST_BYTES / 2)
         room -= len(template.render(title="", sections=[section]).encode())
         if room < 0 and sections:
             break
@@ -70,14 +76,18 @@ def report_html(
     for section in sections if cases else ():
         tables = (_cases(store, run, missed=cases == "missed") for run in section["runs"])
         section["cases"] = [page_of(table) for table in tables if len(table.rows)]
-    pages = [page_of(part) for table in more for part in table.parts or [table]]
     heading = title or "Memory benchmark report"
-    page = template.render(title=heading, sections=sections, notes=notes, more=pages)
+    page = template.render(title=heading, sections=sections, notes=notes)
     return page.encode(errors="replace")
 
 
 def _section(
-    store: Store, board: Sequence[RankedSummary], scope: str, *, charts: bool
+    store: Store,
+    board: Sequence[RankedSummary],
+    scope: str,
+    quoted: Sequence[ReportedRow],
+    *,
+    charts: bool,
 ) -> dict[str, Any]:
     verdict = conclusion(board)
     controls = {run["control"]: run["run_id"] for run in reversed(board) if run["control"]}
@@ -86,13 +96,17 @@ def _section(
     main, *own_metrics = leaderboard_table(runs, scope).parts
     left_out = [f"Not shown: {display.count(len(board) - len(runs), 'run')} further down."]
     notes = [*left_out * (len(board) > len(runs)), *main.notes]
-    spending = columns("run", "usd", "usd_per_correct", "judge_usd", "ingest_ms")
+    spending = columns("run", "usd", "judge_usd", "ingest_ms")
     audit = runs[0]["judge_audit"]
+    quoted = [row for row in quoted if row.benchmark == runs[0]["benchmark"]]
+    # A claim is of accuracy over all categories, so only such runs stand in its table.
+    alike = [run for run in runs if run["accuracy"] is not None and not run["slice"]]
     tables = [
+        *([reported_table(quoted, alike)] if quoted else []),
         *own_metrics,
         *(_best_two(store, board) if charts else ()),
         *[by_category_table(runs)] * (len(runs[0]["by_category"]) > 1),
-        Table("Cost of one pass over the cases", spending, runs),
+        *[Table("Cost of one pass", spending, runs)] * any(run["usd"] for run in runs),
         *([details.judge_errors_table(audit)] if audit else []),
         details.causes_table(runs),
     ]

@@ -19,7 +19,6 @@ from recallboard_dashboard.ui.markup import (
     join,
     notice,
     page_heading,
-    show,
     stacked,
     tag,
 )
@@ -32,7 +31,7 @@ from recallboard_dashboard.ui.parts import (
     two_best,
 )
 from recallboard_dashboard.ui.tables import report_button, show_table
-from recallboard_store import display, published
+from recallboard_store import display
 from recallboard_store.charts.kinds import TRADE_OFFS, board_chart
 from recallboard_store.display import group_title, setting_text
 from recallboard_store.errors import StoreError
@@ -51,7 +50,7 @@ _PAGE_SIZE = 25
 _FEW = 8
 _NAMES_LISTED = 3
 _POINTS_DRAWN = 100
-_GROUP_PARAMETERS = ("category", "where", "by", "view", "chart")
+_GROUP_PARAMETERS = ("category", "where", "by", "chart")
 
 
 @dataclass(frozen=True)
@@ -73,9 +72,7 @@ def show_page(board: Board) -> None:
     bar = st.container(horizontal=True, vertical_alignment="bottom")
     with st.container(horizontal=True, vertical_alignment="bottom", key="filters"):
         groups, members = _choose_group(board)
-        is_catalogue = any(published.view_of(run) == published.ONE_JUDGE for run in members)
-        as_published = is_catalogue and address.get("view") == "published"
-        categories, chosen, field = _choose_slice(members, groupable=not as_published)
+        categories, chosen, field = _choose_slice(members)
     ranked, order = _sorted(board.ranked(chosen, categories))
     filters = ", ".join(each.replace("=", " = ", 1) for each in address.get_all("where"))
     scope = " · ".join(filter(None, [filters and f"where {filters}", order]))
@@ -86,17 +83,9 @@ def show_page(board: Board) -> None:
         return
     board.look_at(two_best(sorted(ranked, key=lambda run: run["rank"] or 0)), categories)
     view = _View(board, bar, ranked, categories, scope)
-    if is_catalogue:
-        views = {"ranked": "Under one judge", "published": "As published"}
-        controls.tabs("view", views, controls.PAGE, "by", "chart", "sort")
-        _show_own_boards(board)
-    if as_published:
-        _show_as_published(view)
-        return
     with bar:
         quoted = _choose_reported(board, members[0]["benchmark"])
-        more = [tables.reported_table(quoted)] if quoted else []
-        report_button(board, lambda: ranked, scope, more=more)
+        report_button(board, lambda: ranked, scope, quoted=quoted)
     benchmark = members[0]["benchmark"]
     grouped = (
         board.store.grouped(field, benchmark, categories=categories, runs=chosen) if field else []
@@ -153,7 +142,7 @@ def _varying_settings(runs: Sequence[Summary]) -> Settings:
     return {field: values for field, values in settings.items() if len(values) > 1}
 
 
-def _choose_slice(runs: Sequence[Summary], *, groupable: bool) -> tuple[list[str], set[str], str]:
+def _choose_slice(runs: Sequence[Summary]) -> tuple[list[str], set[str], str]:
     """The categories, the ids of the runs that pass the filter, and the field to group by."""
     categories = controls.choices(
         "Category",
@@ -177,7 +166,7 @@ def _choose_slice(runs: Sequence[Summary], *, groupable: bool) -> tuple[list[str
     passing: dict[str, set[str]] = defaultdict(set)
     for field, value in map(pairs.__getitem__, filters):
         passing[field] |= settings[field][value]
-    if pairs and groupable:
+    if pairs:
         field = controls.choice("Group by", "by", {"": "Nothing"} | {key: key for key in settings})
     else:
         field = address.one_of("by", (), "group by")
@@ -265,31 +254,6 @@ def _show_grouped(view: _View, groups: Sequence[SettingGroup], field: str) -> No
     show_table(view.board, table, "Leaderboard", links=links, page_size=_PAGE_SIZE, bar=view.bar)
 
 
-def _show_own_boards(board: Board) -> None:
-    own = [
-        link(
-            board_address(runs[0]),
-            runs[0]["benchmark"] + ", retrieval only" * is_retrieval(runs[0]["primary"]["metric"]),
-        )
-        for runs in board.leaderboards().values()
-        if not any(run["origin"] == "imported" for run in runs)
-    ]
-    if own:
-        show(tag("p", "Runs made here: ", join(own[:_FEW], " · "), css="lead"))
-
-
-def _show_as_published(view: _View) -> None:
-    rejudged = {run["parent_run"] or "": run for run in view.ranked if run["published"]}
-    if not (runs := view.board.ranked(rejudged.keys(), view.categories)):
-        notice("No published run has all of these settings. Remove a filter.")
-        return
-    runs.sort(key=lambda run: -(run["accuracy"] or 0))
-    table = tables.published_table(runs, rejudged, view.scope)
-    notice(table.lead)
-    under = {"run": lambda run: link(_cases(view, {"run_id": run["run_id"]}), "cases")}
-    show_table(view.board, table, "As published", under=under, bar=view.bar)
-
-
 def _choose_reported(board: Board, benchmark: str) -> list[ReportedRow]:
     """The benchmark's reported rows, if it has any and they are switched on."""
     try:
@@ -307,12 +271,12 @@ def _show_reported(view: _View, rows: Sequence[ReportedRow]) -> None:
             [row["quoted_from"] and f"Quoted from {row['quoted_from']}.", row["note"]], " "
         )
         below = [source_link(row["source"], row["url"]), remarks and folded("Notes", remarks)]
-        return stacked(f"{row['name']} [reported]", join(below, " "))
+        return stacked(row["system"], join(below, " "))
 
     lead = "The category filter does not apply." * bool(view.categories)
     table = replace(tables.reported_table(rows), lead=lead)
     show_table(
-        view.board, table, "Reported rows", cells={"name": system}, page_size=_FEW, page="quoted"
+        view.board, table, "Reported rows", cells={"system": system}, page_size=_FEW, page="quoted"
     )
 
 

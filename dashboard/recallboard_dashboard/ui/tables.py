@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import streamlit as st
 from markupsafe import Markup
@@ -12,6 +12,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.ui import controls
+from recallboard_dashboard.ui.address import href
 from recallboard_dashboard.ui.markup import (
     Content,
     badge,
@@ -25,12 +26,13 @@ from recallboard_dashboard.ui.markup import (
     stacked,
     tag,
 )
-from recallboard_dashboard.ui.parts import link, run_link, source_link
+from recallboard_dashboard.ui.parts import glyph, link, source_link
 from recallboard_dashboard.ui.problems import in_page_terms
 from recallboard_store.caveats import Caveat, caveats_of, run_caveats
 from recallboard_store.display import MISSING, Strong, shortened
 from recallboard_store.export.formats import FORMATS, table_bytes
 from recallboard_store.figures import Column, Row, run_of
+from recallboard_store.reported import ReportedRow
 from recallboard_store.results import RankedSummary
 from recallboard_store.tables import Table, says_something
 
@@ -140,6 +142,8 @@ class _Painter:
             content = self.run(run_of(row), more)
         else:
             below = self.text(row, column.below) if column.below else None
+            if below and column.below and not column.below.write:
+                below = tag("span", below, css="loose")
             main = self.text(row, column)
             content = stacked(main, join([below, more], " ")) if main and (below or more) else main
         if not content:
@@ -172,10 +176,12 @@ class _Painter:
         notes = join(badges.values(), " ")
         if own:
             notes = folded(notes, *(tag("div", in_page_terms(each.text)) for each in own))
+        name = link(href("runs", run=run["run_id"]), run["label"], css="name")
         source = about and source_link(f"Run by {about['run_by']}", about.get("url"))
         below = join([join([source, more], " · "), notes], " ")
         return stacked(
-            run_link(self.board, run["run_id"]), below and tag("div", below, css="indent")
+            tag("span", glyph(self.board, run["run_id"]), name, css="run"),
+            below and tag("div", below, css="indent"),
         )
 
 
@@ -214,13 +220,16 @@ def download_menu(
 
 
 def report_button(
-    board: Board, ranked: Callable[[], Sequence[RankedSummary]], scope: str = "", **more: Any
+    board: Board,
+    ranked: Callable[[], Sequence[RankedSummary]],
+    scope: str = "",
+    quoted: Sequence[ReportedRow] = (),
 ) -> None:
     def make(kind: str) -> bytes:
         from recallboard_store.report import report_html
 
         cases: Literal["missed"] | None = "missed" if kind == "cases" else None
-        return report_html(board.store, ranked(), scope, cases=cases, **more)
+        return report_html(board.store, ranked(), scope, cases=cases, quoted=quoted)
 
     kinds = {"figures": "Without dataset text", "cases": "With missed cases"}
     formats = {key: (label, ".html", "text/html") for key, label in kinds.items()}

@@ -1,4 +1,4 @@
-"""Commands that read results: `runs`, `show`, `leaderboard`, `compare`, `history` and `sql`."""
+"""`runs`, `show`, `leaderboard`, `compare`, `history`, `cost`, `sql`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -135,6 +135,34 @@ def history(
     _print(opened, points, as_json, lambda: history_table(points))
 
 
+def cost(
+    context: typer.Context,
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...")],
+    users: Annotated[int, typer.Option(metavar="N", help="Each has a history of their own.")],
+    questions_per_day: Annotated[float, typer.Option(metavar="Q", help="That each user asks.")],
+    history_tokens: Annotated[
+        int | None, typer.Option(metavar="N", help="That each has at first. Default: as measured.")
+    ] = None,
+    tokens_per_day: Annotated[int, typer.Option(metavar="N", help="That each history gains.")] = 0,
+    months: Annotated[int, typer.Option(metavar="N", help="To add up.")] = 12,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[OLD=]NEW", help="Price the same tokens at this model's rates."),
+    ] = None,
+    price: shared.PriceOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Forecast what runs' configurations would cost in service."""
+    from recallboard_runner.cost import forecast, parse_workload
+    from recallboard_store.cost import bills_table
+
+    opened, workload = open_store(store), parse_workload(context.params, model or ())
+    chosen = list(map(opened.summary, dict.fromkeys(map(opened.resolve, runs))))
+    found = forecast(opened, chosen, workload, shared.model_settings({"price": price}).prices)
+    _print(opened, found, as_json, lambda: bills_table(found, chosen))
+
+
 def sql(
     query: Annotated[str, typer.Argument(help="Tables: runs, cases, checks, calls, evidence.")],
     store: StoreOption = None,
@@ -160,5 +188,5 @@ def sql(
 
 
 def register(app: typer.Typer) -> None:
-    for command in (runs, show, leaderboard, compare, history, sql):
+    for command in (runs, show, leaderboard, compare, history, cost, sql):
         app.command()(command)

@@ -23,14 +23,11 @@ def _out(help_text: str, metavar: str = "FILE") -> Any:
     return typer.Option("--out", "--output", "-o", metavar=metavar, help=help_text)
 
 
-def _save(store: "Store", content: bytes, out: Path, as_json: bool) -> None:
-    from recallboard_store.export.saving import save
-
-    save(out, content)
+def _tell_written(store: "Store", out: Path, as_json: bool) -> None:
     warn_of_problems(store)
     say(f"Wrote {out}")
     if as_json:
-        print_json({"path": str(out), "bytes": len(content)})
+        print_json({"path": str(out), "bytes": out.expanduser().stat().st_size})
 
 
 def report(
@@ -41,11 +38,17 @@ def report(
     cases: Annotated[bool, typer.Option("--cases", help="Add every case's text.")] = False,
     misses: Annotated[bool, typer.Option("--misses", help="Add the missed cases' text.")] = False,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The heading.")] = None,
+    quote: Annotated[
+        list[str] | None,
+        shared.option("--quote", "NAME", "Set this claim of `reported` beside the runs."),
+    ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML file that says what the runs show."""
+    from recallboard_store.export.saving import save
     from recallboard_store.report import SIGNATURE, report_html
+    from recallboard_store.reported import reported_rows
     from recallboard_store.store import ranked_runs
 
     if out is None and _REPORT.is_file() and SIGNATURE not in _REPORT.read_bytes():
@@ -56,10 +59,21 @@ def report(
         )
     opened = open_store(store)
     ranked = ranked_runs(opened, runs or (), benchmark, listed(categories))
-    content = report_html(
-        opened, ranked, cases="missed" if misses else "all" if cases else None, title=title
+    benchmarks, names = {run["benchmark"] for run in ranked}, set(quote or ())
+    claims = (
+        [row for row in reported_rows(opened.path) if row.benchmark in benchmarks] if names else []
     )
-    _save(opened, content, out or _REPORT, as_json)
+    if unknown := names - {row.name for row in claims}:
+        raise unknown_name("claim on these benchmarks", min(unknown), {row.name for row in claims})
+    content = report_html(
+        opened,
+        ranked,
+        cases="missed" if misses else "all" if cases else None,
+        title=title,
+        quoted=[row for row in claims if row.name in names],
+    )
+    save(out or _REPORT, content)
+    _tell_written(opened, out or _REPORT, as_json)
 
 
 def chart(
@@ -80,13 +94,11 @@ def chart(
     as_json: JsonOption = False,
 ) -> None:
     """Save a chart as SVG or PDF."""
-    from recallboard_store.charts.printed import chart_bytes
+    from recallboard_store.export.saving import chart_writer
 
-    if (format_name := out.suffix[1:].lower()) not in ("svg", "pdf"):
-        raise InputError("A chart is SVG or PDF, so end --out in .svg or .pdf.")
-    opened = open_store(store)
-    drawn = _chart(opened, kind, runs or [], benchmark, listed(categories))
-    _save(opened, chart_bytes(drawn, format_name=format_name, titled=title), out, as_json)
+    write, opened = chart_writer(out, titled=title), open_store(store)
+    write(_chart(opened, kind, runs or [], benchmark, listed(categories)))
+    _tell_written(opened, out, as_json)
 
 
 def _chart(

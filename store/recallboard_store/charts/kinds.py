@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -9,11 +10,21 @@ from typing import Any
 import numpy as np
 
 from recallboard_store import display
-from recallboard_store.caveats import marked_label
-from recallboard_store.charts import Chart, Line, Point, amounts, in_rows, labelled, names, rates
+from recallboard_store.caveats import marked_label, marks_of, with_marks
+from recallboard_store.charts import (
+    Axis,
+    Chart,
+    Line,
+    Point,
+    amounts,
+    in_rows,
+    labelled,
+    names,
+    rates,
+)
 from recallboard_store.display import percent, with_interval
 from recallboard_store.errors import InputError, unknown_name
-from recallboard_store.figures import FIGURES, Row
+from recallboard_store.figures import FIGURES, Column, Row, result
 from recallboard_store.history import Point as Commit
 from recallboard_store.metrics.attribution import CAUSES
 from recallboard_store.reported import ReportedRow
@@ -97,6 +108,10 @@ def _trade_off(kind: str, runs: Sequence[RankedSummary]) -> Chart:
     if not any(map(figure.value, known)):
         raise InputError(f"There is no {kind} chart, as no ranked run has a known {kind} above 0.")
     pairs = np.array([(figure.value(run), run["primary"]["value"]) for run in known]).round(12)
+    # A published figure that covers other work than ours cannot beat ours, or be beaten.
+    alike = np.array([not run.get(f"{kind}_covers") for run in known])
+    front_marks = np.zeros(len(known), dtype=bool)
+    front_marks[alike] = pareto_front(pairs[alike] * (1, -1)) if alike.any() else []
     points = [
         Point(
             x,
@@ -108,12 +123,10 @@ def _trade_off(kind: str, runs: Sequence[RankedSummary]) -> Chart:
             strong=bool(on_front),
             about={"run_id": run["run_id"]},
         )
-        for run, (x, y), on_front in zip(
-            known, pairs.tolist(), pareto_front(pairs * (1, -1)), strict=True
-        )
+        for run, (x, y), on_front in zip(known, pairs.tolist(), front_marks, strict=True)
     ]
     front = sorted((point.x, point.y) for point in points if point.strong)
-    steps = [front[0], *(at for (_, y), end in pairwise(front) for at in ((end[0], y), end))]
+    steps = [*front[:1], *(at for (_, y), end in pairwise(front) for at in ((end[0], y), end))]
     bounds = {
         marked_label(run): run["primary"]["value"] or 0
         for run in runs
@@ -121,7 +134,11 @@ def _trade_off(kind: str, runs: Sequence[RankedSummary]) -> Chart:
     }
     metric = display.metric_name(runs[0]["primary"]["metric"])
     heights = [y for point in points for y in (point.y, *(point.interval or ()))]
-    notes = ["A dotted line joins the runs, in bold, that no other run beats on both axes."]
+    notes = ["A dotted line joins the runs, in bold, that no other beats on both axes."] * bool(
+        front
+    )
+    if covers := {str(each) for run in known if (each := run.get(f"{kind}_covers"))}:
+        notes.append(f"A published {kind} covers {'; or '.join(sorted(covers))}.")
     if unknown := len(ranked) - len(known):
         notes.append(f"Left out, as the {kind} is unknown: {display.count(unknown, 'run')}.")
     chart = Chart(
@@ -237,6 +254,51 @@ def history_chart(commits: Sequence[Commit], kind: str) -> Chart:
         lines=[Line([point.x for point in points], [point.y for point in points], "same")],
         notes=[f"Bars are 95% intervals. A larger point differs from the run before it, {test}."],
     )
+
+
+def length_chart(methods: Mapping[str, Sequence[Summary]]) -> list[Chart]:
+    """Three panels: each method's result, cost and latency against the length of the history."""
+    runs = [
+        (name, run["config"]["history_tokens"], run)
+        for name, its in methods.items()
+        for run in sorted(its, key=lambda run: run["config"].get("history_tokens") or 0)
+        if run["config"].get("history_tokens") and run["primary"]["value"] is not None
+    ]
+    if not runs:
+        raise InputError("None of these runs has a result at a set --history-tokens.")
+    lengths = sorted({length for _, length, _ in runs})
+    ticks = {length: f"{length:,}" for length in lengths}
+    x = Axis("History tokens, log scale", ticks, (lengths[0] / 1.2, lengths[-1] * 1.2), log=True)
+    metric = result(runs[0][2]["primary"]["metric"])
+    cost = Column("Dollars a question", read=lambda run: run["usd"] and run["usd"] / run["n"])
+    if not any(run["usd"] for *_, run in runs):
+        cost = FIGURES["context_tokens"]
+
+    def panel(figure: Column, title: str) -> Chart:
+        points = [
+            Point(
+                length, y, name, "", name, run["primary"]["interval"] if figure is metric else None
+            )
+            for name, length, run in runs
+            if (y := figure.value(run)) is not None
+        ]
+        values = [y for point in points for y in (point.y, *(point.interval or ()))] or [0]
+        y = (
+            rates(title, values)
+            if figure is metric
+            else amounts(title, values, display.amount, zero=True)
+        )
+        series = ([point for point in points if point.series == name] for name in methods)
+        lines = [
+            Line([p.x for p in its], [p.y for p in its], its[0].series) for its in series if its
+        ]
+        return Chart(title, x, y, points, 190, lines, legend=legend)
+
+    legend = {name: with_marks(name, marks_of(run)) for name, _, run in runs}
+    first = panel(metric, f"{metric.heading}, with 95% interval")
+    title = f"{runs[0][2]['benchmark']}: {metric.heading}, cost and latency by length of history"
+    others = panel(cost, cost.heading), panel(FIGURES["p50_ms"], "Median latency, in ms")
+    return [replace(first, title=title), *others]
 
 
 def judge_errors_chart(audit: Mapping[str, Any]) -> Chart:

@@ -48,6 +48,8 @@ def chart_bytes(*charts: Chart, format_name: str, titled: bool = True) -> bytes:
         panels = figure.subplots(len(charts), squeeze=False, height_ratios=heights)
         for chart, [axes] in zip(charts, panels, strict=True):
             _paint(chart, axes)
+        if charts[0].legend:
+            panels[0][0].legend(loc="upper left", bbox_to_anchor=(1, 1))
         if titled:
             figure.suptitle(_wrapped(charts[0].title, 90), fontsize=9)
             figure.supxlabel("\n".join(notes), fontsize=7.5)
@@ -65,7 +67,7 @@ def _wrapped(text: str, width: int = 34, lines: int = 2) -> str:
 
 
 def _paint(chart: Chart, axes: Axes) -> None:
-    series = dict.fromkeys(point.series for point in chart.points if point.series)
+    series = dict.fromkeys([*chart.legend, *(each.series for each in chart.points if each.series)])
     styles = {
         name: (COLOURS[at % len(COLOURS)], _SHAPES[at % len(_SHAPES) * bool(chart.legend)])
         for at, name in enumerate(series)
@@ -116,8 +118,6 @@ def _paint(chart: Chart, axes: Axes) -> None:
     for name, label in chart.legend.items():
         # A leading space, because a legend skips labels that start with an underscore.
         axes.plot([], [], styles[name][1], color=styles[name][0], label=f" {_wrapped(label)}")
-    if chart.legend:
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _paint_axes(chart: Chart, axes: Axes) -> None:

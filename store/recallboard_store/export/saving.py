@@ -120,6 +120,15 @@ def table_writer(out: Path) -> Callable[[Table], None]:
     return lambda table: save(out, table_bytes(table, format_name))
 
 
+def chart_writer(out: Path, *, titled: bool = True) -> Callable[..., None]:
+    """As `table_writer`, for a chart or for several one above the other."""
+    from recallboard_store.charts.printed import chart_bytes
+
+    if (format_name := out.suffix[1:].lower()) not in ("svg", "pdf"):
+        raise InputError("A chart is SVG or PDF, so end its name in .svg or .pdf.")
+    return lambda *charts: save(out, chart_bytes(*charts, format_name=format_name, titled=titled))
+
+
 def save(out: Path, content: bytes) -> None:
     with _new_file(out) as path:
         path.write_bytes(content)

@@ -31,7 +31,8 @@ def categories_table(run: Summary) -> Table:
         {**run, **part, "category": name} for name, part in run["by_category"].items()
     ]
     category = Column("category")
-    shown = [category, FIGURES["n"], result(run["primary"]["metric"]), *figure_columns([run])]
+    figures = [replace(column, unknown=None) for column in figure_columns([run])]
+    shown = [category, FIGURES["n"], result(run["primary"]["metric"]), *figures]
     rows = [{**run, "category": "all"}, *parts * (len(parts) > 1)]
     table = Table(f"{run['label']}, by category", shown, rows, runs=[run])
 
@@ -137,8 +138,20 @@ def judge_errors_table(audit: Mapping[str, Any], *, by_category: bool = False) -
         Column("n", "Probes", whole),
         Column("errors", "No verdict", whole, usual="0"),
     ]
+    lead = []
+    if wording := audit.get("wording"):
+        lead.append(
+            f"Wording moves its pass rate by up to {wording['shift'] * 100:.1f} points "
+            f"({wording['flipped']:,} of {count(wording['n'], 'verdict')} changed)."
+        )
+    if pairs := audit.get("pairs"):
+        kinds = ", ".join(
+            f"{kind} {percent(its['rate'])}" for kind, its in pairs["by_kind"].items()
+        )
+        rate = with_interval(pairs["rate"], pairs["ci"])
+        lead.append(f"Minimal pairs with both halves right: {rate} of {pairs['n']:,}; {kinds}.")
     notes = [f"The probes come from: {', '.join(audit['sources'])}."]
-    return Table("Judge error rates", shown, rows, notes)
+    return Table("Judge error rates", shown, rows, notes, lead="\n".join(lead))
 
 
 def particulars(run: Summary) -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 
 from recallboard_store import display
-from recallboard_store.caveats import marks_of, ranking_caveats, run_caveats
+from recallboard_store.caveats import marks_of, ranking_caveats, run_caveats, with_marks
 from recallboard_store.errors import unknown_name
 from recallboard_store.figures import Column, Row
 from recallboard_store.format.manifest import content_hash
@@ -321,8 +321,7 @@ def overview_table(main: MainTable, title: str = "Overview") -> Table:
         for at, each in enumerate(main["columns"])
     ]
     rows: list[dict[str, Any]] = [
-        {"method": row["name"] + "".join(f" [{mark}]" for mark in row["marks"]), **row}
-        for row in main["rows"]
+        {"method": with_marks(row["name"], row["marks"]), **row} for row in main["rows"]
     ] + [
         {
             **row,

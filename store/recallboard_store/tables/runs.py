@@ -1,13 +1,13 @@
 """Tables with a row for each run: leaderboards, listings, groups and quoted figures."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from recallboard_store import display
-from recallboard_store.caveats import marks_of, ranking_caveats
+from recallboard_store.caveats import marked_label, marks_of, ranking_caveats
 from recallboard_store.figures import (
     FIGURES,
     Column,
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from recallboard_store.reported import ReportedRow
 
 _MOST_METRIC_COLUMNS = 4
+# Every leaderboard has these beside its result. Where one is unknown, its cell says why.
+_PROMISED = ("usd_per_correct", "p50_ms", "p95_ms", "judge_fpr")
 _RUN = FIGURES["run"]
 
 
@@ -42,11 +44,11 @@ def figure_columns(runs: Sequence[Summary]) -> list[Column]:
     """What follows the primary metric, for runs that share it."""
     metric = runs[0]["primary"]["metric"]
     if is_retrieval(metric):
-        chosen = columns("usd", "p50_ms", "p95_ms")
+        chosen = [replace(FIGURES["usd"], usual="$0"), *columns(*_PROMISED)]
     else:
         others = ["accuracy"] * (metric != "accuracy") + ["audited_accuracy", "corrected_accuracy"]
         chosen = [replace(column, below=None) for column in columns(*others)]
-        chosen += columns("usd_per_correct", "p50_ms", "p95_ms", "judge_fpr")
+        chosen += columns(*_PROMISED)
         ranking = [run for run in runs if run["retrieval"]]
         level = (
             "turn" if all(run.get("retrieval_level") != "session" for run in ranking) else "session"
@@ -65,16 +67,19 @@ def leaderboard_table(ranked: Sequence[RankedSummary], scope: str = "") -> Table
         only = ", ".join(ranked[0]["slice"] or ())
         title = " · ".join(filter(None, ["Leaderboard", only and f"only {only}", scope]))
         whole = Table(title, [], ranked, ranking_caveats(ranked), ranked)
-    return replace(whole, data=partial(_run_records, ranked), parts=parts)
+    return replace(whole, data=partial(run_records, ranked), parts=parts)
 
 
 def _board(runs: Sequence[RankedSummary], scope: str) -> list[Table]:
+    # Its title says whose verdicts a study shows.
+    runs = [run | {"label": run["label"].removesuffix(" (as published)")} for run in runs]
     title = " · ".join(filter(None, [display.group_title(runs[0]), scope]))
     shown = [
         *columns("rank") * (len(runs) > 1),
         _RUN,
         result(runs[0]["primary"]["metric"]),
         *columns("band") * (len(runs) > 1),
+        *columns("second_opinion", "repeats"),
         # Published runs differ in their readers, and their names do not say so.
         *columns("reader") * any(run.get("published") for run in runs),
         *figure_columns(runs),
@@ -85,35 +90,22 @@ def _board(runs: Sequence[RankedSummary], scope: str) -> list[Table]:
     return [board, own_metrics_table(runs)] if any(run["metrics"] for run in runs) else [board]
 
 
-def _run_records(runs: Sequence[Summary]) -> Rows:
+def run_records(runs: Sequence[Summary]) -> Rows:
+    """For programs: every figure, who ran each run, and why a promised figure is unknown."""
     from recallboard_store.sql import summary_table
 
-    frame = summary_table(runs)
-    run_by = [(run.get("published") or {}).get("run_by") for run in runs]
-    return frame.assign(run_by=run_by, marks=["; ".join(marks_of(run)) or None for run in runs])
+    def about(run: Row) -> dict[str, Any]:
+        unknown = (each for each in columns(*_PROMISED) if each.value(run) is None)
+        return {
+            **{key: at("published", key)(run) for key in ("study", "run_by", "disputed")},
+            **{key: run.get(key) for key in ("cost_covers", "latency_covers", "tuned_on")},
+            "second_opinion": FIGURES["second_opinion"].value(run),
+            "marks": "; ".join(marks_of(run)) or None,
+            "unknown": "; ".join(f"{each.key}: {each.text(run)}" for each in unknown) or None,
+        }
 
-
-def published_table(
-    runs: Sequence[Summary], rejudged: Mapping[str, Summary], scope: str = ""
-) -> Table:
-    """Runs under their publishers' own verdicts. `rejudged` has each one's copy under one judge."""
-    shown = [
-        _RUN,
-        replace(result("accuracy"), heading="As published"),
-        *columns("correct", "n", "reader"),
-        Column("judge", read=at("published", "judge")),
-        Column(
-            "rejudged_accuracy",
-            "Under one judge",
-            display.percent,
-            "The same answers, graded by the local judge.",
-            lambda row: at(row["run_id"], "accuracy")(rejudged),
-        ),
-    ]
-    only = ", ".join(runs[0]["slice"] or ())
-    title = [runs[0]["benchmark"], "as published", only and f"only {only}", scope]
-    lead = "Each publisher used a judge of its own, so these rows have no ranks or bands."
-    return Table(" · ".join(filter(None, title)), shown, runs, (), runs, lead)
+    abouts = list(map(about, runs))
+    return summary_table(runs).assign(**{key: [each[key] for each in abouts] for key in abouts[0]})
 
 
 def runs_table(runs: Sequence[Summary], title: str = "Runs") -> Table:
@@ -126,7 +118,7 @@ def runs_table(runs: Sequence[Summary], title: str = "Runs") -> Table:
         *columns("n", "errors", "paid_usd"),
         Column("created_at", "Started", display.moment),
     ]
-    return Table(title, shown, runs, (), runs, data=partial(_run_records, runs))
+    return Table(title, shown, runs, (), runs, data=partial(run_records, runs))
 
 
 def own_metrics_table(parts: Sequence[Row], first: Column = _RUN) -> Table:
@@ -189,22 +181,33 @@ def setting_label(group: Row) -> str:
     return display.setting_text(group["setting"]) + (f" [control: {control}]" if control else "")
 
 
-def reported_table(rows: Sequence["ReportedRow"]) -> Table:
+def reported_table(rows: Sequence["ReportedRow"], beside: Sequence[Summary] = ()) -> Table:
+    """Quoted figures, under the runs that they are to stand `beside`."""
     from recallboard_store import reported
 
+    quotes = [
+        row.model_dump()
+        | {"system": f"{row.name} [reported]", "origin": "imported"}
+        | {"about": " ".join(filter(None, [f"{row.source}.", row.note]))}
+        for row in rows
+    ]
+    own = [
+        {**run, "system": marked_label(run), "ci": run["primary"]["interval"]}
+        | {"judge": display.judge_name(run["judge_id"])}
+        for run in beside
+    ]
+    stated = columns(*_PROMISED, "mean_ms")
     shown = [
-        Column(
-            "name", "System", read=lambda row: f"{row['name']} [reported]", below=Column("source")
-        ),
+        Column("system", below=Column("about", "Source")),
         Column("benchmark", usual=rows[0].benchmark if rows else ""),
-        replace(FIGURES["accuracy"], help="As published.", below=interval("ci")),
-        replace(FIGURES["usd_per_correct"], help="As published.", unknown=None),
+        replace(FIGURES["accuracy"], below=interval("ci")),
+        *(each if beside else replace(each, unknown=None) for each in stated),
         FIGURES["reader"],
         Column("judge", unknown=lambda _: "not stated"),
         Column("not_comparable", "Not comparable on", help="How it differs from a run made here."),
     ]
     benchmarks = {row.benchmark for row in rows}
-    title = "Reported by others" + (f" on {min(benchmarks)}" if len(benchmarks) == 1 else "")
-    records = [row.model_dump() for row in rows]
+    title = "Beside quoted claims" if beside else "Reported by others"
+    title += f" on {min(benchmarks)}" if len(benchmarks) == 1 else ""
     data = partial(reported.reported_table, rows)
-    return Table(title, shown, records, reported.reported_caveats(rows), data=data)
+    return Table(title, shown, own + quotes, reported.reported_caveats(rows), beside, data=data)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from recallboard_store import display
-from recallboard_store.caveats import ranking_caveats, run_caveats
+from recallboard_store.caveats import marks_of, ranking_caveats, run_caveats, with_marks
 from recallboard_store.compare import compare, compare_with_base
 from recallboard_store.errors import InputError
 from recallboard_store.figures import FIGURES, Column, columns
@@ -22,10 +22,10 @@ Verdict = Mapping[str, Any]
 
 UNFINISHED = "not finished"
 _RUN_FIGURES = ("usd", "usd_per_correct", "p50_ms", "errors")
-_PAIRED_FIGURES = ("metric", "n", "difference", "ci", "p_adjusted", "wins", "losses", "detectable")
+_PAIRED_FIGURES = ("metric", "n", "difference", "ci", "wins", "losses", "detectable")
 _FOR_PROGRAMS = (
     *("name", "verdict", "metric", "n", "value", "difference", "ci", "p_adjusted"),
-    *(*_RUN_FIGURES, "run_id"),
+    *(*_RUN_FIGURES, "marks", "run_id"),
 )
 _METHOD = (
     "Verdicts come from the paired test of `compare`, with Holm's correction across the variants. "
@@ -86,8 +86,9 @@ def sweep_report(
     screen: Stage | None,
     dropped: dict[str, Verdict],
     metric: str | None,
+    confirm: Stage | None = None,
 ) -> Report:
-    """`dropped` is what `screened_out` gave."""
+    """`dropped` is what `screened_out` gave. `confirm` has the winner, on the test split."""
     dropped_runs = {variant: each["b"]["run_id"] for variant, each in dropped.items()}
     kept = Stage(full.base, {key: run for key, run in full.variants.items() if key not in dropped})
     verdicts = dropped | stage_verdicts(store, kept, metric, dropped_runs.values())
@@ -96,7 +97,7 @@ def sweep_report(
         {**_row(store, variant, run_id, verdicts.get(variant)), "screened_out": variant in dropped}
         for variant, run_id in runs.items()
     ]
-    done = is_done(store, kept)
+    done = is_done(store, kept) and (confirm is None or is_done(store, confirm))
     summaries = [
         store.summary(run_id)
         for run_id in dict.fromkeys([kept.base, *kept.variants.values()])
@@ -114,15 +115,22 @@ def sweep_report(
         for variant, each in verdicts.items()
         if each["verdict"] == "not comparable"
     ]
-    made = [run for stage in (screen, full) if stage for run in _run_ids(stage)]
+    made = [run for stage in (screen, full, confirm) if stage for run in _run_ids(stage)]
     return {
         "name": name,
         "status": "complete" if done else "incomplete",
         "paid_usd": _paid(store, made),
         "base": _base_row(store, full.base, metric),
         "variants": rows,
+        "confirmation": confirm and _confirmation(store, confirm, metric),
         "notes": notes + ranking_caveats(summaries) + run_caveats(summaries),
     }
+
+
+def _confirmation(store: Store, stage: Stage, metric: str | None) -> dict[str, Any]:
+    [(name, run_id)] = stage.variants.items()
+    variant = _row(store, name, run_id, stage_verdicts(store, stage, metric).get(name))
+    return {"base": _base_row(store, stage.base, metric), "variant": variant}
 
 
 def suite_report(
@@ -162,12 +170,17 @@ def sweep_table(report: Report, by_category: bool = False) -> Table:
         main = report["by_category" if by_category else "table"]
         return replace(overview_table(main, report["name"]), lead=lead)
     rows = [row | {"verdict": _verdict_text(row)} for row in (report["base"], *report["variants"])]
+    confirmation = (report["confirmation"] or {}).values()
+    rows += [row | {"name": f"{row['name']} on test"} for row in confirmation]
     shown = [
-        Column("name", "Variant"),
+        Column("name", "Variant", read=lambda row: with_marks(row["name"], row["marks"])),
         FIGURES["verdict"],
         Column("metric"),
         Column("value", write=display.percent),
-        *columns("difference", "p", "errors", "usd", "p50_ms"),
+        *(
+            replace(each, unknown=None)
+            for each in columns("difference", "p", "errors", "usd", "p50_ms")
+        ),
     ]
     records = [{key: row[key] for key in _FOR_PROGRAMS} for row in rows]
     return Table(report["name"], shown, rows, report["notes"], lead=lead, data=lambda: records)
@@ -205,7 +218,10 @@ def _row(store: Store, name: str, run_id: str, comparison: Verdict | None) -> di
         "verdict": paired["verdict"],
         "value": paired.get("value_b"),
         **{key: paired.get(key) for key in _PAIRED_FIGURES},
+        # A lone variant's p needs no correction.
+        "p_adjusted": paired.get("p_adjusted", paired.get("p_value")),
         **{key: summary.get(key) for key in _RUN_FIGURES},
+        "marks": marks_of(summary) if summary else [],
     }
 
 
