@@ -9,7 +9,6 @@ from recallboard_dashboard.access import Access
 from recallboard_dashboard.launch.jobs import Jobs
 from recallboard_store import leaderboard
 from recallboard_store.charts import COLOURS, NEUTRAL
-from recallboard_store.published import ONE_JUDGE, view_of
 from recallboard_store.results import RankedSummary, Summary
 from recallboard_store.store import Store, newest_entries
 
@@ -74,27 +73,23 @@ class Board:
         # Archived runs keep their places, so archiving or adding a run recolours no other.
         return {run["run_id"]: place for place, run in enumerate(self._oldest_first)}
 
-    @cached_property
-    def _under_one_judge(self) -> dict[str | None, Summary]:
-        return {run["parent_run"]: run for run in self.listed if view_of(run) == ONE_JUDGE}
-
     def ranked(self, run_ids: Collection[str], categories: Collection[str]) -> list[RankedSummary]:
         """Of those that are listed. Only figures that this look lacks send it back to the store."""
         entries = [each for run_id, each in self._entries.items() if run_id in run_ids]
-        if categories or leaderboard.to_rank_by_session(each.summary for each in entries):
+        runs = [each.summary for each in entries]
+        published = any(run["published"] for run in runs)
+        if categories or published or leaderboard.to_rank_by_session(runs):
             return self.store.ranked(categories=categories, runs=run_ids)
         return leaderboard.rank(entries)
 
     def ranked_as(self, run: Summary) -> Summary:
-        """A published run has no leaderboard of its own. Its copy under one judge stands for it."""
-        return self._under_one_judge.get(run["run_id"], run)
+        return run
 
     def leaderboards(self) -> dict[str, list[Summary]]:
         """The listed runs by ranking group: real data first, then the group with the most runs."""
         groups = defaultdict(list)
         for run in self.listed:
-            if run["run_id"] not in self._under_one_judge:
-                groups[run["group"]].append(run)
+            groups[run["group"]].append(run)
         return dict(
             sorted(groups.items(), key=lambda each: (each[1][0]["synthetic"], -len(each[1])))
         )

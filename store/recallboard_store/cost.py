@@ -246,9 +246,9 @@ def _notes(meter: _Meter, workload: Workload) -> Iterator[str]:
     if not meter.visible:
         yield "Its bill is unknown, because no ledger here saw all of its calls."
     elif meter.question(None) is None or meter.write(None) is None:
-        yield "Its bill is unknown, because a model has no price or counted no tokens. Give --price."
+        yield "Its bill is unknown: a model has no price, or counted no tokens. Give --price."
     elif meter.write(1) is None:
-        yield "It was stored without the length of its histories. Run it again to price other lengths."
+        yield "It was stored without the lengths of its histories. Run it again for its bill."
     elif not any(call.stage == "read" for call in calls):
         yield "It had no model as its reader, so the bill has none."
     if cached := sum(call.cached * call.number for call in meter.answering):

@@ -67,7 +67,7 @@ def interval(*keys: str, write: Callable[[Any], str] = display.percent_range) ->
 _METRICS = {
     "accuracy": "Correct answers ÷ planned cases; errors count as not correct.",
     "score": "The mean of the benchmark's graded score.",
-    "f1": "The mean overlap of an answer's words with the key's. It is not a share of right answers.",
+    "f1": "The mean overlap of an answer's words with the key's. It is not accuracy.",
     "recall": "Share of the gold evidence turns among the first k distinct turns recalled. Cases "
     "without gold evidence are left out.",
     "session_recall": "Share of the gold sessions among the first k distinct sessions cited. It is "

@@ -211,3 +211,8 @@ def reported_table(rows: Sequence["ReportedRow"], beside: Sequence[Summary] = ()
     title += f" on {min(benchmarks)}" if len(benchmarks) == 1 else ""
     data = partial(reported.reported_table, rows)
     return Table(title, shown, own + quotes, reported.reported_caveats(rows), beside, data=data)
+
+
+def published_table(runs: Sequence[Any], _: object) -> Table:
+    """Use `leaderboard_table`."""
+    return runs_table(runs)
