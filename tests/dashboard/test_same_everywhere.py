@@ -17,13 +17,15 @@ from tests.support.downloads import page_with_downloads
 from tests.support.stored_runs import case, write_run
 
 DISPUTE = "Its makers dispute the way it was set up."
+TUNED = "Its ranker was tuned on 3 of these 8 histories."
 CAVEATS = [
     "Run by Acme, a rival of the system's makers.",
     DISPUTE,
+    TUNED,
     "1 case failed, counted as not correct.",
     "The interval is 95%, clustered by history",
 ]
-RIVAL = {"run_by": "Acme", "by_rival": True, "note": DISPUTE, "url": "https://example.org"}
+RIVAL = {"run_by": "Acme", "by_rival": True, "disputed": DISPUTE, "url": "https://example.org"}
 
 
 @pytest.fixture
@@ -31,7 +33,7 @@ def store(store_folder):
     """Of the 40 even cases, `best` gets 36 and `theirs` 20. The filter removes the third run."""
     store = Store(store_folder)
     for name, right, usd, more in (
-        ("best", 72, 0.009, {"reader": "large"}),
+        ("best", 72, 0.009, {"reader": "large", "tuned_on": TUNED}),
         ("theirs", 40, 0.001, {"reader": "large", "origin": "imported", "published": RIVAL}),
         ("left-out", 80, 0.001, {"reader": "small"}),
     ):
@@ -101,8 +103,28 @@ def test_a_filtered_leaderboard(cli, store):
     }
     exports = {name: files[f"export_leaderboard_{name}"] for name in FORMATS}
     shown = [
-        *("best", "90.0%", "large", "$0.0100", "250 ms", "36"),
-        *("theirs", "Acme", "50.0%", "large", "$0.0020", "250 ms", "20"),
+        *(
+            "best",
+            "tuned on these cases",
+            "90.0%",
+            "large",
+            "$0.0100",
+            "250 ms",
+            "250 ms",
+            "not probed",
+            "36",
+        ),
+        *(
+            "theirs",
+            "disputed",
+            "50.0%",
+            "large",
+            "$0.0020",
+            "250 ms",
+            "250 ms",
+            "not probed",
+            "20",
+        ),
     ]
     records = [
         {"label": "best", "rank": 1, "value": 0.9, "usd_per_correct": 0.01},

@@ -104,3 +104,15 @@ def test_bad_requests_change_nothing(cli, arguments, message):
     Path("kept.csv").write_text("as it was")
     assert message in cli("export", *arguments.split(), expect=2).stderr
     assert Path("kept.csv").read_text() == "as it was"
+
+
+def test_a_leaderboard_says_why_a_figure_is_unknown_and_what_a_published_one_covers(cli, store):
+    covers = {"cost_covers": "answering, at list price", "latency_covers": "search and answer"}
+    rows = cases([1, 0] * 10, answer_usd=0.01, latency_ms=900.0)
+    write_run(store, "priced", rows, origin="imported", **covers)
+    write_run(store, "bare", cases([1, 0] * 10), origin="imported")
+    text = cli("export", "leaderboard", "priced", "bare", "--format", "md").stdout
+    assert "0.0200 | answering, at list price | 900 ms | search and answer | 900 ms |" in text
+    assert "| not published | – | not published | – | not published | not probed |" in text
+    [why] = table(cli, "leaderboard", "priced")["unknown"]
+    assert why == "judge_fpr: not probed"

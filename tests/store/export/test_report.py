@@ -1,5 +1,6 @@
 """The report, the charts and the LaTeX tables, each opened by the program that a reader uses."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -195,3 +196,26 @@ def test_latex_compiles(board, tmp_path, packages):
     text = subprocess.check_output(["pdftotext", tmp_path / "paper.pdf", "-"], text=True)
     assert "Question 119?" in text
     assert f"{board.summary('run-0')['accuracy']:.1%}" in text
+
+
+def test_a_quoted_claim_stands_beside_a_run_and_is_not_ranked(cli, store_folder):
+    write_run(Store(store_folder), "mine", cases([1, 0]), benchmark="longmemeval-s")
+    cli("report", "--quote", "AgentOS hybrid, reader router")
+    page = Path("report.html").read_text("utf-8")
+    board, _, beside = page.partition("Beside quoted claims")
+    assert "AgentOS" not in board
+    assert re.search(r"mine.*50.0%.*reader router \[reported\].*85.6%.*\$0.0090", beside, re.DOTALL)
+    assert "fitted on the same 500 questions" in beside
+    assert "Did you mean" in cli("report", "--quote", "AgentOS hybrid", expect=2).stderr
+
+
+def test_the_chart_against_length_has_a_line_for_each_method(store_folder):
+    store = Store(store_folder)
+    for length, verdicts in ((8000, [1, 0]), (1000, [1, 1])):
+        rows = cases(verdicts, latency_ms=length / 100, context_tokens=50)
+        write_run(store, f"at-{length}", rows, spec={"history_tokens": length})
+    panels = kinds.length_chart({"bm25": store.summaries()})
+    assert [(line.xs, line.ys) for panel in panels for line in panel.lines] == [
+        ([1000, 8000], ys) for ys in ([1, 0.5], [50, 50], [10, 80])
+    ]
+    assert b"Context tokens" in chart_bytes(*panels, format_name="svg")
