@@ -17,6 +17,7 @@ from recallboard_store.format.manifest import content_hash
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics import retrieval
 from recallboard_store.metrics.cases import Cases
+from recallboard_store.metrics.view import F1
 from recallboard_store.results import Difference, Summary
 from recallboard_store.stats import paired
 
@@ -195,21 +196,25 @@ def _among_fixed_cases(pairs: "pd.DataFrame") -> Difference:
 
 
 def _check_comparable(summary: Summary, baseline: Baseline) -> None:
+    metric = summary["primary"]["metric"]
     pairs: dict[str, tuple[str | None, str | None]] = {
-        "benchmark": (summary["benchmark"], baseline.benchmark),
-        "metric": (summary["primary"]["metric"], baseline.metric),
+        "benchmark": (summary["benchmark"], baseline.benchmark)
     }
     if summary["synthetic"] and not same_data(summary, baseline.dataset_checksum):
         pairs["dataset"] = summary["dataset_checksum"], baseline.dataset_checksum
-    if not retrieval.is_retrieval(baseline.metric):
+    if not (retrieval.is_retrieval(baseline.metric) or retrieval.is_retrieval(metric)):
         pairs["judge"] = summary["judge_id"], baseline.judge_id
+    # Older baselines call F1 a score.
+    if (metric, baseline.metric) != (F1, "score"):
+        pairs["metric"] = metric, baseline.metric
     for name, (ours, theirs) in pairs.items():
         if ours != theirs:
             raise _not_the_baselines(name, ours, theirs)
 
 
 def _not_the_baselines(name: str, ours: str | None, theirs: str | None) -> InputError:
+    how = "with the baseline's --judge" if name == "judge" else "as the baseline was"
     return InputError(
         f"The run's {name} ({ours or 'unknown'}) is not the baseline's ({theirs or 'unknown'}). "
-        "Run it as the baseline was, or save a new baseline."
+        f"Run it {how}, or save a new baseline."
     )

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recallboard_store import display
+from recallboard_store import display, facts
 from recallboard_store.caveats import EQUAL_BUDGET, unequal_contexts
-from recallboard_store.errors import Command, InputError, Remedy, unknown_name
+from recallboard_store.errors import Command, InputError, Remedy
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
@@ -17,8 +17,10 @@ from recallboard_store.metrics.summary import (
     UNEARNED_TURNS,
     configuration,
     has_unearned_turns,
+    in_categories,
     judge_warnings,
 )
+from recallboard_store.metrics.view import F1
 from recallboard_store.results import Comparison, Difference
 from recallboard_store.stats import intervals, paired
 
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
 
 DIFFERENT_JUDGES = "different judges"
 
+# Stands for the primary metric of each run, where F1 meets a judge that has none.
+_OWN = "result"
+_DECIDED = ("better", "worse")
 _FLIPPED = ["case_id", "category", "a", "b"]
 _FLIPPED_TEXTS = ["question", "gold", "answer_a", "repeat_a", "answer_b", "repeat_b"]
 
@@ -34,8 +39,8 @@ _FLIPPED_TEXTS = ["question", "gold", "answer_a", "repeat_a", "answer_b", "repea
 class _Side:
     """A run in a comparison, whose rows are read once."""
 
-    def __init__(self, run: StoredRun) -> None:
-        self.run, self.cases = run, Cases.of(run)
+    def __init__(self, run: StoredRun, with_facts: bool = False) -> None:
+        self.run, self.cases = run, Cases.of(run, with_facts=with_facts)
         self.manifest = run.manifest
         scored_the_old_way = np.isnan(self.cases.floats("session_only"))
         cited_several = self.cases.floats("turns_returned") > 1
@@ -61,7 +66,7 @@ def compare_with_base(
 
     With `texts`, each flipped case has its question, its key and a typical answer of each run.
     """
-    a, *others = map(_Side, (base, *variants))
+    a, *others = (_Side(run, bool(facts.levels_in(categories))) for run in (base, *variants))
     metric = metric or _shared_metric([a, *others])
     results, interval_p_values = [], []
     for b in others:
@@ -79,6 +84,31 @@ def compare_with_base(
                 part["verdict"] = DIFFERENT_JUDGES
         result["sentence"] = _sentence(result)
     return results
+
+
+def hold_to_second_judge(
+    results: Sequence[Comparison],
+    base: StoredRun,
+    variants: Sequence[StoredRun],
+    categories: Collection[str],
+) -> None:
+    """A lead between published runs stands only if it holds when their answers are graded again."""
+    try:
+        seconds = compare_with_base(base, variants, None, categories)
+    except InputError:
+        return  # The second judge graded none of these cases.
+    for result, second in zip(results, seconds, strict=True):
+        for name, part in result["by_category"].items():
+            again = second["by_category"].get(name, part)
+            if part["verdict"] in _DECIDED and again["verdict"] != part["verdict"]:
+                part["verdict"] = "undecided"
+        if result["verdict"] in _DECIDED and second["verdict"] != result["verdict"]:
+            result["sentence"] = (
+                f"By the publisher's judge alone, {result['sentence']} The lead does not hold "
+                f"under a second judge ({display.points(second['difference'])} points), so it is "
+                "undecided."
+            )
+            result["verdict"] = "undecided"
 
 
 def _comparison(
@@ -142,6 +172,7 @@ def case_table(run: StoredRun, metric: str) -> "pd.DataFrame":
 
 
 def _case_table(cases: Cases, metric: str) -> "pd.DataFrame":
+    metric = cases.view.metric if metric == _OWN else metric
     _check_metric(cases, metric)
     # A case that has not been tried says nothing about the configuration; an error does.
     cases = cases.where(~cases.having("pending"))
@@ -169,9 +200,9 @@ def flipped_cases(pairs: "pd.DataFrame") -> "pd.DataFrame":
 
 
 def _shared_metric(sides: Sequence[_Side]) -> str:
-    primaries = {side.manifest.primary for side in sides}
-    if "recall" not in primaries:
-        return primaries.pop() if len(primaries) == 1 else "accuracy"
+    primaries = {side.cases.view.metric for side in sides}
+    if not any(map(retrieval.is_retrieval, primaries)):
+        return primaries.pop() if len(primaries) == 1 else _OWN if F1 in primaries else "accuracy"
     by_session = any(side.cases.view.cites_sessions or side.unearned for side in sides)
     cutoff = min(retrieval.headline_cutoff(side.manifest.top_k) for side in sides)
     return retrieval.recall_name("session" if by_session else "turn", cutoff)
@@ -180,6 +211,8 @@ def _shared_metric(sides: Sequence[_Side]) -> str:
 def _check_metric(cases: Cases, metric: str) -> None:
     manifest = cases.manifest
     run = f"Run {manifest.run_id}"
+    if metric == cases.view.metric and (manifest.score_name or metric == F1):
+        return
     if recall := retrieval.parse_recall(metric):
         level, cutoff = recall
         if not cases.view.top_k:
@@ -194,7 +227,7 @@ def _check_metric(cases: Cases, metric: str) -> None:
         )
     elif manifest.primary == "recall":
         raise InputError(f"{run} is retrieval only, so it has no {metric}. Use recall@K.")
-    elif metric == "accuracy" and not cases.judged:
+    elif metric == "accuracy" and (not cases.judged or cases.view.metric == F1):
         raise InputError(
             f"{run} has no verdicts.", remedy=[Remedy("Run {} on it first.", Command("rejudge"))]
         )
@@ -207,12 +240,13 @@ def _check_metric(cases: Cases, metric: str) -> None:
 def _pair_runs(
     a: _Side, b: _Side, metric: str, categories: Collection[str]
 ) -> tuple["pd.DataFrame", list[str]]:
-    left, right = _case_table(a.cases, metric), _case_table(b.cases, metric)
+    sides = [a.cases, b.cases]
     if categories:
-        known = {*left["category"], *right["category"]}
-        if unknown := set(categories) - known:
-            raise unknown_name("category", min(unknown), known)
-        left, right = (each[each["category"].isin(list(categories))] for each in (left, right))
+        facts.check_names(categories, {*a.cases.texts("category"), *b.cases.texts("category")})
+        # Facts belong to a case, so one run's serve for both.
+        inside = {id for each in sides for id in in_categories(each, categories).texts("case_id")}
+        sides = [each.where(each.among("case_id", inside)) for each in sides]
+    left, right = (_case_table(each, metric) for each in sides)
     pairs, notes = pair(left, right), []
     ours, theirs = (
         {m.dataset_checksum, m.packed_checksum} - {None} for m in (a.manifest, b.manifest)
@@ -281,6 +315,7 @@ def _caveats(a: _Side, b: _Side, metric: str) -> list[str]:
 
 def _sentence(figures: Comparison) -> str:
     a, b, metric = figures["a"]["label"], figures["b"]["label"], figures["metric"].replace("_", " ")
+    metric = "F1" if metric == F1 else metric
     metric += f" in {figures['scope']}" if figures["slice"] else ""
     verdict, difference = figures["verdict"], figures["difference"]
     change = f"{metric} {display.points(difference)} points"

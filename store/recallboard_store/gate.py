@@ -77,7 +77,13 @@ def _gauges(figures: Mapping[str, Any]) -> dict[str, float | None]:
         for level in ("turn", "session")
         for k, value in ((figures["retrieval"] or {}).get(level) or {}).get("recall", {}).items()
     }
-    return {**figures["metrics"], **recalls, **{key: figures[key] for key in _RATES + _AMOUNTS}}
+    primary = {figures["primary"]["metric"]: figures["primary"]["value"]}
+    return {
+        **primary,
+        **figures["metrics"],
+        **recalls,
+        **{key: figures[key] for key in _RATES + _AMOUNTS},
+    }
 
 
 def _threshold(summary: Summary, name: str, limit: float, *, floor: bool) -> Check:
@@ -127,8 +133,8 @@ def _against_baseline(summary: Summary, baseline: Baseline, changes: Changes) ->
     if result["difference"] <= paired.TIE - LARGE_DROP:
         result = {**result, "verdict": "worse"}
     message = (
-        f"{baseline.metric} {display.points(result['difference'])} points against the baseline "
-        f"({display.count(result['losses'], 'case')} worse, {result['wins']:,} better, "
+        f"{summary['primary']['metric']} {display.points(result['difference'])} points against "
+        f"the baseline ({display.count(result['losses'], 'case')} worse, {result['wins']:,} better, "
         f"p {display.p_value(result['p_value'])}): {result['verdict']}."
     )
     # So small a sample can hide a real drop.

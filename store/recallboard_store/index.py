@@ -11,6 +11,7 @@ from pathlib import Path
 
 import orjson
 
+from recallboard_store import facts
 from recallboard_store.audit import errata, files
 from recallboard_store.errors import StoreError
 from recallboard_store.format.disk import CACHE_FOLDER, MANIFEST_FILE, private_folder, write_cache
@@ -34,6 +35,8 @@ class RunEntry:
     # Of the code, the run's files, and the errata and labels that `summary` rests on.
     revision: Sequence[object] = ()
     brief: bool = False
+    # Of a published run: its answers under a second judge.
+    second: "RunEntry | None" = None
 
 
 _remembered: dict[tuple[str, bool, Collection[str]], RunEntry] = {}
@@ -103,21 +106,24 @@ class Index:
     def narrowed(
         self, wholes: Mapping[str, RunEntry], by_session: bool, categories: Collection[str]
     ) -> dict[str, RunEntry]:
-        """Some categories of each run. A run that has none of them is left out."""
-        found, several = {}, []
+        """Some categories or levels of each run. A run that has none of them is left out."""
+        found, several, by_facts = {}, [], facts.levels_in(categories)
         for run_id, whole in wholes.items():
             parts = whole.summary["by_category"]
             present = {name: part for name, part in parts.items() if name in categories}
-            if len(present) == len(parts):
+            if by_facts:
+                several.append(run_id)
+            elif len(present) == len(parts):
                 found[run_id] = whole
             elif len(present) == 1:
                 [(name, part)] = present.items()
-                summary = _sliced(whole.summary, part, present)
+                summary = _sliced(whole.summary, part, present, [name])
                 found[run_id] = RunEntry(summary, whole.category_totals[name])
             elif present:
                 several.append(run_id)
         reading = Reading(by_session=by_session, categories=frozenset(categories))
-        return found | self.entries(several, reading, wholes)
+        computed = self.entries(several, reading, wholes)
+        return found | {id: each for id, each in computed.items() if each.summary["by_category"]}
 
     def _revision(self, run_id: str) -> list[object]:
         revision: list[object] = [self._shared_revision, str(self.audit_listing(run_id))]
@@ -172,23 +178,27 @@ def _serves(entry: RunEntry | None, revision: list[object], reading: Reading) ->
 def _entry(read: Read, reading: Reading, whole: RunEntry | None) -> RunEntry:
     summariser = Summariser(read, reading)
     parts = {} if reading.brief else read.cases.parts()
-    by_category = {name: summariser.figures(part, [name]) for name, part in parts.items()}
+    levels = sorted(set(reading.categories) - set(facts.categories_in(reading.categories)))
+    by_category = {name: summariser.figures(part, [name, *levels]) for name, part in parts.items()}
     if whole is None:
         cases, summary = read.cases, summariser.summary(by_category)
     else:
         cases = read.cases.in_parts()
-        summary = _sliced(whole.summary, summariser.figures(cases, parts), by_category)
+        chosen = [name for name in parts if name in reading.categories] + levels
+        summary = _sliced(whole.summary, summariser.figures(cases, chosen), by_category, chosen)
     totals = {name: part.packed() for name, part in parts.items()}
     return RunEntry(summary, cases.packed(), totals, brief=reading.brief)
 
 
-def _sliced(summary: Summary, part: Figures, by_category: dict[str, Figures]) -> Summary:
+def _sliced(
+    summary: Summary, part: Figures, by_category: dict[str, Figures], chosen: list[str]
+) -> Summary:
     """Figures that describe only the whole run are dropped. Its warnings and findings stay."""
     return {
         **summary,
         **part,
-        "subset": "; ".join(filter(None, [summary["subset"], ", ".join(by_category)])),
-        "slice": list(by_category),
+        "subset": "; ".join(filter(None, [summary["subset"], ", ".join(chosen)])),
+        "slice": chosen,
         "by_category": by_category,
         "paid_usd": None,
         "unknown_calls": 0,

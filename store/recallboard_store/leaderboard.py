@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from statistics import fmean, median
 from typing import Any, cast
@@ -27,7 +28,14 @@ from recallboard_store.stats import intervals
 from recallboard_store.stats.paired import MIN_HISTORIES, bands, pareto_front
 
 # What each front weighs against the primary metric.
-_FRONTS = {"pareto": ("usd", "p50_ms"), "pareto_cost": ("usd",), "pareto_latency": ("p50_ms",)}
+_FRONTS = {
+    "pareto": ("share_usd", "p50_ms"),
+    "pareto_cost": ("share_usd",),
+    "pareto_latency": ("p50_ms",),
+}
+# Each run's sums by history, and the histories' sizes.
+_Packed = tuple[tuple[str, ...], str]
+_COVERS = {"share_usd": "cost_covers", "p50_ms": "latency_covers"}
 _UNRANKED = cast(RankedSummary, dict.fromkeys(Place.__annotations__))
 
 
@@ -36,6 +44,29 @@ def to_rank_by_session(summaries: Iterable[Summary]) -> set[str]:
     runs = [run for run in summaries if is_retrieval(run["primary"]["metric"])]
     groups = {run["group"] for run in runs if run["retrieval_level"] == "session"}
     return {run["run_id"] for run in runs if run["group"] in groups}
+
+
+def is_as_published(summary: Mapping[str, Any]) -> bool:
+    return bool((summary["published"] or {}).get("view") == "as published")
+
+
+def second_opinions(summaries: Iterable[Summary]) -> dict[str | None, str]:
+    """By a published run's id, the id of the newest run that grades its answers again."""
+    children = (run for run in summaries if (run["published"] or {}).get("view") == "one judge")
+    newest_last = sorted(children, key=lambda run: run["created_at"])
+    return {run["parent_run"]: run["run_id"] for run in newest_last}
+
+
+def with_second_opinions(entries: list[RunEntry], pool: Sequence[RunEntry]) -> list[RunEntry]:
+    if not (children := second_opinions(each.summary for each in pool)):
+        return entries
+    by_id = {each.summary["run_id"]: each for each in pool}
+    return [
+        replace(each, second=by_id[child])
+        if (child := children.get(each.summary["run_id"]))
+        else each
+        for each in entries
+    ]
 
 
 def ranking_groups(entries: Iterable[RunEntry]) -> list[list[RunEntry]]:
@@ -86,6 +117,9 @@ def _unranked(summary: Summary) -> RankedSummary:
 
 def _rank_group(group: list[RunEntry]) -> list[RankedSummary]:
     rows = {entry: _unranked(entry.summary) for entry in group}
+    for entry, row in rows.items():
+        if primary := entry.second and entry.second.summary["primary"]:
+            row["second_opinion"] = {"value": primary["value"], "interval": primary["interval"]}
     scored = {entry: value for entry in group if (value := ranked_value(entry)) is not None}
     ranked = [entry for entry in scored if not rows[entry]["control"]]
     if not ranked:
@@ -113,19 +147,34 @@ def _banded(ranked: Sequence[RunEntry]) -> tuple[dict[RunEntry, int], str]:
             f"No bands: the test needs {MIN_HISTORIES} histories, and these cases have "
             f"{display.count(histories, 'history')}. The order is untested."
         )
-    found = _bands(tuple(entry.totals["sums"] for entry in paired), sizes)
+    second = None
+    if seconds := [entry.second for entry in paired if entry.second]:
+        alike = pairable(seconds)
+        sums = (e.second.totals["sums"] if e.second and e.second in alike else "" for e in paired)
+        second = tuple(sums), alike[0].totals["sizes"]
+    found = _bands((tuple(entry.totals["sums"] for entry in paired), sizes), second)
     why_none = "No band: its cases fall into other histories than those of the other runs."
     return dict(zip(paired, found, strict=True)), why_none
 
 
 @lru_cache(maxsize=64)
-def _bands(sums: tuple[str, ...], sizes: str) -> list[int]:
-    return bands(np.stack([unpack(each) for each in sums]), unpack(sizes))
+def _bands(first: _Packed, second: _Packed | None) -> list[int]:
+    def unpacked(sums: tuple[str, ...], sizes: str) -> tuple[intervals.Floats, intervals.Floats]:
+        lacking = np.full_like(unpack(sizes), np.nan)
+        return np.stack([unpack(each) if each else lacking for each in sums]), unpack(sizes)
+
+    return bands(*unpacked(*first), second and unpacked(*second))
+
+
+def _like_ours(run: Mapping[str, Any], key: str) -> float | None:
+    """None for an import's figure that covers only part of the work."""
+    # Summaries that earlier releases published have only `usd`.
+    return None if run.get(_COVERS[key]) else run.get(key, run["usd"])
 
 
 def _mark_fronts(rows: list[Any], values: list[float]) -> None:
     """A run with an unknown figure is neither on nor off a front that weighs that figure."""
-    columns = {key: np.array([row[key] for row in rows], dtype=float) for key in _FRONTS["pareto"]}
+    columns = {key: np.array([_like_ours(row, key) for row in rows], float) for key in _COVERS}
     # A control costs next to nothing, and would push real memories off the front.
     usable = np.array([not row["control"] for row in rows])
     for name, keys in _FRONTS.items():
@@ -166,6 +215,7 @@ def _figures(members: Sequence[RunEntry], field: str) -> SettingGroup:
     best = runs[0]
     values = _all(run["primary"]["value"] for run in runs)
     usd, correct = _all(run["usd"] for run in runs), _all(run["correct"] for run in runs)
+    shares = _all(run["share_usd"] for run in runs)
     p50, p95 = _all(run["p50_ms"] for run in runs), _all(run["p95_ms"] for run in runs)
     return {
         "group": best["group"],
@@ -182,7 +232,7 @@ def _figures(members: Sequence[RunEntry], field: str) -> SettingGroup:
         "best": max(values),
         "worst": min(values),
         "usd": fmean(usd) if usd else None,
-        "usd_per_correct": sum(usd) / sum(correct) if usd and sum(correct) else None,
+        "usd_per_correct": sum(shares) / sum(correct) if shares and sum(correct) else None,
         "p50_ms": median(p50) if p50 else None,
         "p95_ms": median(p95) if p95 else None,
         "by_category": {name: _category_mean(runs, name) for name in best["by_category"]},
@@ -236,15 +286,12 @@ def conclusion(board: Sequence[RankedSummary]) -> Conclusion:
     cheapest = _cheapest([best, *tied])
     sentences = [_lead(best, others, tied)]
     if cheapest:
-        known = all(run["usd"] is not None for run in (best, *tied))
-        against = (
-            ""
-            if cheapest is best or best["usd"] is None
-            else f" against {display.dollars(best['usd'])}"
-        )
+        known = all(_like_ours(run, "share_usd") is not None for run in (best, *tied))
+        least, usual = (_like_ours(run, "share_usd") for run in (cheapest, best))
+        against = "" if cheapest is best or usual is None else f" against {display.dollars(usual)}"
         sentences.append(
             f"The cheapest of these{'' if known else ' with a known cost'} is {cheapest['label']}, "
-            f"at {display.dollars(cheapest['usd'])} a run{against}."
+            f"at {display.dollars(least)} a run{against}."
         )
     return {
         "best": best["run_id"],
@@ -258,6 +305,7 @@ def _lead(
     best: RankedSummary, others: Sequence[RankedSummary], tied: Sequence[RankedSummary]
 ) -> str:
     name, metric = best["label"], display.metric_name(best["primary"]["metric"]).lower()
+    metric = metric.replace("f1", "F1")
     value = display.percent(best["primary"]["value"])
     if not others:
         return f"{name} is the only ranked run, with {metric} of {value}."
@@ -282,7 +330,8 @@ def _lead(
 
 def _cheapest(runs: Sequence[RankedSummary]) -> RankedSummary | None:
     """None unless their known costs differ."""
-    costs = {at: round(usd, 12) for at, run in enumerate(runs) if (usd := run["usd"]) is not None}
+    shares = (_like_ours(run, "share_usd") for run in runs)
+    costs = {at: round(usd, 12) for at, usd in enumerate(shares) if usd is not None}
     return runs[min(costs, key=costs.__getitem__)] if len(set(costs.values())) > 1 else None
 
 

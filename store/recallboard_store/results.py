@@ -72,6 +72,8 @@ class Cost(Result):
     ingest_usd: float | None
     answer_usd: float | None
     judge_usd: float | None
+    # `usd`, with ingest charged as the whole benchmark would. Runs are compared by this.
+    share_usd: float | None
     usd_per_correct: float | None
     usd_per_correct_ci: Interval | None
 
@@ -180,6 +182,9 @@ class Summary(Figures):
     retrieval_level: Level | None
     control: Control | None
     published: dict[str, Any] | None
+    tuned_on: str | None
+    latency_covers: str | None
+    cost_covers: str | None
     paid_usd: float | None
     unknown_calls: int
     unknown_usd: float | None
@@ -205,6 +210,8 @@ class Place(Result):
     pareto: bool | None
     pareto_cost: bool | None
     pareto_latency: bool | None
+    # Of a published run: the `value` and `interval` that a second judge gives its answers.
+    second_opinion: dict[str, Any] | None
 
 
 class RankedSummary(Summary, Place):

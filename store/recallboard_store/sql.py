@@ -18,12 +18,14 @@ import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
 from recallboard_store.errors import InputError
+from recallboard_store.facts import FACTORS, cases_with_facts, has_facts
 from recallboard_store.format.records import TABLES
 from recallboard_store.format.stored_run import StoredRun, schema
 from recallboard_store.results import Summary
 
 TABLE_NAMES = ("runs", *TABLES)
 
+_FACTS = re.compile(rf"\b(evidence_\w+|{'|'.join(FACTORS)})\b", re.IGNORECASE)
 _SEALED: dict[str, Any] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
@@ -51,17 +53,18 @@ def stack(name: str, parts: Iterable[tuple[str, pa.Table]]) -> pa.Table:
     return pa.concat_tables(labelled, promote_options="permissive")
 
 
-def part_of(run: StoredRun, name: str) -> ds.Dataset:
+def part_of(run: StoredRun, name: str, query: str) -> ds.Dataset:
     """A run's table, which stays on disk until it is scanned. Raises if it is damaged."""
     columns, path = stack(name, []).schema, str(run.path(name))
-    if run.is_as_written():
+    derived = name == "cases" and _FACTS.search(query) and not has_facts(run)
+    if run.is_as_written() and not derived:
         with suppress(OSError, pa.ArrowException):
             pq.read_metadata(path)
             about = [ds.field("run_id") == run.run_id]
             return ds.FileSystemDataset.from_paths(
                 [path], columns, _PARQUET, LocalFileSystem(), partitions=about
             )
-    table = stack(name, [(run.run_id, run.table(name))])
+    table = stack(name, [(run.run_id, cases_with_facts(run) if derived else run.table(name))])
     return ds.dataset(table.select(columns.names).cast(columns))
 
 
@@ -77,7 +80,9 @@ def run_query(query: str, runs: pa.Table, parts: Mapping[str, Sequence[ds.Datase
             connection.register("runs", runs)
             for name in TABLES:
                 # Unmentioned tables stay empty, so that SHOW TABLES still lists them.
-                connection.register(name, ds.dataset([*parts.get(name, ())] or stack(name, [])))
+                rows = connection.from_arrow(ds.dataset([*parts.get(name, ())] or stack(name, [])))
+                levels = "".join(f', {each.sql} AS "{factor}"' for factor, each in FACTORS.items())
+                rows.project("*" + levels * (name == "cases")).create_view(name)
             statements = connection.extract_statements(query)
             if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
                 raise InputError("Give one query that only reads, such as SELECT or DESCRIBE.")

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from recallboard_store import leaderboard
+from recallboard_store import facts, leaderboard
 from recallboard_store.audit import inspection
 from recallboard_store.audit.annotations import Annotations, explained_cases
 from recallboard_store.audit.labels import blind_queue, read_marks, write_labels
 from recallboard_store.audit.probes import JudgeAudits, Probe, judge_key
-from recallboard_store.compare import compare_with_base
-from recallboard_store.errors import Command, InputError, Remedy, StoreError, unknown_name
+from recallboard_store.compare import compare_with_base, hold_to_second_judge
+from recallboard_store.errors import Command, InputError, Remedy, StoreError
 from recallboard_store.format.disk import store_path
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest
 from recallboard_store.format.names import (
@@ -145,12 +145,26 @@ class Store:
         """The other runs against the first. `texts` adds questions and answers to `flipped`."""
         if len(runs) < 2:
             raise InputError("Give two runs or more. The others are compared with the first.")
-        base, *others = (open_run(self, run) for run in runs)
-        return compare_with_base(base, others, metric, categories, texts=texts)
+        opened = [open_run(self, run) for run in runs]
+        results = compare_with_base(opened[0], opened[1:], metric, categories, texts=texts)
+        if all(leaderboard.is_as_published(vars(run.manifest)) for run in opened):
+            children = self._second_opinions()
+            if all(run.run_id in children for run in opened):
+                base, *others = (open_run(self, children[run.run_id]) for run in opened)
+                hold_to_second_judge(results, base, others, categories)
+        return results
 
     def history(self, runs: Sequence[Summary]) -> list[Point]:
         """Each run of a track against the one before it."""
         return history(self.path, runs)
+
+    def diagnose(
+        self, run: str, against: str | None = None, *, metric: str | None = None
+    ) -> dict[str, Any]:
+        """Which facts about the evidence go with the run's misses, or its gap to another run."""
+        from recallboard_store.diagnosis import diagnose
+
+        return diagnose(open_run(self, run), open_run(self, against) if against else None, metric)
 
     def agreement(self, a: str, b: str) -> Agreement:
         """How far the judges of two runs agree on the answers that both hold."""
@@ -277,9 +291,7 @@ class Store:
         summaries = [entry.summary for entry in entries.values()]
         # Among filtered runs, a category may simply be absent.
         if categories and summaries and (runs is None or named):
-            known = {name for summary in summaries for name in summary["by_category"]}
-            if unknown := set(categories) - known:
-                raise unknown_name("category", min(unknown), known)
+            facts.check_names(categories, {n for run in summaries for n in run["by_category"]})
         by_session = leaderboard.to_rank_by_session(summaries)
         found: list[RunEntry] = []
         for wholes, sessions in (
@@ -289,7 +301,14 @@ class Store:
             found += (
                 index.narrowed(wholes, sessions, categories) if categories else wholes
             ).values()
-        return self._completed(index, found)
+        pool = found = self._completed(index, found)
+        if runs is not None and any(map(leaderboard.is_as_published, summaries)):
+            children = [id for parent, id in self._second_opinions().items() if parent in entries]
+            pool = Store(self.path)._slice(benchmark, categories, children, brief=brief)
+        return leaderboard.with_second_opinions(found, pool)
+
+    def _second_opinions(self) -> dict[str | None, str]:
+        return leaderboard.second_opinions(Store(self.path).summaries(brief=True))
 
     def _judge_audits(self, index: Index) -> JudgeAudits:
         listings = ((name, index.audit_listing(name)) for name in self._folder_names())
@@ -307,10 +326,10 @@ class Store:
         for entry in entries:
             own = entry.summary
             name = names.get(run_id := own["run_id"], own["name"])
-            facts = name, labels.get(run_id, name), groups.get(own["group"], own["group"]), audits
+            about = name, labels.get(run_id, name), groups.get(own["group"], own["group"]), audits
             last = _last_completed.get(entry)
-            if last is None or last[0] != facts:
-                last = _last_completed[entry] = facts, _complete(entry, *facts)
+            if last is None or last[0] != about:
+                last = _last_completed[entry] = about, _complete(entry, *about)
             completed.append(last[1])
         return completed
 
@@ -321,7 +340,9 @@ class Store:
         runs = sql.runs_table(self.summaries(brief=True) if "runs" in named else [])
 
         def parts(name: str) -> list[Any]:
-            return self._each_run(lambda id: sql.part_of(open_run(self, id), name), self.run_ids())
+            return self._each_run(
+                lambda id: sql.part_of(open_run(self, id), name, query), self.run_ids()
+            )
 
         return sql.run_query(query, runs, {name: parts(name) for name in named - {"runs"}})
 
@@ -349,7 +370,7 @@ def _complete(entry: RunEntry, name: str, label: str, group: str, audits: JudgeA
     run["name"], run["label"], run["group"] = name, label, group
     run["warnings"] = [*run["warnings"], *audits.problems.get(run["run_id"], ())]
     key = judge_key(run["benchmark"], run["judge_id"], run["run_id"])
-    run["judge_audit"] = audit = audits.figures(key, tuple(run["slice"] or ()))
+    run["judge_audit"] = audit = audits.figures(key, tuple(facts.categories_in(run["slice"] or ())))
     if audit:
         run["by_category"] = {each: part.copy() for each, part in run["by_category"].items()}
         _add_judge_rates(run, audit)
@@ -372,6 +393,7 @@ def newest_entries(store: Store, *, archived: bool = False, brief: bool = False)
     """The summaries, with what ranking them takes. They are shared, so read-only."""
     index, found = store._entries(store.run_ids(archived=archived), brief)
     entries = store._completed(index, list(found.values()))
+    entries = leaderboard.with_second_opinions(entries, entries)
     return sorted(entries, key=lambda each: each.summary["created_at"], reverse=True)
 
 

@@ -1,4 +1,4 @@
-"""`gate`."""
+"""`diagnose` and `gate`, which examine one run."""
 
 import math
 from collections.abc import Iterable
@@ -8,7 +8,14 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from recallboard_runner.cli.options import JsonOption, RunArgument, StoreOption, print_json
+from recallboard_runner.cli.options import (
+    JsonOption,
+    MetricOption,
+    RunArgument,
+    StoreOption,
+    open_store,
+    print_json,
+)
 from recallboard_runner.notices import say
 from recallboard_store.errors import InputError
 
@@ -92,5 +99,35 @@ def gate(
         raise typer.Exit(1)
 
 
+def diagnose(
+    run: RunArgument,
+    against: Annotated[
+        str | None, Option(metavar="RUN", help="Explain the difference from this run.")
+    ] = None,
+    metric: MetricOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find what the cases that a run misses have in common."""
+    from recallboard_runner.cli.terminal import print_caveats, print_line, show
+    from recallboard_store.tables.diagnosis import findings_table, levels_table, slots_table
+
+    opened = open_store(store)
+    found = opened.diagnose(run, against, metric=metric)
+    if as_json:
+        print_json(found)
+        return
+    table = findings_table(found, [opened.summary(each) for each in (run, against) if each])
+    print_line(table.title, "bold")
+    print_line(f"{table.lead}\n")
+    for number, each in enumerate(found["findings"], 1):
+        print_line(f"{number}. {each['factor']}: {each['text']}")
+        print_line(f"   Its cases in the dashboard: /{each['link']}", "dim")
+    print_caveats(table.caveats)
+    print_line()
+    show(*(each for each in (levels_table(found), slots_table(found)) if each and len(each.rows)))
+
+
 def register(app: typer.Typer) -> None:
+    app.command()(diagnose)
     app.command()(gate)

@@ -138,6 +138,8 @@ def case_rows(journal: Journal) -> list[Row]:
         if ingest := ingests.get(history):
             for column, total in _INGEST_SHARES.items():
                 row[column] = None if ingest[total] is None else ingest[total] / sizes[history]
+            if ingest["usd"] is not None and (questions := row.get("history_questions")):
+                row["ingest_share_usd"] = ingest["usd"] / questions
     return rows
 
 

@@ -67,6 +67,8 @@ class Manifest(BaseModel):
     # The judge's model and prompt hash. Null when there is none or, for imports, it is unknown.
     judge_id: str | None = None
     primary: Primary = "accuracy"
+    # For a run known only by its scores: the retrieval metric that the `score` column holds.
+    score_name: str | None = None
     top_k: int | None = None
     seed: int | None = None
     repeats: int = 1
@@ -108,10 +110,17 @@ class Manifest(BaseModel):
     source_texts: dict[str, str] = Field(default_factory=dict)
     # True for a control that was told the gold evidence.
     sees_gold: bool = False
+    # Says which of its cases the memory was tuned on. Empty for none, and null in older runs.
+    tuned_on: str | None = None
 
     # Of an import: the ids that its file lists twice, and the dataset's that it lacks.
     duplicated_cases: list[str] = Field(default_factory=list)
     missing_cases: list[str] = Field(default_factory=list)
+    # Of an import: what its times and costs include, where that is not what ours do.
+    latency_covers: str | None = None
+    cost_covers: str | None = None
+    # What an audit found in texts that the run does not hold.
+    text_findings: list[dict[str, Any]] = Field(default_factory=list)
     # Of a run from the catalogue: its system, who ran it, its source and its checksum.
     published: dict[str, Any] | None = None
 

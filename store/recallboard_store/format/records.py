@@ -63,6 +63,23 @@ class CaseRecord:
     context_tokens: int | None = None
     prompt_cut: bool | None = None
 
+    # Facts from the gold, which no memory sees. First, the share of the history's turns that came
+    # after the oldest gold turn.
+    evidence_age: float | None = None
+    # Tokens in the longest gold turn.
+    evidence_length: int | None = None
+    # "user" or "assistant", "speaker 1" for whoever speaks first in the history, or "mixed".
+    evidence_role: str | None = None
+    evidence_speaker: str | None = None
+    # The share of the question's words that the gold turns hold.
+    evidence_overlap: float | None = None
+    # What the memory had been given when it was asked, and what it is given in all.
+    history_tokens: int | None = None
+    history_turns: int | None = None
+    ingest_tokens: int | None = None
+    # The questions that the whole benchmark asks of this history.
+    history_questions: int | None = None
+
     reader_model: str | None = None
     tokens_in: int | None = None
     tokens_out: int | None = None
@@ -76,6 +93,8 @@ class CaseRecord:
     ingest_usd: float | None = None
     ingest_ms: float | None = None
     index_wait_ms: float | None = None
+    # Its share of that cost among all of `history_questions`, asked or not.
+    ingest_share_usd: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -88,6 +107,9 @@ class EvidenceItem:
     score: float | None = None
     gold: bool = False
     session_ids: list[str] = field(default_factory=list)
+    # The place in the history of its first turn, and who said its turns if one speaker did.
+    position: int | None = None
+    speaker: str | None = None
 
 
 @dataclass(kw_only=True)

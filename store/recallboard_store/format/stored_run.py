@@ -1,7 +1,7 @@
 """Reads one run's folder, finished or not. Arrow and pandas load only when rows are asked for."""
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cache
@@ -64,8 +64,10 @@ class StoredRun:
             )
         return False
 
-    def table(self, name: str, case_id: str | None = None) -> "pa.Table":
-        """A whole table, or one case's rows of it."""
+    def table(
+        self, name: str, case_id: str | None = None, *, columns: Collection[str] = ()
+    ) -> "pa.Table":
+        """A whole table, or one case's rows of it. Naming `columns` saves reading the others."""
         if self.manifest.status == "running":
             try:
                 rows = self._journal_rows(name, case_id)
@@ -77,7 +79,8 @@ class StoredRun:
                 return to_table(name, rows)
         if name == "checks" and not self.path(name).exists():
             return to_table(name, [])
-        return read_table(self.path(name), schema(name), case_id)
+        wanted = [each for each in schema(name) if not columns or each.name in columns]
+        return read_table(self.path(name), wanted, case_id)
 
     def _journal_rows(self, name: str, case_id: str | None) -> list[Row]:
         journal = Journal(self.folder)
@@ -119,14 +122,19 @@ def to_frame(table: "pa.Table") -> "pd.DataFrame":
     return table.to_pandas(types_mapper=nullable.get, maps_as_pydicts="lossy", use_threads=False)
 
 
-def read_table(path: Path, columns: "pa.Schema", case_id: str | None = None) -> "pa.Table":
+def read_table(
+    path: Path, columns: "Collection[pa.Field]", case_id: str | None = None
+) -> "pa.Table":
     """Read a table, or only one case's rows. Columns that an older file lacks come back null."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            table = file.read(use_threads=False) if case_id is None else _rows_of(file, case_id)
+            names = [each.name for each in columns]
+            table = (
+                file.read(names, use_threads=False) if case_id is None else _rows_of(file, case_id)
+            )
     except (OSError, pa.ArrowException) as error:
         raise StoreError(
             f"{path} is damaged or missing ({error}). Restore it from a copy, or delete the run."

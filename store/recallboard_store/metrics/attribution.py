@@ -40,4 +40,3 @@ ANSWER_CAUSES = f"""
     ELSE 'unknown'
 """
 RETRIEVAL_CAUSES = "WHEN value = 0 THEN 'not_retrieved' ELSE 'partly_retrieved'"
-Texts = list[str]

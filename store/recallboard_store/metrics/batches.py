@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from recallboard_store import facts
 from recallboard_store.audit import inspection
 from recallboard_store.audit.annotations import Annotations
 from recallboard_store.errors import StoreError
@@ -14,7 +15,7 @@ from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.figures import TIMES, figure_slices
 from recallboard_store.metrics.spending import Stage, ledgers
 from recallboard_store.metrics.view import View, among, literal
-from recallboard_store.slices import Slice, numbers, rows_where, slices
+from recallboard_store.slices import Slice, cases_where, numbers, rows_where, slices
 
 if TYPE_CHECKING:
     from recallboard_store.metrics.view import Source
@@ -28,6 +29,7 @@ _MOST_THREADS = 8
 _MOST_CHECKED = 20
 
 _SUMS = {
+    "with_facts": "count(evidence_length)",
     "with_own_metrics": rows_where("cardinality(metrics) > 0 OR cardinality(tags) > 0"),
     # Before `session_only` was stored, a session's id stood for all of its turns.
     "turns_by_session": rows_where(
@@ -46,7 +48,7 @@ class Reading(NamedTuple):
     brief: bool = False
     # Ranks recall at session level, whatever the memory cites.
     by_session: bool = False
-    # Only the cases of these categories.
+    # Only the cases of these categories and levels.
     categories: Collection[str] = ()
 
 
@@ -115,13 +117,16 @@ def _use(batch: _Batch, reading: Reading, use: Callable[[Read], T]) -> dict[str,
 
 def _read(batch: _Batch, reading: Reading) -> list[Read]:
     def source(table: str) -> "Source":
-        files = [run.path(table) for run, _ in batch.runs]
-        return files if batch.from_files else batch.runs[0][0].table(table)
+        if batch.from_files:
+            return [run.path(table) for run, _ in batch.runs]
+        [(run, _)] = batch.runs
+        return facts.cases_with_facts(run) if by_facts and table == "cases" else run.table(table)
 
-    view, rows, by = batch.view, source("cases"), "category"
-    if reading.categories:
-        by = f"if({among('category', reading.categories)}, category, NULL)"
+    by_facts = bool(facts.levels_in(reading.categories))
+    view, rows = batch.view, source("cases")
+    by = f"if({facts.condition(reading.categories)}, category, NULL)"
     sums = {**_SUMS, "suspects": _suspects(batch.bad_keys) if view.judged else "0"}
+    sums["ungraded"] = cases_where(view, "searched AND NOT counted")
     lists = {**_MESSAGES, "verdicts": _VERDICTS if view.judged else "[]::DOUBLE[]"}
     found = figure_slices(rows, view, by, brief=reading.brief, sums=sums, lists=lists)
     by_repeat: Sequence[Slice | None] = [None] * len(found)
@@ -130,7 +135,9 @@ def _read(batch: _Batch, reading: Reading) -> list[Read]:
     calls, results = ledgers(source("calls")), []
     for at, ((run, annotations), cases) in enumerate(zip(batch.runs, found, strict=True)):
         actual = annotations.applied_to(View.of(run.manifest, cases.total, reading.by_session))
-        if actual == view:
+        if by_facts and batch.from_files and not cases.total["with_facts"]:
+            results += _read(batch._replace(runs=[(run, annotations)], from_files=False), reading)
+        elif actual == view:
             ledger = calls.get(at, [])
             results.append(Read(run, annotations, batch.bad_keys, cases, by_repeat[at], ledger))
         else:

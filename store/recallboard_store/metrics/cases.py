@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from recallboard_store.facts import cases_with_facts
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.view import CITING, View, querying
@@ -32,8 +33,8 @@ class Cases:
         self._columns: dict[object, Any] = {}
 
     @classmethod
-    def of(cls, run: StoredRun, table: str = "cases") -> Self:
-        return cls(run.table(table), run.manifest)
+    def of(cls, run: StoredRun, table: str = "cases", *, with_facts: bool = False) -> Self:
+        return cls(cases_with_facts(run) if with_facts else run.table(table), run.manifest)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -11,7 +11,7 @@ from recallboard_store.metrics import retrieval
 from recallboard_store.metrics.attribution import CAUSES
 from recallboard_store.metrics.benchmark_metrics import longmemeval_figures, own_metrics, tag_counts
 from recallboard_store.metrics.cases import Cases, CaseValues
-from recallboard_store.metrics.view import CITING, View
+from recallboard_store.metrics.view import CITING, F1, View
 from recallboard_store.results import (
     Audited,
     Cost,
@@ -25,7 +25,7 @@ from recallboard_store.results import (
     Retrieval,
     Variation,
 )
-from recallboard_store.slices import Rates, Slice, cases_where, numbers, slices
+from recallboard_store.slices import Rates, Slice, cases_where, numbers, rows_where, slices
 from recallboard_store.stats import intervals
 from recallboard_store.stats.intervals import Interval
 from recallboard_store.stats.paired import MIN_HISTORIES
@@ -55,7 +55,7 @@ def figure_slices(
         "unsupported": "NOT counted",
         "timed": "status = 'ok' AND latency_ms IS NOT NULL",
         "excluded": "in_errata",
-        "no_evidence": "counted AND coalesce(gold_turns, 0) = 0",
+        "no_evidence": "searched AND coalesce(gold_turns, 0) = 0",
     }
     totals = {
         "tried": "status <> 'pending'",
@@ -75,15 +75,16 @@ def figure_slices(
         done = "ingest_ms IS NOT NULL" if part == "ingest" else "status <> 'pending'"
         totals[f"{part}_usd"] = f"{part}_usd"
         totals[f"{part}_unknown"] = f"{part}_usd IS NULL AND ({view.imported} OR {done})"
+    totals["ingest_share_usd"] = "coalesce(ingest_share_usd, ingest_usd)"
+    needed = {name: f"sum(if(counted, ({sql})::DOUBLE, 0))" for name, sql in totals.items()}
     for level in _levels(view, brief):
-        counts[level] = f"counted AND gold_{level}s > 0"
-        totals[f"{level}_rows"] = f"gold_{level}s > 0"
-        totals |= {
-            f"{level} {name} {k}": retrieval.metric_sql(name, level, k)
+        counts[level] = f"searched AND gold_{level}s > 0"
+        needed[f"{level}_rows"] = rows_where(counts[level])
+        needed |= {
+            f"{level} {name} {k}": f"sum(if(searched, {retrieval.metric_sql(name, level, k)}, 0))"
             for name in retrieval.RANK_METRICS[: 1 if brief else None]
             for k in retrieval.cutoffs(view.top_k or 0)
         }
-    needed = {name: f"sum(if(counted, ({sql})::DOUBLE, 0))" for name, sql in totals.items()}
     needed |= {name: cases_where(view, sql) for name, sql in counts.items()}
     return slices(source, view, by, {**needed, **CITING, **sums}, {"times": TIMES, **lists})
 
@@ -106,24 +107,27 @@ def figures_of(part: Slice, manifest: Manifest, *, sliced: bool, brief: bool = F
         return _estimate(part.rates(name), manifest.bootstrap_resamples, sliced, with_ci)
 
     primary = rate("value", with_ci=view.metric == "accuracy" or not brief)
-    accuracy = primary if view.metric == "accuracy" else rate("accuracy")
-    graded = total["tried"] and (manifest.primary == "score" or total["scores"])
-    audited = _audited(total, rate("audited")) if view.judged and view.errata is not None else None
+    judged = view.judged and view.metric != F1
+    accuracy = primary
+    if view.metric != "accuracy":
+        accuracy = rate("accuracy") if judged else _no_estimate(0)
+    graded = view.metric in ("score", F1) or (total["scores"] and not view.score_name)
+    audited = _audited(total, rate("audited")) if judged and view.errata is not None else None
     retrieved = _retrieval(total, view) if view.top_k else None
     return {
         "n": int(total["n"]),
         "histories": part.distinct("history"),
         "clusters": part.distinct("cluster"),
-        "correct": whole(total["accuracy"]) if view.judged else None,
+        "correct": whole(total["accuracy"]) if judged else None,
         "errors": int(total["errors"]),
         "pending": int(total["pending"]),
         "unsupported": int(total["unsupported"]),
         "accuracy": accuracy["value"],
         "ci": accuracy["ci"],
         "cluster_ci": accuracy["cluster_ci"],
-        "score": total["grade"] / total["grade_n"] if graded else None,
+        "score": total["grade"] / total["grade_n"] if graded and total["tried"] else None,
         "primary": {"metric": view.metric, **primary},
-        **_cost(part),
+        **_cost(part, judged, answers_only=bool(manifest.cost_covers)),
         **_latency(part, manifest.spec.get("baseline_ms")),
         "recall": retrieved["turn"]["recall"] if retrieved and retrieved["turn"] else None,
         "retrieval": retrieved,
@@ -133,7 +137,7 @@ def figures_of(part: Slice, manifest: Manifest, *, sliced: bool, brief: bool = F
         "causes": {each: whole(total[each] / view.repeats) for each in CAUSES if total.get(each)},
         "audited_accuracy": audited and audited["accuracy"],
         "audited": audited,
-        "metrics": longmemeval_figures(part),
+        "metrics": longmemeval_figures(part) if judged else {},
         # These rest on single rows, labels and probes, and are added where a run has them.
         "tags": {},
         "corrected_accuracy": None,
@@ -208,17 +212,18 @@ def _audited(total: Mapping[str, float], rate: Estimate) -> Audited:
     }
 
 
-def _cost(part: Slice) -> Cost:
+def _cost(part: Slice, judged: bool, *, answers_only: bool) -> Cost:
     total, repeats = part.total, part.view.repeats
     ingest, answer, judge = (
         None if total[f"{name}_unknown"] or not total["n"] else total[f"{name}_usd"] / repeats
         for name in ("ingest", "answer", "judge")
     )
-    usd = None if ingest is None or answer is None else ingest + answer
-    per_correct = interval = None
-    if usd is not None and total["accuracy"]:
-        per_correct, sizes = usd / total["accuracy"], part.by_cluster("accuracy_n")
-        costs = (part.by_cluster("ingest_usd") + part.by_cluster("answer_usd")) / repeats
+    usd = share = per_correct = interval = None
+    if answer is not None and (ingest is not None or answers_only):
+        usd, share = (ingest or 0) + answer, total["ingest_share_usd"] / repeats + answer
+    if share is not None and judged and total["accuracy"]:
+        per_correct, sizes = share / total["accuracy"], part.by_cluster("accuracy_n")
+        costs = (part.by_cluster("ingest_share_usd") + part.by_cluster("answer_usd")) / repeats
         interval = intervals.cost_per_success_interval(
             costs[sizes > 0], part.by_cluster("accuracy")[sizes > 0], sizes[sizes > 0]
         )
@@ -227,6 +232,7 @@ def _cost(part: Slice) -> Cost:
         "ingest_usd": ingest,
         "answer_usd": answer,
         "judge_usd": judge,
+        "share_usd": share,
         "usd_per_correct": per_correct,
         "usd_per_correct_ci": interval,
     }

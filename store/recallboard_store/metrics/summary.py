@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from recallboard_store import display
+from recallboard_store import display, facts
 from recallboard_store.audit import inspection
 from recallboard_store.audit.labels import label_figures
 from recallboard_store.format.manifest import OPERATIONAL_SETTINGS, Manifest, content_hash
@@ -21,9 +21,10 @@ from recallboard_store.metrics.figures import (
     latency_standing,
     variation,
 )
+from recallboard_store.metrics.retrieval import is_retrieval
 from recallboard_store.metrics.routing import routing_figures, routing_warnings
 from recallboard_store.metrics.spending import ledger_warnings, paid, stages
-from recallboard_store.metrics.view import primary_name
+from recallboard_store.metrics.view import F1, primary_name
 from recallboard_store.results import Control, Figures, Level, Summary
 from recallboard_store.slices import Slice
 
@@ -37,6 +38,11 @@ UNEARNED_TURNS = (
 def judge_warnings(manifest: Manifest) -> list[str]:
     """A corrected judge has a new id, so its old id marks the runs that it graded badly."""
     judge = (manifest.judge_id or "").partition(" (")[0]
+    if judge == "local-3cba9e":
+        return [
+            "Graded by an earlier `local` judge, which was withdrawn because it graded wording: a "
+            "polite prefix moved a score by over 20 points. `recallboard rejudge` grades it again."
+        ]
     if judge == "match":
         flaw = "ignored signs, single letters and vowel marks (it took Plan B for Plan A)"
     elif judge == "f1" and manifest.benchmark != "locomo":
@@ -79,7 +85,7 @@ def has_unearned_turns(run: StoredRun) -> bool:
 _FROM_MANIFEST = {
     *("run_id", "name", "origin", "stop_reason", "created_at", "finished_at", "parent_run"),
     *("benchmark", "synthetic", "subset", "dataset_checksum", "dataset_release", "case_set"),
-    *("packed_checksum", "published", "run_tags", "stop_kind"),
+    *("packed_checksum", "published", "run_tags", "stop_kind", "latency_covers", "cost_covers"),
     *("project_commit", "project_dirty", "project_branch", "project_committed_at"),
     *("memory", "reader", "judge_id", "top_k", "seed", "repeats", "spec_hash"),
 }
@@ -93,6 +99,7 @@ class Summariser:
 
     def __init__(self, read: Read, reading: Reading) -> None:
         self._read, self._brief = read, reading.brief
+        self._by_facts = bool(facts.levels_in(reading.categories))
         self._run, self._manifest = read.run, read.run.manifest
         self._has_checks = (
             self._manifest.status == "running" or self._run.path("checks").exists()
@@ -100,7 +107,7 @@ class Summariser:
 
     @cached_property
     def _cases(self) -> Cases:
-        return Cases.of(self._run)
+        return Cases.of(self._run, with_facts=self._by_facts)
 
     @cached_property
     def _checks(self) -> Cases:
@@ -137,6 +144,7 @@ class Summariser:
             **cast(Summary, manifest.model_dump(include=_FROM_MANIFEST)),
             **cast(Summary, paid(read.ledger, manifest)),
             "first_name": manifest.name,
+            "tuned_on": _tuned_on(manifest),
             "status": self._run.status,
             "control": control_of(manifest.memory, manifest.origin, manifest.sees_gold),
             "group": _ranking_group(manifest, manifest.dataset_checksum, overall["unsupported"]),
@@ -156,7 +164,7 @@ class Summariser:
                 *manifest.warnings,
                 *judge_warnings(manifest),
                 *([UNEARNED_TURNS] if unearned else []),
-                *_memory_warnings(read.cases, overall),
+                *_case_warnings(read.cases, overall),
                 *self._failures(overall["errors"]),
                 *ledger_warnings(read.ledger),
                 *routing_warnings(routing),
@@ -199,8 +207,22 @@ def control_of(memory: str | None, origin: str, sees_gold: bool = False) -> Cont
     return "floor" if (memory, origin) == ("none", "measured") else None
 
 
-def in_categories(cases: Cases, categories: Collection[str]) -> Cases:
-    return cases.where(cases.among("category", categories))
+def _tuned_on(manifest: Manifest) -> str | None:
+    """Older runs do not say, but name the weights of the hybrid memory's ranker."""
+    weights = manifest.versions.get("hybrid", "")
+    if manifest.tuned_on is not None or not weights.startswith("weights"):
+        return manifest.tuned_on or None
+    on_both = len(weights.split()) == 3 and manifest.benchmark.startswith("longmemeval")
+    tuned = manifest.benchmark == "locomo" or on_both
+    return "Its ranker was tuned on part of this benchmark." if tuned else None
+
+
+def in_categories(cases: Cases, chosen: Collection[str]) -> Cases:
+    """`chosen` may name levels of facts too."""
+    if not facts.levels_in(chosen):
+        return cases.where(cases.among("category", chosen))
+    [inside] = cases.viewed(cases.view, f"({facts.condition(chosen)}) IS TRUE").values()
+    return cases.where(inside)
 
 
 def configuration(manifest: Manifest) -> dict[str, Any]:
@@ -224,17 +246,24 @@ def configuration(manifest: Manifest) -> dict[str, Any]:
 
 def _ranking_group(manifest: Manifest, checksum: str | None, unsupported: int) -> str:
     """Runs rank together only on the same data, cases, metric and judge."""
-    judge = None if manifest.primary == "recall" else manifest.judge_id or manifest.run_id
-    data = manifest.benchmark, checksum, manifest.case_set, unsupported
-    return content_hash([data, primary_name(manifest), judge])
+    metric = primary_name(manifest)
+    judge = None if is_retrieval(metric) else manifest.judge_id or manifest.run_id
+    data = [manifest.benchmark, checksum, manifest.case_set, unsupported]
+    data += filter(None, [manifest.spec.get("history_tokens")])
+    return content_hash([data, "score" if metric == F1 else metric, judge])
 
 
-def _memory_warnings(cases: Slice, overall: Figures) -> list[str]:
+def _case_warnings(cases: Slice, overall: Figures) -> list[str]:
     warnings = []
     if cases.view.cites_sessions and cases.view.top_k:
         warnings.append(
             "The memory cites sessions without the text of their turns, so it has session recall "
             "only, and is compared with other runs at session level."
+        )
+    if ungraded := int(cases.total["ungraded"]):
+        warnings.append(
+            f"The judge gave no verdict on {display.count(ungraded, 'case')}. They read "
+            "not supported, and are left out of the score."
         )
     recalls = overall["recalls"]
     if recalls and (

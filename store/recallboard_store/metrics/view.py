@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     # Parquet files, a run each, or one run's rows.
     Source = Sequence[Path] | pa.Table
 
+# Word overlap. It does not say whether an answer is right, so its runs have no accuracy.
+F1 = "f1"
+
 # Counts of rows, which show what a run's memory cites.
 CITING = {
     "recalls": "count(recalled)",
@@ -31,7 +35,7 @@ CITING = {
 class View(NamedTuple):
     """How a run's rows are read. Runs with equal views are read in one query."""
 
-    # `accuracy`, `score`, `recall@K` or `session_recall@K`.
+    # `accuracy`, `score`, `f1`, `recall@K` or `session_recall@K`.
     metric: str
     # False for a retrieval-only run, and for an import that holds no verdicts.
     judged: bool
@@ -41,6 +45,8 @@ class View(NamedTuple):
     cites_sessions: bool
     repeats: int
     imported: bool
+    # The retrieval metric that `score` holds, in a run that has no ranks.
+    score_name: str | None
     # Case ids whose answer key is wrong, by the errata and by the user's labels.
     errata: frozenset[str] | None = None
     labelled_bad: frozenset[str] = frozenset()
@@ -56,8 +62,11 @@ class View(NamedTuple):
         return cls(
             metric=primary_name(manifest, by_session=by_session or sessions),
             cites_sessions=sessions,
-            judged=manifest.primary != "recall" and manifest.has_verdicts,
-            top_k=manifest.top_k if ranked else None,
+            judged=manifest.has_verdicts
+            and manifest.primary != "recall"
+            and not manifest.score_name,
+            top_k=manifest.top_k if ranked and not manifest.score_name else None,
+            score_name=manifest.score_name,
             repeats=manifest.repeats,
             imported=manifest.origin == "imported",
         )
@@ -66,9 +75,11 @@ class View(NamedTuple):
         """Over a table named `stored`. An error or a pending case has the value 0."""
         value, mark, causes = "accuracy", "accuracy", attribution.ANSWER_CAUSES
         if recall := retrieval.parse_recall(self.metric):
-            value = retrieval.metric_sql("recall", *recall) if self.top_k else "NULL::DOUBLE"
+            value = f"if(searched, {retrieval.metric_sql('recall', *recall)}, NULL)"
+            if not self.top_k:
+                value = "score" if self.metric == self.score_name else "NULL::DOUBLE"
             mark, causes = "value", attribution.RETRIEVAL_CAUSES
-        elif self.metric == "score":
+        elif self.metric in ("score", F1):
             value = "grade"
         return f"""
             SELECT *,
@@ -81,9 +92,11 @@ class View(NamedTuple):
                 SELECT *, {attribution.EVIDENCE},
                     coalesce(cluster_id, history_id) AS cluster,
                     status <> 'unsupported' AS counted,
+                    -- A case that the judge cannot grade still shows what the memory recalled.
+                    counted OR answer IS NOT NULL AS searched,
                     if(counted AND {self.judged}, (correct IS TRUE)::DOUBLE, NULL) AS accuracy,
                     if(counted, coalesce(score, 0), NULL) AS grade,
-                    if(counted, {value}, NULL) AS value,
+                    {value} AS value,
                     -- Labels play no part: people look mostly at misses, which would flatter a run.
                     {among("case_id", self.errata or ())} AS in_errata,
                     if(in_errata, NULL, accuracy) AS audited,
@@ -94,8 +107,11 @@ class View(NamedTuple):
 
 
 def primary_name(manifest: Manifest, *, by_session: bool = False) -> str:
+    if manifest.score_name:
+        return manifest.score_name
     if manifest.primary != "recall":
-        return manifest.primary
+        by_f1 = manifest.primary == "score" and re.fullmatch(r"f1(-v\d+)?", manifest.judge_id or "")
+        return F1 if by_f1 else manifest.primary
     cutoff = retrieval.headline_cutoff(manifest.top_k)
     return retrieval.recall_name("session" if by_session else "turn", cutoff)
 

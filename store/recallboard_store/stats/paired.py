@@ -177,23 +177,29 @@ def paired_figures(a: Floats, b: Floats, histories: ArrayLike) -> Difference:
     }
 
 
-def bands(sums: Floats, sizes: Floats) -> list[int]:
+def bands(sums: Floats, sizes: Floats, second: tuple[Floats, Floats] | None = None) -> list[int]:
     """The band of each row of `sums` (runs × histories, best run first).
 
     The best run left leads a band, which takes every run left that is not significantly below it.
+    `second` has the sums and sizes under another judge, under which a lead must hold too. There,
+    a run without that judge's verdicts has a row of NaN.
     """
     result = np.zeros(len(sums), dtype=np.int64)
     left, band = np.arange(len(sums)), 0
     while len(left):
         result[left] = band = band + 1
-        left = left[1:][_differ_from_first(sums[left], sizes)]
+        below = _below_first(sums[left], sizes)
+        if second and (known := ~np.isnan(second[0][left, 0]))[0]:
+            below[known[1:]] &= _below_first(second[0][left[known]], second[1])
+        left = left[1:][below]
     return [int(each) for each in result]
 
 
-def _differ_from_first(sums: Floats, sizes: Floats) -> NDArray[np.bool_]:
-    """Whether `adjusted_p` is at most ALPHA for each later row, with few exact tests."""
+def _below_first(sums: Floats, sizes: Floats) -> NDArray[np.bool_]:
+    """Whether `adjusted_p` calls each later row worse, with few exact tests."""
     differences = sums[1:] - sums[0]
     differ = adjusted_p(np.zeros(len(differences)), cluster_t_p(differences, sizes)) <= ALPHA
+    differ &= differences.sum(axis=1) < 0
     differ[differ] = _sign_flips_differ(differences[differ])
     return differ
 
