@@ -130,7 +130,7 @@ def _splits(table: pd.DataFrame, factor: str) -> Iterator[_Split]:
 
 
 def _findings(table: pd.DataFrame, factors: list[str], about: Diagnosis) -> list[dict[str, Any]]:
-    """For each factor, the significant split with the most at stake. The largest comes first."""
+    """For each factor, its sharpest significant split. The most points at stake come first."""
     values = table["value"].to_numpy()
     # Of a run that is ahead, what wants explaining is where it gains.
     sign = 1 if about["against"] and values.mean() > 0 else -1
@@ -138,12 +138,20 @@ def _findings(table: pd.DataFrame, factors: list[str], about: Diagnosis) -> list
     splits = [split for name in factors if name != "speaker" for split in _splits(table, name)]
     tested = list(zip(splits, _adjusted_p(splits, sign * values, clusters), strict=True))
     tested += _ignored_speakers(table, sign * values)
-    found = [_finding(split, p, table, clusters, about) for split, p in tested if p <= _ALPHA]
     best: dict[str, dict[str, Any]] = {}
-    for each in sorted(found, key=lambda each: -each["at_stake"]):
-        if each["at_stake"] >= _LEAST_STAKE:
+    for split, p in sorted(tested, key=lambda each: -_covariance(each[0], sign * values)):
+        if p <= _ALPHA:
+            each = _finding(split, p, table, clusters, about)
             best.setdefault(each["factor"], each)
-    return list(best.values())
+    worth_it = (each for each in best.values() if each["at_stake"] >= _LEAST_STAKE)
+    return sorted(worth_it, key=lambda each: -each["at_stake"])
+
+
+def _covariance(split: _Split, values: Floats) -> float:
+    """In units of the split's own spread."""
+    known = ~np.isnan(split.inside)
+    x = split.inside[known] - split.inside[known].mean()
+    return float(x @ values[known]) / sqrt(x @ x)
 
 
 def _adjusted_p(splits: list[_Split], values: Floats, clusters: np.ndarray) -> list[float]:
@@ -200,6 +208,7 @@ def _finding(
     write = (lambda x: f"{display.points(x)} points") if about["against"] else display.percent
     figure = "the difference" if about["against"] else about["metric"].replace("_", " ")
     moved = values * (value - elsewhere) > paired.TIE if about["against"] else values < 1
+    size = display.count(int(inside.sum()), "case")
     other = about["against"]["run_id"] if about["against"] else []
     link = {"run": about["run"]["run_id"], "versus": other, "by": about["metric"], "factor": factor}
     return {
@@ -211,9 +220,9 @@ def _finding(
         "at_stake": stake,
         "interval": interval,
         "p_adjusted": float(p_value),
-        "text": f"Where {_in_words(split)} ({display.count(int(inside.sum()), 'case')}), {figure} is "
-        f"{write(value)}, against {write(elsewhere)} elsewhere. That gap is worth {stake * 100:.1f} "
-        f"points overall (95% interval {interval[0] * 100:.1f} to {interval[1] * 100:.1f}).",
+        "text": f"Where {_in_words(split)} ({size}), {figure} is {write(value)}, against "
+        f"{write(elsewhere)} elsewhere. That gap is worth {stake * 100:.1f} points overall "
+        f"(95% interval {interval[0] * 100:.1f} to {interval[1] * 100:.1f}).",
         "link": f"cases?{urlencode(link, doseq=True)}",
         "case_ids": table["case_id"][inside & moved].tolist(),
     }

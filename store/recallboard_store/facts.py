@@ -5,6 +5,7 @@ A slice names a level as `age=oldest`, and goes wherever a category does.
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recallboard_store.errors import unknown_name
@@ -30,11 +31,10 @@ class Factor(NamedTuple):
         return f"CASE {' '.join(steps)} END" if self.levels else self.column
 
 
-def _doubling(first: int, last: int, unit: str = "") -> dict[str, float]:
-    ends = [first << step for step in range((last // first).bit_length())]
+def _between(*ends: int, unit: str = "") -> dict[str, float]:
     scale = 1000 if unit else 1
-    levels = {f"{end // 2 * (end > first)}-{end}{unit}": float(end * scale) for end in ends}
-    return levels | {f"{last}{unit}+": _ANY}
+    levels = {f"{low}-{end}{unit}": float(end * scale) for low, end in pairwise((0, *ends))}
+    return levels | {f"{ends[-1]}{unit}+": _ANY}
 
 
 _ANY = float("inf")
@@ -44,7 +44,11 @@ FACTORS = {
         "the evidence is among the {} turns",
         {"newest": 0.25, "newer": 0.5, "older": 0.75, "oldest": _ANY},
     ),
-    "length": Factor("evidence_length", "the longest gold turn has {} tokens", _doubling(16, 512)),
+    "length": Factor(
+        "evidence_length",
+        "the longest gold turn has {} tokens",
+        _between(16, 24, 32, 48, 64, 96, 128, 256, 512),
+    ),
     "role": Factor("evidence_role", "the evidence was said by {}"),
     "speaker": Factor("evidence_speaker", "the evidence was said by {}"),
     "overlap": Factor(
@@ -55,7 +59,11 @@ FACTORS = {
     "turns": Factor(
         "nullif(gold_turns, 0)", "the gold turns number {}", {"1": 2, "2": 3, "3+": _ANY}
     ),
-    "history_size": Factor("history_tokens", "the history has {} tokens", _doubling(2, 512, "k")),
+    "history_size": Factor(
+        "history_tokens",
+        "the history has {} tokens",
+        _between(2, 4, 8, 16, 32, 64, 128, 256, 512, unit="k"),
+    ),
 }
 # For a page's list of choices. Speakers' names depend on the data, and work too.
 SLICES = [f"{name}={level}" for name, factor in FACTORS.items() for level in factor.levels]

@@ -134,8 +134,8 @@ def _against_baseline(summary: Summary, baseline: Baseline, changes: Changes) ->
         result = {**result, "verdict": "worse"}
     message = (
         f"{summary['primary']['metric']} {display.points(result['difference'])} points against "
-        f"the baseline ({display.count(result['losses'], 'case')} worse, {result['wins']:,} better, "
-        f"p {display.p_value(result['p_value'])}): {result['verdict']}."
+        f"the baseline ({display.count(result['losses'], 'case')} worse, {result['wins']:,} "
+        f"better, p {display.p_value(result['p_value'])}): {result['verdict']}."
     )
     # So small a sample can hide a real drop.
     untestable = result["histories"] < paired.MIN_HISTORIES and result["difference"] < -paired.TIE

@@ -112,3 +112,20 @@ def test_runs_are_found_by_tag_and_commit(cli, store_folder):
     ]
     query = "SELECT project_commit FROM runs WHERE tags['branch'] = 'main'"
     assert list(store.sql(query)["project_commit"]) == ["abc123"]
+
+
+@pytest.mark.parametrize(
+    ("again", "band", "verdict"), [(20, 2, "better"), (38, 1, "undecided"), (60, 1, "undecided")]
+)
+def test_a_published_lead_must_hold_under_the_second_judge(store, again, band, verdict):
+    for name, right, regraded in (("leader", 50, 40), ("other", 25, again)):
+        write_run(store, name, cases(np.arange(60) < right), published={"view": "as published"})
+        about = {"published": {"view": "one judge"}, "parent_run": name, "judge_id": "local"}
+        write_run(store, f"{name} again", cases(np.arange(60) < regraded), **about)
+    for narrowed in ({}, {"runs": ["leader", "other"], "categories": ["odd"]}):
+        ranked = {run["name"]: run for run in store.ranked(**narrowed)}
+        assert ranked["other"]["band"] == band
+        assert ranked["leader"]["second_opinion"]["value"] == pytest.approx(2 / 3)
+    compared = store.compare("other", "leader")
+    assert (compared["verdict"], compared["by_category"]["odd"]["verdict"]) == (verdict, verdict)
+    assert compared["p_value"] < 0.001

@@ -2,7 +2,9 @@ import pytest
 
 from recallboard import InputError, Store
 from recallboard_store.format.journal import encode
-from recallboard_store.format.records import CallRecord
+from recallboard_store.format.manifest import Manifest
+from recallboard_store.format.records import CallRecord, IngestRecord
+from recallboard_store.format.writer import RunWriter
 from tests.support.stored_runs import case, cases, write_run
 
 
@@ -163,3 +165,51 @@ def test_a_few_histories_that_agree_by_luck_do_not_narrow_the_shown_interval(sto
 def test_a_small_category_shows_wilson(store):
     category = summary_of(store, cases([1, 1, 0, 1, 0, 1]))["by_category"]["even"]
     assert category["primary"]["interval"] == pytest.approx([0.0615, 0.7923], abs=1e-4)
+
+
+@pytest.mark.parametrize("asked", [2, 10])
+def test_a_sample_is_charged_ingest_as_the_whole_benchmark_would_be(store, asked):
+    rows = cases([1, 0] * (asked // 2), per_history=10, answer_usd=0.1, history_questions=10)
+    manifest = Manifest(name="run", benchmark="quiz", case_set="some")
+    with RunWriter.create(store.path, manifest, rows) as writer:
+        writer.journal.append("ingests", IngestRecord(history_id="h0", usd=2.0))
+        writer.finish()
+    summary = store.summary("run")
+    assert summary["usd"] == pytest.approx(2 + 0.1 * asked)
+    assert summary["usd_per_correct"] == pytest.approx(0.6)
+
+
+def test_an_import_that_prices_only_its_answers_has_that_cost_and_stays_off_the_front(store):
+    fields = {"origin": "imported", "cost_covers": "answering"}
+    summary = summary_of(store, cases([1, 0], answer_usd=0.5), **fields)
+    assert [summary[key] for key in ("usd", "ingest_usd", "usd_per_correct")] == [1, None, 1]
+    assert store.ranked()[0]["pareto_cost"] is None
+
+
+def test_f1_is_never_an_accuracy(store):
+    summary = summary_of(store, cases([1, 0], score=0.4), primary="score", judge_id="f1-v2")
+    assert (summary["primary"]["metric"], summary["primary"]["value"]) == ("f1", 0.4)
+    assert summary["accuracy"] is summary["correct"] is summary["ci"] is None
+    write_run(store, "judged", cases([1, 1]))
+    compared = store.compare("run", "judged")
+    assert [compared[key] for key in ("value_a", "value_b", "judges_differ")] == [0.4, 1, True]
+
+
+def test_a_case_without_a_verdict_keeps_its_recall_and_the_run_says_so(store):
+    found = {"gold_turns": 1, "recalled": 5, "turns_returned": 5}
+    rows = [
+        case(0, turn_ranks=[], **found),
+        case(1, None, status="unsupported", turn_ranks=[1], **found),
+    ]
+    summary = summary_of(store, rows, top_k=5)
+    assert (summary["n"], summary["accuracy"], summary["recall"]["5"]) == (1, 1, 0.5)
+    assert "no verdict on 1 case" in summary["warnings"][0]
+
+
+def test_a_run_known_only_by_its_recalls_ranks_and_pairs_with_measured_ones(store):
+    retrieval = {"primary": "recall", "top_k": 10, "judge_id": None}
+    found = {"gold_turns": 2, "recalled": 5, "turns_returned": 5, "turn_ranks": [1]}
+    write_run(store, "ours", cases([None] * 8, **found), **retrieval)
+    write_run(store, "scores", cases([None] * 8, score=1.0), score_name="recall@10", **retrieval)
+    assert [(run["name"], run["band"]) for run in store.ranked()] == [("scores", 1), ("ours", 2)]
+    assert store.compare("ours", "scores")["difference"] == 0.5
