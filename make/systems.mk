@@ -1,5 +1,5 @@
 # Memory systems that do not install with pip. docs/reference/systems.md says what each needs.
-.PHONY: mem0-spacy agentos mastra-om hindsight hindsight-server test-systems test-metering
+.PHONY: cognee mem0-spacy agentos mastra-om hindsight hindsight-server test-systems test-metering
 
 NODE_SYSTEMS := runner/recallboard_runner/memories/systems/node
 CONDA ?= micromamba
@@ -7,6 +7,7 @@ CONDA ?= micromamba
 agentos: .tools/agentos/installed
 mastra-om: .tools/mastra-om/installed
 hindsight: .tools/hindsight/installed
+cognee: .tools/cognee/installed
 
 # Only the SQLite driver may run an install script.
 .tools/%/installed: $(NODE_SYSTEMS)/%/package.json
@@ -23,13 +24,19 @@ hindsight: .tools/hindsight/installed
 	$(@D)/venv/bin/pip install 'hindsight-api-slim[local-onnx]==1.2.0' 'openai<3'
 	touch $@
 
+# Cognee's pins conflict with ours.
+.tools/cognee/installed: | $(BIN)/python
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install cognee==1.6.5
+	touch $@
+
 hindsight-server: .venv/.installed hindsight
 	$(BIN)/python scripts/serve_hindsight.py
 
-test-systems: setup agentos mastra-om hindsight
+test-systems: setup cognee agentos mastra-om hindsight
 	RECALLBOARD_TEST_SYSTEMS=1 $(BIN)/pytest tests/runner/systems
 
-test-metering: setup mastra-om
+test-metering: setup cognee mastra-om
 	$(BIN)/python scripts/local_model.py sh -c \
 		'RECALLBOARD_TEST_MODEL_URL=$$OPENAI_BASE_URL $(BIN)/pytest -rP tests/runner/systems/test_real_model.py'
 

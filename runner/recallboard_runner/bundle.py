@@ -9,28 +9,26 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from pydantic import BaseModel
 
-from recallboard_runner.benchmarks.inventory import load_inventory
-from recallboard_runner.benchmarks.locate import find_data
+from recallboard_runner.benchmarks.selection import prepare
 from recallboard_runner.files.text import working_in
-from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.plugins.loading import is_file_reference, package_of
 from recallboard_runner.plugins.registry import REGISTRIES
 from recallboard_runner.plugins.setup import Setup, resolve
 from recallboard_runner.references import IN_PROCESS
 from recallboard_runner.run.api import start_run
 from recallboard_runner.run.manifest import prompt_hashes
-from recallboard_runner.secrets import load_environment, redact
+from recallboard_runner.secrets import load_environment, map_texts, redact
 from recallboard_runner.spec import ROLES, parse_spec
 from recallboard_runner.trust import named_by, require_agreement
 from recallboard_store import display
@@ -50,6 +48,8 @@ _LARGEST_FILE = 1_000_000
 # How one machine carried the run out, and a preset, whose settings the spec already holds.
 _LEFT_OUT = {"workers", "scheduler", "max_usd", "preset", "tags"}
 _IMPORT = re.compile(rb"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+
+Json = dict[str, Any]
 
 
 class Bundle(BaseModel):
@@ -118,8 +118,8 @@ class _Packer:
                 self._add(name, path)
         for role in ROLES:
             spec[role] = self._relative(REGISTRIES[role].reference(spec[role]))
-            options = f"{role}_options"
-            spec[options] = self._with_relative_paths(spec[options], is_data=role == "benchmark")
+            relative = partial(self._relative_option, is_data=role == "benchmark")
+            spec[f"{role}_options"] = map_texts(relative, spec[f"{role}_options"])
         if spec["data"]:
             spec["data"] = self._needed(Path(spec["data"]))
         return Bundle(spec=spec | {"name": scrub(self.manifest.name)}, needs=self.needs)
@@ -144,20 +144,12 @@ class _Packer:
             )
         return setup
 
-    def _with_relative_paths(self, value: Any, *, is_data: bool) -> Any:
-        if isinstance(value, dict):
-            return {
-                key: self._with_relative_paths(each, is_data=is_data) for key, each in value.items()
-            }
-        if isinstance(value, list):
-            return [self._with_relative_paths(each, is_data=is_data) for each in value]
-        if not isinstance(value, str):
-            return value
+    def _relative_option(self, value: str, *, is_data: bool) -> str:
         if is_file_reference(value):
             return self._relative(value)
         path = Path(os.path.expanduser(value))  # noqa: PTH111 - these two never raise
         if not os.path.isfile(path):  # noqa: PTH113
-            return scrub(value)
+            return str(scrub(value))
         if is_data or not _is_shareable(path):
             return path.name if os.access(path, os.X_OK) else self._needed(path)
         self._add(path.name, path)
@@ -198,16 +190,17 @@ def _requirements(manifest: Manifest, files: Mapping[str, bytes]) -> str:
     """As installed now, except where the manifest recorded what the run itself had."""
     own = {name.partition("/")[0].removesuffix(".py") for name in files}
     imported = {name.decode() for content in files.values() for name in _IMPORT.findall(content)}
-    modules = imported - own - sys.stdlib_module_names - {"recallboard"}
-    libraries = {each for module in modules for each in _distributions().get(module, ())}
     # A built-in system's extra has the system's name.
-    extras = frozenset({manifest.memory or ""})
-    pins = dict(_pins("recallboard", extras))
-    for library in sorted(libraries):
-        pins |= _pins(library, frozenset())
+    waiting, pins = [("recallboard", frozenset({manifest.memory or ""}))], {}
+    for module in imported - own - sys.stdlib_module_names:
+        waiting += [(each, frozenset()) for each in _distributions().get(module, ())]
     recorded = {canonicalize_name(name): version for name, version in manifest.versions.items()}
-    pins = {name: recorded.get(canonicalize_name(name), version) for name, version in pins.items()}
-    pins.pop("recallboard", None)
+    for name, extras in waiting:  # It grows.
+        with suppress(metadata.PackageNotFoundError):
+            version, needed = _installed(name, extras)
+            pins[canonicalize_name(name)] = recorded.get(canonicalize_name(name), version)
+            waiting += [each for each in needed if each not in waiting]
+    pins.pop(canonicalize_name("recallboard"), None)
     commit = f", commit {manifest.commit}" if manifest.commit else ""
     heading = (
         f"# Python {manifest.machine.get('python', 'unknown')}. Install these, and Recallboard "
@@ -222,35 +215,13 @@ def _distributions() -> Mapping[str, list[str]]:
 
 
 @cache
-def _pins(root: str, extras: frozenset[str]) -> dict[str, str]:
-    pins: dict[str, str] = {}
-    waiting, seen = [(root, extras)], set()
-    while waiting:
-        if (wanted := waiting.pop()) in seen:
-            continue
-        seen.add(wanted)
-        try:
-            installed = metadata.distribution(wanted[0])
-        except metadata.PackageNotFoundError:
-            continue
-        pins[canonicalize_name(wanted[0])] = installed.version
-        for each in map(Requirement, installed.requires or ()):
-            if not each.marker or any(each.marker.evaluate({"extra": e}) for e in ("", *wanted[1])):
-                waiting.append((each.name, frozenset(each.extras)))
-    return pins
-
-
-class Rerun(TypedDict):
-    run_id: str
-    value: float | None
-    differing_cases: list[str]
-
-
-class CheckedRun(TypedDict):
-    run_id: str
-    figures: int
-    rerun: Rerun | None
-    problems: list[str]
+def _installed(name: str, extras: frozenset[str]) -> tuple[str, list[tuple[str, frozenset[str]]]]:
+    """A package's version, and the packages and extras that it needs."""
+    return metadata.version(name), [
+        (each.name, frozenset(each.extras))
+        for each in map(Requirement, metadata.requires(name) or ())
+        if not each.marker or any(each.marker.evaluate({"extra": e}) for e in ("", *extras))
+    ]
 
 
 @dataclass
@@ -265,7 +236,7 @@ class Rerunning:
     trusted: bool = False
 
 
-def check_bundle(folder: Path, rerunning: Rerunning | None = None) -> list[CheckedRun]:
+def check_bundle(folder: Path, rerunning: Rerunning | None = None) -> list[Json]:
     """`folder` is a results folder, or that of one run in it."""
     folder = folder.expanduser().absolute()
     # A summary too damaged to be recognised must not pass for a folder that is not ours.
@@ -282,9 +253,9 @@ def check_bundle(folder: Path, rerunning: Rerunning | None = None) -> list[Check
     return [_check(run, rerunning) for run in runs]
 
 
-def _check(folder: Path, rerunning: Rerunning | None) -> CheckedRun:
+def _check(folder: Path, rerunning: Rerunning | None) -> Json:
     figures, problems = recompute(folder)
-    result = CheckedRun(run_id=folder.name, figures=figures, rerun=None, problems=problems)
+    result: Json = {"run_id": folder.name, "figures": figures, "rerun": None, "problems": problems}
     with _noting(problems):
         bundle = _load(folder)
         problems += _altered(folder, bundle) if bundle else []
@@ -337,9 +308,9 @@ def _altered(folder: Path, bundle: Bundle) -> list[str]:
 
 def _settings(bundle: Bundle, rerunning: Rerunning) -> dict[str, Any]:
     found = {name: str(path) for name in bundle.needs if (path := _find(name, rerunning.data))}
-    fields = {
-        key: each for key, each in _with_paths(bundle.spec, found).items() if key not in _LEFT_OUT
-    }
+    fields = {key: each for key, each in bundle.spec.items() if key not in _LEFT_OUT}
+    for key in fields.keys() - {"name", *ROLES}:
+        fields[key] = map_texts(lambda text: found.get(text, text), fields[key])
     if bundle.spec.get("data") not in found:
         # The one path given may be the dataset under another name. Else, the usual places.
         fields["data"] = rerunning.data[0] if len(rerunning.data) == 1 and not found else None
@@ -348,16 +319,17 @@ def _settings(bundle: Bundle, rerunning: Rerunning) -> dict[str, Any]:
     return fields | {key: value for key, value in changes.items() if value is not None}
 
 
-def _rerun(folder: Path, fields: dict[str, Any], needs: list[str], rerunning: Rerunning) -> Rerun:
+def _rerun(folder: Path, fields: dict[str, Any], needs: list[str], rerunning: Rerunning) -> Json:
     spec = parse_spec(fields)
     published = json.loads((folder / SUMMARY_FILE).read_bytes())["dataset_checksum"]
     with _in_a_copy(folder / FILES):
-        benchmark = load_benchmark(spec.benchmark, spec.benchmark_options, spec.seed)
-        data = find_data(spec.benchmark, benchmark, spec.data)
-        inventory = load_inventory(spec.benchmark, benchmark, data)
-        if published not in (inventory.checksum, inventory.packed_checksum):
+        with working_in(Path.cwd()):
+            prepared = prepare(spec)
+        if published not in (prepared.inventory.checksum, prepared.inventory.packed_checksum):
             needed = ", ".join(needs) or "its data"
-            raise InputError(f"{data} is not the data of this run. Give {needed} with --data.")
+            raise InputError(
+                f"{prepared.data} is not the data of this run. Give {needed} with --data."
+            )
         run_id = start_run(spec, rerunning.store, progress=sys.stderr.isatty())
     store = Store(rerunning.store)
     if rerunning.max_usd is not None:
@@ -367,7 +339,7 @@ def _rerun(folder: Path, fields: dict[str, Any], needs: list[str], rerunning: Re
         reason = summary["stop_reason"] or "Some cases failed."
         raise StoreError(f"The rerun, {run_id}, did not finish. {reason}")
     differing = differing_cases(folder, open_run(store, run_id))
-    return Rerun(run_id=run_id, value=summary["primary"]["value"], differing_cases=differing)
+    return {"run_id": run_id, "value": summary["primary"]["value"], "differing_cases": differing}
 
 
 @contextmanager
@@ -385,14 +357,3 @@ def _find(name: str, places: Sequence[Path]) -> Path | None:
     named = (place for place in places if place.name == name)
     within = (path for place in places for path in sorted(place.rglob(glob.escape(name))))
     return next(named, None) or next(within, None)
-
-
-def _with_paths(value: Any, found: dict[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {
-            key: each if key in ("name", *ROLES) else _with_paths(each, found)
-            for key, each in value.items()
-        }
-    if isinstance(value, list):
-        return [_with_paths(each, found) for each in value]
-    return found.get(value, value) if isinstance(value, str) else value

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,15 +96,17 @@ def variables_in(value: Any) -> list[str]:
     return sorted(set(_VARIABLE.findall(json.dumps(value, default=str))))
 
 
+def map_texts(change: Callable[[str], str], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: map_texts(change, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [map_texts(change, each) for each in value]
+    return change(value) if type(value) is str else value
+
+
 def expand(value: Any) -> Any:
     """Options with each ${NAME} replaced by that variable's value."""
-    if isinstance(value, dict):
-        return {key: expand(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [expand(each) for each in value]
-    if isinstance(value, str) and "${" in value:
-        return _VARIABLE.sub(lambda found: require_key("an option", found[1]), value)
-    return value
+    return map_texts(partial(_VARIABLE.sub, lambda name: require_key("an option", name[1])), value)
 
 
 def unexpanded(filled: Any, given: Any) -> Any:

@@ -1,7 +1,6 @@
 """Fits a routing table from stored runs, and estimates what it gains."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +20,8 @@ from recallboard_store.stats.intervals import Floats
 
 # A policy takes the cheapest route whose quality is within this much of the best.
 TOLERANCES = {"minimize-cost": 0.05, "balanced": 0.02, "maximize-accuracy": 0.0}
+# The settings that choose the cases. Runs are paired on the cases that they share.
+_SELECTION = ("sample", "categories", "preset", "repeat", "prices")
 
 Places = NDArray[np.intp]
 
@@ -112,18 +113,13 @@ def _taken(by_route: Floats, routes: Places) -> Floats:
     return by_route[np.arange(len(routes)), routes]
 
 
-# The settings that choose the cases. Runs are paired on the cases that they share.
-_SELECTION = ("sample", "categories", "preset", "repeat", "prices")
-
-
 def fit_router(
     runs: Sequence[StoredRun], predictions: StoredRun | None = None, folds: int = 5
 ) -> dict[str, Any]:
     """`table` is the routing table; the other keys say what it is worth."""
     manifests = [run.manifest for run in runs]
     _require_comparable(runs)
-    role = _role(manifests)
-    routes = _routes(manifests, role)
+    role, routes = _routes(manifests)
     outcomes = _outcomes(runs, list(routes), predictions)
     policies = {
         name: policy_figures(outcomes, tolerance, folds) for name, tolerance in TOLERANCES.items()
@@ -144,7 +140,7 @@ def fit_router(
             float((outcomes.predicted == outcomes.categories).mean()) if predictions else None
         ),
         "policies": policies,
-        "notes": _needless(policies, role) + _notes(runs, role, outcomes, predictions),
+        "notes": list(_notes(runs, role, outcomes, policies, bool(predictions))),
         "table": {
             "role": role,
             "fitted_on": {
@@ -186,34 +182,24 @@ def _require_comparable(runs: Sequence[StoredRun]) -> None:
             raise InputError(f"{pair} have different judges. `recallboard rejudge` evens that out.")
 
 
+def _routes(manifests: Sequence[Manifest]) -> tuple[str, dict[str, dict[str, Any]]]:
+    """The role that varies. A route has its component's name, with a number if several share it."""
+    found = {role: [_route(each, role) for each in manifests] for role in ROLES}
+    varied = [role for role, routes in found.items() if routes.count(routes[0]) < len(routes)]
+    if len(varied) != 1:
+        which = "both memory and reader" if varied else "neither memory nor reader"
+        raise InputError(f"These runs differ in {which}. Give runs that differ in exactly one.")
+    uses = [route["use"] for route in found[varied[0]]]
+    names = [
+        use if uses.count(use) == 1 else f"{use}-{uses[: at + 1].count(use)}"
+        for at, use in enumerate(uses)
+    ]
+    return varied[0], dict(zip(names, found[varied[0]], strict=True))
+
+
 def _route(manifest: Manifest, role: str) -> dict[str, Any]:
     use = manifest.spec.get(role) or getattr(manifest, role) or "none"
     return {"use": use, "options": manifest.spec.get(f"{role}_options") or {}}
-
-
-def _role(manifests: Sequence[Manifest]) -> str:
-    first = manifests[0]
-    varied = [
-        role
-        for role in ROLES
-        if any(_route(each, role) != _route(first, role) for each in manifests)
-    ]
-    if len(varied) != 1:
-        found = "both memory and reader" if varied else "neither memory nor reader"
-        raise InputError(f"These runs differ in {found}. Give runs that differ in exactly one.")
-    return varied[0]
-
-
-def _routes(manifests: Sequence[Manifest], role: str) -> dict[str, dict[str, Any]]:
-    """Each route goes by its component's name, with a number if several share it."""
-    routes = [_route(each, role) for each in manifests]
-    totals, seen = Counter(route["use"] for route in routes), Counter[str]()
-    named = {}
-    for route in routes:
-        use = route["use"]
-        seen[use] += 1
-        named[use if totals[use] == 1 else f"{use}-{seen[use]}"] = route
-    return named
 
 
 def _floats(column: pd.Series) -> Floats:
@@ -266,38 +252,26 @@ def _expected(outcomes: Outcomes, rows: Any) -> dict[str, dict[str, float | None
     }
 
 
-def _needless(policies: dict[str, Any], role: str) -> list[str]:
-    picked = {route for each in policies.values() for route in each["picks"].values()}
-    if len(picked) > 1:
-        return []
-    return [f"Every category takes {picked.pop()}. Use that {role} alone, and save the classifier."]
-
-
 def _notes(
-    runs: Sequence[StoredRun], role: str, outcomes: Outcomes, predictions: StoredRun | None
-) -> list[str]:
-    notes = ["Costs leave out the classifier."]
-    if predictions is None:
-        notes.append(
-            "Gains assume a classifier that is always right. Give a routed run as --predictions "
-            "to use a real one's labels."
-        )
+    runs: Sequence[StoredRun], role: str, outcomes: Outcomes, policies: Any, predicted: bool
+) -> Iterator[str]:
+    picked = {route for each in policies.values() for route in each["picks"].values()}
+    if len(picked) == 1:
+        yield f"Every category takes {picked.pop()}. Use that {role} alone, with no router."
+    yield "Costs leave out the classifier."
+    if not predicted:
+        yield "Gains assume a faultless classifier. For a real one, give its run as --predictions."
     if role == "memory" and len(set(outcomes.histories)) < len(outcomes.histories):
-        notes.append(
-            "Questions share histories, and a routed run pays in full for each memory that a "
-            "history uses. It will cost more than shown."
-        )
+        yield "A routed run pays in full for each memory that a history uses, so it will cost more."
     if np.isnan(outcomes.usd).any():
-        notes.append("Some costs are unknown. Where they are, routes are picked on quality alone.")
+        yield "Some costs are unknown. Where they are, routes are picked on quality alone."
     if len(set(outcomes.histories)) < 2:
-        notes.append("With one history nothing can be held out, so there is no cross-fitted gain.")
+        yield "With one history nothing can be held out, so there is no cross-fitted gain."
     configs = [configuration(run.manifest) for run in runs]
-    others = sorted(
+    if others := sorted(
         key
         for key in set().union(*configs)
         if key.split(".")[0] not in (role, *_SELECTION)
         and any(each.get(key) != configs[0].get(key) for each in configs)
-    )
-    if others:
-        notes.append(f"The runs also differ in {', '.join(others)}, which a route does not set.")
-    return notes
+    ):
+        yield f"The runs also differ in {', '.join(others)}, which a route does not set."

@@ -137,28 +137,6 @@ class Busy(Latest):
         super().add(session)
 
 
-class Overlapping(Latest):
-    """Mostly waits, and notes how many histories are open."""
-
-    open_now = 0
-
-    def __init__(self, context, seed):
-        super().__init__()
-        self.context = context
-        Overlapping.open_now += 1
-
-    def add(self, session):
-        time.sleep(0.1)
-        super().add(session)
-
-    def recall(self, query, k):
-        self.context.note("open", str(Overlapping.open_now))
-        return super().recall(query, k)
-
-    def close(self):
-        Overlapping.open_now -= 1
-
-
 class Exits(Latest):
     def recall(self, query, k):
         raise SystemExit(0)

@@ -26,6 +26,7 @@ from recallboard_store.format.manifest import content_hash
 
 NOTHING = "nothing"
 _BULLET = re.compile(r"\s*(?:[-*•]|\d+[.)])\s+")
+_PRIORITY = re.compile(r"\[(high|medium|low)\]", re.IGNORECASE)
 _LEADING_DATE = re.compile(r"(\d{4}-\d\d-\d\d(?: \d\d:\d\d)?) \| ")
 
 
@@ -167,7 +168,7 @@ class Observational:
         self._context = context
         self._unobserved: list[Session] = []
         self._notes: list[Note] = []
-        self._observer_was_cut = False
+        self.missing_parts: dict[str, str] = {}
 
     def add(self, session: Session) -> None:
         self._unobserved.append(session)
@@ -181,7 +182,12 @@ class Observational:
         self._unobserved = []
         for (session, _), reply in zip(work, replies, strict=True):
             self._notes += read_notes(reply.text, session.date)
-            self._observer_was_cut |= reply.truncated
+            if reply.truncated:
+                self.missing_parts["replies cut off"] = "Notes were lost. Raise reply_tokens."
+        if self._notes and not any(_PRIORITY.search(note.text) for note in self._notes):
+            self.missing_parts["notes not as asked"] = (
+                "No note of a history has a priority, so the observer did not follow its prompt."
+            )
         self._notes = in_time_order(self._notes)
         for _ in range(_MOST_REFLECTIONS):
             before = log_tokens(self._notes)
@@ -193,7 +199,7 @@ class Observational:
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         self.wait_until_indexed()
-        if self._observer_was_cut:
+        if "replies cut off" in self.missing_parts:
             self._context.note("observer_length", "hit the token limit")
         return [Recalled(log_text(self._notes))] if self._notes else []
 

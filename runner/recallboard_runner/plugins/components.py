@@ -1,7 +1,10 @@
 """Loads a benchmark, memory, reader or judge, and checks it once."""
 
+import asyncio
 import inspect
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,10 +12,9 @@ from typing import Any
 
 from recallboard_runner.contracts import Answer, Capabilities, Models, Query, Recalled
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Response, Verdict
-from recallboard_runner.contracts.requests import ExpectedCalls, Model, Workload
+from recallboard_runner.contracts.requests import ExpectedCalls, Model, Request, Workload
 from recallboard_runner.options import DelegatingOptions, build, dump_options, parse_options
 from recallboard_runner.plugins import hooks
-from recallboard_runner.plugins.concurrency import call_with_models, is_async
 from recallboard_runner.plugins.loading import Code, is_reference, script_sources
 from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, MEMORIES, READERS, Registry
 from recallboard_runner.references import IN_PROCESS, as_name, definition
@@ -49,7 +51,7 @@ class Component:
 
     @property
     def is_async(self) -> bool:
-        return is_async(self.target) or hooks.has_async_methods(_holder(self.target))
+        return hooks.is_async(self.target) or hooks.has_async_methods(_holder(self.target))
 
     @property
     def lists_stored(self) -> bool:
@@ -77,7 +79,7 @@ class Component:
 @dataclass(frozen=True)
 class Reader(Component):
     async def read(self, query: Query, recalled: Sequence[Recalled], models: Models) -> Answer:
-        answer = await call_with_models(self.target.read, query, recalled, models)
+        answer = await _call_with_models(self.target.read, query, recalled, models)
         answer = Answer(answer) if isinstance(answer, str) else answer
         if not isinstance(answer, Answer):
             raise TypeError(f"read must return an Answer or a str, not {type(answer).__name__}")
@@ -94,7 +96,7 @@ class Judge(Component):
     warnings: Sequence[str] = ()
 
     async def grade(self, case: Case, response: Response, models: Models) -> Verdict:
-        verdict = await call_with_models(self.target.grade, case, response, models)
+        verdict = await _call_with_models(self.target.grade, case, response, models)
         verdict = Verdict(verdict) if isinstance(verdict, bool) else verdict
         if not isinstance(verdict, Verdict):
             raise TypeError(f"grade must return a Verdict or a bool, not {type(verdict).__name__}")
@@ -189,7 +191,7 @@ def _built(
         if options:
             raise InputError(f"{what} is built already, so it takes no options. Give its class.")
         parsed, target = {}, loaded
-    elif not callable(loaded) or is_async(loaded):
+    elif not callable(loaded) or hooks.is_async(loaded):
         raise InputError(f"{what} is not a class with a {method} method, nor a factory of one.")
     else:
         parsed = parse_options(loaded, expand(options), f"{name} {registry.kind}")
@@ -213,3 +215,36 @@ def _delegates(options: Any) -> list[tuple[str, dict[str, Any]]]:
 def _holder(target: Any) -> Any:
     """Where the hooks are."""
     return definition(target) if isinstance(target, partial) else target
+
+
+class _BlockingModels:
+    def __init__(self, models: Models, loop: asyncio.AbstractEventLoop) -> None:
+        self._models, self._loop, self._loop_thread = models, loop, threading.get_ident()
+
+    def send(self, request: Request) -> Any:
+        sending = self._models.send(request)
+        # A plain method may only have returned a coroutine, which then runs on the loop.
+        if threading.get_ident() == self._loop_thread:
+            return sending
+        return asyncio.run_coroutine_threadsafe(sending, self._loop).result()
+
+
+async def _call_with_models(function: Any, first: Any, second: Any, models: Models) -> Any:
+    """A plain function gets a thread of its own: waiting for a pool would count as latency."""
+    if hooks.is_async(function):
+        return await function(first, second, models)
+    blocking = _BlockingModels(models, asyncio.get_running_loop())
+    done: Future[Any] = Future()
+    done.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            done.set_result(function(first, second, blocking))
+        except StopIteration as error:  # A future cannot carry it, and would never finish.
+            done.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    result = await asyncio.wrap_future(done)
+    return await result if inspect.isawaitable(result) else result

@@ -1,9 +1,13 @@
 """The one way to build and call a memory: for runs, checks, assistants and the router."""
 
+import asyncio
 import inspect
 import math
+import threading
 from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from datetime import datetime
+from functools import cache
 from itertools import islice
 from typing import Any, Literal
 
@@ -19,13 +23,14 @@ from recallboard_runner.contracts import (
 from recallboard_runner.options import build
 from recallboard_runner.plugins import hooks
 from recallboard_runner.plugins.components import Component
-from recallboard_runner.plugins.concurrency import MemoryTask
 from recallboard_runner.references import definition
 from recallboard_runner.secrets import redact
 
 INDEXING_SECONDS = 600.0
 
 Ability = Literal["recall", "recall_as_of", "decide", "stored"]
+_Work = tuple[Callable[[], Any], Future[Any]]
+_starting = threading.Lock()
 
 
 class MemoryDriver:
@@ -139,3 +144,40 @@ def _checked_item(item: Any) -> Recalled:
     sources = [item.source_ids] if isinstance(item.source_ids, str) else item.source_ids or ()
     score = None if item.score is None or not math.isfinite(item.score) else float(item.score)
     return Recalled(redact(item.text), [str(source) for source in sources], score, item.date)
+
+
+@cache
+def _memory_loop() -> asyncio.AbstractEventLoop:
+    """One for the process, since async clients kept in a module serve only the loop they met."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="async-memories", daemon=True).start()
+    return loop
+
+
+class MemoryTask:
+    """Runs all of one memory's calls in one task, so `close` can leave what `add` entered."""
+
+    def __init__(self) -> None:
+        with _starting:
+            self._loop = _memory_loop()
+        self._queue: asyncio.Queue[_Work | None] = asyncio.Queue()
+        self._serving = asyncio.run_coroutine_threadsafe(self._serve(), self._loop)
+
+    def call(self, work: Callable[[], Any]) -> Any:
+        done: Future[Any] = Future()
+        self._loop.call_soon_threadsafe(self._queue.put_nowait, (work, done))
+        return done.result()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._queue.put_nowait, None)
+
+    async def _serve(self) -> None:
+        while queued := await self._queue.get():
+            work, done = queued
+            try:
+                result = work()
+                if inspect.isasyncgen(result):
+                    result = [item async for item in result]
+                done.set_result(await result if inspect.isawaitable(result) else result)
+            except BaseException as error:
+                done.set_exception(error)

@@ -13,7 +13,6 @@ from pydantic import ValidationError
 
 from recallboard_runner.contracts import Capabilities
 from recallboard_runner.options import explain
-from recallboard_runner.plugins.concurrency import is_async
 from recallboard_store.errors import InputError
 
 _PARAMETERS = {
@@ -46,6 +45,10 @@ def method(holder: Any, name: str, *extra: str) -> Callable[..., Any] | None:
         inspect.getattr_static(holder, name, None)
     )
     return found if _accepts(found, unbound + len(_PARAMETERS[name]) + len(extra)) else None
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
 def has_async_methods(holder: Any) -> bool:

@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +19,13 @@ from recallboard_runner.references import IN_PROCESS, Given, describe_definition
 from recallboard_store.errors import InputError, unknown_name
 
 
+@cache
+def _entry_points() -> Any:
+    from importlib.metadata import entry_points
+
+    return entry_points()
+
+
 @dataclass(frozen=True)
 class Registry:
     kind: str
@@ -28,11 +35,10 @@ class Registry:
     # The class that takes any other name to be a model's.
     for_models: str | None = None
 
-    @cached_property
+    @property
     def _installed(self) -> dict[str, str]:
-        from importlib.metadata import entry_points
-
-        return {each.name: each.value for each in entry_points(group=f"recallboard.{self.group}")}
+        found = _entry_points().select(group=f"recallboard.{self.group}")
+        return {each.name: each.value for each in found}
 
     def names(self) -> list[str]:
         return list(self.built_in | self._installed)
@@ -144,13 +150,17 @@ MEMORIES = Registry(
             "systems.agent_memory:AgentMemory",
             "agent-memory-sdk (extra: agent-memory)",
         ),
+        "mempalace": ("systems.libraries:MemPalace", "MemPalace (extra: mempalace)"),
+        "langmem": ("systems.libraries:LangMem", "LangMem (extra: langmem)"),
+        "cognee": ("systems.libraries:Cognee", "Cognee, in an environment of its own"),
         "hindsight": ("systems.hindsight:Hindsight", "A Hindsight server"),
         "agentos": ("systems.node:AgentOS", "AgentOS, through the Node bridge"),
         "mastra-om": ("systems.node:MastraOM", "Mastra's observational memory, through Node"),
-        "supermemory": ("systems.supermemory:Supermemory", "Supermemory (tested on a fake only)"),
-        "zep": ("systems.zep:Zep", "Zep (tested on a fake only)"),
-        "cortex": ("systems.cortex:Cortex", "A Cortex daemon (tested on a fake only)"),
-        "crux": ("systems.crux:Crux", "A Crux daemon (tested on a fake only)"),
+        "supermemory": ("systems.hosted:Supermemory", "Supermemory (tested on a fake only)"),
+        "zep": ("systems.hosted:Zep", "Zep (tested on a fake only)"),
+        "cortex": ("systems.cortex_crux:Cortex", "A Cortex daemon (tested on a fake only)"),
+        "crux": ("systems.cortex_crux:Crux", "A Crux daemon (tested on a fake only)"),
+        "aml": ("systems.aml:Aml", "A server for the Agent Memory Leaderboard"),
         "http": ("systems.http:HttpMemory", "Any HTTP service, described in a TOML file"),
         "program": ("systems.program:ProgramMemory", "Any program that speaks JSON lines"),
     },

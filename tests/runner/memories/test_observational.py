@@ -111,3 +111,14 @@ def test_a_date_inside_a_note_does_not_move_it():
 @given(st.lists(st.text(max_size=40)), st.integers(1, 30))
 def test_batches_cover_every_line_once(lines, tokens):
     assert [line for part in batches(lines, tokens) for line in lines[part]] == lines
+
+
+def test_an_observer_that_ignores_its_prompt_is_named(make, server):
+    sound = make()
+    sound.add(session(MAY, "I moved to Ghent."))
+    log(sound)
+    server.respond = lambda request: "- 10% - 20%  - 5% - 30%"  # As a very small model wrote.
+    lost = make()
+    lost.add(session(MAY, "I moved to Porto."))
+    log(lost)
+    assert (sound.missing_parts, list(lost.missing_parts)) == ({}, ["notes not as asked"])

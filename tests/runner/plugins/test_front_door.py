@@ -12,7 +12,7 @@ import pytest
 import recallboard
 from recallboard import InputError, RunSpec, Store, TransientError
 from recallboard_runner.plugins.loading import is_reference
-from recallboard_runner.plugins.registry import MEMORIES
+from recallboard_runner.plugins.registry import MEMORIES, _entry_points
 from recallboard_runner.plugins.setup import resolve
 
 SMALL = {"benchmark": "synthetic", "benchmark_options": {"histories": 2, "sessions": 3}}
@@ -72,12 +72,12 @@ def test_an_entry_point_is_listed_run_and_hashed(package, cli, tmp_path, monkeyp
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: my-bot\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[recallboard.memories]\nmine = my_bot.plug:Mine\n")
     monkeypatch.syspath_prepend(tmp_path)
-    vars(MEMORIES).pop("_installed", None)
+    _entry_points.cache_clear()
     try:
         assert "mine" in cli.json("list")["memories"]
         summary = recallboard.run(RunSpec(**SMALL, memory="mine"))
     finally:
-        vars(MEMORIES).pop("_installed", None)
+        _entry_points.cache_clear()
     assert (summary["memory"], summary["errors"]) == ("mine", 0)
     assert "memory: my_bot/words.py" in Store().manifest(summary["run_id"])["source_hashes"]
 

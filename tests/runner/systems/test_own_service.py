@@ -124,7 +124,7 @@ def test_a_running_service_is_metered_at_a_fixed_port(cli, tmp_path, service, se
         if call.path.endswith("/document"):
             body = {"model": "m", "messages": [{"role": "user", "content": "x" * 36}]}
             url, key = f"http://127.0.0.1:{port}/v1/chat/completions", "Bearer agreed-0123"
-            httpx2.post(url, json=body, headers={"Authorization": key}, trust_env=False)
+            httpx2.post(url, json=body, headers={"Authorization": key}, trust_env=False, timeout=60)
 
     port, service.before = free_port(), call_a_model
     service.file.write_text(f'cost = "metered"\nproxy_port = {port}\n{service.file.read_text()}')

@@ -1,4 +1,4 @@
-"""Mem0 and Mastra with a real chat model. A relay notes the usage that its server reports."""
+"""Each memory that calls a model, with a real one. A relay notes what its server reports."""
 
 import os
 
@@ -6,24 +6,36 @@ import httpx2
 import pytest
 
 from tests.support.fake_openai import Response
-from tests.support.fake_systems.helpers import TOOLS, ledger, short_run
+from tests.support.fake_systems.helpers import TOOLS, short_run
 
 MODEL_URL = os.environ.get("RECALLBOARD_TEST_MODEL_URL")
+ROUTER = {"classifier": "smollm2", "routes.observational.options.observer": "smollm2"}
 
 pytestmark = pytest.mark.skipif(not MODEL_URL, reason="Run with `make test-metering`.")
 
 
 @pytest.mark.parametrize(
     ("memory", "options"),
-    [("mem0", {}), ("mastra-om", {"force": True, "packages": TOOLS / "mastra-om"})],
+    [
+        ("observational", {"observer": "smollm2"}),
+        ("router", ROUTER),
+        ("langmem", {"llm": "smollm2"}),
+        ("cognee", {"llm": "smollm2", "python": TOOLS / "cognee/bin/python"}),
+        ("mastra-om", {"llm": "smollm2", "force": True, "packages": TOOLS / "mastra-om"}),
+        ("mem0", {"llm": "smollm2"}),
+    ],
 )
-def test_metered_tokens_are_those_that_the_server_reported(cli, tmp_path, server, memory, options):
+def test_the_ledger_holds_what_the_server_counted(cli, tmp_path, server, memory, options):
     reported = []
 
     def relay(request):
-        body = request.body | {"max_tokens": 96}  # So small a model may never stop by itself.
+        # So small a model may never stop by itself.
+        limit = min(request.body.get("max_tokens") or 400, 400)
         reply = httpx2.post(
-            f"{MODEL_URL}/chat/completions", json=body, timeout=None, trust_env=False
+            f"{MODEL_URL}/chat/completions",
+            json=request.body | {"max_tokens": limit},
+            timeout=None,
+            trust_env=False,
         )
         if not request.is_preflight:
             usage = reply.json()["usage"]
@@ -32,8 +44,8 @@ def test_metered_tokens_are_those_that_the_server_reported(cli, tmp_path, server
 
     server.respond = relay
     flags = ("--base-url", server.url, "--price", "smollm2=0,0", "--timeout", 3600, "--sample", 1)
-    short_run(cli, tmp_path, memory, *flags, expect=None, llm="smollm2", **options)
-    metered = [(row["tokens_in"], row["tokens_out"]) for row in ledger(cli, "system-llm")]
+    summary = short_run(cli, tmp_path, memory, *flags, expect=None, **options).json
+    calls = cli.json("sql", "select * from calls where model = 'smollm2' and stage != 'preflight'")
     assert reported
-    assert sorted(metered) == sorted(reported), (metered, reported)
-    print(f"{memory}: tokens in and out, {metered}")
+    assert sorted((row["tokens_in"], row["tokens_out"]) for row in calls) == sorted(reported)
+    print(summary["name"], *summary["warnings"], sep="\n")

@@ -10,6 +10,7 @@ from recallboard import Query, Session, Turn
 from recallboard_runner.llm.context import open_context
 from recallboard_runner.memories.systems.hindsight import Hindsight, HindsightServer
 from recallboard_runner.memories.systems.mem0 import Mem0
+from recallboard_runner.memories.systems.node import AgentOS
 from tests.support.fake_openai import Response, completion, error, usual
 from tests.support.fake_systems.helpers import (
     TOOLS,
@@ -20,7 +21,7 @@ from tests.support.fake_systems.helpers import (
     shortfalls,
 )
 
-PRICES = ("--price", "extractor=1000,2000", "--price", "embedder=10,0")
+PRICES = ("--price", "extractor=1000,2000", "--price", "embedder=10,0", "--max-usd", "none")
 EXTRACTED = "The user moved to a new city."
 
 
@@ -194,8 +195,18 @@ def test_hindsights_extraction_and_consolidation_are_metered(cli, tmp_path, serv
 
 
 @installed_on_request
-def test_agentos_keeps_the_contract(cli):
-    assert shortfalls(cli, "agentos", packages=TOOLS / "agentos") == {}
+@pytest.mark.parametrize("mode", ["hybrid", "standalone"])
+def test_agentos_keeps_the_contract(cli, mode):
+    assert shortfalls(cli, "agentos", mode=mode, packages=TOOLS / "agentos") == {}
+
+
+@installed_on_request
+def test_agentos_finds_by_vector_what_shares_no_word():
+    turns = [Turn(word, "Ada", f"I bought a {word}") for word in ("fig", "kayak", "violin")]
+    options = AgentOS.Options(packages=TOOLS / "agentos")
+    with open_context() as context, closing(AgentOS(options, context)) as memory:
+        memory.add(Session("s", turns))
+        assert memory.recall(Query("Which boat?"), 1)[0].source_ids == ["kayak"]
 
 
 @installed_on_request
@@ -227,6 +238,9 @@ def test_mastra_answers_from_its_observations(cli, tmp_path, server):
         ("hindsight", "make hindsight"),
         ("agentos", "@framers/agentos@0.9.164"),
         ("mastra-om", "make mastra-om"),
+        ("mempalace", "pip install '.[mempalace]'"),
+        ("langmem", "pip install '.[langmem]'"),
+        ("cognee", "make cognee"),
         ("cortex", "Install Cortex"),
         ("crux", "Install Crux"),
         ("zep", "ZEP_API_KEY"),

@@ -18,18 +18,88 @@ from recallboard_runner.contracts import (
     Recalled,
     Session,
 )
-from recallboard_runner.contracts.requests import ExpectedCalls, Workload
-from recallboard_runner.memories.systems import metering as embeddings
+from recallboard_runner.memories.systems import metering
 from recallboard_runner.memories.systems.daemon import (
     NO_TELEMETRY,
     Daemon,
     installed_version,
     temporary_folder,
 )
-from recallboard_runner.memories.systems.metering import ModelChoice, served_models
+from recallboard_runner.memories.systems.metering import ModelChoice, System
 from recallboard_runner.memories.systems.service import Service
 from recallboard_runner.memories.systems.transcript import dated, from_iso, in_utc, spoken
 from recallboard_store.errors import InputError
+
+_EXTRA = "agent-memory"
+_NO_VECTORS = (
+    "It searched by keyword only. Vectors need mode=library, an embedder such as "
+    "--set embedder=minilm, and the sqlite-vec extension."
+)
+_REMEMBER_FIELDS = frozenset(
+    {"query", "response", "type", "scope", "tags", "confidence", "requires_verification", "ttl"}
+)
+_LARGEST_K = 20
+# Its own entry point turns embeddings on by itself when it finds certain packages.
+_SERVE = """
+import sys, uvicorn
+from agent_memory.api.server import create_app
+app = create_app("data", enable_embeddings=False)
+uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning")
+"""
+
+
+class AgentMemory(System):
+    class Options(base.Options):
+        mode: Literal["library", "rest"] = "library"
+        embedder: ModelChoice | None = Field(None, description="Without one, keyword search only")
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        installed_version("agent-memory-sdk", _EXTRA)
+        if options.mode == "rest":
+            installed_version("fastapi", _EXTRA)
+        if not options.embedder:
+            return
+        if options.mode == "rest":
+            raise InputError("agent-memory's server takes no embedder. Use --set mode=library.")
+        installed_version("sqlite-vec", _EXTRA)
+        if not hasattr(sqlite3.Connection, "enable_load_extension"):
+            raise InputError(
+                "agent-memory keeps vectors in an SQLite extension, and this Python cannot load "
+                "one. Use another build of Python, or leave out the embedder."
+            )
+
+    @classmethod
+    def capabilities(cls, options: Options) -> Capabilities:
+        return Capabilities(
+            version=f"agent-memory-sdk {installed_version('agent-memory-sdk', _EXTRA)}",
+            label=options.mode + (f", {options.embedder.model}" if options.embedder else ""),
+            may_be_empty=options.mode == "rest",
+        )
+
+    def __init__(self, options: Options, context: MemoryContext) -> None:
+        with context.waiting():
+            rest = options.mode == "rest"
+            self._sdk = Rest(context) if rest else Library(context, options.embedder)
+        self.missing_parts = {} if self._sdk.searches_vectors else {"no vector search": _NO_VECTORS}
+
+    def add(self, session: Session) -> None:
+        """An entry is a query and its response. A turn is stored as who spoke and what they said,
+        unless the benchmark wrote it in the SDK's own fields."""
+        for turn in spoken(session):
+            fields = {"query": turn.speaker or turn.role, "response": turn.text}
+            if "response" in turn.meta:
+                fields |= {key: turn.meta[key] for key in turn.meta.keys() & _REMEMBER_FIELDS}
+            self._sdk.remember(fields, turn.id, session.date)
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        return self._sdk.recall(query, k)
+
+    def decide(self, query: Query) -> Decision:
+        return self._sdk.decide(query)
+
+    def close(self) -> None:
+        self._sdk.close()
 
 
 class Library:
@@ -47,7 +117,7 @@ class Library:
         self._memory = Memory(
             persist_dir=self._folder.name,
             policy=policy,
-            embedder=partial(embeddings.embed, context, embedder) if embedder else None,
+            embedder=partial(metering.embed, context, embedder) if embedder else None,
             enable_embeddings=bool(embedder),
         )
         self.searches_vectors = bool(self._memory.store.semantic_search_enabled)
@@ -90,16 +160,6 @@ class Library:
         self._folder.cleanup()
 
 
-_LARGEST_K = 20
-# Its own entry point turns embeddings on by itself when it finds certain packages.
-_SERVE = """
-import sys, uvicorn
-from agent_memory.api.server import create_app
-app = create_app("data", enable_embeddings=False)
-uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning")
-"""
-
-
 class Rest:
     searches_vectors = False
 
@@ -129,73 +189,3 @@ class Rest:
     def close(self) -> None:
         self._service.close()
         self._daemon.close()
-
-
-_EXTRA = "agent-memory"
-_NO_VECTORS = (
-    "It searched by keyword only. Vectors need mode=library, an embedder such as "
-    "--set embedder=minilm, and the sqlite-vec extension."
-)
-_REMEMBER_FIELDS = frozenset(
-    {"query", "response", "type", "scope", "tags", "confidence", "requires_verification", "ttl"}
-)
-
-
-class AgentMemory:
-    class Options(base.Options):
-        mode: Literal["library", "rest"] = "library"
-        embedder: ModelChoice | None = Field(None, description="Without one, keyword search only")
-
-    @classmethod
-    def check(cls, options: Options) -> None:
-        installed_version("agent-memory-sdk", _EXTRA)
-        if options.mode == "rest":
-            installed_version("fastapi", _EXTRA)
-        if not options.embedder:
-            return
-        if options.mode == "rest":
-            raise InputError("agent-memory's server takes no embedder. Use --set mode=library.")
-        installed_version("sqlite-vec", _EXTRA)
-        if not hasattr(sqlite3.Connection, "enable_load_extension"):
-            raise InputError(
-                "agent-memory keeps vectors in an SQLite extension, and this Python cannot load "
-                "one. Use another build of Python, or leave out the embedder."
-            )
-
-    @classmethod
-    def capabilities(cls, options: Options) -> Capabilities:
-        return Capabilities(
-            version=f"agent-memory-sdk {installed_version('agent-memory-sdk', _EXTRA)}",
-            label=options.mode + (f", {options.embedder.model}" if options.embedder else ""),
-            models=served_models(None, options.embedder),
-            may_be_empty=options.mode == "rest",
-            max_parallel=1,
-        )
-
-    @classmethod
-    def expected_calls(cls, options: Options, workload: Workload) -> list[ExpectedCalls]:
-        return embeddings.expected_calls(options.embedder, workload)
-
-    def __init__(self, options: Options, context: MemoryContext) -> None:
-        with context.waiting():
-            rest = options.mode == "rest"
-            self._sdk = Rest(context) if rest else Library(context, options.embedder)
-        self.missing_parts = {} if self._sdk.searches_vectors else {"no vector search": _NO_VECTORS}
-
-    def add(self, session: Session) -> None:
-        """An entry is a query and its response. A turn is stored as who spoke and what they said,
-        unless the benchmark wrote it in the SDK's own fields."""
-        for turn in spoken(session):
-            fields = {"query": turn.speaker or turn.role, "response": turn.text}
-            if "response" in turn.meta:
-                fields |= {key: turn.meta[key] for key in turn.meta.keys() & _REMEMBER_FIELDS}
-            self._sdk.remember(fields, turn.id, session.date)
-
-    def recall(self, query: Query, k: int) -> list[Recalled]:
-        return self._sdk.recall(query, k)
-
-    def decide(self, query: Query) -> Decision:
-        return self._sdk.decide(query)
-
-    def close(self) -> None:
-        self._sdk.close()

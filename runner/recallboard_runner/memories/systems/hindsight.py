@@ -20,14 +20,13 @@ from recallboard_runner.contracts import (
     Session,
     TransientError,
 )
-from recallboard_runner.contracts.requests import ExpectedCalls, Workload
+from recallboard_runner.contracts.requests import Workload
 from recallboard_runner.embeddings import cross_encoder
-from recallboard_runner.embeddings.embedder import MINILM
 from recallboard_runner.embeddings.runtime import cores, model_file
-from recallboard_runner.memories.systems import metering as embeddings
+from recallboard_runner.memories.systems import metering
 from recallboard_runner.memories.systems import transcript as text
 from recallboard_runner.memories.systems.daemon import Daemon, bare_environment
-from recallboard_runner.memories.systems.metering import ModelChoice, served_models
+from recallboard_runner.memories.systems.metering import LOCAL_EMBEDDER, ModelChoice, System
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
 from recallboard_runner.memories.systems.service import Service, wait_for
 from recallboard_runner.options import Options
@@ -91,7 +90,7 @@ def require_installation(home: Path) -> None:
 class ServerOptions(Options):
     home: Path = Field(Path(".tools/hindsight"), description="Where `make hindsight` put it")
     llm: ModelChoice | None = None
-    embedder: ModelChoice = ModelChoice(model=MINILM)
+    embedder: ModelChoice = LOCAL_EMBEDDER
     reranker: Reranker = Field("own", description="Its makers' model, a stand-in, or none")
     candidates: int = Field(300, ge=1, description="How many hits it reranks; 300 is its default")
 
@@ -114,14 +113,13 @@ class HindsightServer:
         return self._missing | self._proxy.missing_parts()
 
     def _start(self, context: MemoryContext) -> None:
-        home, llm, embedder = (
-            self._options.home.absolute(),
-            self._options.llm,
-            self._options.embedder,
-        )
-        embeddings.dimensions(context, embedder)  # Fails here, with its own message, if it must.
+        home, llm = self._options.home.absolute(), self._options.llm
+        embedder = self._options.embedder
+        metering.embed(
+            context, embedder, ["trial"]
+        )  # Fails here, with its own message, if it must.
         with ExitStack() as stack:
-            self._proxy = MeteringProxy(context, served_models(llm, embedder))
+            self._proxy = MeteringProxy(context, System.models(self._options))
             stack.callback(self._proxy.close)
             database, api = Daemon("PostgreSQL"), Daemon("Hindsight")
             stack.callback(database.close)
@@ -191,7 +189,7 @@ _EXTRACTION_PROMPT_TOKENS = 2_500
 _SERVER_OPTIONS = ("llm", "embedder", "reranker", "candidates")
 
 
-class Hindsight:
+class Hindsight(System):
     class Options(ServerOptions):
         mode: Literal["chunks", "facts"] = Field("chunks", description="facts needs a model")
         budget: Literal["low", "mid", "high"] = Field("mid", description="Effort of each recall")
@@ -219,20 +217,15 @@ class Hindsight:
             label.append(f"{options.candidates} candidates")
         return Capabilities(
             label=", ".join(label),
-            models=served_models(options.llm, options.embedder),
             cost_visible=not options.url,
             # The proxy cannot tell one history's calls from another's.
             max_parallel=4 if options.url else 1,
         )
 
     @classmethod
-    def expected_calls(cls, options: Options, workload: Workload) -> list[ExpectedCalls]:
+    def extractions(cls, options: Options, workload: Workload) -> tuple[int, int]:
         chunks = workload.sessions + workload.history_tokens // _TOKENS_PER_RESULT
-        prompt = _EXTRACTION_PROMPT_TOKENS + _TOKENS_PER_RESULT
-        return [
-            ExpectedCalls("system-llm", model, chunks, prompt, _TOKENS_PER_RESULT)
-            for model in served_models(options.llm)
-        ] + embeddings.expected_calls(options.embedder, workload)
+        return chunks, _EXTRACTION_PROMPT_TOKENS
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         self._options, self._context = options, context

@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import quote
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from recallboard_runner import options as base
 from recallboard_runner.contracts import (
     Capabilities,
     MemoryContext,
@@ -178,21 +177,32 @@ def load_description(path: Path) -> Description:
     return description
 
 
+class HttpOptions(Options):
+    file: Path = Field(description="The TOML file that describes the service")
+    url: Url | None = Field(None, description="Instead of the file's")
+
+
 class HttpMemory:
-    class Options(base.Options):
-        file: Path = Field(description="The TOML file that describes the service")
-        url: base.Url | None = Field(None, description="Instead of the file's")
+    Options: ClassVar[Any] = HttpOptions
 
     @classmethod
-    def check(cls, options: Options) -> None:
-        description = load_description(options.file)
-        _auth_header(description, description.name or options.file.stem)
+    def describe(cls, options: Any) -> Description:
+        return load_description(options.file)
+
+    @classmethod
+    def headers(cls, description: Description) -> dict[str, str]:
+        auth = description.auth
+        return {auth.header: auth.prefix + require_key("the service", auth.env)} if auth else {}
+
+    @classmethod
+    def check(cls, options: Any) -> None:
+        cls.headers(description := cls.describe(options))
         if description.cost == "metered":
             fixed_key()
 
     @classmethod
-    def capabilities(cls, options: Options) -> Capabilities:
-        description = load_description(options.file)
+    def capabilities(cls, options: Any) -> Capabilities:
+        description = cls.describe(options)
         digest = hashlib.sha256(description.model_dump_json().encode()).hexdigest()[:12]
         return Capabilities(
             label=description.name or options.file.stem,
@@ -202,8 +212,8 @@ class HttpMemory:
             max_parallel=4 if description.has_namespaces and description.cost != "metered" else 1,
         )
 
-    def __init__(self, options: Options, context: MemoryContext) -> None:
-        self._routes = routes = load_description(options.file)
+    def __init__(self, options: Any, context: MemoryContext) -> None:
+        self._routes = routes = self.describe(options)
         name = routes.name or options.file.stem
         self._namespace = text.new_namespace()
         self._written = False
@@ -212,7 +222,7 @@ class HttpMemory:
         self._seen: set[str] = set()
         metered = routes.cost == "metered"
         self._proxy = borrow_proxy(context, routes.proxy_port) if metered else None
-        headers = _auth_header(routes, name)
+        headers = self.headers(routes)
         self._service = Service(name, options.url or routes.url, context, headers, routes.timeout)
         if routes.open:
             self._call(routes.open)
@@ -238,10 +248,13 @@ class HttpMemory:
             messages = [{"role": turn.role, "content": turn.line} for turn in turns]
             self._add(session, session.id, text.transcript(session), messages=messages)
 
-    def _add(self, session: Session, source: str, written: str, **values: Any) -> None:
+    def _add(self, session: Session, source: str, written: str, **values: Any) -> Any:
         values |= {"date": text.iso(session.date), "dated_text": text.dated(written, session.date)}
-        self._call(self._routes.add, id=source, session_id=session.id, text=written, **values)
+        reply = self._call(
+            self._routes.add, id=source, session_id=session.id, text=written, **values
+        )
         self._written = True
+        return reply
 
     def wait_until_indexed(self, timeout: float) -> None:
         if not self._unconfirmed:
@@ -316,8 +329,3 @@ class HttpMemory:
                 self._call(self._routes.close)
         finally:
             self._service.close()
-
-
-def _auth_header(description: Description, name: str) -> dict[str, str]:
-    auth = description.auth
-    return {auth.header: auth.prefix + require_key(name, auth.env)} if auth else {}

@@ -14,18 +14,17 @@ from pydantic import Field, model_validator
 
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
-from recallboard_runner.contracts.requests import ExpectedCalls, Workload
-from recallboard_runner.embeddings.embedder import MINILM
+from recallboard_runner.contracts.requests import Workload
 from recallboard_runner.embeddings.runtime import model_file
 from recallboard_runner.llm.endpoints import DEFAULT_MODEL
-from recallboard_runner.memories.systems import metering as embeddings
+from recallboard_runner.memories.systems import metering
 from recallboard_runner.memories.systems import transcript as text
 from recallboard_runner.memories.systems.daemon import (
     NO_TELEMETRY,
     installed_version,
     temporary_folder,
 )
-from recallboard_runner.memories.systems.metering import ModelChoice, served_models
+from recallboard_runner.memories.systems.metering import LOCAL_EMBEDDER, ModelChoice, System
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy, loopback_exemption
 from recallboard_runner.secrets import describe
 from recallboard_runner.words import COMMON_WORDS
@@ -93,23 +92,25 @@ def _stop_list_folder(spare: Path) -> Path:
         return spare
 
 
-_EXTRACTION_PROMPT_TOKENS = 8_500
+# Its instructions, with the ten earlier messages and ten stored facts that go with them.
+_EXTRACTION_PROMPT_TOKENS = 9_500
 # Of one extraction's new messages. The facts in more would not fit its reply of 2,000 tokens.
 _GROUP_CHARACTERS = 8_000
 _EVERYTHING = 1_000_000
 
 
-class Mem0:
+class Mem0(System):
     class Options(base.Options):
         infer: bool = Field(False, description="Extract facts with a model; on if llm is given")
         llm: ModelChoice | None = Field(None, description="The extracting model")
-        embedder: ModelChoice = ModelChoice(model=MINILM)
+        embedder: ModelChoice = LOCAL_EMBEDDER
         messages: int = Field(2, ge=1, description="In one extraction; 2 in its makers' benchmark")
 
         @model_validator(mode="before")
         @classmethod
         def _llm_implies_inference(cls, given: Any) -> Any:
-            return {"infer": bool(given.get("llm")), **given} if isinstance(given, dict) else given
+            given = {"infer": bool(given.get("llm")), **given}
+            return given | {"llm": None} if given["infer"] is False else given
 
     @classmethod
     def check(cls, options: Options) -> None:
@@ -127,25 +128,17 @@ class Mem0:
 
     @classmethod
     def capabilities(cls, options: Options) -> Capabilities:
-        models = served_models(options.llm if options.infer else None, options.embedder)
         label = "inference" if options.infer else "no inference"
-        return Capabilities(label=label, models=models, max_parallel=4 if models else 1)
+        return Capabilities(label=label, max_parallel=4 if cls.models(options) else 1)
 
     @classmethod
-    def expected_calls(cls, options: Options, workload: Workload) -> list[ExpectedCalls]:
+    def extractions(cls, options: Options, workload: Workload) -> tuple[int, int]:
         by_count = (workload.turns + workload.sessions * (options.messages - 1)) // options.messages
-        calls = max(by_count, 4 * workload.history_tokens // _GROUP_CHARACTERS, 1)
-        group = workload.history_tokens // calls
-        # Ten earlier messages and ten stored facts go with each group.
-        prompt = _EXTRACTION_PROMPT_TOKENS + group + 1_000
-        return [
-            ExpectedCalls("system-llm", model, calls, prompt, 50 + group // 3)
-            for model in served_models(options.llm if options.infer else None)
-        ] + embeddings.expected_calls(options.embedder, workload)
+        by_size = 4 * workload.history_tokens // _GROUP_CHARACTERS
+        return max(by_count, by_size), _EXTRACTION_PROMPT_TOKENS
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
-        self._options, self._context = options, context
-        self._extractions = self._empty_extractions = 0
+        self._options = options
         self._user = text.new_namespace()
         with context.waiting(), ExitStack() as stack:
             self._memory = self._open(options, context, stack)
@@ -153,7 +146,9 @@ class Mem0:
 
     def _open(self, options: Options, context: MemoryContext, stack: ExitStack) -> Any:
         os.environ.update(NO_TELEMETRY | loopback_exemption(), MEM0_TELEMETRY="False")
-        os.environ["MEM0_DIR"] = context.shared("mem0 home", _Home).path
+        os.environ["MEM0_DIR"] = context.shared(
+            "mem0 home", temporary_folder
+        ).name  # Written on import.
         from mem0 import Memory
 
         logging.getLogger("mem0").setLevel(logging.ERROR)  # `missing_parts` has its warnings.
@@ -162,12 +157,9 @@ class Mem0:
             [f"mem0ai {installed_version('mem0ai', 'mem0')}", *self._parts.working]
         )
         folder = stack.enter_context(temporary_folder())
-        self._proxy = proxy = MeteringProxy(context, self.capabilities(options).models)
+        self._proxy = proxy = MeteringProxy(context, self.models(options))
         stack.callback(proxy.close)
-        size = context.shared(
-            f"dimensions of {options.embedder}",
-            lambda: embeddings.dimensions(context, options.embedder),
-        )
+        size = metering.dimensions(context, options.embedder)
 
         def through_proxy(choice: ModelChoice | None) -> dict[str, Any]:
             endpoint = {"api_key": proxy.key, "openai_base_url": proxy.url}
@@ -189,13 +181,7 @@ class Mem0:
 
     @property
     def missing_parts(self) -> dict[str, str]:
-        missing = self._parts.missing | self._proxy.missing_parts()
-        if self._extractions and self._empty_extractions == self._extractions:
-            missing["nothing extracted"] = (
-                f"All {self._extractions} extractions of a history stored nothing. Mem0 treats a "
-                "reply that is not its JSON as an empty one."
-            )
-        return missing
+        return self._parts.missing | self._proxy.missing_parts()
 
     def add(self, session: Session) -> None:
         if not self._options.infer:
@@ -203,11 +189,7 @@ class Mem0:
                 self._add([{"role": "user", "content": turn.line}], turn.id, session)
             return
         for group in _groups(session, self._options.messages):
-            self._extractions += 1
-            if not self._add(group, session.id, session):
-                self._empty_extractions += 1
-                with self._context.timed("empty-extraction"):  # Counted in the ledger.
-                    pass
+            self._proxy.note_extraction(bool(self._add(group, session.id, session)))
 
     def _add(self, messages: list[dict[str, str]], source: str, session: Session) -> Any:
         date = text.iso(session.date)
@@ -224,14 +206,6 @@ class Mem0:
 
     def close(self) -> None:
         self._opened.close()
-
-
-class _Home:
-    """Mem0 writes to its home folder when imported."""
-
-    def __init__(self) -> None:
-        folder = temporary_folder()
-        self.path, self.close = folder.name, folder.cleanup
 
 
 def _groups(session: Session, most: int) -> Iterator[list[dict[str, str]]]:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
@@ -20,117 +20,43 @@ from recallboard_runner.contracts import (
     Query,
     Recalled,
     Session,
+    StillIndexing,
     TransientError,
 )
-from recallboard_runner.memories.systems.daemon import find_program, last_words, temporary_folder
-from recallboard_runner.memories.systems.metering import Cost
+from recallboard_runner.memories.systems.daemon import (
+    bare_environment,
+    find_program,
+    last_words,
+    temporary_folder,
+)
+from recallboard_runner.memories.systems.metering import Cost, System
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy, loopback_exemption
 from recallboard_runner.memories.systems.service import Rejected, as_recalled, unexpected
 from recallboard_runner.memories.systems.transcript import iso, new_namespace
 from recallboard_runner.secrets import redact
 from recallboard_store.errors import InputError
 
+PROTOCOL = 1
+_STEP_SECONDS = 3600.0
 _EXIT_SECONDS = 10
 
 
-class JsonLinesProcess:
+class LineMemory:
+    """One process for each history. `environment` is given a temporary home."""
+
     def __init__(
         self,
         name: str,
-        command: Sequence[str],
-        environment: Mapping[str, str],
-        log: Path,
-        cwd: Path | None = None,
-    ) -> None:
-        self.name = name
-        self._log = log
-        self._timed_out = False
-        try:
-            with log.open("wb") as errors:
-                self._process = subprocess.Popen(
-                    command,
-                    cwd=cwd,
-                    env=environment,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=errors,
-                    start_new_session=True,  # Ctrl-C lets the run finish its step first.
-                )
-        except OSError as error:
-            raise InputError(f"Cannot start {name}: {error}. Check the command.") from None
-
-    def ask(self, request: Mapping[str, Any], timeout: float) -> dict[str, Any]:
-        line = self._exchange(json.dumps(request, default=str).encode() + b"\n", timeout)
-        if self._timed_out:
-            raise TimeoutError(f"{self.name} gave no reply in {timeout:g} s, and was stopped")
-        if not line:
-            raise TransientError(f"{self.name} exited: {last_words(self._log) or 'no message'}")
-        try:
-            reply = json.loads(line)
-        except (ValueError, RecursionError):
-            reply = None
-        if not isinstance(reply, dict):
-            shown = redact(line.decode(errors="replace")).strip()[:80]
-            raise InputError(
-                f"{self.name} wrote {shown!r}, which is not a JSON object. Write one reply a line "
-                "to standard output, and everything else to standard error."
-            )
-        if error := reply.get("error"):
-            kind = TransientError if reply.get("retryable") else Rejected
-            raise kind(f"{self.name} failed at '{request['op']}': {error}")
-        return reply
-
-    def _exchange(self, request: bytes, timeout: float) -> bytes:
-        assert self._process.stdin and self._process.stdout
-        deadline = threading.Timer(timeout, self._time_out)
-        deadline.daemon = True
-        deadline.start()
-        try:
-            self._process.stdin.write(request)
-            self._process.stdin.flush()
-            line: bytes = self._process.stdout.readline()
-        except BrokenPipeError:
-            return b""
-        finally:
-            deadline.cancel()
-        return line
-
-    def _time_out(self) -> None:
-        self._timed_out = True
-        self._kill()
-
-    def _kill(self) -> None:
-        with suppress(ProcessLookupError):
-            if os.name == "posix":
-                os.killpg(self._process.pid, signal.SIGKILL)
-            else:
-                self._process.kill()
-
-    def close(self) -> None:
-        """The end of its input tells it to clean up and exit."""
-        try:
-            self._process.communicate(timeout=_EXIT_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._kill()
-            self._process.wait()
-
-
-PROTOCOL = 1
-STEP_SECONDS = 3600.0
-
-
-class LineMemory:
-    """One process for each history. `start` gets a temporary folder and the proxy's variables."""
-
-    def __init__(
-        self,
         context: MemoryContext,
-        start: Callable[[Path, dict[str, str]], JsonLinesProcess],
+        command: Sequence[str],
+        environment: Callable[[Path], Mapping[str, str]],
         settings: Mapping[str, Any],
-        proxy: MeteringProxy | None = None,
-        timeout: float = STEP_SECONDS,
+        proxy: MeteringProxy | None,
+        *,
+        cwd: Path | None = None,
+        timeout: float = _STEP_SECONDS,
     ) -> None:
-        self._timeout = timeout
+        self._name, self._timeout, self._proxy, self._timed_out = name, timeout, proxy, False
         with context.waiting(), ExitStack() as stack:
             variables = {}
             if proxy:
@@ -139,8 +65,20 @@ class LineMemory:
                 variables |= loopback_exemption()
             home = Path(stack.enter_context(temporary_folder()))
             (home / "data").mkdir()
-            self._process = start(home, variables)
-            stack.callback(self._process.close)
+            self._log = home / "log"
+            try:
+                self._process = subprocess.Popen(
+                    command,
+                    cwd=cwd,
+                    env={**environment(home), **variables},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=stack.enter_context(self._log.open("wb")),
+                    start_new_session=True,  # Ctrl-C lets the run finish its step first.
+                )
+            except OSError as error:
+                raise InputError(f"Cannot start {name}: {error}. Check the command.") from None
+            stack.callback(self._end)
             place = {"namespace": new_namespace(), "folder": str(home / "data")}
             try:
                 reply = self._ask("open", protocol=PROTOCOL, **place, settings=settings)
@@ -150,8 +88,9 @@ class LineMemory:
         self.version = str(reply.get("version") or "not stated")
         self._indexes_later = bool(reply.get("indexes_later"))
 
-    def _ask(self, op: str, **fields: Any) -> dict[str, Any]:
-        return self._process.ask({"op": op, **fields}, self._timeout)
+    @property
+    def missing_parts(self) -> dict[str, str]:
+        return self._proxy.missing_parts() if self._proxy else {}
 
     def add(self, session: Session) -> None:
         turns = [
@@ -161,23 +100,96 @@ class LineMemory:
         self._ask("add", session={"id": session.id, "date": iso(session.date), "turns": turns})
 
     def wait_until_indexed(self, timeout: float) -> None:
-        if self._indexes_later:
-            self._process.ask({"op": "wait"}, timeout)
+        if self._indexes_later and self._ask("wait", timeout).get("still_indexing"):
+            raise StillIndexing()
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
-        name = self._process.name
         hits = self._ask("recall", query=query.text, date=iso(query.date), k=k).get("results")
         if not (isinstance(hits, list) and all(isinstance(hit, dict | str) for hit in hits)):
-            raise unexpected(name, "'results'", "a list of objects or strings", hits)
+            raise unexpected(self._name, "'results'", "a list of objects or strings", hits)
         return [
             Recalled(hit)
             if isinstance(hit, str)
-            else as_recalled(name, *map(hit.get, ("text", "source_ids", "score", "date")))
+            else as_recalled(self._name, *map(hit.get, ("text", "source_ids", "score", "date")))
             for hit in hits
         ]
 
     def close(self) -> None:
         self._opened.close()
+
+    def _ask(self, op: str, timeout: float | None = None, /, **fields: Any) -> dict[str, Any]:
+        timeout = timeout or self._timeout
+        line = self._exchange(json.dumps({"op": op, **fields}, default=str) + "\n", timeout)
+        if self._timed_out:
+            raise TimeoutError(f"{self._name} gave no reply in {timeout:g} s, and was stopped")
+        if not line:
+            raise TransientError(f"{self._name} exited: {last_words(self._log) or 'no message'}")
+        reply = None
+        with suppress(ValueError, RecursionError):
+            reply = json.loads(line)
+        if not isinstance(reply, dict):
+            shown = redact(line.decode(errors="replace")).strip()[:80]
+            raise InputError(
+                f"{self._name} wrote {shown!r}, which is not a JSON object. Write one reply a line "
+                "to standard output, and everything else to standard error."
+            )
+        if error := reply.get("error"):
+            kind = TransientError if reply.get("retryable") else Rejected
+            raise kind(f"{self._name} failed at '{op}': {error}")
+        if "extracted" in reply and self._proxy:
+            self._proxy.note_extraction(bool(reply["extracted"]))
+        return reply
+
+    def _exchange(self, request: str, timeout: float) -> bytes:
+        assert self._process.stdin and self._process.stdout
+        deadline = threading.Timer(timeout, self._kill)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            self._process.stdin.write(request.encode())
+            self._process.stdin.flush()
+            return bytes(self._process.stdout.readline())
+        except BrokenPipeError:
+            return b""
+        finally:
+            deadline.cancel()
+
+    def _kill(self) -> None:
+        self._timed_out = True
+        with suppress(ProcessLookupError):
+            if os.name == "posix":
+                os.killpg(self._process.pid, signal.SIGKILL)
+            else:
+                self._process.kill()
+
+    def _end(self) -> None:
+        """The end of its input tells it to clean up and exit."""
+        try:
+            self._process.communicate(timeout=_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._kill()
+            self._process.wait()
+
+
+class BridgedSystem(LineMemory, System):
+    """A system behind a program of ours, which gets the options and none of the user's keys."""
+
+    name: ClassVar[str]
+
+    def __init__(
+        self,
+        options: Any,
+        context: MemoryContext,
+        command: Sequence[str],
+        variables: dict[str, str],
+        cwd: Path | None = None,
+    ) -> None:
+        def environment(home: Path) -> dict[str, str]:
+            return bare_environment(home) | variables
+
+        settings = {key: getattr(value, "model", value) for key, value in options}
+        proxy = MeteringProxy(context, self.models(options))
+        super().__init__(self.name, context, command, environment, settings, proxy, cwd=cwd)
 
 
 class ProgramMemory(LineMemory):
@@ -185,7 +197,7 @@ class ProgramMemory(LineMemory):
         command: list[str] = Field(min_length=1, description="A command line, or its words")
         settings: dict[str, Any] = Field({}, description="Handed to the program")
         cost: Cost = "unknown"
-        timeout: float = Field(STEP_SECONDS, gt=0, le=86_400, description="Seconds for a reply")
+        timeout: float = Field(_STEP_SECONDS, gt=0, le=86_400, description="Seconds for a reply")
         parallel: int = Field(1, ge=1, description="Histories at once, a process each")
 
         @field_validator("command", mode="before")
@@ -207,15 +219,20 @@ class ProgramMemory(LineMemory):
         )
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
-        def start(home: Path, variables: dict[str, str]) -> JsonLinesProcess:
-            name = f"The program '{self.capabilities(options).label}'"
-            return JsonLinesProcess(name, options.command, os.environ | variables, home / "log")
-
-        self._proxy = MeteringProxy(context) if options.cost == "metered" else None
-        super().__init__(context, start, options.settings, self._proxy, options.timeout)
+        name, command = f"The program '{self.capabilities(options).label}'", options.command
+        proxy = MeteringProxy(context) if options.cost == "metered" else None
+        super().__init__(
+            name,
+            context,
+            command,
+            lambda _: os.environ,
+            options.settings,
+            proxy,
+            timeout=options.timeout,
+        )
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         found = super().recall(query, k)
         if self._proxy and found:
-            self._proxy.require_use(self._process.name)
+            self._proxy.require_use(self._name)
         return found

@@ -12,10 +12,15 @@ from recallboard_runner.contracts import MemoryContext, requests
 from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, ExpectedCalls, Model, Workload
 from recallboard_runner.embeddings import unit_length
 from recallboard_runner.embeddings.embedder import MINILM, open_embedder
+from recallboard_runner.embeddings.minilm import MiniLM
 from recallboard_runner.llm import endpoints as model_choice
 
 # "metered": every paid call goes through the proxy. "none": the system makes no paid call.
 Cost = Literal["unknown", "metered", "none"]
+
+STAGES = {CHAT: "system-llm", EMBEDDINGS: "system-embed"}
+# OpenAI refuses a text of over 8,192 tokens, and even digits take two bytes a token.
+_LONGEST_BYTES = 16_000
 
 
 class ModelChoice(model_choice.ModelChoice):
@@ -24,20 +29,40 @@ class ModelChoice(model_choice.ModelChoice):
     model: str = Field(min_length=1)
 
 
-def served_models(
-    llm: ModelChoice | None, embedder: ModelChoice | None = None
-) -> tuple[Model, ...]:
-    """The chosen models that an endpoint serves."""
-    return tuple(
-        Model(choice.model, choice.base_url, choice.api_key_env, path)
-        for choice, path in ((llm, CHAT), (embedder, EMBEDDINGS))
-        if choice and choice.model != MINILM
-    )
+LOCAL_EMBEDDER = ModelChoice(model=MINILM)
 
 
-STAGE = "system-embed"
-# OpenAI refuses a text of over 8,192 tokens, and even digits take two bytes a token.
-_LONGEST_BYTES = 16_000
+class System:
+    """An adapter whose options `llm` and `embedder`, if it has them, name its models."""
+
+    @classmethod
+    def models(cls, options: Any) -> tuple[Model, ...]:
+        """Those that an endpoint serves."""
+        return tuple(
+            Model(choice.model, choice.base_url, choice.api_key_env, path)
+            for name, path in (("llm", CHAT), ("embedder", EMBEDDINGS))
+            if (choice := getattr(options, name, None)) and choice.model != MINILM
+        )
+
+    @classmethod
+    def extractions(cls, options: Any, workload: Workload) -> tuple[int, int]:
+        """How many calls share out the histories' text, and the tokens of their instructions."""
+        return 0, 0
+
+    @classmethod
+    def expected_calls(cls, options: Any, workload: Workload) -> list[ExpectedCalls]:
+        """An extraction writes a third of what it reads. Each turn and question is embedded."""
+        calls, instructions = cls.extractions(options, workload)
+        read, turn = (workload.history_tokens // max(each, 1) for each in (calls, workload.turns))
+        sizes = {
+            CHAT: [(calls, instructions + read, 50 + read // 3)],
+            EMBEDDINGS: [(workload.turns, turn, 0), (workload.cases, workload.question_tokens, 0)],
+        }
+        return [
+            ExpectedCalls(STAGES[model.path], model, *size)
+            for model in cls.models(options)
+            for size in sizes[model.path]
+        ]
 
 
 def embed(context: MemoryContext, choice: ModelChoice, texts: Sequence[str]) -> list[list[float]]:
@@ -46,7 +71,9 @@ def embed(context: MemoryContext, choice: ModelChoice, texts: Sequence[str]) -> 
 
 
 def dimensions(context: MemoryContext, choice: ModelChoice) -> int:
-    return len(embed(context, choice, ["dimensions"])[0])
+    if choice.model == MINILM:
+        return MiniLM.dimensions
+    return context.shared(f"size of {choice}", lambda: len(embed(context, choice, ["size"])[0]))
 
 
 def too_long(request: Mapping[str, Any]) -> bool:
@@ -87,10 +114,10 @@ def _vectors(
 ) -> list[list[float]]:
     """A text that is too long for an endpoint gets the mean of its pieces' vectors."""
     if model.name == MINILM:
-        return list(open_embedder(model, len(texts), context, STAGE)(texts).tolist())
+        return list(open_embedder(model, len(texts), context, STAGES[EMBEDDINGS])(texts).tolist())
     split = [_pieces(text) for text in texts]
     body = {"input": [piece for pieces in split for piece in pieces], **settings}
-    rows = context.send(requests.Request(model, STAGE, body)).body["data"]
+    rows = context.send(requests.Request(model, STAGES[EMBEDDINGS], body)).body["data"]
     found = (row["embedding"] for row in sorted(rows, key=lambda row: row.get("index", 0)))
     grouped = [list(islice(found, len(pieces))) for pieces in split]
     return [
@@ -101,14 +128,3 @@ def _vectors(
 
 def _pack(vector: list[float]) -> str:
     return base64.b64encode(np.asarray(vector, dtype="<f4").tobytes()).decode()
-
-
-def expected_calls(choice: ModelChoice | None, workload: Workload) -> list[ExpectedCalls]:
-    """One for each turn and each question."""
-    turn_tokens = workload.history_tokens // max(workload.turns, 1)
-    sizes = ((workload.turns, turn_tokens), (workload.cases, workload.question_tokens))
-    return [
-        ExpectedCalls(STAGE, model, calls, tokens)
-        for model in served_models(None, choice)
-        for calls, tokens in sizes
-    ]

@@ -15,7 +15,7 @@ from recallboard_runner.contracts import MemoryContext
 from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, Model, Request
 from recallboard_runner.embeddings.embedder import MINILM
 from recallboard_runner.llm.failures import CallFailed
-from recallboard_runner.memories.systems import metering as embeddings
+from recallboard_runner.memories.systems import metering
 from recallboard_runner.secrets import describe, read_key
 from recallboard_store.errors import InputError, RecallboardError
 from recallboard_store.format.journal import encode
@@ -41,7 +41,6 @@ def as_events(reply: Mapping[str, Any], include_usage: bool) -> bytes:
 
 KEY_VARIABLE = "RECALLBOARD_PROXY_KEY"
 
-_STAGES = {CHAT: "system-llm", EMBEDDINGS: embeddings.STAGE}
 _LARGEST_REQUEST_BYTES = 64 << 20
 _JSON = "application/json"
 
@@ -64,6 +63,7 @@ class MeteringProxy:
         self.context = context
         self.key = key or secrets.token_urlsafe(24)
         self.calls = self._cut_prompts = self._cut_replies = 0
+        self._extracted: list[bool] = []
         self._models = {(model.path, model.name): model for model in models}
         try:
             self._server = _Server(port, self)
@@ -88,9 +88,20 @@ class MeteringProxy:
                 'the proxy\'s address and key, or set cost to "none" or "unknown".'
             )
 
+    def note_extraction(self, stored: bool) -> None:
+        self._extracted.append(stored)
+        if self.context and not stored:
+            with self.context.timed("empty-extraction"):  # Counted in the ledger.
+                pass
+
     def missing_parts(self) -> dict[str, str]:
         """Systems take a cut-off reply for an empty one, and never learn of a cut prompt."""
         missing = {}
+        if self._extracted and not any(self._extracted):
+            missing["nothing extracted"] = (
+                f"All {len(self._extracted)} extractions of a history stored nothing. The system "
+                "takes a reply that is not in its format for an empty one."
+            )
         if self._cut_prompts:
             missing["prompts cut"] = (
                 f"The model's server cut {self._cut_prompts} of the system's prompts short. "
@@ -112,11 +123,11 @@ class MeteringProxy:
             raise ValueError("the request names no model")
         self.calls += 1
         model = self._models.get((path, name)) or Model(name, path=path)
-        if path == EMBEDDINGS and (name == MINILM or embeddings.too_long(body)):
-            return _JSON, encode(embeddings.reply(context, model, body))
+        if path == EMBEDDINGS and (name == MINILM or metering.too_long(body)):
+            return _JSON, encode(metering.reply(context, model, body))
         # Unstreamed upstream, since not every server reports usage in a stream.
         streamed, wishes = body.pop("stream", False), body.pop("stream_options", None)
-        reply = context.send(Request(model, _STAGES[path], body, verbatim=True))
+        reply = context.send(Request(model, metering.STAGES[path], body, verbatim=True))
         self._cut_replies += path == CHAT and reply.truncated
         if reply.prompt_cut:
             self._cut_prompts += 1
@@ -180,38 +191,29 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             content = self._content()
             if not hmac.compare_digest(offered, f"Bearer {proxy.key}".encode()):
-                raise CallFailed("this is not the run's proxy key", retryable=False, status=401)
-            if path not in _STAGES:
-                routes = " and ".join(_STAGES)
-                raise CallFailed(f"only {routes} are metered", retryable=False, status=404)
+                raise CallFailed("this is not the run's proxy key", status=401)
+            if path not in metering.STAGES:
+                routes = " and ".join(metering.STAGES)
+                raise CallFailed(f"only {routes} are metered", status=404)
             body = json.loads(content)
             if not isinstance(body, dict):
                 raise ValueError("the request is not a JSON object")
             kind, reply = proxy.forward(path, body)
-        except CallFailed as error:
-            self._refuse(error.status or 502, str(error))
-        except RecallboardError as error:
-            self._refuse(402, str(error))
-        except (ValueError, RecursionError) as error:
-            self._refuse(400, str(error))
         except Exception as error:
-            self._refuse(500, describe(error))
+            refusal = {"error": {"message": describe(error), "type": "recallboard_proxy"}}
+            # The run's client has already retried whatever was worth it.
+            headers = {"Connection": "close", "x-should-retry": "false"}
+            self._reply(_status(error), _JSON, encode(refusal), **headers)
         else:
             self._reply(200, kind, reply)
 
     def _content(self) -> bytes:
         if "Content-Length" not in self.headers:
-            raise CallFailed("send a Content-Length", retryable=False, status=411)
+            raise CallFailed("send a Content-Length", status=411)
         size = int(self.headers["Content-Length"])
         if not 0 <= size <= _LARGEST_REQUEST_BYTES:
-            raise CallFailed("the request is too large", retryable=False, status=413)
+            raise CallFailed("the request is too large", status=413)
         return self.rfile.read(size)
-
-    def _refuse(self, status: int, message: str) -> None:
-        error = {"error": {"message": message, "type": "recallboard_proxy"}}
-        # The run's client has already retried whatever was worth it.
-        headers = {"Connection": "close", "x-should-retry": "false"}
-        self._reply(status, _JSON, encode(error), **headers)
 
     def _reply(self, status: int, kind: str, content: bytes, **headers: str) -> None:
         self.send_response(status)
@@ -223,3 +225,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
+
+
+def _status(error: Exception) -> int:
+    if isinstance(error, CallFailed):
+        return error.status or 502
+    return (
+        402
+        if isinstance(error, RecallboardError)
+        else 400
+        if isinstance(error, ValueError)
+        else 500
+    )

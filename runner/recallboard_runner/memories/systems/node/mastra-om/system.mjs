@@ -7,7 +7,7 @@ export async function open({ folder, namespace, settings }, load) {
   const { OPENAI_BASE_URL: url, OPENAI_API_KEY: apiKey } = process.env;
   const storage = new LibSQLStore({ id: namespace, url: `file:${join(folder, "mastra.db")}` });
   const observationalMemory = {
-    model: { id: `recallboard/${settings.model}`, url, apiKey },
+    model: { id: `recallboard/${settings.llm}`, url, apiKey },
     observation: { bufferTokens: false, messageTokens: settings.observe_at },
     reflection: { observationTokens: settings.reflect_at },
   };
