@@ -163,6 +163,7 @@ def test_agentos_errors_stay_in_the_denominator_but_not_in_the_latency(cli):
         900,
         pytest.approx(0.03),
     ]
+    assert summary["cost_covers"] == "answering"
     assert list(summary["by_category"]) == ["single-hop", "temporal"]
     assert "The file counts 5 cases, but holds 3." in summary["warnings"]
 
