@@ -98,7 +98,7 @@ def _threshold(summary: Summary, name: str, limit: float, *, floor: bool) -> Che
         figure = name
     if figure not in gauges:
         raise unknown_name("figure", figure, gauges)
-    if (figure in _RATES or retrieval.is_retrieval(figure)) and not 0 <= limit <= 1:
+    if (figure in (*_RATES, "f1") or retrieval.is_retrieval(figure)) and not 0 <= limit <= 1:
         raise InputError(f"{figure} runs from 0 to 1, so {limit:g} is no limit. Write 0.8 or 80%.")
     value, side = gauges[figure], "floor" if floor else "ceiling"
     if value is None:
