@@ -35,7 +35,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.installed-for-tests: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --no-compile -e '.[dev,dask,mem0,agent-memory]'
+	$(PIP) --no-compile -e '.[dev,dask,mem0,agent-memory,langmem,mempalace]'
 	@touch $@ .venv/.installed
 
 .tools/inspect/bin/inspect:
