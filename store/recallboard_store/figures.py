@@ -79,7 +79,11 @@ def result(metric: str) -> Column:
     """The primary metric, with its interval."""
     meaning = _METRICS.get(metric.partition("@")[0], "")
     heading, below = display.metric_name(metric), interval("primary", "interval")
-    return Column("value", heading, percent, meaning, at("primary", "value"), below)
+    return Column("value", heading, percent, meaning, at("primary", "value"), below, _unsupported)
+
+
+def _unsupported(row: Row) -> str:
+    return "not supported" * bool(row.get("unsupported") and not row.get("n"))
 
 
 def recall(k: int, level: str = "turn") -> Column:
@@ -214,6 +218,7 @@ _COLUMNS = (
         "The cost of ingest and answering at list prices, without judging.",
         unknown=lambda _: "unknown",
     ),
+    Column("share_usd", "List cost", dollars, "With ingest charged as on the whole benchmark."),
     Column("judge_usd", "Judging", dollars, "Not part of the configuration's cost.", usual="$0"),
     Column(
         "paid_usd",

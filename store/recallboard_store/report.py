@@ -165,7 +165,8 @@ def _facts(manifest: Manifest) -> list[str]:
 
 def _cases(store: Store, run: RankedSummary, *, missed: bool) -> Table:
     cases = store.cases(run["run_id"])
-    cases = cases[cases["category"].isin(list(run["by_category"]))]
+    chosen = details.chosen_cases(store, run, run["slice"] or ())
+    cases = cases[cases["case_id"].isin(list(chosen.texts("case_id")))]
     table = details.cases_table(
         run, cases[cases["outcome"].isin(["wrong", "error"])] if missed else cases
     )

@@ -35,6 +35,7 @@ from recallboard_store import display
 from recallboard_store.charts.kinds import TRADE_OFFS, board_chart
 from recallboard_store.display import group_title, setting_text
 from recallboard_store.errors import StoreError
+from recallboard_store.facts import SLICES, categories_in
 from recallboard_store.figures import FIGURES, Column, Row, result
 from recallboard_store.leaderboard import RUN_FIELDS, setting
 from recallboard_store.metrics.retrieval import is_retrieval
@@ -144,12 +145,14 @@ def _varying_settings(runs: Sequence[Summary]) -> Settings:
 
 def _choose_slice(runs: Sequence[Summary]) -> tuple[list[str], set[str], str]:
     """The categories, the ids of the runs that pass the filter, and the field to group by."""
+    names = sorted({name for run in runs for name in run["by_category"]})
+    names += SLICES * any(run["retrieval"] for run in runs)
     categories = controls.choices(
         "Category",
         "category",
-        {name: name for name in sorted({name for run in runs for name in run["by_category"]})},
+        {name: name for name in names},
         placeholder="All",
-        help="Every figure, rank and band is recomputed for the chosen categories.",
+        help="Every figure, rank and band is recomputed for the chosen categories, or for cases with such evidence.",
     )
     settings, chosen = _varying_settings(runs), {run["run_id"] for run in runs}
     pairs = {f"{key}={value}": (key, value) for key in settings for value in sorted(settings[key])}
@@ -214,8 +217,9 @@ def _ways_in(view: _View, run: Row) -> Content:
     misses = round(sum(run["causes"].values()))
     # On a board that is ranked by session, a run's cases are still marked by its own metric.
     counted = metric == view.board.runs[run_id]["primary"]["metric"]
+    counted &= categories_in(view.categories) == view.categories
     text = display.count(misses, "miss", "misses") if counted else "misses"
-    links = [link(misses_address(run_id, view.categories), text) if misses else None]
+    links = [link(misses_address(run_id, categories_in(view.categories)), text) if misses else None]
     # The run that it was tested against, or for a band's best run the best of all.
     leader = run["band_leader"] if run["band_leader"] != run_id else None
     rivals = (each for each in view.ranked if leader in (None, each["run_id"]))
@@ -282,7 +286,7 @@ def _show_reported(view: _View, rows: Sequence[ReportedRow]) -> None:
 
 def _cases(view: _View, about: Row) -> str:
     runs = about["run_id"][:MOST_RUNS] if isinstance(about["run_id"], list) else about["run_id"]
-    return href("cases", run=runs, category=about.get("category") or view.categories)
+    return href("cases", run=runs, category=about.get("category") or categories_in(view.categories))
 
 
 def _show_charts(
@@ -329,7 +333,7 @@ def _show_heat_map(
         cases = _cases(view, {"run_id": row.get("runs") or row["run_id"], "category": column.key})
         return tag("div", link(cases, column.text(row), style=f"--rate:{rate:.0%}"), css="heat")
 
-    cells = {column.key: partial(shaded, column) for column in table.columns[1:]}
+    cells = {column.key: partial(shaded, column) for column in table.columns if column.write}
     with (bar := st.container(horizontal=True, horizontal_alignment="right")):
         save_menu(board_chart("categories", runs, groups), "categories")
     show_table(view.board, table, table.title, cells=cells, bar=bar)

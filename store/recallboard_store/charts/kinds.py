@@ -27,16 +27,18 @@ from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.figures import FIGURES, Column, Row, result
 from recallboard_store.history import Point as Commit
 from recallboard_store.metrics.attribution import CAUSES
+from recallboard_store.metrics.figures import timed
 from recallboard_store.reported import ReportedRow
 from recallboard_store.results import Comparison, RankedSummary, SettingGroup, Summary
 from recallboard_store.stats.paired import pareto_front
-from recallboard_store.store import Store, open_run
+from recallboard_store.store import Store
 from recallboard_store.tables.comparisons import commit_label, comparison_parts
+from recallboard_store.tables.details import chosen_cases
 from recallboard_store.tables.runs import setting_label
 
 # Kind → the figure that the result is drawn against, and the title of its axis.
 TRADE_OFFS = {
-    "cost": ("usd", "List cost of the run, in dollars"),
+    "cost": ("share_usd", "List cost of these cases, in dollars"),
     "latency": ("p50_ms", "Median latency, in ms"),
     "context": ("context_tokens", "Context tokens a case"),
 }
@@ -192,12 +194,11 @@ def difference_chart(results: Sequence[Comparison]) -> Chart:
 def latency_chart(store: Store, runs: Sequence[Summary], categories: Collection[str] = ()) -> Chart:
     rows, notes = [], ["The median, the middle half, and the 5th to the 95th percentile."]
     for run in runs:
-        cases, name = open_run(store, run["run_id"]).cases(), marked_label(run)
-        counted = (cases["status"] == "ok") & (not categories or cases["category"].isin(categories))
-        if (times := cases["latency_ms"][counted].dropna()).empty:
+        cases, name = timed(chosen_cases(store, run, categories)), marked_label(run)
+        if not len(times := cases.floats("latency_ms")):
             notes.append(f"No timings were recorded for {run['label']}.")
             continue
-        p5, p25, p50, p75, p95 = times.quantile([0.05, 0.25, 0.5, 0.75, 0.95])
+        p5, p25, p50, p75, p95 = np.quantile(times, [0.05, 0.25, 0.5, 0.75, 0.95]).tolist()
         text, about = (
             f"p50 {display.duration(p50)}, p95 {display.duration(p95)}",
             {"run_id": run["run_id"]},
@@ -270,7 +271,9 @@ def length_chart(methods: Mapping[str, Sequence[Summary]]) -> list[Chart]:
     ticks = {length: f"{length:,}" for length in lengths}
     x = Axis("History tokens, log scale", ticks, (lengths[0] / 1.2, lengths[-1] * 1.2), log=True)
     metric = result(runs[0][2]["primary"]["metric"])
-    cost = Column("Dollars a question", read=lambda run: run["usd"] and run["usd"] / run["n"])
+    cost = Column(
+        "Dollars a question", read=lambda run: run["share_usd"] and run["share_usd"] / run["n"]
+    )
     if not any(run["usd"] for *_, run in runs):
         cost = FIGURES["context_tokens"]
 

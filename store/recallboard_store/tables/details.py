@@ -1,6 +1,6 @@
 """Tables of one run: its categories, cases, calls, misses and judge, and its other particulars."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +11,14 @@ from recallboard_store.display import count, dollars, duration, percent, whole, 
 from recallboard_store.export.scrub import aliases, error_kind, is_public
 from recallboard_store.figures import FIGURES, Column, at, interval, result
 from recallboard_store.metrics.attribution import CAUSES
+from recallboard_store.metrics.cases import Cases
 from recallboard_store.metrics.retrieval import headline_cutoff
 from recallboard_store.metrics.routing import routing_lines
 from recallboard_store.metrics.spending import paid_text
+from recallboard_store.metrics.summary import in_categories
 from recallboard_store.results import Summary
 from recallboard_store.sql import summary_row
+from recallboard_store.store import Store, open_run
 from recallboard_store.tables import Table
 from recallboard_store.tables.runs import figure_columns, own_metrics_table
 
@@ -42,6 +45,12 @@ def categories_table(run: Summary) -> Table:
 
     own = [table, own_metrics_table(rows, category)] if run["metrics"] else []
     return replace(table, data=data, parts=own)
+
+
+def chosen_cases(store: Store, run: Summary, categories: Collection[str]) -> Cases:
+    """`categories` may name levels of facts too, such as age=oldest."""
+    cases = Cases.of(open_run(store, run["run_id"]), with_facts=bool(categories))
+    return in_categories(cases, categories) if categories else cases
 
 
 def cases_table(run: Summary, cases: pd.DataFrame) -> Table:

@@ -148,6 +148,8 @@ def by_category_table(runs: Sequence[Summary], groups: Sequence[SettingGroup] = 
     value = () if groups else ("primary", "value")
     rates = [
         Column(name, f"{name} (n = {n:,})", display.percent, read=at("by_category", name, *value))
+        if n or not any(at("by_category", name, "unsupported")(run) for run in runs)
+        else Column(name, name, read=lambda _: "not supported")
         for name, n in sorted(sizes.items())
     ]
     first = Column("setting", groups[0]["field"], read=setting_label) if groups else _RUN
