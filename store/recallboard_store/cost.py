@@ -69,7 +69,9 @@ def _mean_calls(ledger: pd.DataFrame, units: int) -> list[_Call]:
             str(stage),
             str(model),
             len(calls) / units,
-            *calls[["tokens_in", "tokens_cached", "tokens_out"]].fillna(0).mean(),
+            float(calls["tokens_in"].sum()) / len(calls),
+            float(calls["tokens_cached"].sum()) / len(calls),
+            float(calls["tokens_out"].sum()) / len(calls),
             None if calls["usd"].isna().any() else float(calls["usd"].mean()),
         )
         for (stage, model), calls in ledger.groupby(["stage", "model"])
@@ -89,7 +91,8 @@ class _Meter:
         asked = ledger[(ledger["phase"] == "answer") & ledger["case_id"].isin(cases["case_id"])]
         self.answering = _mean_calls(asked, len(cases))
         self.writing = _mean_calls(ledger[ledger["phase"] == "ingest"], len(histories))
-        self.visible = run["origin"] == "measured" and stored.manifest.spend_visible
+        recorded = run["origin"] == "measured" and bool(len(ledger) or run["usd"] == 0)
+        self.visible = recorded and stored.manifest.spend_visible
         self.context = run["context_tokens"] or 0.0
         # Runs from before these were recorded have neither.
         self.written, self.length = (
@@ -299,7 +302,7 @@ def bills_table(forecast: Mapping[str, Any], runs: Sequence[Summary]) -> Table:
     ]
     title = [
         f"{count(load['users'], 'user')} asking {load['questions_per_day']:g} a day",
-        load["history_tokens"] is not None and f"histories of {load['history_tokens']:,} tokens",
+        load["history_tokens"] and f"histories of {load['history_tokens']:,} tokens",
         load["tokens_per_day"] and f"growing by {load['tokens_per_day']:,} a day",
     ]
     rows = [{**run, **bill} for run, bill in zip(runs, bills, strict=True)]

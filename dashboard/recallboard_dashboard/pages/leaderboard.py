@@ -152,7 +152,7 @@ def _choose_slice(runs: Sequence[Summary]) -> tuple[list[str], set[str], str]:
         "category",
         {name: name for name in names},
         placeholder="All",
-        help="Every figure, rank and band is recomputed for the chosen categories, or for cases with such evidence.",
+        help="Every figure, rank and band is recomputed for these cases.",
     )
     settings, chosen = _varying_settings(runs), {run["run_id"] for run in runs}
     pairs = {f"{key}={value}": (key, value) for key in settings for value in sorted(settings[key])}
