@@ -5,7 +5,7 @@ import math
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BeforeValidator,
@@ -104,6 +104,10 @@ class RunSpec(ModelSettings):
     context_tokens: int | None = Field(None, ge=1, le=10**9)
     sample: int | None = Field(None, ge=1, le=10**9)
     categories: list[str] | None = None
+    # A fixed half of the questions: one to tune on, and one to report.
+    split: Literal["dev", "test"] | None = None
+    # Shortens or lengthens every history to this many tokens.
+    history_tokens: int | None = Field(None, ge=1, le=10**8)
     seed: int = Field(42, ge=0, lt=2**32)
     # For the memory and the reader alone, so that seeds can vary on the same questions.
     method_seed: int | None = Field(None, ge=0, lt=2**32)

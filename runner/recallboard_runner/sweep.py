@@ -7,7 +7,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -39,6 +39,7 @@ from recallboard_store.tables.sweeps import Report, Stage
 
 _CAPS_FOLDER = ".sweeps"
 _HASH_LENGTH = 10
+_CURVE_FIGURES = ("run_id", "primary", "usd", "usd_per_correct", "p50_ms", "context_tokens")
 # How a run is carried out may be changed in the file between one go and the next.
 _CHANGEABLE = {"data", "concurrency", "timeout", "retries", "workers", "scheduler"}
 
@@ -50,12 +51,15 @@ def sweep(
     data: str | os.PathLike[str] | None = None,
     max_usd: float | None = None,
     name: str | None = None,
+    confirm: bool = False,
     progress: bool = False,
     trust: bool = False,
 ) -> Report:
     """Run a sweep file, or continue it, and return its report. Check the report's `status`."""
     load_environment()
-    loaded = load_sweep(Path(file), Path(data) if data else None, name=name)
+    loaded = load_sweep(
+        Path(file), Path(data) if data else None, name=name, confirm=confirm or None
+    )
     return run_sweep(loaded, store_path(store), max_usd=max_usd, progress=progress, trust=trust)
 
 
@@ -79,7 +83,7 @@ def run_sweep(
 def estimate_sweep(sweep: Sweep, path: Path, max_usd: float | None = None) -> dict[str, Any]:
     planner = _Planner(sweep, Store(path), _cap(sweep, path, max_usd))
     runs, problems = [], []
-    for run in _distinct([*planner.screen(), *planner.full]):
+    for run in _distinct([*planner.screen(), *planner.full, *planner.dearest_confirmation()]):
         each = estimate(run.spec)
         name = f"{run.variant.column}: {run.spec.name}" if run.variant.column else run.spec.name
         runs.append({"name": name, **{key: each[key] for key in ("n", "calls", "usd")}})
@@ -98,28 +102,60 @@ def _run_variants(planner: "_Planner", driver: "_Driver") -> Report:
     store, settings = planner.store, planner.sweep.settings
     screening, full = planner.screen(), planner.full
     screen = _as_stage(screening) if screening else None
-    driver.carry_out(screening, later=full)
+    at_most = planner.dearest_confirmation()
+    driver.carry_out(screening, later=[*full, *at_most])
     dropped: dict[str, reports.Verdict] = {}
     if screen is None or reports.is_done(store, screen):
         dropped = reports.screened_out(store, screen, settings.metric) if screen else {}
-        driver.carry_out([run for run in full if run.variant.name not in dropped])
+        driver.carry_out([run for run in full if run.variant.name not in dropped], later=at_most)
+    confirming = _confirmation(planner, dropped) if settings.confirm else []
+    driver.carry_out(confirming)
+    confirm = _as_stage(confirming) if confirming else None
     report = reports.sweep_report(
-        store, settings.name, _as_stage(full), screen, dropped, settings.metric
+        store, settings.name, _as_stage(full), screen, dropped, settings.metric, confirm
     )
     unused = dict.fromkeys(warning for run in full for warning in run.warnings)
     notes = report["notes"] + [each for each in unused if each not in "".join(report["notes"])]
+    if settings.confirm and not confirm and report["status"] == "complete":
+        notes.append("No variant beat the base on the dev split, so the test split is unused.")
     return {**report, "notes": notes}
+
+
+def _confirmation(planner: "_Planner", dropped: Collection[str]) -> list["_PlannedRun"]:
+    """The base and the best variant on the test split, once the dev split has chosen it."""
+    base, *others = (run for run in planner.full if run.variant.name not in dropped)
+    store, stage = planner.store, _as_stage([base, *others])
+    if not reports.is_done(store, stage):
+        return []
+    verdicts = reports.stage_verdicts(store, stage, planner.sweep.settings.metric)
+    gains = {
+        run.variant.name: verdicts[run.variant.name].get("difference") or 0.0
+        for run in others
+        if not store.summary(run.run_id)["control"]
+    }
+    best = max(others, key=lambda run: gains.get(run.variant.name, 0.0), default=base)
+    return planner.on_test(base, best) if gains.get(best.variant.name, 0.0) > 0 else []
 
 
 def _run_suite(planner: "_Planner", driver: "_Driver") -> Report:
     store, settings = planner.store, planner.sweep.settings
-    chosen_rows(store, settings.published)  # So that a misspelt name does not wait for the runs.
+    published = False if settings.history_tokens else settings.published
+    chosen_rows(store, published)  # So that a misspelt name does not wait for the runs.
     driver.carry_out(planner.full)
     run_ids: dict[str, dict[str, list[str]]] = {}
     for run in planner.full:
         rows = run_ids.setdefault(run.variant.column or "", {})
         rows.setdefault(run.variant.name, []).append(run.run_id)
-    return reports.suite_report(store, settings.name, run_ids, settings.published)
+    report = reports.suite_report(store, settings.name, run_ids, published)
+    if settings.history_tokens:
+        finished = (run for run in planner.full if run.run_id in report["run_ids"])
+        report["curve"] = [_point(run, store.summary(run.run_id)) for run in finished]
+    return report
+
+
+def _point(run: "_PlannedRun", summary: Mapping[str, Any]) -> dict[str, Any]:
+    place = {"name": run.variant.name, "history_tokens": run.spec.history_tokens}
+    return place | {key: summary[key] for key in _CURVE_FIGURES}
 
 
 def _cap(sweep: Sweep, store: Path, flag: float | None) -> float | None:
@@ -165,6 +201,16 @@ class _Planner:
         if size is None or size >= self.full[0].cases:
             return []
         return [self.plan(run.variant, " (screen)", sample=size) for run in self.full]
+
+    def dearest_confirmation(self) -> list[_PlannedRun]:
+        """For the forecast, which is made before the winner is known."""
+        if not self.sweep.settings.confirm:
+            return []
+        base, *others = self.full
+        return self.on_test(base, max(others, key=lambda run: estimate(run.spec)["usd"] or 0.0))
+
+    def on_test(self, *runs: _PlannedRun) -> list[_PlannedRun]:
+        return [self.plan(run.variant, " (test)", split="test") for run in runs]
 
     def plan(self, variant: Variant, suffix: str = "", **changes: Any) -> _PlannedRun:
         name = f"{self.sweep.settings.name}: {variant.name}"[:190] + suffix

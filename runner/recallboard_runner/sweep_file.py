@@ -1,6 +1,6 @@
 """A sweep file: a base configuration, and the variants to set against it.
 
-With several benchmarks or seeds it is a suite: every variant is run on each of them.
+With several benchmarks, seeds or lengths it is a suite: every variant is run on each of them.
 """
 
 import itertools
@@ -27,12 +27,20 @@ _VARIABLE = frozenset(
     {"preset", "memory", "memory_options", "reader", "reader_options", "top_k", "base_url"}
     | {"context_tokens"}
 )
+_SUITE_AXES = {
+    "benchmark": "benchmarks",
+    "seed": "seeds",
+    "history_tokens": "history_tokens",
+    "history-tokens": "history_tokens",
+}
 
 
 class SweepFile(Options):
     name: str = Field(min_length=1, max_length=80)
     description: str | None = None
     max_usd: Cap = None
+    # Choose on the dev split, then set the winner against the base on the test split.
+    confirm: bool = False
     screen: int | None = Field(None, ge=1)
     metric: Annotated[str, Field(pattern=r"^(accuracy|score|recall@[1-9]\d*)$")] | None = None
     base: dict[str, Any]
@@ -42,32 +50,33 @@ class SweepFile(Options):
     # Of a suite. A column's title → its settings.
     benchmarks: dict[str, dict[str, Any]] = Field(default_factory=dict)
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default_factory=list)
+    history_tokens: list[Annotated[int, Field(ge=1)]] = Field(default_factory=list)
     base_name: str | None = Field(None, min_length=1)
     published: bool | list[str] = True
 
     @model_validator(mode="before")
     @classmethod
     def _gather_suite_axes(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """`benchmark` and `seed` may also be listed among the settings to vary."""
+        """A suite's axes may also be listed among the settings to vary."""
         fields = deepcopy(fields)
         for table in (fields.get(name) for name in ("vary", "grid")):
-            for key in ("benchmark", "seed"):
+            for key, axis in _SUITE_AXES.items():
                 if isinstance(table, dict) and isinstance(table.get(key), list | str | int):
-                    if f"{key}s" in fields:
-                        raise ValueError(f"give '{key}' to vary or '{key}s', not both")
+                    if axis in fields:
+                        raise ValueError(f"give '{key}' to vary or '{axis}' at the top, not both")
                     values = table.pop(key)
-                    fields[f"{key}s"] = values if isinstance(values, list) else [values]
-        for key in ("benchmarks", "seeds"):
-            given = fields.get(key)
+                    fields[axis] = values if isinstance(values, list) else [values]
+        for axis in _SUITE_AXES.values():
+            given = fields.get(axis)
             if isinstance(given, list) and not 0 < len(given) == len(set(map(str, given))):
-                raise ValueError(f"list one or more {key}, each once")
+                raise ValueError(f"list one or more {axis}, each once")
         if isinstance(names := fields.get("benchmarks"), list):
             fields["benchmarks"] = {name: {} for name in names}
         return fields
 
     @property
     def is_suite(self) -> bool:
-        return bool(self.benchmarks or self.seeds)
+        return bool(self.benchmarks or self.seeds or self.history_tokens)
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,8 @@ def load_sweep(path: Path, data: Path | None = None, **overrides: Any) -> Sweep:
             first, *others = _suite_variants(settings, path.parent, data)
             return Sweep(settings, first, others)
         base = _base(settings.base, path.parent, data)
+        if settings.confirm and base.setdefault("split", "dev") != "dev":
+            raise InputError("It chooses on the dev split, so remove 'split' from [base].")
         base_variant = Variant(BASE, parse_spec(base))
         variants = [_variant(name, base, changes) for name, changes in _changes(settings)]
         names = [BASE, *(variant.name for variant in variants)]
@@ -114,9 +125,9 @@ def _settings(fields: Mapping[str, Any]) -> SweepFile:
 
 
 def _suite_variants(settings: SweepFile, folder: Path, data: Path | None) -> list[Variant]:
-    if settings.screen or settings.metric:
+    if settings.screen or settings.metric or settings.confirm:
         raise InputError(
-            "A suite shows each run's primary metric, so remove 'screen' and 'metric'."
+            "A suite shows each run's primary metric, so remove 'screen', 'metric' and 'confirm'."
         )
     base = settings.base
     base_name = settings.base_name or str(base.get("preset") or base.get("memory") or "bm25")
@@ -125,12 +136,19 @@ def _suite_variants(settings: SweepFile, folder: Path, data: Path | None) -> lis
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"Two rows are called '{repeated}'. Rename one, or set base_name.")
     columns = _columns(settings, folder, data)
+    if settings.history_tokens:
+        if len(columns) > 1:
+            raise InputError("A sweep over 'history_tokens' takes one benchmark.")
+        [only] = columns.values()
+        lengths = sorted(settings.history_tokens)
+        columns = {f"{each:,} tokens": only | {"history_tokens": each} for each in lengths}
     seeds: list[int | None] = [*settings.seeds] or [None]
     if (count := len(rows) * len(columns) * len(seeds)) > MOST_VARIANTS:
         raise InputError(f"It has {count:,} runs, and the limit is {MOST_VARIANTS:,}.")
     variants, first_column = [], dict[str, str]()
     for title, column in columns.items():
         is_first = first_column.setdefault(column["benchmark"], title) == title
+        is_first &= not settings.history_tokens
         for (name, changes), seed in itertools.product(rows, seeds):
             if title not in _columns_of(name, changes.get("only", list(columns)), columns):
                 continue

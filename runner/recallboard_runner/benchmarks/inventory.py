@@ -42,6 +42,8 @@ class ListedCase(NamedTuple):
     gold_sessions: int
     judge_calls: int = 1
     cluster_id: str | None = None
+    # Filled in when it is selected: how many the whole benchmark asks of its history.
+    history_questions: int | None = None
 
 
 class HistorySize(NamedTuple):
@@ -157,7 +159,7 @@ def _take_inventory(name: str, benchmark: Benchmark, data: Path, checksum: str |
             content.update(repr(history).encode(errors="replace"))
         if history.id in sizes:
             raise InputError(f"{data} has the id '{history.id}' twice. Ids must be unique.")
-        sizes[history.id] = _size(history)
+        sizes[history.id] = size_of(history)
         for case in _listed_cases(history, benchmark):
             if cases.setdefault(case.id, case) is not case:
                 raise InputError(f"{data} has the case id '{case.id}' twice. Ids must be unique.")
@@ -166,7 +168,7 @@ def _take_inventory(name: str, benchmark: Benchmark, data: Path, checksum: str |
     return Inventory(checksum or content.hexdigest(), list(cases.values()), sizes, said)
 
 
-def _size(history: History) -> HistorySize:
+def size_of(history: History) -> HistorySize:
     sessions = [step for step in history.steps if isinstance(step, Session)]
     lengths = [len(turn.speaker) + len(turn.text) for each in sessions for turn in each.turns]
     return HistorySize(len(sessions), len(lengths), sum(lengths))

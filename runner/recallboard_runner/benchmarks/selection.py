@@ -1,18 +1,28 @@
-"""Which cases a run asks: the dataset's, narrowed to the chosen categories and sample."""
+"""Which cases a run asks: the dataset's, narrowed to the chosen categories, split and sample."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from recallboard_runner.benchmarks.inventory import Inventory, ListedCase, load_inventory
+from recallboard_runner.benchmarks.inventory import (
+    Inventory,
+    ListedCase,
+    load_inventory,
+    read_histories,
+    size_of,
+)
+from recallboard_runner.benchmarks.lengths import Resizer
 from recallboard_runner.benchmarks.locate import find_data
-from recallboard_runner.contracts.benchmark import Benchmark
+from recallboard_runner.contracts.benchmark import Benchmark, Case, History
+from recallboard_runner.contracts.requests import rough_tokens
 from recallboard_runner.files.text import working_in
 from recallboard_runner.plugins.setup import Setup, resolve
 from recallboard_runner.spec import RunSpec
-from recallboard_store.errors import InputError, unknown_name
+from recallboard_store.errors import InputError, Remedy, Setting, unknown_name
+from recallboard_store.stats.paired import MIN_HISTORIES
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,8 @@ class Selection:
     cases: list[ListedCase]
     # How these differ from the benchmark's usual cases; None if they do not.
     subset: str | None
+    # As the dataset names them, even if they are resized.
+    history_ids: set[str]
 
     @property
     def counted(self) -> list[ListedCase]:
@@ -45,42 +57,122 @@ def prepare(
     setup = resolve(spec, apply_preset=apply_preset)
     if check:
         check(setup)
+    benchmark = setup.benchmark
     with working_in(here):  # A plug-in may have changed folder as it loaded.
-        data = find_data(spec.benchmark, setup.benchmark, setup.spec.data)
-        inventory = load_inventory(spec.benchmark, setup.benchmark, data)
-    return Prepared(spec, setup, data, inventory, select(inventory, setup.benchmark, setup.spec))
+        data = find_data(spec.benchmark, benchmark, setup.spec.data)
+        inventory = load_inventory(spec.benchmark, benchmark, data)
+        if spec.judge is None and setup.reader and setup.spec.judge == benchmark.default_judge:
+            judge = benchmark.judge_for(case.question for case in inventory.cases)
+            if judge != benchmark.default_judge:
+                chosen = spec.model_copy(update={"judge": judge})
+                return replace(prepare(chosen, apply_preset=apply_preset, check=check), asked=spec)
+        return Prepared(spec, setup, data, *narrowed(setup, data, inventory))
+
+
+def histories_of(setup: Setup, data: Path, case_ids: Collection[str]) -> Iterator[History]:
+    """As the run's memories get them. Those that hold none of the cases may be left out."""
+    read = partial(read_histories, setup.spec.benchmark, setup.benchmark, data)
+    if tokens := setup.spec.history_tokens:
+        return Resizer(setup.benchmark, read, tokens).histories(case_ids)
+    return read()
+
+
+def narrowed(setup: Setup, data: Path, inventory: Inventory) -> tuple[Inventory, Selection]:
+    """The run's cases, and the inventory with the sizes that their histories will have."""
+    selection, tokens = select(inventory, setup.benchmark, setup.spec), setup.spec.history_tokens
+    if tokens is None:
+        return inventory, selection
+    cases, sizes = {case.id: case for case in selection.cases}, {}
+    for history in histories_of(setup, data, cases):
+        sizes[history.id] = size_of(history)
+        for id in (step.id for step in history.steps if isinstance(step, Case)):
+            cases[id] = cases[id]._replace(history_id=history.id, cluster_id=history.cluster)
+    longer = [
+        case for case in cases.values() if rough_tokens(sizes[case.history_id].characters) > tokens
+    ]
+    if 2 * sum(not case.gold_sessions for case in longer) > len(cases):
+        raise InputError(
+            "Most of these questions name no evidence, so a shorter history might lose it.",
+            remedy=Remedy("Name their evidence, or leave out {}.", Setting("history-tokens")),
+        )
+    notes = [
+        f"{len(longer):,} of {len(cases):,} questions have histories of over {tokens:,} tokens, "
+        "to keep all that may be their evidence."
+    ] * bool(longer)
+    inventory = replace(inventory, histories=sizes, notes=inventory.notes + notes)
+    return inventory, replace(selection, cases=list(cases.values()))
 
 
 def select(inventory: Inventory, benchmark: Benchmark, spec: RunSpec) -> Selection:
     present = {case.category for case in inventory.cases if not case.auxiliary}
     usual = present & set(benchmark.default_categories or present)
     chosen = _named(spec.categories, present, benchmark) if spec.categories else usual
-    counted = [case for case in inventory.cases if not case.auxiliary and case.category in chosen]
+    offered = _half(inventory.cases, spec.split) if spec.split else inventory.cases
+    counted = [case for case in offered if not case.auxiliary and case.category in chosen]
     if not counted:
-        raise InputError("No question is in the default categories. Try --categories all.")
+        where = f"the {spec.split} split of " if spec.split else ""
+        raise InputError(f"No question is in {where}these categories. Try --categories all.")
     labels = []
     if benchmark.releases and inventory.checksum not in benchmark.releases:
         labels.append("not a published file")
     if chosen != usual:
         labels.append("all categories" if chosen == present else ", ".join(sorted(chosen)))
+    if spec.split:
+        labels.append(f"{spec.split} split")
     share = min(1.0, (spec.sample or len(counted)) / len(counted))
     if spec.sample and share < 1:
         counted = stratified_sample(counted, spec.sample, spec.seed)
         labels.append(f"sample of {spec.sample}, seed {spec.seed}")
+    if spec.history_tokens:
+        labels.append(f"histories of {spec.history_tokens:,} tokens")
     histories = {case.history_id for case in counted}
     checks = [
         case
-        for case in inventory.cases
+        for case in offered
         if case.auxiliary
         and (case.history_id in histories or share == 1)
         and (case.category in chosen or chosen >= usual)
     ]
     if checks and share < 1:
         checks = stratified_sample(checks, max(1, round(share * len(checks))), spec.seed)
-    kept = {case.id for case in (*counted, *checks)}
-    return Selection(
-        [case for case in inventory.cases if case.id in kept], "; ".join(labels) or None
+    kept, whole = {case.id for case in (*counted, *checks)}, usual | chosen
+    asked = Counter(
+        case.history_id for case in inventory.cases if not case.auxiliary and case.category in whole
     )
+    cases = [
+        case._replace(history_questions=asked[case.history_id])
+        for case in inventory.cases
+        if case.id in kept
+    ]
+    return Selection(cases, "; ".join(labels) or None, histories)
+
+
+def _half(cases: Sequence[ListedCase], split: str) -> list[ListedCase]:
+    """Whole histories if both halves can then be tested, and otherwise questions within each.
+
+    They are dealt in turn, category by category, in an order that only the dataset decides.
+    """
+
+    def cluster(case: ListedCase) -> str:
+        return case.cluster_id or case.history_id
+
+    by_history = len({cluster(case) for case in cases if not case.auxiliary}) >= 2 * MIN_HISTORIES
+
+    def unit(case: ListedCase) -> str:
+        """A question that is asked twice stays on one side."""
+        return cluster(case) if by_history else f"{cluster(case)}:{case.question}"
+
+    strata: dict[str, tuple[bool, str, str]] = {}
+    for case in cases:
+        stratum = case.auxiliary, "" if by_history else cluster(case), case.category
+        strata[unit(case)] = min(stratum, strata.get(unit(case), stratum))
+    order = sorted(strata, key=lambda name: (strata[name], _lot(f"split:{name}")))
+    chosen = set(order[split == "test" :: 2])
+    return [case for case in cases if unit(case) in chosen]
+
+
+def _lot(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="replace")).digest()
 
 
 def _named(names: Sequence[str], present: set[str], benchmark: Benchmark) -> set[str]:
@@ -115,6 +207,6 @@ def stratified_sample(cases: Sequence[ListedCase], size: int, seed: int) -> list
         taken[neediest] += 1
 
     def lot(case: ListedCase) -> bytes:
-        return hashlib.sha256(f"{seed}:{case.id}".encode(errors="replace")).digest()
+        return _lot(f"{seed}:{case.id}")
 
     return [case for name, n in taken.items() for case in sorted(strata[name], key=lot)[:n]]

@@ -92,6 +92,10 @@ ColumnOption = Annotated[
 CategoriesOption = Annotated[
     str | None, option("--categories", "A,B|all", "Ask only these categories.", QUESTIONS)
 ]
+SplitOption = Annotated[
+    str | None,
+    option("--split", "dev|test", "A fixed half: tune on dev, and report test.", QUESTIONS),
+]
 SeedOption = Annotated[
     int | None, option("--seed", "N", "For sampling and generated data. Default: 42.", QUESTIONS)
 ]

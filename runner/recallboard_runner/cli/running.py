@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -21,6 +22,7 @@ from recallboard_runner.cli.options import (
     print_json,
 )
 from recallboard_runner.notices import say
+from recallboard_store.errors import InputError
 
 _Workers = Annotated[
     int | None, option("--workers", "N", "Run memories in N processes (extra: dask).", MACHINES)
@@ -84,8 +86,13 @@ def run(
     data: shared.DataOption = None,
     column: shared.ColumnOption = None,
     categories: shared.CategoriesOption = None,
+    split: shared.SplitOption = None,
     sample: Annotated[
         int | None, option("--sample", "N", "Ask N questions, stratified by category.", QUESTIONS)
+    ] = None,
+    history_tokens: Annotated[
+        int | None,
+        option("--history-tokens", "N", "Shorten or lengthen histories to N tokens.", QUESTIONS),
     ] = None,
     seed: shared.SeedOption = None,
     repeat: Annotated[
@@ -203,6 +210,12 @@ def sweep(
     out: Annotated[
         Path | None, option("--out", "FILE", "Also write the table: .md, .csv, .xlsx, .tex…")
     ] = None,
+    chart: Annotated[
+        Path | None, option("--chart", "FILE", "Draw a sweep over history_tokens: .svg or .pdf.")
+    ] = None,
+    confirm: Annotated[
+        bool, option("--confirm", None, "Choose on the dev split, and confirm the winner on test.")
+    ] = False,
     by_category: Annotated[
         bool, option("--by-category", None, "In a suite's table, add a column for each category.")
     ] = False,
@@ -218,12 +231,17 @@ def sweep(
     from recallboard_runner.cli.terminal import show
     from recallboard_runner.sweep import estimate_sweep, run_sweep
     from recallboard_runner.sweep_file import load_sweep
-    from recallboard_store.export.saving import table_writer
+    from recallboard_store.export.saving import chart_writer, table_writer
     from recallboard_store.format.disk import store_path
     from recallboard_store.tables.sweeps import sweep_table
 
-    write = table_writer(out) if out else None
-    loaded, path = load_sweep(file, data=data, name=name), store_path(store)
+    write, draw = out and table_writer(out), chart and chart_writer(chart)
+    loaded, path = (
+        load_sweep(file, data=data, name=name, confirm=confirm or None),
+        store_path(store),
+    )
+    if draw and not loaded.settings.history_tokens:
+        raise InputError(f"--chart draws against history_tokens, which {file} does not list.")
     if dry_run:
         with output_to_stderr():
             estimated = estimate_sweep(loaded, path, max_usd)
@@ -237,6 +255,15 @@ def sweep(
         show(sweep_table(report, by_category))
     if write:
         write(sweep_table(report, by_category))
+    if draw and report["curve"]:
+        from recallboard_store.charts.kinds import length_chart
+
+        methods, runs = defaultdict(list), open_store(store)
+        for point in report["curve"]:
+            methods[point["name"]].append(runs.summary(point["run_id"]))
+        draw(*length_chart(methods))
+    elif report.get("curve"):
+        say("Add --chart curve.svg to draw these with their cost and latency. Nothing runs again.")
     if report["status"] != "complete":
         reason = report["stop_reason"] or "Some cases failed in ways that a retry may mend."
         say(f"The sweep is incomplete. {reason}\nRun the same command again to continue.")

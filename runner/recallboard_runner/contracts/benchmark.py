@@ -1,7 +1,7 @@
 """What a benchmark provides and a judge returns. Only judges receive the gold labels here."""
 
 import re
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -180,6 +180,14 @@ class Benchmark:
             found = (path for path in data.rglob("*") if path.is_file())
             return sorted(path for path in found if not path.name.startswith("."))
         return [data]
+
+    def judge_for(self, questions: Iterable[str]) -> str:
+        """The judge of a run that names none."""
+        return self.default_judge
+
+    def is_neutral(self, session: Session) -> bool:
+        """Whether it is about nobody, so that --history-tokens may add it to any history."""
+        return False
 
     def rule(self, gold: Gold) -> str:
         """Which of `prompts` grades this case."""

@@ -171,8 +171,11 @@ class AnswerKey:
         }
         self.turns: dict[str, tuple[Turn, Session]] = {}
         self.citations = Citations()
-        # Per case: how many turns the memory has been given when it is asked.
+        self.positions: dict[str, int] = {}
+        self.characters = 0
+        # Per case: how much the memory has been given when it is asked.
         self.turns_before: dict[str, int] = {}
+        self.characters_before: dict[str, int] = {}
         self._opaque: dict[str, str] = {}
         self._steps: list[Session | Query | Case] = []
         sessions = 0
@@ -184,6 +187,7 @@ class AnswerKey:
                 self._steps.append(step)
                 if isinstance(step, Case):
                     self.turns_before[step.id] = len(self.turns)
+                    self.characters_before[step.id] = self.characters
 
     def _relabel(self, session: Session, opaque_id: str) -> Session:
         turns = []
@@ -191,11 +195,23 @@ class AnswerKey:
             turns.append(
                 Turn(f"{opaque_id}t{number}", turn.speaker, turn.text, turn.role, turn.meta)
             )
+            self.positions[turn.id] = len(self.turns)
             self.turns[turn.id] = turn, session
+            self.characters += len(turn.speaker) + len(turn.text)
             self._opaque[turn.id] = turns[-1].id
         relabelled = Session(opaque_id, turns, session.date)
         self.citations.register(relabelled, session)
         return relabelled
+
+    def role_of(self, turn: Turn) -> str:
+        """In words that mean the same in every history."""
+        if (name := turn.speaker.lower() or turn.role) in ("user", "assistant"):
+            return name
+        return f"speaker {self._speakers.index(turn.speaker) + 1}"
+
+    @cached_property
+    def _speakers(self) -> list[str]:
+        return list(dict.fromkeys(turn.speaker for turn, _ in self.turns.values()))
 
     def names_another_history(self, items: Sequence[Recalled]) -> bool:
         foreign = (id for item in items for id in item.source_ids if not id.startswith(self.prefix))

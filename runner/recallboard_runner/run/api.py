@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recallboard_runner import trust as trusting
-from recallboard_runner.benchmarks.inventory import read_histories
-from recallboard_runner.benchmarks.selection import prepare, select
+from recallboard_runner.benchmarks.selection import histories_of, narrowed, prepare
 from recallboard_runner.estimate import cap_advice, estimate, forecast
 from recallboard_runner.files.text import working_in
 from recallboard_runner.llm.forecast import approve
@@ -151,8 +150,8 @@ def resume_run(
             _check(setup)
             with working_in(here):
                 data, inventory = resuming.check_unchanged(setup, writer)
-            if not approved:
-                stages = forecast(setup, inventory, select(inventory, setup.benchmark, setup.spec))
+            if not approved and setup.models():
+                stages = forecast(setup, *narrowed(setup, data, inventory))
                 approve(stages, setup.spec, resuming.share_left(writer.journal))
             manifest.spec |= setup.spec.model_dump(mode="json", include=changed)
             manifest.no_cap = setup.spec.max_usd == math.inf
@@ -221,7 +220,7 @@ def _execute(
             # With --batch, each round queues the calls whose replies the next round will find.
             for _ in session.rounds():
                 scheduler = Scheduler(setup, writer, session, assignment, here, shown=progress)
-                scheduler.run(read_histories(manifest.benchmark, setup.benchmark, data), _make_pool)
+                scheduler.run(histories_of(setup, data, scheduler.case_ids), _make_pool)
             manifest.models |= session.describe_models()
             reason, manifest.stop_kind = session.stop_reason, session.stop_kind
             if session.stop_kind == "cap":

@@ -5,12 +5,14 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from recallboard_runner.contracts import Decision, Recalled
 from recallboard_runner.contracts.requests import rough_tokens
 from recallboard_runner.llm.ledger import Tally
 from recallboard_runner.run.answer_key import AnswerKey, Citation, SearchableText
 from recallboard_runner.run.history import Recall
+from recallboard_store.facts import evidence_facts
 from recallboard_store.format.journal import Row, encode
 from recallboard_store.format.records import CaseRecord, EvidenceItem, EvidenceRecord
 from recallboard_store.metrics.retrieval import gold_ranks
@@ -69,6 +71,9 @@ class Evidence:
         if recall.last_citation:
             self.citations[-1 if recall.ranked else 0] = recall.last_citation
         self._gold_turns = set(self.case.gold.turn_ids)
+        self.gold = [
+            key.turns[id] for id in dict.fromkeys(self.case.gold.turn_ids) if id in key.turns
+        ]
 
     @cached_property
     def traced(self) -> list[Recalled]:
@@ -77,6 +82,27 @@ class Evidence:
             Recalled(item.text, citation.turn_ids, item.score, item.date)
             for item, citation in zip(self.recall.items, self.citations, strict=True)
         ]
+
+    def note_facts(self, record: CaseRecord) -> None:
+        """What `diagnose` and `cost` slice by. They come from gold, and go only to the store."""
+        key, turns = self.key, [turn for turn, _ in self.gold]
+        record.history_turns = before = key.turns_before[self.case.id]
+        record.history_tokens = rough_tokens(key.characters_before[self.case.id])
+        record.ingest_tokens = rough_tokens(key.characters)
+        if turns and before:
+            oldest = min(key.positions[turn.id] for turn in turns)
+            record.evidence_age = max(0, before - 1 - oldest) / before
+            role, *others = {key.role_of(turn) for turn in turns}
+            record.evidence_role = "mixed" if others else role
+        vars(record).update(evidence_facts(self.case.query.text, [turn.line for turn in turns]))
+
+    def origin(self, turn_ids: Sequence[str]) -> dict[str, Any]:
+        """Where in the history an item's turns stand, and who spoke them."""
+        speakers = {self.key.turns[id][0].speaker for id in turn_ids}
+        return {
+            "position": min(map(self.key.positions.__getitem__, turn_ids), default=None),
+            "speaker": speakers.pop() if len(speakers) == 1 else None,
+        }
 
     def score_retrieval(self, record: CaseRecord, top_k: int) -> None:
         case, recall, citations = self.case, self.recall, self.citations
@@ -168,7 +194,7 @@ def evidence_row(evidence: Evidence, repeat: int, *, always_replayable: bool) ->
 
     A recall too long to keep is asked for again, unless `always_replayable`.
     """
-    case, recall, key = evidence.case, evidence.recall, evidence.key
+    case, recall = evidence.case, evidence.recall
     ranked = recall.ranked
     gold = set(case.gold.turn_ids)
     room = _MOST_KEPT_CHARACTERS["ranked" if ranked or case.action == "stored" else "unranked"]
@@ -185,10 +211,10 @@ def evidence_row(evidence: Evidence, repeat: int, *, always_replayable: bool) ->
                     score=item.score,
                     gold=not gold.isdisjoint(turn_ids),
                     session_ids=list(citation.session_ids) if ranked else [],
+                    **evidence.origin(turn_ids),
                 )
             )
         room -= len(item.text) + 1
-    gold_turns = [key.turns[id] for id in dict.fromkeys(case.gold.turn_ids) if id in key.turns]
     record = EvidenceRecord(
         case_id=case.id,
         repeat=repeat,
@@ -202,8 +228,9 @@ def evidence_row(evidence: Evidence, repeat: int, *, always_replayable: bool) ->
                 date=_iso(session.date),
                 gold=True,
                 session_ids=[session.id],
+                **evidence.origin([turn.id]),
             )
-            for turn, session in gold_turns
+            for turn, session in evidence.gold
         ],
         gold_details=encode(dict(case.gold.details)).decode() if case.gold.details else None,
     )

@@ -12,7 +12,7 @@ from typing import Any
 from recallboard_runner.benchmarks.selection import Prepared, Selection
 from recallboard_runner.contracts import Capabilities
 from recallboard_runner.plugins.setup import Setup
-from recallboard_runner.presets import run_name
+from recallboard_runner.presets import run_name, tuned_on
 from recallboard_runner.run.files_read import named_paths
 from recallboard_runner.secrets import storable
 from recallboard_runner.spec import NONE, ROLES, RunSpec, run_command
@@ -59,7 +59,7 @@ def project_fields(folder: Path, plug_in_files: list[Path]) -> dict[str, Any]:
 
 
 _PACKAGES = ("recallboard", "openai", "genai-prices", "PyStemmer", "onnxruntime", "numpy")
-_LATER = {"context_tokens", "method_seed", "tags", "batch", "rpm", "tpm"}
+_LATER = {"context_tokens", "method_seed", "tags", "batch", "rpm", "tpm", "split", "history_tokens"}
 
 
 def planned_rows(selection: Selection, repeats: int) -> list[CaseRecord]:
@@ -76,6 +76,7 @@ def planned_rows(selection: Selection, repeats: int) -> list[CaseRecord]:
             unanswerable=case.unanswerable,
             gold_turns=case.gold_turns,
             gold_sessions=case.gold_sessions,
+            history_questions=case.history_questions,
         )
         for repeat in range(repeats)
         for case in selection.cases
@@ -122,6 +123,7 @@ def new_manifest(run: Prepared) -> Manifest:
         prompt_hashes=prompt_hashes(setup),
         source_hashes=setup.source_hashes,
         source_texts=setup.source_texts,
+        tuned_on=tuned_on(spec, selection.history_ids),
         sees_gold=setup.memory.capabilities.sees_gold,
         versions=versions(setup),
         commit=_commit(),
@@ -182,6 +184,8 @@ def _default_name(asked: RunSpec, setup: Setup) -> str:
         details.append(f"k={spec.top_k}")
     if spec.context_tokens:
         details.append(f"{spec.context_tokens:,} tokens")
+    if spec.history_tokens:
+        details.append(f"{spec.history_tokens:,}-token histories")
     if spec.method_seed is not None:
         details.append(f"seed {spec.method_seed}")
     if details:

@@ -76,6 +76,7 @@ class Scheduler:
         readers = [setup.reader_for(each) for each in self._seeds]
         self._services = Services(setup, session.client, writer, readers, InProgress(wake_at=0))
         self._remaining = remaining = Remaining(writer.journal, setup.memory.capabilities.ranked)
+        self.case_ids = {case_id for case_id, _ in remaining.planned}
         self.progress = Progress(
             writer, session.ledger, remaining.finished, len(remaining.planned), shown=shown
         )
@@ -169,11 +170,10 @@ class Scheduler:
 
     def _start_histories(self, histories: Iterable[History], pool: Pool) -> None:
         to_do = dict(self._remaining.cases)
-        selected = {case_id for case_id, _ in self._remaining.planned}
         sees_gold = self.assignment.memory.capabilities.sees_gold
         for history in histories if to_do else ():
             if repeats := to_do.pop(history.id, None):
-                key = AnswerKey(history, selected)
+                key = AnswerKey(history, self.case_ids)
                 for repeat, case_ids in repeats.items():
                     wanted = set(case_ids) - self._reopen_journalled(key, repeat)
                     if wanted and not self.stopped:
@@ -225,6 +225,7 @@ class Scheduler:
         if self.stopped:
             return
         row = CaseRecord(**self._remaining.planned[evidence.case.id, repeat])
+        evidence.note_facts(row)
         evidence.score_retrieval(row, self._spec.top_k)
         self._open_cases.add(1)
         self._services.unread.add(1)

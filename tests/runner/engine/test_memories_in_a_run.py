@@ -131,3 +131,26 @@ def test_a_finished_history_is_freed_without_a_garbage_collection(cli, memory):
         assert alive() <= before
     finally:
         gc.enable()
+
+
+def test_facts_about_the_evidence_are_stored_with_each_case(cli, tmp_path):
+    said = [("Ida", "Hello."), ("Ben", "My kayak is orange."), ("Ida", "Nice."), ("Ben", "Bye.")]
+    turns = [
+        {"speaker": who, "dia_id": f"D1:{n}", "text": text} for n, (who, text) in enumerate(said)
+    ]
+    asked = {"question": "What colour is the kayak?", "answer": "orange", "category": 4}
+    conversation = {
+        "sample_id": "one",
+        "conversation": {"session_1": turns, "session_1_date_time": "2:00 pm on 3 March, 2021"},
+        "qa": [asked | {"evidence": ["D1:1"]}] * 3,
+    }
+    (tmp_path / "data.json").write_text(json.dumps([conversation]))
+    run_id = cli.json("run", "locomo", "--data", "data.json", "--reader", "none", "--sample", 1)[
+        "run_id"
+    ]
+    case = Store().cases(run_id).iloc[0]
+    assert (case["evidence_age"], case["evidence_role"]) == (0.5, "speaker 2")
+    assert (case["history_turns"], case["history_tokens"], case["ingest_tokens"]) == (4, 12, 12)
+    assert case["history_questions"] == 3
+    best = Store().evidence(run_id, case["case_id"])["recalled"][0]
+    assert (best["position"], best["speaker"]) == (1, "Ben")

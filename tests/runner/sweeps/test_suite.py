@@ -168,3 +168,20 @@ def test_a_variants_preset_replaces_the_bases_memory(tmp_path):
     (path := tmp_path / "suite.toml").write_text(text)
     spec = resolve(load_sweep(path).variants[0].spec).spec
     assert (spec.memory, spec.memory_options["fusion"]["method"]) == ("hybrid", "fitted")
+
+
+def test_a_sweep_over_lengths_gives_a_curve_and_draws_it(suite, server):
+    text = f"""{BASE.replace("none", "small").replace("sessions = 3", "sessions = 10")}sample = 6
+memory = "full-context"
+base_url = "{server.url}"
+prices.small = [1, 1]
+[vary]
+history_tokens = [2000, 300]
+memory = ["bm25"]
+"""
+    report = suite(text, "--json", "--chart", "curve.svg").json
+    cost = {(each["name"], each["history_tokens"]): each["usd"] for each in report["curve"]}
+    assert cost["full-context", 2000] > 3 * cost["full-context", 300]
+    assert cost["memory=bm25", 2000] < 1.5 * cost["memory=bm25", 300]
+    assert "full-context" in Path("curve.svg").read_text()
+    assert "history_tokens" in suite(SUITE, "--chart", "curve.svg", expect=2).stderr

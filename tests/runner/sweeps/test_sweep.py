@@ -10,6 +10,7 @@ import pytest
 from recallboard import Store
 from recallboard_runner.sweep_file import load_sweep
 from tests.support.fake_openai import completion, usual
+from tests.support.planted_memories import planted
 
 RETRIEVAL = """
 [base]
@@ -286,6 +287,29 @@ def test_ctrl_c_during_a_run_s_last_call_stops_the_sweep(sweep, server):
     server.respond = respond
     assert sweep(paid(server), expect=1)["stop_reason"] == "Interrupted."
     assert len(server.calls) == 10
+
+
+def test_the_winner_on_dev_is_confirmed_on_test(sweep, store_folder):
+    base = RETRIEVAL + f'memory = "{planted("Latest")}"\n'
+    report = sweep(base + '[vary]\nmemory = ["oracle", "bm25", "none"]', "--confirm")
+    confirmed, store = report["confirmation"], Store(store_folder)
+    assert (confirmed["variant"]["name"], confirmed["variant"]["verdict"]) == (
+        "memory=bm25",
+        "better",
+    )
+    dev, test = (
+        set(store.cases(row["run_id"])["case_id"]) for row in (report["base"], confirmed["base"])
+    )
+    assert len(dev) == len(test) == 90
+    assert dev.isdisjoint(test)
+    assert len(store.run_ids()) == 4 + 2
+
+
+def test_the_test_split_stays_unseen_if_nothing_beats_the_base(sweep, store_folder):
+    report = sweep("confirm = true" + RETRIEVAL + f'[vary]\nmemory = ["{planted("Latest")}"]')
+    assert report["confirmation"] is None
+    assert "test split is unused" in " ".join(report["notes"])
+    assert {each["subset"] for each in Store(store_folder).summaries()} == {"dev split"}
 
 
 def test_run_ids_say_what_was_run(sweep):
