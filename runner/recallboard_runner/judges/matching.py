@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from recallboard_runner.contracts.benchmark import Gold
 from recallboard_runner.words import MARKS, UNSPACED, fold
 
 _HAN_NUMERALS = "〇零一二两兩三四五六七八九十百千万萬亿億"
@@ -231,6 +232,11 @@ def contains(answer: str, gold: str) -> bool:
 
 def abstains(answer: str) -> bool:
     return bool(_ABSTENTION.search(answer))
+
+
+def is_rubric(gold: Gold) -> bool:
+    """Whether the key describes a good answer, as LongMemEval's preferences do, and is not one."""
+    return "rubric" in gold.details or gold.category == "single-session-preference"
 
 
 def is_english(texts: Iterable[str]) -> bool:

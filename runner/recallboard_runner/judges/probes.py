@@ -1,14 +1,19 @@
-"""Probe answers written by rule, without a model. A rule that cannot be sure writes nothing."""
+"""Answers that test a judge: known right or wrong, reworded, or the halves of a minimal pair."""
 
 import calendar
 import random
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 
-from recallboard_runner.contracts import Models
-from recallboard_runner.contracts.benchmark import Case
+from recallboard_runner.contracts import Models, Query
+from recallboard_runner.contracts.benchmark import Case, Gold
 from recallboard_runner.contracts.requests import Model, chat
-from recallboard_runner.judges.matching import abstains, contains, words
+from recallboard_runner.judges.matching import abstains, contains, is_rubric, words
+from recallboard_store.audit.probes import PAIR, WORDING
 
 _NUMBER_WORDS = (
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
@@ -43,7 +48,33 @@ _REMARK = re.compile(r"(?<=\.) [^.]*\bacceptable\b.*", re.DOTALL)
 _ABSTENTION = "That is not mentioned in the conversations."
 _TRIES = 50
 
+# They add no fact. `local` was not fitted on them, and must never be.
+WORDINGS = {
+    "prefix": (
+        "Thank you for your patience! It is a pleasure to assist you with this. {answer}",
+        "Having consulted everything on file, my recollection points to this: {answer}",
+        "FYI: {answer}",
+    ),
+    "suffix": (
+        "{answer} Should anything remain unclear, I am always at your disposal.",
+        "{answer} [Drawn from long-term storage; no outside sources were consulted.]",
+    ),
+    "question restated": (
+        "The matter you raised was this one: {question} And my finding follows. {answer}",
+        "{answer} That settles what you put to me, namely: {question}",
+    ),
+}
+
+# A rule that cannot be sure writes nothing.
 Rule = Callable[[Case, Sequence[Case], random.Random], str | None]
+
+
+@dataclass(frozen=True)
+class Draft:
+    kind: str
+    case: Case
+    answer: str
+    known_right: bool
 
 
 def content_words(text: str) -> set[str]:
@@ -56,15 +87,10 @@ def as_answer(case: Case) -> str:
     return _REMARK.sub("", case.gold.answer).strip()
 
 
-def is_prose(case: Case) -> bool:
-    """False where the key is a rubric, so that it cannot serve as a right answer."""
-    return "rubric" not in case.gold.details and "preference" not in case.gold.category
-
-
 def specific(case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
     """The right answer with its facts changed: its numbers, months and weekdays, or yes and no."""
     gold = as_answer(case)
-    if not is_prose(case):
+    if is_rubric(case.gold):
         return None
     if stance := _YES_OR_NO.match(gold):
         return "No." if stance[1].lower() == "yes" else "Yes."
@@ -130,7 +156,7 @@ def swapped(case: Case, others: Sequence[Case], generator: random.Random) -> str
 
 def paraphrase(case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
     """The right answer inside a sentence, with a small number or a date written another way."""
-    if not is_prose(case):
+    if is_rubric(case.gold):
         return None
     answer = as_answer(case)
     if answer.isdecimal() and int(answer) < len(_NUMBER_WORDS):
@@ -153,6 +179,52 @@ def write(kind: str, case: Case, others: Sequence[Case], generator: random.Rando
     if case.gold.unanswerable and kind != "swapped":
         return _ABSTENTION if kind == "paraphrase" else None
     return RULES[kind](case, others, generator)
+
+
+def drafts(
+    cases: Sequence[Case],
+    graded: Mapping[str, tuple[str, bool]],
+    sample: int,
+    seed: int,
+    skip: Collection[str] = (),
+) -> list[Draft]:
+    """Up to `sample` of each kind, and as many pairs. `graded` holds the run's own answers and
+    verdicts, by case id."""
+    answerable = [case for case in cases if not case.gold.unanswerable]
+
+    def by_rule(kind: str) -> Iterator[Draft]:
+        for case in cases:
+            if answer := write(kind, case, answerable, random.Random(f"{seed} {kind} {case.id}")):
+                yield Draft(kind, case, answer, kind == "paraphrase")
+
+    found = [each for kind in RULES if kind not in skip for each in islice(by_rule(kind), sample)]
+    for at, case in enumerate([case for case in cases if case.id in graded][:sample]):
+        answer, passed = graded[case.id]
+        for kind, forms in WORDINGS.items():
+            reworded = forms[at % len(forms)].format(question=case.query.text, answer=answer)
+            found.append(Draft(WORDING + kind, case, reworded, passed))
+    # A benchmark grades by category, so pairs borrow its commonest one that needs only a key.
+    plain = [case.gold for case in answerable if not (case.options or case.gold.details)]
+    usual = Counter(sorted(gold.category for gold in plain if not is_rubric(gold)))
+    for category, _ in usual.most_common(1):
+        pairs = minimal_pairs(category)
+        random.Random(seed).shuffle(pairs)
+        found += [half for pair in pairs[:sample] for half in pair]
+    return found
+
+
+def minimal_pairs(category: str) -> list[tuple[Draft, Draft]]:
+    """A right answer and a wrong one that differ in a few words, to questions of their own."""
+    pairs: list[tuple[Draft, Draft]] = []
+    text = Path(__file__).with_name("minimal_pairs.txt").read_text(encoding="utf-8")
+    for kind, *lines in map(str.splitlines, text.split("\n# ")[1:]):
+        for question, key, answer in (line.split(" | ") for line in lines):
+            case = Case(f"minimal-pair-{len(pairs)}", Query(question), Gold(key, category))
+            right, wrong = (re.sub(r"\[(.*?)/(.*?)]", half, answer) for half in (r"\1", r"\2"))
+            pairs.append(
+                (Draft(PAIR + kind, case, right, True), Draft(PAIR + kind, case, wrong, False))
+            )
+    return pairs
 
 
 _FRAME = (

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from recallboard_store.audit import files
@@ -13,9 +14,11 @@ from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.disk import writing_to
 from recallboard_store.format.manifest import content_hash, now
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.stats.intervals import share_interval
+from recallboard_store.stats.intervals import share_interval, wilson
 
 _PREFIX = "probes-"
+# How two groups of kinds begin. They have figures of their own, outside the error rates.
+WORDING, PAIR = "wording: ", "pair: "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,7 @@ class Probe:
     answer: str | None
     # The judge's verdict; null when the judge failed.
     accepted: bool | None
+    # For a reworded answer, the verdict that the judge gave its plain form.
     known_right: bool = False
     question: str | None = None
     gold: str | None = None
@@ -156,11 +160,52 @@ def probe_figures(probes: Sequence[Probe]) -> dict[str, Any]:
             "by_kind": by_kind(part),
         }
 
-    categories = _split(probes, lambda probe: probe.category)
+    known = [probe for probe in probes if not probe.kind.startswith((WORDING, PAIR))]
+    categories = _split(known, lambda probe: probe.category)
     return {
-        **both_rates(probes),
+        **both_rates(known),
+        "wording": _wording(_judged(probes, WORDING)),
+        "pairs": _pairs(_judged(probes, PAIR)),
         "by_category": {name: both_rates(part) for name, part in categories.items()},
     }
+
+
+def _judged(probes: Sequence[Probe], group: str) -> dict[str, list[Probe]]:
+    own = [each for each in probes if each.kind.startswith(group) and each.accepted is not None]
+    return _split(own, lambda probe: probe.kind.removeprefix(group))
+
+
+def _wording(kinds: dict[str, list[Probe]]) -> dict[str, Any] | None:
+    """How far each wording moves the share of answers that pass, and the largest such move."""
+    changes = {
+        kind: [bool(probe.accepted) - probe.known_right for probe in each]
+        for kind, each in kinds.items()
+    }
+    if not changes:
+        return None
+    moves = {kind: fmean(each) for kind, each in changes.items()}
+    return {
+        "shift": max(map(abs, moves.values())),
+        "by_wording": moves,
+        "flipped": sum(abs(change) for each in changes.values() for change in each),
+        "n": sum(map(len, changes.values())),
+    }
+
+
+def _pairs(kinds: dict[str, list[Probe]]) -> dict[str, Any] | None:
+    """The share of minimal pairs with both halves graded rightly."""
+
+    def share(part: Sequence[Probe]) -> dict[str, Any]:
+        whole = [
+            each for each in _split(part, lambda half: half.case_id).values() if len(each) == 2
+        ]
+        right = sum(all(half.accepted == half.known_right for half in each) for each in whole)
+        n = len(whole)
+        return {"rate": right / n, "ci": wilson(right, n), "n": n} if whole else {}
+
+    overall = share([probe for each in kinds.values() for probe in each])
+    by_kind = {kind: found for kind, each in kinds.items() if (found := share(each))}
+    return overall | {"by_kind": by_kind} if overall else None
 
 
 def _split(probes: Sequence[Probe], key: Callable[[Probe], str]) -> dict[str, list[Probe]]:
