@@ -1,5 +1,6 @@
 """What a configuration would cost in service, from what its run's ledger measured."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, combinations, pairwise
@@ -111,12 +112,12 @@ class _Meter:
     def prompt(self, call: _Call, history: float | None) -> float:
         if not (history is not None and self.length and self.reads_everything):
             return call.tokens_in
-        budget = self.run["config"].get("context_tokens") or float("inf")
+        budget = self.run["config"].get("context_tokens") or math.inf
         growth = min(history - self.length, budget - self.context)
         return max(call.tokens_in + growth, 1) if call.stage == "read" else call.tokens_in
 
     def room(self, call: _Call) -> float:
-        return (self._rates.window(self.priced_as(call)) or float("inf")) - call.tokens_out
+        return (self._rates.window(self.priced_as(call)) or math.inf) - call.tokens_out
 
     def _price(self, call: _Call, prompt: float) -> float | None:
         model, prompt = self.priced_as(call), min(prompt, self.room(call))
@@ -246,6 +247,11 @@ def _notes(meter: _Meter, workload: Workload) -> Iterator[str]:
     calls = (*meter.answering, *meter.writing)
     if overflow := _overflow(meter, workload):
         yield overflow
+    for call in meter.answering:
+        prompt = meter.prompt(call, _history(workload, workload.months))
+        if prompt > _UNLIKE_MEASURED * call.tokens_in and math.isinf(meter.room(call)):
+            model = meter.priced_as(call)
+            yield f"Its prompts reach {prompt:,.0f} tokens, and the window of {model} is not known."
     if not meter.visible:
         yield "Its bill is unknown, because no ledger here saw all of its calls."
     elif meter.question(None) is None or meter.write(None) is None:

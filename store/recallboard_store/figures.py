@@ -134,6 +134,10 @@ def _why_no_time(row: Row) -> str:
     )
 
 
+def _why_no_fpr(row: Row) -> str:
+    return "no judge" if _is_recall(row) else "not probed" if "run_id" in row else "not published"
+
+
 def _p_value(row: Row) -> float | None:
     """Under different judges it would test the judges too."""
     return (
@@ -246,7 +250,7 @@ _COLUMNS = (
         "Judge FPR",
         percent,
         "The judge's false-positive rate: the share of known-wrong answers that it accepted.",
-        unknown=lambda row: "no judge" if _is_recall(row) else "not probed",
+        unknown=_why_no_fpr,
     ),
     Column("judge_fnr", "Judge FNR", percent, "The share of known-right answers that it rejected."),
     Column(

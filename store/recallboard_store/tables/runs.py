@@ -195,10 +195,14 @@ def reported_table(rows: Sequence["ReportedRow"], beside: Sequence[Summary] = ()
     ]
     own = [
         {**run, "system": marked_label(run), "ci": run["primary"]["interval"]}
-        | {"judge": display.judge_name(run["judge_id"])}
+        | {"judge": (run["judge_id"] or "").partition("@")[0] or None}
         for run in beside
     ]
-    stated = columns(*_PROMISED, "mean_ms")
+    notes = reported.reported_caveats(rows)
+    if beside:
+        # Two kinds of row leave no room for long cells.
+        notes = [f"{quote['system']}: {quote.pop('about')}" for quote in quotes] + notes
+    stated = columns(*_PROMISED, *["mean_ms"] * any(row.mean_ms for row in rows))
     shown = [
         Column("system", below=Column("about", "Source")),
         Column("benchmark", usual=rows[0].benchmark if rows else ""),
@@ -212,7 +216,7 @@ def reported_table(rows: Sequence["ReportedRow"], beside: Sequence[Summary] = ()
     title = "Beside quoted claims" if beside else "Reported by others"
     title += f" on {min(benchmarks)}" if len(benchmarks) == 1 else ""
     data = partial(reported.reported_table, rows)
-    return Table(title, shown, own + quotes, reported.reported_caveats(rows), beside, data=data)
+    return Table(title, shown, own + quotes, notes, beside, data=data)
 
 
 def published_table(runs: Sequence[Any], _: object) -> Table:
