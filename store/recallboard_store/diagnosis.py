@@ -168,7 +168,7 @@ def _adjusted_p(splits: list[_Split], values: Floats, clusters: np.ndarray) -> l
         # A few cases that all went one way show no spread, but are no surer than independent ones.
         score /= sqrt(max(score @ score, (x @ x) * y.var(), paired.TIE))
     signs = np.random.default_rng(intervals.SEED).choice([-1.0, 1.0], (_FLIPS, scores.shape[1]))
-    best = (signs @ scores.T).max(axis=1, initial=0)
+    best = np.einsum("fh,sh->fs", signs, scores).max(axis=1, initial=0)
     return [(1 + (best >= each - paired.TIE).sum()) / (1 + _FLIPS) for each in scores.sum(axis=1)]
 
 

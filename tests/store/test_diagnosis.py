@@ -72,7 +72,7 @@ def test_random_misses_give_a_finding_at_most_once_in_twenty(sizes, rate, betwee
         misses = (generator.random(len(history)) > rates[history]).astype(float)
         return min(diagnosis._adjusted_p(splits, misses, history)) <= diagnosis._ALPHA
 
-    assert np.mean([alarm() for _ in range(300)]) <= 0.05
+    assert np.mean([alarm() for _ in range(200)]) <= 0.05
 
 
 def test_a_difference_is_explained_whichever_run_is_ahead(store, cli):

@@ -69,7 +69,8 @@ def _bootstrap_of_counts(
     """With few distinct values, drawing their counts is the same resampling, done far faster."""
     n = sum(counts)
     drawn = np.random.default_rng(SEED).multinomial(n, np.divide(counts, n), size=resamples)
-    return _percentiles(drawn @ np.array(distinct) / n)
+    # A matrix product would start threads, which cost more than they save here.
+    return _percentiles(np.einsum("ij,j->i", drawn, np.array(distinct)) / n)
 
 
 def rate_interval(values: Floats, resamples: int = RESAMPLES) -> Interval:
