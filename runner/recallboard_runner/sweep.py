@@ -85,8 +85,7 @@ def estimate_sweep(sweep: Sweep, path: Path, max_usd: float | None = None) -> di
     runs, problems = [], []
     for run in _distinct([*planner.screen(), *planner.full, *planner.dearest_confirmation()]):
         each = estimate(run.spec)
-        name = f"{run.variant.column}: {run.spec.name}" if run.variant.column else run.spec.name
-        runs.append({"name": name, **{key: each[key] for key in ("n", "calls", "usd")}})
+        runs.append({"name": run.title, **{key: each[key] for key in ("n", "calls", "usd")}})
         problems += each["problems"]
     return {
         "dry_run": True,
@@ -181,6 +180,11 @@ class _PlannedRun:
     source_hashes: dict[str, str]
     warnings: Sequence[str]
 
+    @property
+    def title(self) -> str:
+        name, column = self.spec.name or "", self.variant.column or ""
+        return name if f"({column}" in name or not column else f"{column}: {name}"
+
 
 class _Planner:
     """Gives each configuration the id of the stored run that measured the same, or a new one."""
@@ -218,7 +222,7 @@ class _Planner:
         spec = variant.spec.model_copy(update=changes)
         with _blaming(variant):
             prepared = prepare(spec)
-        label = (variant.spec.name or variant.name) + suffix
+        label = (variant.spec.name or variant.name).replace(",", "") + suffix
         start = f"{_slug_of(self.sweep)}_{_slug(spec.benchmark, 24)}_{_slug(label, 34)}"
         measured = _what_is_measured(prepared)
         # A stored run whose plug-ins read other files then is passed over.
@@ -251,8 +255,7 @@ class _Driver:
         try:
             for number, run in enumerate(waiting, 1):
                 if self._progress:
-                    place = f" on {run.variant.column}" if run.variant.column else ""
-                    say(f"[{number}/{len(waiting)}] {run.spec.name}{place}")
+                    say(f"[{number}/{len(waiting)}] {run.title}")
                 if reason := self._start_or_resume(run):
                     self.stop_reason = reason
                     return

@@ -66,9 +66,12 @@ def files_read(setup: Setup, folder: Path, since: float) -> dict[str, str]:
     sources = (source for code in setup.code.values() for source in code.files.values())
     for path in {*named, *(path for source in sources for path in _opened[str(source)].copy())}:
         path = folder / path
+        name = path.relative_to(folder) if path.is_relative_to(folder) else path
+        # Such as .env: a new key must not keep a run from being resumed.
+        if any(part.startswith(".") and part != ".." for part in name.parts):
+            continue
         with suppress(OSError):
             if max(each.stat().st_mtime for each in (path, *_inside(path))) < since:
-                name = path.relative_to(folder) if path.is_relative_to(folder) else path
                 found[str(name)] = _fingerprint(path)
     return found
 

@@ -136,13 +136,15 @@ def test_refusals_that_last_become_errors_so_that_the_run_can_end(cli):
     assert (resumed["status"], resumed["errors"]) == ("complete", CASES_PER_HISTORY - 3)
 
 
-def test_resume_refuses_weights_that_changed_half_way(cli, server):
-    Path("weights").write_text("first")
-    memory = ["--memory", f"{PLUG_INS}:Faulty", "--set=fault=weights", "--set=method=none"]
+@pytest.mark.parametrize(("file", "status"), [("weights", 2), (".keys", 0)])
+def test_resume_refuses_weights_that_changed_half_way_but_not_keys(cli, server, file, status):
+    Path(file).write_text("first")
+    memory = ["--memory", f"{PLUG_INS}:Faulty", f"--set=fault={file}", "--set=method=none"]
     down_for(server, "Question: When")
     stopped = cli.json(*small(1), *memory, *with_models(server), "--retries", 0, expect=1)
-    Path("weights").write_text("second")
-    assert "(weights)" in cli("resume", stopped["run_id"], expect=2).stderr
+    Path(file).write_text("second")
+    down_for(server, None)
+    assert (f"({file})" in cli("resume", stopped["run_id"], expect=status).stderr) == bool(status)
 
 
 def test_private_questions_are_cached_only_if_that_saves_time_and_can_be_forgotten(
