@@ -137,7 +137,8 @@ def _findings(table: pd.DataFrame, factors: list[str], about: Diagnosis) -> list
     clusters = np.unique(table["history_id"], return_inverse=True)[1]
     splits = [split for name in factors if name != "speaker" for split in _splits(table, name)]
     tested = list(zip(splits, _adjusted_p(splits, sign * values, clusters), strict=True))
-    tested += _ignored_speakers(table, sign * values)
+    if not any(split.factor == "role" and p <= _ALPHA for split, p in tested):
+        tested += _ignored_speakers(table, sign * values)
     best: dict[str, dict[str, Any]] = {}
     for split, p in sorted(tested, key=lambda each: -_covariance(each[0], sign * values)):
         if p <= _ALPHA:
