@@ -51,7 +51,6 @@ def find_cases(
     store: Store,
     runs: Sequence[str],
     *,
-    search: str = "",
     outcomes: Collection[str] = (),
     causes: Collection[str] = (),
     categories: Collection[str] = (),
@@ -71,12 +70,16 @@ def find_cases(
         if labels:
             noted = cases["note"].notna() & ("note" in labels)
             keep &= (cases["label"].isin(list(labels)) | noted).to_numpy(bool)
-        cases = cases[keep]
-        if search.strip() and len(cases):
-            texts = cases[list(_SEARCHED)].fillna("").itertuples(index=False)
-            cases = cases.loc[list(map(matcher(search), map(" | ".join, texts)))]
-        parts.append(cases)
+        parts.append(cases[keep])
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_LISTED)
+
+
+def searched(cases: pd.DataFrame, search: str) -> pd.DataFrame:
+    """The rows of `find_cases` whose id, question, gold, answer and note match."""
+    if not search.strip() or cases.empty:
+        return cases
+    texts = cases[list(_SEARCHED)].fillna("").itertuples(index=False)
+    return cases.loc[list(map(matcher(search), map(" | ".join, texts)))]
 
 
 def has_answers(store: Store, run: str) -> bool:
@@ -93,14 +96,16 @@ def labelled_sample(store: Store, run: str) -> Sample:
     return blind_sample(open_run(store, run))
 
 
-def case_detail(store: Store, run: str, case_id: str, repeat: int = 0) -> dict[str, Any]:
-    """Everything known about one case, as plain values."""
+def case_detail(
+    store: Store, run: str, case_id: str, repeat: int = 0, gold: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Everything known about one case. `gold` stands in for evidence that the run lacks."""
     stored = open_run(store, run)
     rows = explained_cases(stored, case_id).to_pylist(maps_as_pydicts="lossy")
     found = [row for row in rows if row["repeat"] == repeat]
     if not found:
         raise InputError(f"Run {stored.run_id} has no case '{case_id}' in repeat {repeat}.")
-    findings, evidence = Annotations.of(stored), stored.evidence(case_id, repeat)
+    findings, evidence = Annotations.of(stored), stored.evidence(case_id, repeat) or gold
     [case] = found
     # An import may hold the gold evidence and nothing about what was recalled.
     recorded = case["recalled"] is not None or bool(evidence and evidence["recalled"])

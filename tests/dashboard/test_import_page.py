@@ -32,3 +32,12 @@ def test_a_corrected_column_is_shown_before_it_is_stored(store_folder):
     assert page.html.index("rb-notice rb-bad") > 0
     assert "/tmp" not in page.text
     assert "Import" not in page.buttons
+
+
+def test_a_question_about_the_file_is_answered_on_the_page(store_folder):
+    rows = (f"{n},Why {n}?,Because,{'apt' if n < 3 else 'off'}\n" for n in range(5))
+    page = uploaded(store_folder, ("id,question,answer,verdict\n" + "".join(rows)).encode())
+    assert "can be read in several ways" in page.text
+    page.app.main.selectbox[0].set_value("apt")
+    assert "Correct 3" in page.press("Read it again").text
+    assert page.rows("First cases")[0] == ["Why 0? 0", "Because", "Correct"]

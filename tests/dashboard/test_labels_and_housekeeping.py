@@ -64,8 +64,9 @@ def test_cases_are_found_by_label_and_note(family):
     family.label("apart", "q0", "wrong")
     family.label("apart", "q2", None, "Odd date")
 
-    def found(**filters):
-        return browse.find_cases(family, ["apart"], **filters)["case_id"].tolist()
+    def found(search="", **filters):
+        rows = browse.find_cases(family, ["apart"], **filters)
+        return browse.searched(rows, search)["case_id"].tolist()
 
     assert found(labels=["wrong"]) == ["q0"]
     assert found(labels=["note"]) == found(search="odd DATE") == ["q2"]
@@ -76,7 +77,7 @@ def test_search_ignores_the_shape_of_quotes_and_letters(store_folder, typed):
     rows = [case(0, question='Is Mel\'s "Straße" café Ann’s, 2020–21?'), case(1)]
     store = Store(store_folder)
     write_run(store, "only", rows)
-    assert len(browse.find_cases(store, ["only"], search=f"{typed} ann's")) == 1
+    assert len(browse.searched(browse.find_cases(store, ["only"]), f"{typed} ann's")) == 1
 
 
 @pytest.mark.parametrize("typed", ['"red car"', "“Red  car” who", "'red car'", '"red car" "'])
@@ -84,7 +85,7 @@ def test_a_phrase_in_quotes_is_found_as_a_phrase(store_folder, typed):
     rows = [case(0, question="Who has a red\ncar?"), case(1, question="Who has a car that is red?")]
     store = Store(store_folder)
     write_run(store, "only", rows)
-    assert browse.find_cases(store, ["only"], search=typed)["case_id"].tolist() == ["q0"]
+    assert browse.searched(browse.find_cases(store, ["only"]), typed)["case_id"].tolist() == ["q0"]
 
 
 def test_deleting_names_what_depends_on_the_run(own_store):

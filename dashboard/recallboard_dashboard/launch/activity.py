@@ -8,6 +8,7 @@ import streamlit as st
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch.jobs import Job, is_stopping, read_progress, stop_run
 from recallboard_dashboard.launch.paid import SPENDING, resume_job_form
+from recallboard_dashboard.ui import address
 from recallboard_dashboard.ui.address import href
 from recallboard_dashboard.ui.forms import reporting
 from recallboard_dashboard.ui.markup import Content, Tone, badge, join, muted, notice, show, tag
@@ -112,6 +113,8 @@ def result_address(board: Board, job: Job) -> str | None:
     made = job.made_run()
     if made not in board.runs:
         return None
+    if job.command == "catalogue":
+        return href("cases", run=made, case=address.get("case"))
     if job.command == "probe-judge":
         return href("judge", run=made)
     if job.command == "rejudge" and job.output().get("agreement"):

@@ -9,9 +9,10 @@ import streamlit as st
 from markupsafe import Markup
 
 from recallboard_dashboard.board import Board
+from recallboard_dashboard.pages import published
 from recallboard_dashboard.pages.labels import show_label
 from recallboard_dashboard.ui import address, controls
-from recallboard_dashboard.ui.address import go, here, href
+from recallboard_dashboard.ui.address import here
 from recallboard_dashboard.ui.markup import (
     Content,
     Tone,
@@ -43,13 +44,17 @@ from recallboard_store import browse, display
 from recallboard_store.display import judge_name, setting_text, words
 from recallboard_store.figures import Column
 from recallboard_store.metrics.attribution import CAUSES
-from recallboard_store.results import Summary
 from recallboard_store.tables import Table
 
 Case = Mapping[str, Any]
 
 QUESTION = Column("question", read=lambda row: row["question"] or row["case_id"])
-ANSWER = Column("answer", read=lambda row: row["error"] or row["answer"])
+ANSWER = Column(
+    "answer",
+    read=lambda row: row["error"] or row["answer"],
+    unknown=lambda row: "not stored" if row["outcome"] in ("correct", "wrong") else None,
+    usual="not stored",
+)
 OUTCOME = Column(
     "outcome",
     read=lambda row: OUTCOMES[row["outcome"]],
@@ -79,9 +84,9 @@ def show_case(
     run_id = address.one_of("of", run_ids, "run") or run_ids[0]
     case_id, repeat = address.get("case"), address.whole_number("repeat", 0)
     _show_steps(board, run_ids, listed, (run_id, case_id, repeat), origin)
-    case = browse.case_detail(board.store, run_id, case_id, repeat)
+    case = published.case_detail(board, run_id, case_id, repeat)
     _show_question(board, case)
-    offer_answers(board, board.runs[run_id])
+    published.offer_text(board, board.runs[run_id])
     _show_answers(board, case, other)
     if not retrieval_only(board.runs[run_id]) and repeat == 0:
         show_label(board, case)
@@ -142,7 +147,7 @@ def _show_question(board: Board, case: Case) -> None:
         ),
         tag(
             "h1",
-            case["question"] or "The question was not recorded.",
+            case["question"] or f"Case {case['case_id']}, whose question is not stored here",
             css="prose question scrolls",
             tabindex="0",
         ),
@@ -341,12 +346,3 @@ def _show_other_runs(board: Board, case: Case) -> None:
     show_table(board, table, "Other runs", cells=cells)
     if len(others) > count:
         show(link(here(others=count * 4), "Show more", css="stay button"))
-
-
-def offer_answers(board: Board, run: Summary) -> None:
-    """The catalogue ships verdicts and no text, which belongs to the publishers."""
-    if not run["published"] or run["published"].get("has_text"):
-        return
-    notice("This published run holds verdicts only. Its questions and answers are at its source.")
-    if board.access.may_change and st.button("Fetch the originals", icon=":material/download:"):
-        go(href("runs", job=board.jobs.start("Fetch the published originals", ["catalogue"]).id))

@@ -9,7 +9,7 @@ import pandas as pd
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.pages import case, history
+from recallboard_dashboard.pages import case, history, published
 from recallboard_dashboard.pages.labels import LABEL_FILTERS
 from recallboard_dashboard.ui import address, controls
 from recallboard_dashboard.ui.address import here, href
@@ -51,7 +51,7 @@ def show_page(board: Board) -> None:
     if picked := _origin(board, run_ids[0]):
         everything = here(**dict.fromkeys((*_ORIGINS, controls.PAGE)))
         notice(picked.description, " ", link(everything, "Show all"))
-    case.offer_answers(board, board.runs[run_ids[0]])
+    published.offer_text(board, board.runs[run_ids[0]])
     found = _matches(board, run_ids, picked)
     _show_causes(board, run_ids, found)
     by_recall = any(retrieval_only(board.runs[run_id]) for run_id in run_ids)
@@ -155,12 +155,12 @@ def _matches(board: Board, run_ids: Sequence[str], picked: _Origin | None) -> pd
     found = browse.find_cases(
         board.store,
         run_ids,
-        search=address.get("q"),
         outcomes=address.some_of("outcome", OUTCOMES),
         causes=address.some_of("cause", CAUSES),
         labels=address.some_of("label", LABEL_FILTERS),
         categories=categories,
     )
+    found = browse.searched(published.with_questions(board, found), address.get("q"))
     if not picked:
         return found
     wanted = found["case_id"].map({each: own for each, (own, _) in picked.repeats.items()})

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pandas as pd
 import streamlit as st
 
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch.paid import rejudge_button
 from recallboard_dashboard.pages.case import QUESTION
+from recallboard_dashboard.pages.published import with_questions
 from recallboard_dashboard.ui import address, controls
 from recallboard_dashboard.ui.address import href
 from recallboard_dashboard.ui.charts import show_chart
@@ -153,14 +155,16 @@ def _show_flips(board: Board, results: Sequence[Comparison], categories: Sequenc
 
     question = replace(QUESTION, below=Column("category"))
     names = {"run_a": board.name(a), "run_b": board.name(b)}
+    flips = pd.DataFrame(result["flipped"]).assign(run_id=b)
+    flips = with_questions(board, flips).drop(columns="run_id")
     table = Table(
         f"Flipped cases: {names['run_b']} against {names['run_a']}"
         + f", in {result['scope']}" * bool(result["slice"]),
         [question, Column("gold"), side("a", a), side("b", b)],
-        result["flipped"],
+        flips,
         runs=[board.runs[a], board.runs[b]],
         lead=f"{names['run_b']} won {result['wins']:,} and lost {result['losses']:,}.",
-        data=lambda: [names | dict(flip) for flip in result["flipped"]],
+        data=lambda: flips.assign(**names),
     )
     show_table(board, table, "Flipped cases", links={"question": opens}, page_size=_FLIPS_A_PAGE)
 

@@ -35,6 +35,8 @@ _CONTROLS = {
     "data": "Dataset",
     "name": "Its name",
     "judge-id": "Its judge",
+    "reader": "Its reader",
+    "time-unit": "Its times are in",
     "column": "Columns",
 }
 _ROWS = (
@@ -53,7 +55,7 @@ class _Reading:
     problem: RecallboardError | None = None
     # From the last reading that got as far as the columns.
     found: dict[str, Any] = field(default_factory=dict)
-    # By flag, what the importer has asked about this file. An answered question stays on show.
+    # What the importer has asked about this file. An answered question stays on show.
     questions: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def read(self, board: Board, upload: UploadedFile, flags: Sequence[str]) -> None:
@@ -63,9 +65,9 @@ class _Reading:
             try:
                 self.found = dry_run(["import", str(path), *flags], board.store.path)
             except RecallboardError as error:
-                self.problem = error
+                self.problem, self.found["choices"] = error, None
                 return
-        self.questions |= {each["flag"]: each for each in self.found.get("choices") or ()}
+        self.questions |= {each["question"]: each for each in self.found.get("choices") or ()}
         if problem := self.found.get("problem"):
             self.problem = RecallboardError.from_data(problem)
 
@@ -92,7 +94,9 @@ def show_import(board: Board) -> None:
         with st.container():
             if not reading.problem:
                 _show_rows(board, reading)
-        flags += _about_fields(board, key) + _column_fields(reading, key)
+        flags = list(
+            dict.fromkeys(flags + _about_fields(board, key) + _column_fields(reading, key))
+        )
         # What is stored is what was on show, so a change is read and shown first.
         if again or (start and flags != reading.flags):
             reading.read(board, upload, flags)
@@ -107,8 +111,9 @@ def show_import(board: Board) -> None:
 
 def _show_reading(reading: _Reading) -> None:
     if reading.problem:
-        controls = _CONTROLS | {flag: each["question"] for flag, each in reading.questions.items()}
-        notice(problem_text(reading.problem, controls), tone="bad")
+        asks = "The file can be read in several ways. Choose one, then press “Read it again”."
+        asking = reading.found.get("choices")
+        notice(asks if asking else problem_text(reading.problem, _CONTROLS), tone="bad")
         return
     found = reading.found
     correct = display.MISSING if found["correct"] is None else f"{found['correct']:,.10g}"
@@ -130,13 +135,11 @@ def _show_rows(board: Board, reading: _Reading) -> None:
 
 
 def _answers(reading: _Reading, key: str) -> list[str]:
-    chosen = {
-        flag: st.selectbox(
-            markdown_text(each["question"]), each["options"], index=None, key=f"{key}_{flag}"
-        )
-        for flag, each in reading.questions.items()
-    }
-    return [f"--{flag}={value}" for flag, value in chosen.items() if value is not None]
+    flags = []
+    for text, each in reading.questions.items():
+        chosen = st.selectbox(markdown_text(text), each["options"], None, key=f"{key}_{text}")
+        flags += [] if chosen is None else [f"--{each['flag']}={chosen}"]
+    return flags
 
 
 def _datasets() -> dict[str, tuple[str, str]]:
@@ -174,9 +177,15 @@ def _about_fields(board: Board, key: str) -> list[str]:
         name = st.text_input("Its name", placeholder=usual, key=f"{key}_name")
         about = "Imports rank together when this matches."
         judge = st.text_input("Its judge", placeholder=usual, help=about, key=f"{key}_judge")
+        about = "The model that answered. It gives the file's tokens a price."
+        reader = st.text_input("Its reader", placeholder=usual, help=about, key=f"{key}_reader")
+        unit = st.selectbox(
+            "Its times are in", ["s", "ms"], None, placeholder=usual, key=f"{key}_unit"
+        )
     typed = dataset if dataset and board.access.may_name_files else ""
     its_benchmark, path = datasets.get(dataset or "", ("", typed))
     given = {"benchmark": benchmark or its_benchmark, "data": path, "name": name, "judge-id": judge}
+    given |= {"reader": reader, "time-unit": unit or ""}
     return [f"--{flag}={text}" for flag, value in given.items() if (text := str(value).strip())]
 
 

@@ -1,12 +1,13 @@
 """How far a run's judge can be trusted."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
 
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch import paid
-from recallboard_dashboard.pages import case, cases, labels
+from recallboard_dashboard.pages import case, cases, labels, published
 from recallboard_dashboard.ui import address, controls
 from recallboard_dashboard.ui.address import here
 from recallboard_dashboard.ui.charts import show_chart
@@ -54,7 +55,7 @@ def show_page(board: Board) -> None:
             labels.show_queue(board, run)
         case "label":
             notice("This run holds no answers to label.")
-            case.offer_answers(board, run)
+            published.offer_text(board, run)
 
 
 def _show_probes(board: Board, run: Summary) -> None:
@@ -78,7 +79,7 @@ def _show_probes(board: Board, run: Summary) -> None:
         return here(kind=row["kind"], category=category, page=None) if known else None
 
     heading(f"{judge} on {run['benchmark']}")
-    show(grid(*map(rate, _RATES)))
+    show(grid(*map(rate, _RATES), *_fairness(audit)))
     show_chart(board, judge_errors_chart(audit), "judge-errors", link=its_probes)
     _show_misjudged(board, board.store.probes(run["run_id"]))
     rates = judge_errors_table(audit, by_category=True)
@@ -86,7 +87,20 @@ def _show_probes(board: Board, run: Summary) -> None:
     show_table(board, rates, "Error rates", links=links, page_size=_PAGE_SIZE, page="rates")
 
 
+def _fairness(audit: Row) -> Iterator[str]:
+    if wording := audit.get("wording"):
+        below = f"{wording['flipped']:,} of {wording['n']:,} verdicts changed"
+        meaning = "The largest change in its pass rate from words that add no fact."
+        yield figure("Moved by wording", f"{wording['shift'] * 100:.1f} points", below, meaning)
+    if pairs := audit.get("pairs"):
+        below = f"of {pairs['n']:,} · {display.percent_range(pairs['ci'])}"
+        meaning = "Pairs of answers that differ only in meaning, with both graded rightly."
+        yield figure("Minimal pairs right", display.percent(pairs["rate"]), below, meaning)
+
+
 def _show_misjudged(board: Board, probes: pd.DataFrame) -> None:
+    # Probes of wording and minimal pairs have kinds such as "pair: order", and rates of their own.
+    probes = probes[~probes["kind"].astype(str).str.contains(": ")]
     chosen = {name: address.one_of(name, set(probes[name])) for name in ("kind", "category")}
     for name, value in chosen.items():
         probes = probes[probes[name] == value] if value else probes
@@ -138,7 +152,7 @@ def _show_agreement(board: Board, run: Summary) -> None:
             board,
             display.count(len(disputed), "disputed case"),
             "Disputed cases",
-            disputed,
+            published.with_questions(board, disputed),
             lambda row: case_address(row, disputed=other_id),
             "Each outcome is that of this run's judge.",
         )

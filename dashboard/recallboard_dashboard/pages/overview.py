@@ -62,7 +62,7 @@ def _usual(boards: Mapping[str, Sequence[Summary]]) -> list[str]:
     """Of each benchmark, the largest leaderboard of the user's own, and the largest published."""
     largest: dict[tuple[bool, str], str] = {}
     for group, runs in boards.items():
-        largest.setdefault((any(run["published"] for run in runs), runs[0]["benchmark"]), group)
+        largest.setdefault((all(run["published"] for run in runs), runs[0]["benchmark"]), group)
     own = [group for (published, _), group in largest.items() if not published]
     return own[:_MOST_USUAL_BOARDS] + [group for group in largest.values() if group not in own]
 

@@ -118,7 +118,9 @@ def _show_figures(run: Summary) -> None:
     cards = []
     for each in (result(run["primary"]["metric"]), *columns(*_CARDS)):
         if says_something(each, [run]):
-            below = each.below.text(run) if each.below else None
+            below = (
+                each.below.text(run) if each.below and says_something(each.below, [run]) else None
+            )
             cards.append(figure(each.heading, each.text(run), below, each.help))
     show(grid(*cards))
 

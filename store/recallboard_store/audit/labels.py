@@ -134,6 +134,11 @@ def _same_answers(run: StoredRun) -> list[Path]:
     return [run.folder.with_name(run_id) for run_id in sorted(family & parents.keys())]
 
 
+def save_marks(run: StoredRun, marks: Labels) -> None:
+    """In place of those that the run has."""
+    _save(_path(run.folder), marks)
+
+
 def copy_labels(run: StoredRun, folder: Path) -> None:
     """For a run that holds the same answers: a label is about the answer, whoever judges it."""
     if marks := read_marks(run):
