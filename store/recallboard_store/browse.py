@@ -14,8 +14,11 @@ import pyarrow as pa
 from recallboard_store.audit.annotations import Annotations, explained_cases
 from recallboard_store.audit.labels import Change, Sample, blind_sample, read_marks, write_labels
 from recallboard_store.errors import InputError, StoreError
+from recallboard_store.facts import levels_in
 from recallboard_store.format.stored_run import StoredRun, to_frame
+from recallboard_store.metrics.cases import Cases
 from recallboard_store.metrics.retrieval import is_retrieval
+from recallboard_store.metrics.summary import in_categories
 from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run
 
@@ -64,9 +67,13 @@ def find_cases(
         notes = cases["case_id"].map(_notes(stored))
         cases["note"] = notes.where(cases["repeat"] == 0).astype("string")
         keep = np.ones(len(cases), dtype=bool)
-        for column, wanted in (("outcome", outcomes), ("cause", causes), ("category", categories)):
+        for column, wanted in (("outcome", outcomes), ("cause", causes)):
             if wanted:
                 keep &= cases[column].isin(list(wanted)).to_numpy(bool)
+        if categories:
+            whole = Cases.of(stored, with_facts=bool(levels_in(categories)))
+            inside = in_categories(whole, categories).texts("case_id")
+            keep &= cases["case_id"].isin(list(inside)).to_numpy(bool)
         if labels:
             noted = cases["note"].notna() & ("note" in labels)
             keep &= (cases["label"].isin(list(labels)) | noted).to_numpy(bool)

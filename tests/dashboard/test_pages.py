@@ -7,7 +7,7 @@ from tests.support.made_up_store import MARKUP, made_up_store, run_name
 from tests.support.pages import Page
 from tests.support.stored_runs import case, cases, write_run
 
-PAGES = ("", "overview", "compare", "cases", "judge", "history", "runs")
+PAGES = ("", "overview", "compare", "cases", "judge", "cost", "history", "runs")
 VIEWS = (
     *("?chart=intervals", "?chart=categories", "?by=origin&sort=cost"),
     *(f"compare?run=bare&run=run-0&tab={tab}" for tab in ("flips", "settings", "cost", "latency")),

@@ -18,6 +18,7 @@ from recallboard_dashboard.launch.form import show_form
 from recallboard_dashboard.pages import (
     cases,
     compare,
+    cost,
     history,
     judge,
     leaderboard,
@@ -53,6 +54,7 @@ PAGES = {
     "compare": Page(compare.show_page),
     "cases": Page(cases.show_page),
     "judge": Page(judge.show_page),
+    "cost": Page(cost.show_page, offered=cost.has_bills),
     "history": Page(history.show_page, offered=history.has_history),
     "review": Page(review.show_page, needs_runs=False, offered=review.has_drafts),
     "runs": Page(runs.show_page, needs_runs=False),
@@ -106,11 +108,7 @@ def _show_top_bar(board: Board) -> None:
     addresses = {name: href(name) for name, page in PAGES.items() if page.offered(board)}
     if board.focus:
         run, categories = board.runs[board.focus[-1]], board.focus_categories
-        pair = (
-            {"run": board.focus}
-            if len(board.focus) > 1
-            else {"group": board.ranked_as(run)["group"]}
-        )
+        pair = {"run": board.focus} if len(board.focus) > 1 else {"group": run["group"]}
         addresses["compare"] = href("compare", **pair, category=categories)
         addresses["cases"] = href("cases", run=run["run_id"], category=categories)
         if "history" in addresses:
@@ -118,7 +116,7 @@ def _show_top_bar(board: Board) -> None:
         if not retrieval_only(run):
             addresses["judge"] = href("judge", run=run["run_id"])
         if run["run_id"] not in {each["run_id"] for each in board.archived}:
-            addresses[HOME] = board_address(board.ranked_as(run), categories)
+            addresses[HOME] = board_address(run, categories)
     links = (
         link(to, name.capitalize(), aria_current="page" if name == address.page() else None)
         for name, to in addresses.items()

@@ -9,7 +9,7 @@ import pandas as pd
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.pages import case, history, published
+from recallboard_dashboard.pages import case, diagnosis, history, published
 from recallboard_dashboard.pages.labels import LABEL_FILTERS
 from recallboard_dashboard.ui import address, controls
 from recallboard_dashboard.ui.address import here, href
@@ -19,12 +19,13 @@ from recallboard_dashboard.ui.parts import MOST_RUNS, OUTCOMES, link, retrieval_
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse, display
 from recallboard_store.charts.kinds import causes_chart
+from recallboard_store.facts import SLICES
 from recallboard_store.figures import FIGURES, Column
 from recallboard_store.metrics.attribution import CAUSES
 from recallboard_store.tables import Table
 
 # The parameters by which another page hands over its cases.
-_ORIGINS = ("against", "metric", "disputed", "since", "finding")
+_ORIGINS = ("against", "metric", "disputed", "since", "finding", "factor", "versus", "by")
 _PAGE_SIZE = 20
 
 
@@ -45,12 +46,18 @@ def show_page(board: Board) -> None:
         return
     address.some_of("case", ())
     page_heading("Cases", "Every question, what was answered, and why it was missed.")
-    if not (run_ids := _show_filters(board)):
+    if not (run_ids := _choose_runs(board)):
         notice("Choose a run.")
         return
+    board.look_at(run_ids[:1])
+    if diagnosis.show_diagnosis(board, run_ids[0]):
+        return
+    _show_filters(board, run_ids)
     if picked := _origin(board, run_ids[0]):
         everything = here(**dict.fromkeys((*_ORIGINS, controls.PAGE)))
-        notice(picked.description, " ", link(everything, "Show all"))
+        notice(
+            picked.description, " ", join([picked.way_back, link(everything, "Show all")], " · ")
+        )
     published.offer_text(board, board.runs[run_ids[0]])
     found = _matches(board, run_ids, picked)
     _show_causes(board, run_ids, found)
@@ -96,27 +103,29 @@ def show_cases(
     show_table(board, table, name, links={"question": opens}, page_size=_PAGE_SIZE)
 
 
-def _show_filters(board: Board) -> list[str]:
+def _choose_runs(board: Board) -> list[str]:
     def newest() -> list[str]:
         return [browse.own_first(board.listed or board.archived)[0]["run_id"]]
 
     with st.container(horizontal=True):
         run_ids = controls.choose_runs(board, "Run", newest, MOST_RUNS, resets=_ORIGINS)
-        controls.search("Words, or a “phrase”, in any text or note")
-    if run_ids:
-        names = {name: name for name in _categories(board, run_ids)}
-        with st.container(horizontal=True):
-            controls.choices("Outcome", "outcome", OUTCOMES, placeholder="Any")
-            controls.choices(
-                "Cause", "cause", CAUSES, placeholder="Any", help=FIGURES["cause"].help
-            )
-            controls.choices("Category", "category", names, placeholder="All")
-            controls.choices("Label", "label", LABEL_FILTERS, placeholder="Any")
+        if not address.get("diagnose"):
+            controls.search("Words, or a “phrase”, in any text or note")
     return run_ids
 
 
+def _show_filters(board: Board, run_ids: Sequence[str]) -> None:
+    names = {name: name for name in _categories(board, run_ids)}
+    with st.container(horizontal=True):
+        controls.choices("Outcome", "outcome", OUTCOMES, placeholder="Any")
+        controls.choices("Cause", "cause", CAUSES, placeholder="Any", help=FIGURES["cause"].help)
+        controls.choices("Category", "category", names, placeholder="All")
+        controls.choices("Label", "label", LABEL_FILTERS, placeholder="Any")
+
+
 def _categories(board: Board, run_ids: Sequence[str]) -> list[str]:
-    return sorted({name for run_id in run_ids for name in board.runs[run_id]["by_category"]})
+    own = sorted({name for run_id in run_ids for name in board.runs[run_id]["by_category"]})
+    return [*own, *SLICES]
 
 
 def _origin(board: Board, run_id: str) -> _Origin | None:
@@ -140,6 +149,10 @@ def _origin(board: Board, run_id: str) -> _Origin | None:
         text = join(["Only the cases that flipped since ", run_link(board, other), "."])
         flipped = {flip["case_id"]: (0, 0) for flip in changed}
         return _Origin(flipped, text, link(back, "History"), other)
+    if found := diagnosis.finding(board, run_id):
+        back = diagnosis.address_of(run_id)
+        cases = dict.fromkeys(found["case_ids"], (0, 0))
+        return _Origin(cases, found["text"], link(back, "Diagnosis"))
     if address.get("finding"):
         findings = {each["kind"]: each for each in board.store.audit(run_id)["findings"]}
         if found := findings.get(address.one_of("finding", findings)):

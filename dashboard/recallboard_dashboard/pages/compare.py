@@ -19,6 +19,7 @@ from recallboard_dashboard.ui.problems import in_page_terms
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import display
 from recallboard_store.charts.kinds import difference_chart, latency_chart
+from recallboard_store.facts import SLICES, categories_in
 from recallboard_store.figures import FIGURES, Column, Row, columns
 from recallboard_store.metrics.retrieval import recall_name
 from recallboard_store.results import Comparison, Level, Summary
@@ -66,7 +67,9 @@ def show_page(board: Board) -> None:
         case "cost":
             show_table(board, _cost_table(runs), "Cost by stage")
         case "latency":
-            show_chart(board, latency_chart(board.store, runs, categories), "latency")
+            show_chart(
+                board, latency_chart(board.store, runs, categories_in(categories)), "latency"
+            )
 
 
 def _choose(board: Board) -> tuple[list[str], str | None, list[str]]:
@@ -89,7 +92,7 @@ def _choose(board: Board) -> tuple[list[str], str | None, list[str]]:
     }
     with st.container(horizontal=True):
         metric = controls.choice("Metric", "metric", metrics)
-        names = {name: name for name in runs[0]["by_category"]}
+        names = {name: name for name in (*runs[0]["by_category"], *SLICES)}
         categories = controls.choices("Category", "category", names, placeholder="All")
     board.look_at(run_ids, categories)
     return run_ids, metric or None, categories
@@ -113,7 +116,7 @@ def _two_best(board: Board) -> list[str]:
     members = boards.get(address.one_of("group", boards, "leaderboard"), usual)
     if not members:
         return [run["run_id"] for run in board.listed[:1]]
-    categories = members[0]["by_category"].keys() & address.get_all("category")
+    categories = {*members[0]["by_category"], *SLICES} & set(address.get_all("category"))
     return two_best(board.ranked({run["run_id"] for run in members}, categories))
 
 

@@ -1,6 +1,5 @@
 """How far a run's judge can be trusted."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
@@ -79,23 +78,12 @@ def _show_probes(board: Board, run: Summary) -> None:
         return here(kind=row["kind"], category=category, page=None) if known else None
 
     heading(f"{judge} on {run['benchmark']}")
-    show(grid(*map(rate, _RATES), *_fairness(audit)))
+    show(grid(*map(rate, _RATES)))
     show_chart(board, judge_errors_chart(audit), "judge-errors", link=its_probes)
     _show_misjudged(board, board.store.probes(run["run_id"]))
     rates = judge_errors_table(audit, by_category=True)
     links = {"rate": its_probes}
     show_table(board, rates, "Error rates", links=links, page_size=_PAGE_SIZE, page="rates")
-
-
-def _fairness(audit: Row) -> Iterator[str]:
-    if wording := audit.get("wording"):
-        below = f"{wording['flipped']:,} of {wording['n']:,} verdicts changed"
-        meaning = "The largest change in its pass rate from words that add no fact."
-        yield figure("Moved by wording", f"{wording['shift'] * 100:.1f} points", below, meaning)
-    if pairs := audit.get("pairs"):
-        below = f"of {pairs['n']:,} · {display.percent_range(pairs['ci'])}"
-        meaning = "Pairs of answers that differ only in meaning, with both graded rightly."
-        yield figure("Minimal pairs right", display.percent(pairs["rate"]), below, meaning)
 
 
 def _show_misjudged(board: Board, probes: pd.DataFrame) -> None:

@@ -97,7 +97,7 @@ def show_run(board: Board, run: Summary, jobs: Sequence[Job]) -> None:
 def _show_heading(board: Board, run: Summary, archived: bool) -> None:
     run_id = run["run_id"]
     ways = {
-        "On the leaderboard": None if archived else board_address(board.ranked_as(run)),
+        "On the leaderboard": None if archived else board_address(run),
         "Its misses": misses_address(run_id),
         "Compare it": href("compare", run=board.focus),
         "Its judge": None if retrieval_only(run) else href("judge", run=run_id),

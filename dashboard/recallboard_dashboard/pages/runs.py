@@ -85,7 +85,7 @@ def _show_list(board: Board, runs: Sequence[Summary], when_empty: str) -> None:
     if search:
         matches = browse.matcher(search)
         runs = [run for run in runs if matches(_searched_text(run))]
-    links = {"benchmark": lambda run: board_address(board.ranked_as(run))}
+    links = {"benchmark": board_address}
     show_table(board, runs_table(browse.own_first(runs)), "Runs", links=links, page_size=_PAGE_SIZE)
 
 

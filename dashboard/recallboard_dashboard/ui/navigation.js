@@ -38,16 +38,16 @@ memory.once ??= (event) => {
 document.addEventListener("click", memory.once, { capture: true });
 
 // Back and Forward do not leave the field being typed in, so its text would never be sent.
-document.oninput = ({ target }) => (memory.typing = target.closest('[data-testid="stMain"]') && target);
+document.oninput = ({ target }) => (memory.typing = main().contains(target) && target);
 memory.sendFirst ??= (event) => {
-  const field = memory.typing;
-  memory.typing = null;
-  if (!event.isTrusted || field !== document.activeElement) return;
-  event.stopImmediatePropagation();
-  field.blur();
-  setTimeout(() => dispatchEvent(new PopStateEvent("popstate")), 400);
+  if (event.navigationType !== "traverse" || memory.typing !== document.activeElement) return;
+  memory.typing.blur();
+  if (!event.cancelable) return;
+  event.preventDefault();
+  memory.drawn = null;
+  setTimeout(() => navigation.traverseTo(event.destination.key), 500);
 };
-addEventListener("popstate", memory.sendFirst, { capture: true });
+window.navigation?.addEventListener("navigate", memory.sendFirst);
 
 // A chart's point holds the address of its cases.
 document.onpointerover = (event) => {
