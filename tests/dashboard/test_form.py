@@ -97,6 +97,7 @@ def test_a_draft_refuses_what_only_the_command_line_may_set(chosen):
         {"memory": "none", "reader": "none"},
         {"cache": False, "tags": {"team": "ml"}, "concurrency": 2, "rpm": 30, "name": "Mine"},
         {"tpm": 9000, "timeout": 5, "retries": 1, "repeat": 3, "method_seed": 7},
+        {"split": "dev", "history_tokens": 2000},
         {"reader": "gpt-4o", "judge": "gpt-4o", "prices": {"gpt-4o": [1, 2]}, "max_usd": 3},
         {"memory": "observational", "memory_options": {"reflector": "gpt-4o"}},
         {"preset": "canonical-hybrid", "memory_options": {"rerank": {"pool": 20}}},
@@ -230,3 +231,9 @@ def test_rule_is_offered_only_where_the_benchmark_has_a_scorer():
     assert "rule" in judges_for("decisions")
     assert "rule" not in judges_for("longmemeval-s")
     assert "rule" not in judges_for("an-imported-benchmark")
+
+
+def test_the_form_offers_a_split_and_a_length_of_history(store_folder):
+    page = with_options(store_folder).set("selectbox", "Split", "dev")
+    page.set("number_input", "History tokens", 2000)
+    assert all(each in command(page) for each in ("--split dev", "--history-tokens 2000"))

@@ -19,9 +19,7 @@ def test_a_corrected_column_is_shown_before_it_is_stored(store_folder):
     assert "Cases 2 2 histories Correct 2" in page.text
     [columns] = page.app.main.expander
     assert not columns.proto.expanded
-    page.widget("selectbox", "Correct").set_value("strict")
-    assert "Correct 1" in page.press("Import").text
-    assert Jobs(store_folder).recent() == []
+    assert "Correct 1" in page.set("selectbox", "Correct", "strict").text
     page.press("Import")
     [job] = Jobs(store_folder).recent()
     wait_until(lambda: not job.active)
@@ -39,5 +37,5 @@ def test_a_question_about_the_file_is_answered_on_the_page(store_folder):
     page = uploaded(store_folder, ("id,question,answer,verdict\n" + "".join(rows)).encode())
     assert "can be read in several ways" in page.text
     page.app.main.selectbox[0].set_value("apt")
-    assert "Correct 3" in page.press("Read it again").text
+    assert "Correct 3" in page.redraw().text
     assert page.rows("First cases")[0] == ["Why 0? 0", "Because", "Correct"]

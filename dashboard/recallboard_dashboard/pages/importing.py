@@ -13,9 +13,9 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch.jobs import dry_run, keep_upload
 from recallboard_dashboard.ui.address import go, href
-from recallboard_dashboard.ui.forms import form
+from recallboard_dashboard.ui.forms import reporting
 from recallboard_dashboard.ui.markup import figure, folded, footnotes, grid, notice, show, tag
-from recallboard_dashboard.ui.problems import in_page_terms, problem_text
+from recallboard_dashboard.ui.problems import in_page_terms
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner.benchmarks.locate import find_data
 from recallboard_runner.plugins.components import load_benchmark
@@ -51,6 +51,8 @@ _ROWS = (
 class _Reading:
     """How one uploaded file was last read."""
 
+    key: str
+    stale: bool = True
     flags: Sequence[str] = ()
     problem: RecallboardError | None = None
     # From the last reading that got as far as the columns.
@@ -58,14 +60,19 @@ class _Reading:
     # What the importer has asked about this file. An answered question stays on show.
     questions: dict[str, dict[str, Any]] = field(default_factory=dict)
 
+    def widget(self, name: str) -> dict[str, Any]:
+        """The arguments of a field whose change has the file read again."""
+        return {"key": f"{self.key}_{name}", "on_change": lambda: setattr(self, "stale", True)}
+
     def read(self, board: Board, upload: UploadedFile, flags: Sequence[str]) -> None:
-        self.flags, self.problem = flags, None
-        with tempfile.TemporaryDirectory() as folder, st.spinner("Reading the file"):
+        self.stale, self.flags, self.problem = False, flags, None
+        self.found.pop("choices", None)
+        with tempfile.TemporaryDirectory() as folder:
             path = keep_upload(Path(folder), upload.name, upload.getvalue())
             try:
                 self.found = dry_run(["import", str(path), *flags], board.store.path)
             except RecallboardError as error:
-                self.problem, self.found["choices"] = error, None
+                self.problem = error
                 return
         self.questions |= {each["question"]: each for each in self.found.get("choices") or ()}
         if problem := self.found.get("problem"):
@@ -80,42 +87,30 @@ def show_import(board: Board) -> None:
     if upload is None:
         return
     key = f"import_{upload.file_id}"
-    if key not in st.session_state:
-        (first := _Reading()).read(board, upload, [])
-        st.session_state[key] = first
-    reading: _Reading = st.session_state[key]
-    with form(f"{key}_form", _CONTROLS):
-        with st.container():
-            _show_reading(reading)
-        flags = _answers(reading, key)
-        with st.container(horizontal=True):
-            start = not reading.problem and st.form_submit_button("Import", type="primary")
-            again = st.form_submit_button("Read it again")
-        with st.container():
-            if not reading.problem:
-                _show_rows(board, reading)
-        flags = list(
-            dict.fromkeys(flags + _about_fields(board, key) + _column_fields(reading, key))
-        )
-        # What is stored is what was on show, so a change is read and shown first.
-        if again or (start and flags != reading.flags):
-            reading.read(board, upload, flags)
-            if start:
-                st.toast("Nothing is stored yet. Check the new reading, then press Import.")
+    reading: _Reading = st.session_state.setdefault(key, _Reading(key))
+    top = st.container()
+    flags = _answers(reading) + _about_fields(board, reading) + _column_fields(reading)
+    with top, reporting(_CONTROLS):
+        if reading.stale:
+            with st.spinner("Reading the file"):
+                reading.read(board, upload, list(dict.fromkeys(flags)))
             st.rerun()
-        if start:
-            content, arguments = (upload.name, upload.getvalue()), ["import", *flags, "--json"]
+        if reading.found.get("choices"):
+            notice("The file can be read in several ways. Choose one below.", tone="bad")
+            return
+        if reading.problem:
+            raise reading.problem
+        _show_reading(reading.found)
+        if st.button("Import", type="primary", key=f"{key}_{reading.flags}"):
+            arguments = ["import", *reading.flags, "--json"]
+            content = upload.name, upload.getvalue()
             job = board.jobs.start(f"Import {upload.name}", arguments, upload=content)
             go(href("runs", job=job.id))
+        rows = reading.found["rows"]
+        show_table(board, Table("The first cases, as read", _ROWS, rows), "First cases")
 
 
-def _show_reading(reading: _Reading) -> None:
-    if reading.problem:
-        asks = "The file can be read in several ways. Choose one, then press “Read it again”."
-        asking = reading.found.get("choices")
-        notice(asks if asking else problem_text(reading.problem, _CONTROLS), tone="bad")
-        return
-    found = reading.found
+def _show_reading(found: dict[str, Any]) -> None:
     correct = display.MISSING if found["correct"] is None else f"{found['correct']:,.10g}"
     cards = [
         figure("Benchmark", found["benchmark"]),
@@ -129,15 +124,10 @@ def _show_reading(reading: _Reading) -> None:
         show(folded(display.count(len(rest), "more note"), *(tag("div", each) for each in rest)))
 
 
-def _show_rows(board: Board, reading: _Reading) -> None:
-    if rows := reading.found.get("rows"):
-        show_table(board, Table("The first cases, as read", _ROWS, rows), "First cases")
-
-
-def _answers(reading: _Reading, key: str) -> list[str]:
+def _answers(reading: _Reading) -> list[str]:
     flags = []
     for text, each in reading.questions.items():
-        chosen = st.selectbox(markdown_text(text), each["options"], None, key=f"{key}_{text}")
+        chosen = st.selectbox(markdown_text(text), each["options"], None, **reading.widget(text))
         flags += [] if chosen is None else [f"--{each['flag']}={chosen}"]
     return flags
 
@@ -155,14 +145,14 @@ def _datasets() -> dict[str, tuple[str, str]]:
     return found
 
 
-def _about_fields(board: Board, key: str) -> list[str]:
+def _about_fields(board: Board, reading: _Reading) -> list[str]:
     datasets, usual = _datasets(), "As the file says"
     with st.container(horizontal=True):
         benchmark = st.selectbox(
             "Its benchmark",
             ["", *BENCHMARKS.names()],
             format_func=lambda name: name or usual,
-            key=f"{key}_benchmark",
+            **reading.widget("benchmark"),
         )
         dataset = st.selectbox(
             "Dataset",
@@ -171,16 +161,18 @@ def _about_fields(board: Board, key: str) -> list[str]:
             accept_new_options=board.access.may_name_files,
             help="It supplies questions, gold answers and categories."
             + " You can also type a path." * board.access.may_name_files,
-            key=f"{key}_data",
+            **reading.widget("data"),
         )
     with st.container(horizontal=True):
-        name = st.text_input("Its name", placeholder=usual, key=f"{key}_name")
+        name = st.text_input("Its name", placeholder=usual, **reading.widget("name"))
         about = "Imports rank together when this matches."
-        judge = st.text_input("Its judge", placeholder=usual, help=about, key=f"{key}_judge")
+        judge = st.text_input("Its judge", placeholder=usual, help=about, **reading.widget("judge"))
         about = "The model that answered. It gives the file's tokens a price."
-        reader = st.text_input("Its reader", placeholder=usual, help=about, key=f"{key}_reader")
+        reader = st.text_input(
+            "Its reader", placeholder=usual, help=about, **reading.widget("reader")
+        )
         unit = st.selectbox(
-            "Its times are in", ["s", "ms"], None, placeholder=usual, key=f"{key}_unit"
+            "Its times are in", ["s", "ms"], None, placeholder=usual, **reading.widget("unit")
         )
     typed = dataset if dataset and board.access.may_name_files else ""
     its_benchmark, path = datasets.get(dataset or "", ("", typed))
@@ -189,7 +181,7 @@ def _about_fields(board: Board, key: str) -> list[str]:
     return [f"--{flag}={text}" for flag, value in given.items() if (text := str(value).strip())]
 
 
-def _column_fields(reading: _Reading, key: str) -> list[str]:
+def _column_fields(reading: _Reading) -> list[str]:
     found = reading.found
     if not found.get("headings"):
         return []
@@ -199,13 +191,14 @@ def _column_fields(reading: _Reading, key: str) -> list[str]:
         return f"{column}: {example}" if example else column or "No column"
 
     flags, fields = [], [(name, taken or "") for name, taken in found["columns"].items()]
-    with st.expander("Columns", expanded=bool(reading.problem and reading.problem.names("column"))):
+    wanted = bool(reading.problem and reading.problem.names("column") and not found.get("choices"))
+    with st.expander("Columns", expanded=wanted):
         for start in range(0, len(fields), _FIELDS_A_ROW):
             row = fields[start : start + _FIELDS_A_ROW]
             for place, (name, taken) in zip(st.columns(_FIELDS_A_ROW), row, strict=False):
                 options = list(dict.fromkeys([taken, "", *found["headings"]]))
                 column = place.selectbox(
-                    words(name), options, format_func=shown, key=f"{key}_column_{name}_{taken}"
+                    words(name), options, format_func=shown, **reading.widget(f"{name}={taken}")
                 )
                 flag = f"--column={name}={column}"
                 flags += [flag] if column != taken or flag in reading.flags else []

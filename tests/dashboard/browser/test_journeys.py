@@ -83,8 +83,11 @@ def test_imported_locomo_runs_are_compared_down_to_a_flipped_case(visitor, store
         results / "full_context_gpt-4.1-mini-cot.json"
     )
     visitor.sees("Cases1,540")
-    visitor.choose("Its benchmark", "locomo")
-    visitor.press("Read it again")
+    for shown in (
+        visitor.main.get_by_role("button", name="Import"),
+        visitor.rows("First cases").first,
+    ):
+        expect(shown).to_be_in_viewport()
     visitor.sees("Benchmarklocomo")
     visitor.main.get_by_role("button", name="Import", exact=True).click()
     visitor.sees("92.7%")
@@ -178,3 +181,9 @@ def test_a_run_outlives_tab_and_server_and_is_cancelled_and_resumed(browser, sto
         assert key not in visitor.page.content()
     [run] = Store(store_folder).summaries()
     assert (run["status"], run["n"], run["errors"]) == ("complete", 30, 0)
+
+
+def test_an_imports_error_is_in_view(visitor):
+    table = {"name": "mine.csv", "mimeType": "text/csv", "buffer": b"just,some\nwords,here\n"}
+    visitor.jump("runs?tab=import").main.locator("input[type=file]").set_input_files(table)
+    expect(visitor.main.get_by_role("alert")).to_be_in_viewport(ratio=1)

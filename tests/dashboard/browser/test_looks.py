@@ -10,10 +10,13 @@ VIEWS = [
     ("?chart=categories&by=reader", "Mean accuracy"),
     ("compare?run=run-0&run=run-2&run=run-4&tab=latency", "Milliseconds a question"),
     ("cases?run=run-2", "Misses by cause"),
+    ("cases?run=run-2&diagnose=1", "Against"),
+    ("cost", "The bill for your workload"),
+    ("judge?run=run-0&tab=label", "Is this answer right?"),
     ("cases?run=run-2&case=q0", "Recalled memories"),
     ("judge?run=run-0", "14 wrong answers that it accepted"),
     ("runs?run=run-2", "To reproduce it"),
-    ("overview?categories=1", "Knowledge-update"),
+    ("overview?categories=1", "knowledge-update"),
     ("runs", run_name(4)),
 ]
 
