@@ -24,7 +24,7 @@ from sklearn.metrics import cohen_kappa_score
 from recallboard_runner.catalogue.sources import Originals, sources
 from recallboard_runner.contracts.benchmark import Gold
 from recallboard_runner.embeddings import minilm
-from recallboard_runner.files.json_records import iter_records
+from recallboard_runner.files import iter_records
 from recallboard_runner.importing.reading import ImportRequest, Results, read_results
 from recallboard_runner.judges import local
 from recallboard_runner.judges.local import meaning, passages

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from recallboard_runner.contracts.requests import chat as chat
     from recallboard_runner.gate import assert_gate as assert_gate
     from recallboard_runner.gate import gate as gate
-    from recallboard_runner.importing.api import import_results as import_results
+    from recallboard_runner.importing import import_results as import_results
     from recallboard_runner.options import Options as Options
     from recallboard_runner.probe_judge import probe_judge as probe_judge
     from recallboard_runner.rejudge import rejudge as rejudge
@@ -82,7 +82,7 @@ _EXPORTS = {
     "recallboard_runner.rejudge": ("rejudge",),
     "recallboard_runner.catalogue": ("add_catalogue",),
     "recallboard_runner.gate": ("assert_gate", "gate"),
-    "recallboard_runner.importing.api": ("import_results",),
+    "recallboard_runner.importing": ("import_results",),
     "recallboard_runner.check_memory": ("check_memory",),
     "recallboard_runner.sweep": ("sweep",),
     "recallboard_store.errors": ("InputError", "RecallboardError", "StoreError"),

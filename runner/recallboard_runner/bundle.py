@@ -21,7 +21,7 @@ from packaging.utils import canonicalize_name
 from pydantic import BaseModel
 
 from recallboard_runner.benchmarks.selection import prepare
-from recallboard_runner.files.text import working_in
+from recallboard_runner.files import working_in
 from recallboard_runner.plugins.loading import is_file_reference, package_of
 from recallboard_runner.plugins.registry import REGISTRIES
 from recallboard_runner.plugins.setup import Setup, resolve

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from recallboard_runner import judging
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Response
 from recallboard_runner.contracts.requests import ExpectedCalls, Model
-from recallboard_runner.files.text import working_in
+from recallboard_runner.files import working_in
 from recallboard_runner.judges import probes
 from recallboard_runner.judging import Calling, StoredAnswers
 from recallboard_runner.llm.client import MeteredModels

@@ -26,7 +26,7 @@ def load_environment() -> None:
 
         from dotenv import dotenv_values
 
-        from recallboard_runner.files.text import read_text
+        from recallboard_runner.files import read_text
 
         text = read_text(path, empty_ok=True)
         for name, value in dotenv_values(stream=StringIO(text, newline=None)).items():

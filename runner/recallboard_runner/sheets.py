@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from recallboard_runner.files.columns import folded
 from recallboard_runner.files.tables import read_table
+from recallboard_runner.files.values import folded
 from recallboard_runner.importing.dataset import locomo_position
 from recallboard_store.audit.errata import Erratum
 from recallboard_store.audit.labels import LABELS, QUEUE_COLUMNS, Change

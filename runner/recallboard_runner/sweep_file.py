@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError, model_validator
 
-from recallboard_runner.files.text import load_toml
+from recallboard_runner.files import load_toml
 from recallboard_runner.options import Options, explain
 from recallboard_runner.presets import load_preset
 from recallboard_runner.spec import Cap, RunSpec, nest_settings, overlay, parse_spec

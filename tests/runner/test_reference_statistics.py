@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from recallboard import Store
-from recallboard_runner.importing.api import ImportRequest, import_probes, import_run
+from recallboard_runner.importing import ImportRequest, import_probes, import_run
 from recallboard_runner.sheets import read_errata_file
 from recallboard_store.audit.errata import save_errata
 from recallboard_store.store import open_run

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from recallboard import Store
-from recallboard_runner.importing.api import import_results
+from recallboard_runner.importing import import_results
 from recallboard_store.audit.errata import Erratum, save_errata
 from recallboard_store.audit.inspection import is_api_error, is_refusal
 from recallboard_store.store import open_run

@@ -17,7 +17,7 @@ from recallboard_dashboard.ui.forms import reporting
 from recallboard_dashboard.ui.markup import figure, folded, footnotes, grid, notice, show, tag
 from recallboard_dashboard.ui.problems import in_page_terms
 from recallboard_dashboard.ui.tables import show_table
-from recallboard_runner.benchmarks.locate import find_data
+from recallboard_runner.benchmarks import find_data
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.plugins.registry import BENCHMARKS
 from recallboard_runner.secrets import load_environment

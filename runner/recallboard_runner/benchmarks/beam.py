@@ -33,8 +33,7 @@ from recallboard_runner.contracts.benchmark import (
     Response,
     Verdict,
 )
-from recallboard_runner.files.json_records import load_json
-from recallboard_runner.files.text import bare_name, data_files, in_natural_order
+from recallboard_runner.files import bare_name, data_files, in_natural_order, load_json
 from recallboard_runner.judges.matching import abstains
 from recallboard_store.errors import InputError
 

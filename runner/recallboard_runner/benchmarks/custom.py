@@ -11,24 +11,24 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, Field
 
 from recallboard_runner import options
-from recallboard_runner.chatlogs.batches import Message, in_zone
-from recallboard_runner.chatlogs.fields import CONVERSATION, STAMP, USER
-from recallboard_runner.chatlogs.sources import (
+from recallboard_runner.chatlogs import (
     SUFFIXES,
     Log,
+    Transcript,
     find_conversations,
     holds_questions,
     is_named_questions,
     read_log,
+    transcripts_of,
 )
-from recallboard_runner.chatlogs.transcripts import Transcript, transcripts_of
+from recallboard_runner.chatlogs.batches import Message, in_zone
+from recallboard_runner.chatlogs.fields import CONVERSATION, STAMP, USER
 from recallboard_runner.contracts import NOT_MENTIONED, Query, Session
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History
-from recallboard_runner.files.columns import keyword
+from recallboard_runner.files import data_files
 from recallboard_runner.files.notes import note
 from recallboard_runner.files.tables import Row, read_table, table_of
-from recallboard_runner.files.text import data_files
-from recallboard_runner.files.values import Formatted
+from recallboard_runner.files.values import Formatted, keyword
 from recallboard_store import display
 from recallboard_store.errors import Command, InputError, Remedy, Setting, unknown_name
 

@@ -20,7 +20,7 @@ from recallboard_runner.contracts.benchmark import (
     Response,
     Verdict,
 )
-from recallboard_runner.files.text import JSON_SUFFIXES, bare_name, data_files
+from recallboard_runner.files import JSON_SUFFIXES, bare_name, data_files
 from recallboard_runner.files.values import as_texts
 from recallboard_store.errors import InputError
 from recallboard_store.metrics.benchmark_metrics import ACTIONS

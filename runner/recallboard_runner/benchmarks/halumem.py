@@ -23,7 +23,7 @@ from recallboard_runner.contracts.benchmark import (
     UnreadableVerdictError,
     Verdict,
 )
-from recallboard_runner.files.text import JSON_SUFFIXES, data_files
+from recallboard_runner.files import JSON_SUFFIXES, data_files
 from recallboard_runner.judges.matching import abstains
 from recallboard_store.errors import InputError
 

@@ -15,7 +15,7 @@ from recallboard_runner.contracts.benchmark import (
     History,
     RemoteFile,
 )
-from recallboard_runner.files.json_records import iter_records
+from recallboard_runner.files import iter_records
 from recallboard_runner.files.values import parse_date
 
 # By the upstream scorer. Other harnesses permute these names, so join by number only.

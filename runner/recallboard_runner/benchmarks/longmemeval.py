@@ -16,7 +16,7 @@ from recallboard_runner.contracts.benchmark import (
     History,
     RemoteFile,
 )
-from recallboard_runner.files.json_records import iter_records
+from recallboard_runner.files import iter_records
 from recallboard_runner.files.values import as_flag, parse_date
 from recallboard_store.errors import InputError
 

@@ -35,7 +35,7 @@ from recallboard_runner.contracts.benchmark import (
     Verdict,
     yes_or_no,
 )
-from recallboard_runner.files.text import JSON_SUFFIXES, data_files
+from recallboard_runner.files import JSON_SUFFIXES, data_files
 from recallboard_runner.files.values import parse_date
 from recallboard_store.errors import InputError
 

@@ -11,7 +11,7 @@ from recallboard_runner.benchmarks.grading import numbered, numbers_up_to
 from recallboard_runner.benchmarks.records import Record
 from recallboard_runner.contracts import Recalled
 from recallboard_runner.contracts.benchmark import Ask, Case, Verdict, yes_or_no
-from recallboard_runner.files.json_records import load_json
+from recallboard_runner.files import load_json
 from recallboard_runner.judges.matching import abstains, contains, normalise
 from recallboard_store.errors import InputError
 

@@ -19,7 +19,7 @@ from recallboard_runner.contracts.benchmark import (
     Response,
     Verdict,
 )
-from recallboard_runner.files.json_records import iter_records
+from recallboard_runner.files import iter_records
 from recallboard_runner.files.notes import note
 from recallboard_runner.files.tables import read_table
 from recallboard_store.errors import InputError

@@ -9,10 +9,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.files.columns import matching
-from recallboard_runner.files.json_records import iter_records
+from recallboard_runner.files import iter_records
 from recallboard_runner.files.tables import file_kind, parquet_rows
-from recallboard_runner.files.values import as_flag, as_number, as_text, is_blank, parse_date
+from recallboard_runner.files.values import (
+    as_flag,
+    as_number,
+    as_text,
+    is_blank,
+    matching,
+    parse_date,
+)
 from recallboard_store.errors import InputError
 
 _CHECK_THE_FILE = (

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from recallboard_runner.benchmarks import find_data
 from recallboard_runner.benchmarks.inventory import (
     Inventory,
     ListedCase,
@@ -15,10 +16,9 @@ from recallboard_runner.benchmarks.inventory import (
     size_of,
 )
 from recallboard_runner.benchmarks.lengths import Resizer
-from recallboard_runner.benchmarks.locate import find_data
 from recallboard_runner.contracts.benchmark import Benchmark, Case, History
 from recallboard_runner.contracts.requests import rough_tokens
-from recallboard_runner.files.text import working_in
+from recallboard_runner.files import working_in
 from recallboard_runner.plugins.setup import Setup, resolve
 from recallboard_runner.spec import RunSpec
 from recallboard_store.errors import InputError, Remedy, Setting, unknown_name

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.benchmarks.locate import find_data
+from recallboard_runner.benchmarks import find_data
 from recallboard_runner.notices import say
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.probe_judge import probe_judge

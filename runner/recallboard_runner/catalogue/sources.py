@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict
 
-from recallboard_runner.benchmarks.locate import download_file, find_data, user_cache
+from recallboard_runner.benchmarks import download_file, find_data, user_cache
 from recallboard_runner.contracts.benchmark import RemoteFile
 from recallboard_runner.importing.reading import ImportRequest, Results, read_results
 from recallboard_runner.notices import say

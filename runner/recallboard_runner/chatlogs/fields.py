@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from recallboard_runner.chatlogs.messages import decoded
-from recallboard_runner.files.columns import folded, listed, match, matching
-from recallboard_runner.files.values import is_blank
+from recallboard_runner.files.values import folded, is_blank, listed, match, matching
 from recallboard_store.errors import InputError, unknown_name
 
 # Accepted headings, best first.

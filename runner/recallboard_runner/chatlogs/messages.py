@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from recallboard_runner.files.text import storable
+from recallboard_runner.files import storable
 
 Json = dict[str, Any]
 

@@ -20,9 +20,8 @@ from recallboard_runner.chatlogs.messages import (
     message_text,
     messages_in,
 )
-from recallboard_runner.files.columns import folded, keyword
 from recallboard_runner.files.notes import Tally
-from recallboard_runner.files.values import Formatted, as_text, moment_of
+from recallboard_runner.files.values import Formatted, as_text, folded, keyword, moment_of
 from recallboard_store.errors import InputError
 
 _ASSISTANTS = {"assistant", "ai", "bot", "chatbot", "gpt", "model", "agent"}

@@ -46,7 +46,7 @@ def download(
     as_json: JsonOption = False,
 ) -> None:
     """Fetch a benchmark's data, and print where it is."""
-    from recallboard_runner.benchmarks.locate import find_data
+    from recallboard_runner.benchmarks import find_data
     from recallboard_runner.plugins.components import load_benchmark
     from recallboard_runner.secrets import load_environment
     from recallboard_store.errors import InputError

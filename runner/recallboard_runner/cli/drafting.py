@@ -17,7 +17,7 @@ Logs = Annotated[Path, Option(metavar="PATH", help="Chat logs: a file, a zip or 
 
 
 def _columns(pairs: list[str] | None) -> dict[str, str]:
-    from recallboard_runner.files.columns import parse_columns
+    from recallboard_runner.files.values import parse_columns
 
     return parse_columns(pairs or ())
 
@@ -26,7 +26,7 @@ def preview(
     data: Logs, column: shared.ColumnOption = None, as_json: shared.JsonOption = False
 ) -> None:
     """Show what is found in chat logs, and what is skipped."""
-    from recallboard_runner.chatlogs.transcripts import open_log
+    from recallboard_runner.chatlogs import open_log
     from recallboard_runner.cli.terminal import print_line
 
     found, _ = open_log(data.expanduser(), _columns(column))

@@ -54,9 +54,9 @@ def import_(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Import another tool's per-case results as a run."""
+    from recallboard_runner import importing as api
     from recallboard_runner.cli.running import report_run
-    from recallboard_runner.files.columns import parse_columns
-    from recallboard_runner.importing import api
+    from recallboard_runner.files.values import parse_columns
     from recallboard_runner.importing.reading import ImportRequest, MisreadError
     from recallboard_store.errors import InputError
 

@@ -178,14 +178,14 @@ def model_settings(params: Mapping[str, Any]) -> "ModelSettings":
 
 
 def run_spec(params: Mapping[str, Any]) -> "RunSpec":
-    from recallboard_runner.files.text import load_toml
+    from recallboard_runner.files import load_toml
     from recallboard_runner.spec import overlay, parse_spec
     from recallboard_store.errors import InputError
 
     config = params.get("config")
     fields = overlay(load_toml(Path(config)) if config else {}, given_fields(params))
     if columns := params.get("column"):
-        from recallboard_runner.files.columns import parse_columns
+        from recallboard_runner.files.values import parse_columns
 
         fields = overlay(fields, {"benchmark_options": {"columns": parse_columns(columns)}})
     fields.pop("description", None)

@@ -12,13 +12,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from recallboard_runner.chatlogs.sources import SUFFIXES, is_named_questions
-from recallboard_runner.chatlogs.transcripts import Preview, open_log
+from recallboard_runner.chatlogs import SUFFIXES, Preview, is_named_questions, open_log
 from recallboard_runner.contracts.requests import ExpectedCalls, Model, Request, rough_tokens
 from recallboard_runner.drafting import filters, passages, review
 from recallboard_runner.drafting.filters import Draft
 from recallboard_runner.drafting.passages import Line, Passage, terms
-from recallboard_runner.files.text import data_files
+from recallboard_runner.files import data_files
 from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import CallFailed
 from recallboard_runner.llm.jobs import Job, Order, open_job

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property
 
+from recallboard_runner.chatlogs import Transcript
 from recallboard_runner.chatlogs.batches import Message
-from recallboard_runner.chatlogs.transcripts import Transcript
 from recallboard_runner.judges.matching import contains
 from recallboard_runner.words import COMMON_WORDS, stems
 from recallboard_store.format.manifest import content_hash

@@ -9,9 +9,9 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from recallboard_runner.benchmarks.locate import user_cache
+from recallboard_runner.benchmarks import user_cache
 from recallboard_runner.contracts import NOT_MENTIONED
-from recallboard_runner.files.json_records import numbered_records
+from recallboard_runner.files import numbered_records
 from recallboard_store.errors import InputError
 from recallboard_store.format.disk import write_bytes, writing_to
 from recallboard_store.format.manifest import content_hash

@@ -14,20 +14,21 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
-from recallboard_runner.files import values
-from recallboard_runner.files.columns import Columns, flattened, folded, listed, match
-from recallboard_runner.files.json_records import RECORD_BYTES, numbered_records
-from recallboard_runner.files.notes import Tally, note
-from recallboard_runner.files.text import (
+from recallboard_runner.files import (
     FILE_BYTES,
     MEGABYTE,
+    RECORD_BYTES,
     NothingFoundError,
     byte_chunks,
     empty_file,
     is_gzipped,
+    numbered_records,
     open_text,
     past_limit,
+    values,
 )
+from recallboard_runner.files.notes import Tally, note
+from recallboard_runner.files.values import Columns, flattened, folded, listed, match
 from recallboard_store.errors import InputError
 
 ROWS, WIDTH = 2_000_000, 2_000

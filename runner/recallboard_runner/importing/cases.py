@@ -7,9 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from recallboard_runner.files.columns import folded, matching
 from recallboard_runner.files.tables import Row
-from recallboard_runner.files.values import as_flag, as_label, as_number, as_text, as_texts
+from recallboard_runner.files.values import (
+    as_flag,
+    as_label,
+    as_number,
+    as_text,
+    as_texts,
+    folded,
+    matching,
+)
 from recallboard_runner.importing.headings import is_depth, unit_ms
 from recallboard_store.audit.inspection import is_api_error
 from recallboard_store.errors import InputError, Remedy, Setting

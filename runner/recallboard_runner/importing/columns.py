@@ -9,8 +9,7 @@ from typing import Any
 
 from recallboard_runner.benchmarks.inventory import ListedCase
 from recallboard_runner.files import notes
-from recallboard_runner.files.columns import folded, listed, matching
-from recallboard_runner.files.values import as_number, as_text, as_texts
+from recallboard_runner.files.values import as_number, as_text, as_texts, folded, listed, matching
 from recallboard_runner.importing.cases import ChoiceError, ids_in, is_verdict, majority, votes
 from recallboard_runner.importing.dataset import Dataset
 from recallboard_runner.importing.headings import (

@@ -10,13 +10,13 @@ from difflib import get_close_matches
 from functools import cache, cached_property
 from pathlib import Path
 
+from recallboard_runner.benchmarks import find_data
 from recallboard_runner.benchmarks.inventory import ListedCase, load_inventory, read_histories
-from recallboard_runner.benchmarks.locate import find_data
 from recallboard_runner.benchmarks.locomo import CATEGORIES
 from recallboard_runner.contracts.benchmark import Benchmark, History
-from recallboard_runner.files.columns import folded
-from recallboard_runner.files.json_records import iter_records
+from recallboard_runner.files import iter_records
 from recallboard_runner.files.tables import file_kind, read_table
+from recallboard_runner.files.values import folded
 from recallboard_runner.importing.cases import UNKNOWN_CATEGORY, ForeignCase, ForeignRun
 from recallboard_runner.importing.rows import RawTable
 from recallboard_runner.plugins.components import load_benchmark

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from recallboard_runner.files.columns import folded
+from recallboard_runner.files.values import folded
 
 # Best first. One with a dot names a field inside an object.
 _USUAL = {

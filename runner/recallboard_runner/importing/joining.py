@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from recallboard_runner.benchmarks.inventory import ListedCase
 from recallboard_runner.benchmarks.locomo import CATEGORIES
-from recallboard_runner.files.columns import folded
+from recallboard_runner.files.values import folded
 from recallboard_runner.importing.cases import UNKNOWN_CATEGORY, ForeignCase, ForeignRun
 from recallboard_runner.importing.dataset import (
     Dataset,

@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.files import notes
-from recallboard_runner.files.columns import flattened, folded
+from recallboard_runner.files import NothingFoundError, in_natural_order, notes
 from recallboard_runner.files.tables import file_kind, json_rows, sheet_rows
-from recallboard_runner.files.text import NothingFoundError, in_natural_order
-from recallboard_runner.files.values import is_blank
+from recallboard_runner.files.values import flattened, folded, is_blank
 from recallboard_runner.importing.headings import (
     FIELDS,
     JUDGING,

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from recallboard_runner.contracts.benchmark import Benchmark
 from recallboard_runner.contracts.requests import Model
-from recallboard_runner.files.text import working_in
+from recallboard_runner.files import working_in
 from recallboard_runner.llm.deployment import check_model
 from recallboard_runner.options import dump_options
 from recallboard_runner.plugins.components import (

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.files.text import load_toml
+from recallboard_runner.files import load_toml
 from recallboard_runner.spec import RunSpec, overlay
 from recallboard_store.display import count
 from recallboard_store.errors import unknown_name

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from recallboard_runner.contracts import Answer, Capabilities, Models, Query, Recalled
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload, chat, rough_tokens
-from recallboard_runner.files.text import read_text
+from recallboard_runner.files import read_text
 from recallboard_runner.llm.endpoints import STRONG_MODEL, EndpointOptions
 from recallboard_runner.options import check_template, placeholders
 from recallboard_runner.readers import TEMPLATE, reader_prompt

@@ -17,8 +17,7 @@ from recallboard_runner.contracts.requests import (
     chat,
     rough_tokens,
 )
-from recallboard_runner.files.json_records import load_json
-from recallboard_runner.files.text import load_toml
+from recallboard_runner.files import load_json, load_toml
 from recallboard_runner.llm.endpoints import DEFAULT_MODEL, STRONG_MODEL, ModelChoice
 from recallboard_runner.options import DelegatingOptions, Options, explain
 from recallboard_runner.plugins.components import Component

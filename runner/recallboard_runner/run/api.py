@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from recallboard_runner import trust as trusting
 from recallboard_runner.benchmarks.selection import histories_of, narrowed, prepare
 from recallboard_runner.estimate import cap_advice, estimate, forecast
-from recallboard_runner.files.text import working_in
+from recallboard_runner.files import working_in
 from recallboard_runner.llm.forecast import approve
 from recallboard_runner.llm.session import open_session
 from recallboard_runner.notices import say

@@ -22,7 +22,7 @@ from typing import Any
 import cloudpickle
 import distributed
 
-from recallboard_runner.benchmarks.locate import user_cache
+from recallboard_runner.benchmarks import user_cache
 from recallboard_runner.contracts import Capabilities
 from recallboard_runner.contracts.requests import Reply, Request
 from recallboard_runner.llm.failures import Failure, RunStopped

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from recallboard_runner.benchmarks import find_data
 from recallboard_runner.benchmarks.inventory import Inventory, load_inventory
-from recallboard_runner.benchmarks.locate import find_data
 from recallboard_runner.llm.endpoints import resolve_endpoint
 from recallboard_runner.plugins.registry import JUDGES
 from recallboard_runner.plugins.setup import Setup

@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recallboard_runner.chatlogs.sources import read_log
-from recallboard_runner.chatlogs.transcripts import open_log
+from recallboard_runner.chatlogs import open_log, read_log
 from recallboard_runner.files import notes
 from recallboard_store.errors import InputError
 from tests.support.benchmark_files import benchmark, cases_of, write_json, write_lines

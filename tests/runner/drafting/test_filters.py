@@ -4,8 +4,8 @@ from datetime import datetime
 
 import pytest
 
+from recallboard_runner.chatlogs import Sitting
 from recallboard_runner.chatlogs.batches import Message
-from recallboard_runner.chatlogs.transcripts import Sitting
 from recallboard_runner.drafting import filters, passages
 from recallboard_runner.drafting.passages import ACROSS, CHANGED, FACT, TIME, UNANSWERABLE
 

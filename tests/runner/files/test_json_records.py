@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recallboard_runner.files import json_records
-from recallboard_runner.files.json_records import iter_records, load_json, numbered_records
+from recallboard_runner import files as json_records
+from recallboard_runner.files import iter_records, load_json, numbered_records
 from recallboard_store.errors import InputError
 
 VALUES = st.recursive(

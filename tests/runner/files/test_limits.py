@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from recallboard_runner.chatlogs.sources import read_log
-from recallboard_runner.files import json_records, tables
-from recallboard_runner.files.text import MEGABYTE
+from recallboard_runner import files as json_records
+from recallboard_runner.chatlogs import read_log
+from recallboard_runner.files import MEGABYTE, tables
 from recallboard_store.errors import InputError
 
 

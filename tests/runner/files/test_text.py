@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from recallboard_runner.files.text import load_toml, read_text
+from recallboard_runner.files import load_toml, read_text
 from recallboard_store.errors import InputError
 
 TEXT = "name = 'Zoë’s café'\nprice = '5 €'\n"

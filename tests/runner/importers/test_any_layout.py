@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from recallboard import InputError, Store
-from recallboard_runner.importing.api import ImportRequest, import_results, preview
+from recallboard_runner.importing import ImportRequest, import_results, preview
 
 PETS = ("newt", "ferret", "gecko", "parrot", "beetle", "rabbit")
 CASES = [

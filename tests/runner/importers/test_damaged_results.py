@@ -5,7 +5,7 @@ import json
 import pytest
 
 from recallboard import InputError, Store
-from recallboard_runner.importing.api import ImportRequest, import_run
+from recallboard_runner.importing import ImportRequest, import_run
 
 DOCUMENTS = {
     "evermemos": {

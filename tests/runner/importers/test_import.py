@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from recallboard import Store
-from recallboard_runner.importing.api import import_results
+from recallboard_runner.importing import import_results
 
 QUESTIONS = [
     ("Where does Ida live?", "Bergen", 4),

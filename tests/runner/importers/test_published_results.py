@@ -5,7 +5,7 @@ from statistics import median
 import pytest
 
 from recallboard import Store
-from recallboard_runner.importing.api import ImportRequest, preview
+from recallboard_runner.importing import ImportRequest, preview
 from recallboard_store.errors import InputError
 
 VERDICTS = "results/longmemeval/memory_agents_oracle.jsonl.eval-results-gpt-4o"

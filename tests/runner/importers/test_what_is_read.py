@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_runner.importing.api import ImportRequest, preview
+from recallboard_runner.importing import ImportRequest, preview
 from recallboard_runner.importing.reading import MisreadError
 
 

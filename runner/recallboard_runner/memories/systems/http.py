@@ -18,7 +18,7 @@ from recallboard_runner.contracts import (
     Session,
     StillIndexing,
 )
-from recallboard_runner.files.text import load_toml
+from recallboard_runner.files import load_toml
 from recallboard_runner.memories.systems import transcript as text
 from recallboard_runner.memories.systems.metering import Cost
 from recallboard_runner.memories.systems.metering.proxy import borrow_proxy, fixed_key
