@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from recallboard_runner.options import Options as Options
     from recallboard_runner.probe_judge import probe_judge as probe_judge
     from recallboard_runner.rejudge import rejudge as rejudge
-    from recallboard_runner.run.api import resume as resume
-    from recallboard_runner.run.api import run as run
+    from recallboard_runner.run import resume as resume
+    from recallboard_runner.run import run as run
     from recallboard_runner.spec import RunSpec as RunSpec
     from recallboard_runner.sweep import sweep as sweep
     from recallboard_store.errors import InputError as InputError
@@ -76,7 +76,7 @@ _EXPORTS = {
         "Verdict",
     ),
     "recallboard_runner.contracts.requests": ("Model", "chat"),
-    "recallboard_runner.run.api": ("resume", "run"),
+    "recallboard_runner.run": ("resume", "run"),
     "recallboard_runner.assistant": ("Assistant", "open_assistant"),
     "recallboard_runner.probe_judge": ("probe_judge",),
     "recallboard_runner.rejudge": ("rejudge",),

@@ -26,7 +26,7 @@ from recallboard_runner.plugins.loading import is_file_reference, package_of
 from recallboard_runner.plugins.registry import REGISTRIES
 from recallboard_runner.plugins.setup import Setup, resolve
 from recallboard_runner.references import IN_PROCESS
-from recallboard_runner.run.api import start_run
+from recallboard_runner.run import start_run
 from recallboard_runner.run.manifest import prompt_hashes
 from recallboard_runner.secrets import load_environment, map_texts, redact
 from recallboard_runner.spec import ROLES, parse_spec

@@ -8,7 +8,7 @@ from itertools import islice
 from os import PathLike
 from typing import Any, Unpack
 
-from recallboard_runner import judging
+from recallboard_runner import judging, say
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Response
 from recallboard_runner.contracts.requests import ExpectedCalls, Model
 from recallboard_runner.files import working_in
@@ -18,7 +18,6 @@ from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import CallFailed
 from recallboard_runner.llm.jobs import Job, Order, open_job
 from recallboard_runner.llm.ledger import Purpose
-from recallboard_runner.notices import say
 from recallboard_runner.plugins.components import Judge, load_judge
 from recallboard_store.audit.probes import Probe, check_writable, save_probes
 from recallboard_store.display import count

@@ -14,17 +14,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from recallboard_runner import say
 from recallboard_runner.benchmarks.selection import Prepared, prepare
 from recallboard_runner.estimate import estimate, forecast
 from recallboard_runner.llm.forecast import approve
 from recallboard_runner.llm.ledger import total
 from recallboard_runner.llm.session import INTERRUPTED
-from recallboard_runner.notices import say
 from recallboard_runner.plugins.loading import file_hash, module_sources
 from recallboard_runner.plugins.setup import Setup, resolve
-from recallboard_runner.run.api import resume_run, start_run
-from recallboard_runner.run.files_read import changed_files, watch_opened_files
-from recallboard_runner.run.manifest import new_manifest
+from recallboard_runner.run import resume_run, start_run
+from recallboard_runner.run.manifest import changed_files, new_manifest, watch_opened_files
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import RunSpec, parse_model_settings
 from recallboard_runner.sweep_file import BASE, Sweep, Variant, load_sweep

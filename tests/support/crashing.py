@@ -7,14 +7,14 @@ import signal
 import sys
 
 from recallboard import RunSpec
-from recallboard_runner.run.api import resume_run, start_run
+from recallboard_runner.run import resume_run, start_run
 from recallboard_store.format.journal import Journal, encode
 from recallboard_store.format.writer import RunWriter
 
 MOMENTS = {"row": 60, "torn row": 60, "starting": 8, "finishing": 22}
 _FILE_EVENTS = {"open", "os.rename", "os.remove", "os.mkdir", "os.rmdir"}
 _PRELOADED = [
-    "recallboard_runner.run.api",
+    "recallboard_runner.run",
     "recallboard_store.store",
     "openai",
     "tenacity",

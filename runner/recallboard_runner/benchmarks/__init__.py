@@ -5,8 +5,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from recallboard_runner import say
 from recallboard_runner.contracts.benchmark import Benchmark, RemoteFile
-from recallboard_runner.notices import say
 from recallboard_store.errors import Command, InputError, Remedy, Setting
 from recallboard_store.format.disk import replacing
 

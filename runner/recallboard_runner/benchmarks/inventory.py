@@ -12,11 +12,11 @@ from typing import NamedTuple
 import orjson
 
 from recallboard_runner import files as binary
+from recallboard_runner import say
 from recallboard_runner.benchmarks import user_cache
 from recallboard_runner.contracts import Session
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History
 from recallboard_runner.files import notes
-from recallboard_runner.notices import say
 from recallboard_runner.options import dump_options
 from recallboard_runner.plugins.registry import BENCHMARKS
 from recallboard_store.errors import InputError, Remedy, Setting

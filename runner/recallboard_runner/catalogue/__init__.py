@@ -9,10 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from recallboard_runner import say
 from recallboard_runner.catalogue.sources import Originals, Source, shipped_verdicts, sources
 from recallboard_runner.importing import evidence_records, slug, write_run
 from recallboard_runner.importing.reading import Results
-from recallboard_runner.notices import say
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.rejudge import rejudge
 from recallboard_store.audit.probes import Probe, save_probes

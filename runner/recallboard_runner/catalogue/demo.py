@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from recallboard_runner import say
 from recallboard_runner.benchmarks import find_data
-from recallboard_runner.notices import say
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.probe_judge import probe_judge
-from recallboard_runner.run.api import start_run
+from recallboard_runner.run import start_run
 from recallboard_runner.spec import RunSpec, parse_spec
 from recallboard_store.errors import InputError
 from recallboard_store.store import Store

@@ -13,10 +13,10 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict
 
+from recallboard_runner import say
 from recallboard_runner.benchmarks import download_file, find_data, user_cache
 from recallboard_runner.contracts.benchmark import RemoteFile
 from recallboard_runner.importing.reading import ImportRequest, Results, read_results
-from recallboard_runner.notices import say
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_store.errors import InputError
 from recallboard_store.format.disk import replacing

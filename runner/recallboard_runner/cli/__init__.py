@@ -14,7 +14,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from recallboard_runner.notices import say
+from recallboard_runner import say
 from recallboard_runner.secrets import load_environment, redact
 from recallboard_store.errors import ERROR_FILE_VARIABLE, RecallboardError
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from recallboard_runner import say
 from recallboard_runner.cli.options import (
     JsonOption,
     OnlyBenchmarkOption,
@@ -13,7 +14,6 @@ from recallboard_runner.cli.options import (
     open_store,
     print_json,
 )
-from recallboard_runner.notices import say
 
 _CASES_SHOWN = 5
 

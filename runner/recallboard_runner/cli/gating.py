@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from recallboard_runner import say
 from recallboard_runner.cli.options import (
     JsonOption,
     MetricOption,
@@ -16,7 +17,6 @@ from recallboard_runner.cli.options import (
     open_store,
     print_json,
 )
-from recallboard_runner.notices import say
 from recallboard_store.errors import InputError
 
 _STYLES = {"pass": "green", "warn": "yellow", "fail": "red"}

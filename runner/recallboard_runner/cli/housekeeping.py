@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from recallboard_runner import say
 from recallboard_runner.cli.options import (
     JsonOption,
     RunArgument,
@@ -11,7 +12,6 @@ from recallboard_runner.cli.options import (
     open_store,
     print_json,
 )
-from recallboard_runner.notices import say
 from recallboard_store.errors import InputError
 
 

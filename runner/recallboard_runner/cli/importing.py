@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
-from recallboard_runner.notices import say
 
 option = partial(shared.option, group="How the file is read")
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 import typer
 from typer import Argument, Option
 
+from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
 from recallboard_runner.cli.planning import show_estimate
-from recallboard_runner.notices import say
 from recallboard_store.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
-from recallboard_runner.notices import say
 from recallboard_store.display import MISSING, count, dollars, percent, points, points_range
 
 

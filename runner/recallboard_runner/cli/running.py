@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument
 
+from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import (
     MACHINES,
@@ -21,7 +22,6 @@ from recallboard_runner.cli.options import (
     option,
     print_json,
 )
-from recallboard_runner.notices import say
 from recallboard_store.errors import InputError
 
 _Workers = Annotated[
@@ -47,7 +47,7 @@ def output_to_stderr() -> Iterator[None]:
 
 
 def run_and_report(work: Callable[[], str], store: Path | None, as_json: bool) -> None:
-    from recallboard_runner.run.api import Interrupted
+    from recallboard_runner.run import Interrupted
 
     try:
         with output_to_stderr():
@@ -149,7 +149,7 @@ def run(
         show_estimate(estimated, as_json)
         return
 
-    from recallboard_runner.run.api import start_run
+    from recallboard_runner.run import start_run
     from recallboard_store.format.disk import store_path
 
     path = store_path(store)
@@ -184,7 +184,7 @@ def resume(
 
     Settings that are not given stay as they were. The cap counts what is already spent.
     """
-    from recallboard_runner.run.api import estimate_resume, resume_run
+    from recallboard_runner.run import estimate_resume, resume_run
     from recallboard_store.format.disk import store_path
 
     changes, path = shared.given_fields(context.params), store_path(store)

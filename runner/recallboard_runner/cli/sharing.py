@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json
 from recallboard_runner.cli.results import listed, warn_of_problems
-from recallboard_runner.notices import say
 from recallboard_store.errors import InputError, unknown_name
 
 if TYPE_CHECKING:

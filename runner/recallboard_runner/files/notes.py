@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from recallboard_runner.notices import say
+from recallboard_runner import say
 from recallboard_store import display
 
 _collected: ContextVar[list[str] | None] = ContextVar("collected_notes", default=None)

@@ -11,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from recallboard_runner import say
 from recallboard_runner.contracts import Session
 from recallboard_runner.contracts.benchmark import Case, History
 from recallboard_runner.importing.cases import ForeignCase, settle
@@ -20,7 +21,6 @@ from recallboard_runner.importing.joining import missing_cases, subset_label
 from recallboard_runner.importing.reading import ImportRequest as ImportRequest
 from recallboard_runner.importing.reading import Results, read_results
 from recallboard_runner.importing.retrieval import score_retrieval
-from recallboard_runner.notices import say
 from recallboard_store.audit.probes import Probe, save_probes
 from recallboard_store.display import count
 from recallboard_store.errors import InputError

@@ -17,6 +17,7 @@ from dataclasses import asdict, dataclass
 from math import inf
 from typing import IO, TYPE_CHECKING, Any, Final, NoReturn, TypeVar
 
+from recallboard_runner import say
 from recallboard_runner.contracts.requests import CHAT, Model, Request
 from recallboard_runner.llm.budget import UNLIMITED_REPLY_TOKENS, Budget, Claim
 from recallboard_runner.llm.deployment import Deployment
@@ -34,7 +35,6 @@ from recallboard_runner.llm.failures import (
 )
 from recallboard_runner.llm.ledger import Ledger, Purpose
 from recallboard_runner.llm.transport import Transport, decode, rejection, sdk_failures
-from recallboard_runner.notices import say
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.display import count
 from recallboard_store.format.disk import writing_to

@@ -16,6 +16,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from recallboard_runner import say
 from recallboard_runner.contracts.requests import ExpectedCalls, Model
 from recallboard_runner.llm import forecast
 from recallboard_runner.llm.client import MeteredModels
@@ -23,7 +24,6 @@ from recallboard_runner.llm.deployment import check_model
 from recallboard_runner.llm.failures import Deferred
 from recallboard_runner.llm.ledger import Purpose
 from recallboard_runner.llm.session import Session, open_session
-from recallboard_runner.notices import say
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.display import count
 from recallboard_store.errors import InputError, RecallboardError, Remedy

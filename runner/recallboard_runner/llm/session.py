@@ -13,12 +13,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
+from recallboard_runner import say
 from recallboard_runner.contracts.requests import CHAT, Model, trial
 from recallboard_runner.llm.client import TRIAL, ModelClient
 from recallboard_runner.llm.endpoints import is_openai_model, retired
 from recallboard_runner.llm.failures import NOT_SENT, CallFailed, RunStopped, StopKind
 from recallboard_runner.llm.ledger import Ledger
-from recallboard_runner.notices import say
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.cache import REPLIES, Cache
 from recallboard_store.credentials import hide_credentials

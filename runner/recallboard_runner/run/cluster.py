@@ -22,12 +22,12 @@ from typing import Any
 import cloudpickle
 import distributed
 
+from recallboard_runner import say
 from recallboard_runner.benchmarks import user_cache
 from recallboard_runner.contracts import Capabilities
 from recallboard_runner.contracts.requests import Reply, Request
 from recallboard_runner.llm.failures import Failure, RunStopped
 from recallboard_runner.llm.ledger import Purpose
-from recallboard_runner.notices import say
 from recallboard_runner.run.answer_key import Task
 from recallboard_runner.run.history import Ingest, Recall, Report
 from recallboard_runner.run.pool import Assignment, InProgress, MemoryHost, Owner

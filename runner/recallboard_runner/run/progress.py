@@ -8,8 +8,8 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
+from recallboard_runner import say
 from recallboard_runner.llm.ledger import Ledger
-from recallboard_runner.notices import say
 from recallboard_store.errors import StoreError
 from recallboard_store.format.disk import write_cache
 from recallboard_store.format.journal import encode

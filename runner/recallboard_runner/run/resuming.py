@@ -14,9 +14,8 @@ from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.references import IN_PROCESS, as_name
 from recallboard_runner.run.answer_key import AnswerKey
 from recallboard_runner.run.evidence import journalled_recall
-from recallboard_runner.run.files_read import changed_files
 from recallboard_runner.run.history import Recall
-from recallboard_runner.run.manifest import prompt_hashes, versions
+from recallboard_runner.run.manifest import changed_files, prompt_hashes, versions
 from recallboard_runner.spec import ROLES, RunSpec, parse_spec
 from recallboard_store.errors import InputError, Remedy, Setting, StoreError
 from recallboard_store.format.journal import (
