@@ -299,5 +299,5 @@ def _depth(cases: Cases, recall: str) -> dict[str, Any]:
     gain = curve[str(top_k)] - curve[start]
     text = f"Raising k from {start} to {top_k} recovers {gain * 100:.1f} points of recall."
     if not deeper:
-        text += f" To see what lies past {top_k}, run it with --top-k {top_k * 5}."
+        text += f" To see what lies past {top_k}, run it with a top-k of {top_k * 5}."
     return {"recall": curve, "gain": gain if deeper else None, "text": text}

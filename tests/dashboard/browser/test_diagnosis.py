@@ -15,7 +15,8 @@ def test_a_finding_leads_to_its_cases_and_back(visitor, store):
         assert (visitor.flaws(), visitor.serious_findings()) == ([], [])
         visitor.follow("age", f"{len(finding['case_ids'])} cases")
         visitor.follow("Diagnosis", "Diagnosis of forgetful")
-        visitor.choose("Against", "whole · planted").sees("forgetful is worse than whole")
+        visitor.choose("Against", "whole · planted")
+        visitor.sees("forgetful is worse than whole")
         expect(visitor.rows("Findings").first).to_contain_text("the difference is −")
     finally:
         for run in ("forgetful", "whole"):
