@@ -19,8 +19,15 @@ from recallboard_store.display import count, percent
 from recallboard_store.errors import InputError
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.stats.intervals import Floats
-from recallboard_store.stats.paired import MIN_HISTORIES, POWER, TIE
-from recallboard_store.stats.power import Spread, estimate_spread, power, smallest_detectable
+from recallboard_store.stats.paired import (
+    MIN_HISTORIES,
+    POWER,
+    TIE,
+    Spread,
+    estimate_spread,
+    power,
+    smallest_detectable,
+)
 
 DISAGREEMENT = 0.2
 CORRELATION = 0.01

@@ -9,7 +9,7 @@ import pandas as pd
 from recallboard_runner.files.tables import read_table
 from recallboard_runner.files.values import folded
 from recallboard_runner.importing.dataset import locomo_position
-from recallboard_store.audit.errata import Erratum
+from recallboard_store.audit.annotations import Erratum
 from recallboard_store.audit.labels import LABELS, QUEUE_COLUMNS, Change
 from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.export.formats import table_bytes

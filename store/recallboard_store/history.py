@@ -6,9 +6,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypedDict, TypeVar
 
-from recallboard_store.baseline import Baseline, Flip, changes_since, same_data
 from recallboard_store.errors import RecallboardError
 from recallboard_store.format.stored_run import StoredRun
+from recallboard_store.gate import Baseline, Flip, changes_since, same_data
 from recallboard_store.results import Difference, Interval, Summary
 
 Run = TypeVar("Run", bound=Summary)

@@ -12,7 +12,8 @@ from pathlib import Path
 import orjson
 
 from recallboard_store import facts
-from recallboard_store.audit import errata, files
+from recallboard_store.audit import annotations as errata
+from recallboard_store.audit import files
 from recallboard_store.errors import StoreError
 from recallboard_store.format.disk import CACHE_FOLDER, MANIFEST_FILE, private_folder, write_cache
 from recallboard_store.format.journal import encode

@@ -6,8 +6,7 @@ import pytest
 from recallboard_runner.benchmarks.selection import stratified_sample
 from recallboard_runner.planning import _questions, _sizes
 from recallboard_runner.spec import RunSpec
-from recallboard_store.stats.paired import ALPHA, sign_flip_p
-from recallboard_store.stats.power import estimate_spread
+from recallboard_store.stats.paired import ALPHA, estimate_spread, sign_flip_p
 from tests.support.small_runs import small, with_models
 
 SIMULATIONS = 1500

@@ -7,7 +7,7 @@ import pytest
 from recallboard import Store
 from recallboard_runner.importing import ImportRequest, import_probes, import_run
 from recallboard_runner.sheets import read_errata_file
-from recallboard_store.audit.errata import save_errata
+from recallboard_store.audit.annotations import save_errata
 from recallboard_store.store import open_run
 
 SMALL, MEMOS, BEST = "gpt-4o-mini-cot", "gpt-4.1-mini-memos", "gpt-4.1-mini-cot"

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recallboard import InputError, Store
-from recallboard_store.audit.errata import Erratum, remove_errata, save_errata
+from recallboard_store.audit.annotations import Erratum, remove_errata, save_errata
 from recallboard_store.audit.labels import write_labels
 from recallboard_store.audit.probes import Probe, save_probes
 from recallboard_store.store import open_run

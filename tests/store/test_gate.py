@@ -2,8 +2,7 @@ import pytest
 
 import recallboard
 from recallboard import InputError, Store
-from recallboard_store.baseline import Baseline
-from recallboard_store.gate import gate
+from recallboard_store.gate import Baseline, gate
 from recallboard_store.store import open_run
 from tests.support.stored_runs import case, cases, write_run
 

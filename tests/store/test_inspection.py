@@ -4,7 +4,7 @@ import pytest
 
 from recallboard import Store
 from recallboard_runner.importing import import_results
-from recallboard_store.audit.errata import Erratum, save_errata
+from recallboard_store.audit.annotations import Erratum, save_errata
 from recallboard_store.audit.inspection import is_api_error, is_refusal
 from recallboard_store.store import open_run
 

@@ -21,7 +21,7 @@ from recallboard_store import browse, display
 from recallboard_store.charts.kinds import causes_chart
 from recallboard_store.facts import SLICES
 from recallboard_store.figures import FIGURES, Column
-from recallboard_store.metrics.attribution import CAUSES
+from recallboard_store.metrics.view import CAUSES
 from recallboard_store.tables import Table
 
 # The parameters by which another page hands over its cases.

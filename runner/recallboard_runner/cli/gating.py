@@ -67,7 +67,7 @@ def gate(
     from recallboard_runner.cli.terminal import print_line
     from recallboard_runner.gate import gate as check
     from recallboard_runner.gate import worse_lines
-    from recallboard_store.baseline import Baseline
+    from recallboard_store.gate import Baseline
 
     if not (floors or ceilings or baseline or save_baseline):
         raise InputError("Give something to check: --min, --max or --baseline.")
@@ -110,7 +110,7 @@ def diagnose(
 ) -> None:
     """Find what the cases that a run misses have in common."""
     from recallboard_runner.cli.terminal import print_caveats, print_line, show
-    from recallboard_store.tables.diagnosis import findings_table, levels_table, slots_table
+    from recallboard_store.diagnosis import findings_table, levels_table, slots_table
 
     opened = open_store(store)
     found = opened.diagnose(run, against, metric=metric)

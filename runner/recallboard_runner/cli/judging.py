@@ -213,7 +213,12 @@ def errata(
     """Record faulty answer keys for every run of RUN's dataset."""
     from recallboard_runner.cli.terminal import print_summary
     from recallboard_runner.sheets import read_errata_file
-    from recallboard_store.audit.errata import bad_keys, read_errata, remove_errata, save_errata
+    from recallboard_store.audit.annotations import (
+        bad_keys,
+        read_errata,
+        remove_errata,
+        save_errata,
+    )
     from recallboard_store.store import open_run
 
     if remove == (file is not None):

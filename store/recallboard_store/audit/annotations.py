@@ -1,17 +1,107 @@
-"""What people have added to a run since it was made: errata for its dataset, and labels."""
+"""Known faults in a dataset's answer keys. They belong to the store and apply to all its runs."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from recallboard_store.audit.errata import bad_keys, read_errata
+from recallboard_store.audit import files
 from recallboard_store.audit.labels import Labels, read_labels
-from recallboard_store.errors import StoreError
+from recallboard_store.errors import InputError, StoreError
+from recallboard_store.format.disk import writing_to
+from recallboard_store.format.manifest import Manifest, content_hash, now
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.cases import Cases
 from recallboard_store.metrics.view import View
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+ERRATA_FOLDER = ".errata"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erratum:
+    case_id: str
+    # False when the answer is sound and only something else, such as its citation, is wrong.
+    bad_key: bool = True
+    kind: str | None = None
+    note: str | None = None
+    correct_answer: str | None = None
+
+
+def _path(store: Path, manifest: Manifest) -> Path:
+    dataset = content_hash(manifest.benchmark), content_hash(manifest.dataset_checksum)
+    return store / ERRATA_FOLDER / f"{dataset[0]}-{dataset[1]}.json"
+
+
+def save_errata(run: StoredRun, errata: Iterable[Erratum], source: str) -> None:
+    """Add to the errata of the run's dataset. A case that is listed again is updated."""
+    rows = {each.case_id: vars(each) | {"source": source} for each in errata}
+    case_ids = set(run.cases()["case_id"])
+    if case_ids.isdisjoint(rows):
+        raise InputError(
+            f"No case id in {source} belongs to run {run.run_id}, whose ids look like "
+            f"'{min(case_ids, default='')}'. Check that both are about the same dataset."
+        )
+    files.save(
+        _path(run.folder.parent, run.manifest),
+        {
+            **run.manifest.model_dump(include={"benchmark", "dataset_checksum"}),
+            "source": source,
+            "created_at": now(),
+            "errata": list((read_errata(run) | rows).values()),
+        },
+    )
+
+
+def remove_errata(run: StoredRun) -> bool:
+    store, found = run.folder.parent, _files_about(run)
+    with writing_to(store):
+        for name in found:
+            (store / ERRATA_FOLDER / name).unlink(missing_ok=True)
+    return bool(found)
+
+
+def errata_listing(store: Path) -> files.Listing:
+    return files.listing(f"{store}/{ERRATA_FOLDER}")
+
+
+@lru_cache(maxsize=256)
+def applying(listing: files.Listing, benchmark: str, checksum: str | None) -> files.Listing:
+    """The files about a dataset. An import without its dataset has no checksum, and fits any."""
+    prefix = f"{content_hash(benchmark)}-"
+    prefixes = [prefix + content_hash(each) for each in (checksum, None)] if checksum else [prefix]
+    return tuple(file for file in listing if file[0].startswith(tuple(prefixes)))
+
+
+def _files_about(run: StoredRun) -> list[str]:
+    """Older errata about a gzipped dataset stand under the checksum of the packed file."""
+    manifest, listing = run.manifest, errata_listing(run.folder.parent)
+    checksums = [*filter(None, [manifest.packed_checksum]), manifest.dataset_checksum]
+    found = (file[0] for each in checksums for file in applying(listing, manifest.benchmark, each))
+    return list(dict.fromkeys(found))
+
+
+def read_errata(run: StoredRun) -> dict[str, dict[str, Any]]:
+    """By case id, each with its `source`."""
+    errata = {}
+    for name in _files_about(run):
+        path = run.folder.parent / ERRATA_FOLDER / name
+        content = files.load(path)
+        try:
+            for row in content["errata"]:
+                about = {"source": content["source"], **row, "bad_key": bool(row["bad_key"])}
+                errata[row["case_id"]] = about
+        except (KeyError, TypeError) as error:
+            raise files.damaged(path, error) from error
+    return errata
+
+
+def bad_keys(errata: Mapping[str, Mapping[str, Any]]) -> set[str]:
+    return {case_id for case_id, erratum in errata.items() if erratum["bad_key"]}
 
 
 @dataclass

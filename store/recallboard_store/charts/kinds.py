@@ -26,8 +26,8 @@ from recallboard_store.display import percent, with_interval
 from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.figures import FIGURES, Column, Row, result
 from recallboard_store.history import Point as Commit
-from recallboard_store.metrics.attribution import CAUSES
 from recallboard_store.metrics.figures import timed
+from recallboard_store.metrics.view import CAUSES
 from recallboard_store.reported import ReportedRow
 from recallboard_store.results import Comparison, RankedSummary, SettingGroup, Summary
 from recallboard_store.stats.paired import pareto_front

@@ -8,10 +8,9 @@ import numpy as np
 
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.metrics import retrieval
-from recallboard_store.metrics.attribution import CAUSES
 from recallboard_store.metrics.benchmark_metrics import longmemeval_figures, own_metrics, tag_counts
 from recallboard_store.metrics.cases import Cases, CaseValues
-from recallboard_store.metrics.view import CITING, F1, View
+from recallboard_store.metrics.view import CAUSES, CITING, F1, View
 from recallboard_store.results import (
     Audited,
     Cost,

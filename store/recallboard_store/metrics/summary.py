@@ -13,7 +13,7 @@ from recallboard_store.audit.labels import label_figures
 from recallboard_store.format.manifest import OPERATIONAL_SETTINGS, Manifest, content_hash
 from recallboard_store.format.stored_run import StoredRun, to_frame
 from recallboard_store.metrics.batches import Read, Reading
-from recallboard_store.metrics.benchmark_metrics import confusion
+from recallboard_store.metrics.benchmark_metrics import confusion, routing_figures, routing_warnings
 from recallboard_store.metrics.cases import Cases
 from recallboard_store.metrics.figures import (
     add_own_metrics,
@@ -22,7 +22,6 @@ from recallboard_store.metrics.figures import (
     variation,
 )
 from recallboard_store.metrics.retrieval import is_retrieval
-from recallboard_store.metrics.routing import routing_figures, routing_warnings
 from recallboard_store.metrics.spending import ledger_warnings, paid, stages
 from recallboard_store.metrics.view import F1, primary_name
 from recallboard_store.results import Control, Figures, Level, Summary

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recallboard_store.audit.annotations import Annotations
-from recallboard_store.audit.errata import bad_keys
+from recallboard_store.audit.annotations import Annotations, bad_keys
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.export.formats import inert, json_bytes
 from recallboard_store.export.scrub import aliases, is_public, scrub
