@@ -22,8 +22,8 @@ from pydantic import BaseModel
 
 from recallboard_runner.benchmarks.selection import prepare
 from recallboard_runner.files import working_in
+from recallboard_runner.plugins import REGISTRIES
 from recallboard_runner.plugins.loading import is_file_reference, package_of
-from recallboard_runner.plugins.registry import REGISTRIES
 from recallboard_runner.plugins.setup import Setup, resolve
 from recallboard_runner.references import IN_PROCESS
 from recallboard_runner.run import start_run

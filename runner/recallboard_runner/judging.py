@@ -20,8 +20,8 @@ from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import Failure, failure_of
 from recallboard_runner.llm.jobs import Task
 from recallboard_runner.llm.ledger import Purpose, Tally
+from recallboard_runner.plugins import BENCHMARKS
 from recallboard_runner.plugins.components import Judge, load_benchmark
-from recallboard_runner.plugins.registry import BENCHMARKS
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import ModelSettings, parse_model_settings
 from recallboard_runner.trust import named_by, require_trust, untrusted

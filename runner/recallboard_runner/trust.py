@@ -13,8 +13,8 @@ from typing import Any
 
 from platformdirs import user_state_path
 
+from recallboard_runner.plugins import REGISTRIES
 from recallboard_runner.plugins.components import load_memory
-from recallboard_runner.plugins.registry import REGISTRIES
 from recallboard_runner.secrets import variables_in
 from recallboard_store.credentials import hide_credentials
 from recallboard_store.errors import InputError, Remedy, Setting

@@ -20,8 +20,8 @@ from pydantic import BaseModel
 
 import recallboard
 from recallboard import Store
+from recallboard_runner import plugins as registry
 from recallboard_runner.cli import build_app
-from recallboard_runner.plugins import registry
 
 HERE = Path(__file__).parent
 FORMAT_1 = HERE.parent / "fixtures" / "format-1"

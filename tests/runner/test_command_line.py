@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from recallboard import Store
-from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, MEMORIES, READERS
+from recallboard_runner.plugins import BENCHMARKS, JUDGES, MEMORIES, READERS
 from tests.support.small_runs import small, with_models
 
 CONVERSATION = {

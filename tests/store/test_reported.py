@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from recallboard_runner.plugins.registry import BENCHMARKS
+from recallboard_runner.plugins import BENCHMARKS
 from recallboard_store.reported import shipped_rows
 
 

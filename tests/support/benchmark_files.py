@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from recallboard_runner.contracts import Session
 from recallboard_runner.contracts.benchmark import Case, Response
-from recallboard_runner.plugins.registry import BENCHMARKS
+from recallboard_runner.plugins import BENCHMARKS
 
 EVENTS = ["Choosing the seeds", "Digging the bed", "Watering daily"]
 

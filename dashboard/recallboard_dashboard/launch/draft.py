@@ -15,8 +15,8 @@ from pydantic import BaseModel
 
 from recallboard_runner.contracts.benchmark import Benchmark
 from recallboard_runner.options import dump_options, parse_options
+from recallboard_runner.plugins import BENCHMARKS, JUDGES, MEMORIES, READERS
 from recallboard_runner.plugins.loading import is_reference
-from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, MEMORIES, READERS
 from recallboard_runner.presets import describe_presets, load_preset
 from recallboard_runner.spec import NONE, ROLES, RunSpec, overlay, parse_spec
 from recallboard_store.display import setting_text, words

@@ -18,8 +18,8 @@ from recallboard_dashboard.ui.markup import figure, folded, footnotes, grid, not
 from recallboard_dashboard.ui.problems import in_page_terms
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner.benchmarks import find_data
+from recallboard_runner.plugins import BENCHMARKS
 from recallboard_runner.plugins.components import load_benchmark
-from recallboard_runner.plugins.registry import BENCHMARKS
 from recallboard_runner.secrets import load_environment
 from recallboard_store import display
 from recallboard_store.display import shortened, words

@@ -18,7 +18,7 @@ from recallboard_runner.contracts import Session
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History
 from recallboard_runner.files import notes
 from recallboard_runner.options import dump_options
-from recallboard_runner.plugins.registry import BENCHMARKS
+from recallboard_runner.plugins import BENCHMARKS
 from recallboard_store.errors import InputError, Remedy, Setting
 from recallboard_store.format.disk import write_cache
 from recallboard_store.format.journal import encode

@@ -21,7 +21,7 @@ _CASES_SHOWN = 5
 def list_names(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """List the benchmarks, memories, readers, judges and presets."""
     from recallboard_runner.cli.terminal import print_line, print_table
-    from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, MEMORIES, READERS
+    from recallboard_runner.plugins import BENCHMARKS, JUDGES, MEMORIES, READERS
     from recallboard_runner.presets import describe_presets
 
     groups = {

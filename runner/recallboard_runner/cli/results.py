@@ -90,7 +90,7 @@ def leaderboard(
         kept = [run["run_id"] for run in _matching(ranked, tags, commit)]
         ranked = ranked_runs(opened, kept, benchmark, chosen, brief=not as_json) if kept else []
     if benchmark and not ranked:
-        from recallboard_runner.plugins.registry import BENCHMARKS
+        from recallboard_runner.plugins import BENCHMARKS
 
         known = {*BENCHMARKS.names(), *(summary["benchmark"] for summary in opened.summaries())}
         if benchmark not in known:

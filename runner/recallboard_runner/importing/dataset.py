@@ -19,9 +19,9 @@ from recallboard_runner.files.tables import file_kind, read_table
 from recallboard_runner.files.values import folded
 from recallboard_runner.importing.cases import UNKNOWN_CATEGORY, ForeignCase, ForeignRun
 from recallboard_runner.importing.rows import RawTable
+from recallboard_runner.plugins import BENCHMARKS
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.plugins.loading import is_reference
-from recallboard_runner.plugins.registry import BENCHMARKS
 from recallboard_store.errors import InputError, Remedy, Setting, unknown_name
 
 # The order of locomo10.json, by which EverMemOS and the audit number the conversations.

@@ -38,7 +38,7 @@ from recallboard_runner.importing.headings import (
     usual,
 )
 from recallboard_runner.importing.rows import RawTable, find_rows
-from recallboard_runner.plugins.registry import BENCHMARKS
+from recallboard_runner.plugins import BENCHMARKS
 from recallboard_store.display import dollars
 from recallboard_store.errors import InputError, Remedy, Setting, unknown_name
 from recallboard_store.format.manifest import content_hash

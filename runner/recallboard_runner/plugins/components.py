@@ -14,9 +14,8 @@ from recallboard_runner.contracts import Answer, Capabilities, Models, Query, Re
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Response, Verdict
 from recallboard_runner.contracts.requests import ExpectedCalls, Model, Request, Workload
 from recallboard_runner.options import DelegatingOptions, build, dump_options, parse_options
-from recallboard_runner.plugins import hooks
+from recallboard_runner.plugins import BENCHMARKS, JUDGES, MEMORIES, READERS, Registry, hooks
 from recallboard_runner.plugins.loading import Code, is_reference, script_sources
-from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, MEMORIES, READERS, Registry
 from recallboard_runner.references import IN_PROCESS, as_name, definition
 from recallboard_runner.secrets import expand, unexpanded
 from recallboard_runner.spec import NONE

@@ -13,6 +13,7 @@ from recallboard_runner.contracts.requests import Model
 from recallboard_runner.files import working_in
 from recallboard_runner.llm.deployment import check_model
 from recallboard_runner.options import dump_options
+from recallboard_runner.plugins import BENCHMARKS, JUDGES, READERS
 from recallboard_runner.plugins.components import (
     Component,
     Judge,
@@ -23,7 +24,6 @@ from recallboard_runner.plugins.components import (
     load_reader,
 )
 from recallboard_runner.plugins.loading import Code
-from recallboard_runner.plugins.registry import BENCHMARKS, JUDGES, READERS
 from recallboard_runner.presets import load_preset
 from recallboard_runner.secrets import load_environment, storable, unexpanded
 from recallboard_runner.spec import NONE, RunSpec, overlay, parse_spec

@@ -9,7 +9,7 @@ from typing import Any
 from recallboard_runner.benchmarks import find_data
 from recallboard_runner.benchmarks.inventory import Inventory, load_inventory
 from recallboard_runner.llm.endpoints import resolve_endpoint
-from recallboard_runner.plugins.registry import JUDGES
+from recallboard_runner.plugins import JUDGES
 from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.references import IN_PROCESS, as_name
 from recallboard_runner.run.answer_key import AnswerKey

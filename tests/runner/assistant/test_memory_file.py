@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from recallboard import Case, InputError, RunSpec, Session, Store, StoreError, open_assistant, run
-from recallboard_runner.assistant import KeptWork
-from recallboard_runner.assistant.memory_file import MemoryFile
+from recallboard_runner.assistant import KeptWork, MemoryFile
 from recallboard_runner.embeddings import hash_words
 from recallboard_runner.embeddings.minilm import MiniLM
 from recallboard_runner.plugins.components import load_benchmark

@@ -11,8 +11,8 @@ import pytest
 
 import recallboard
 from recallboard import InputError, RunSpec, Store, TransientError
+from recallboard_runner.plugins import MEMORIES, _entry_points
 from recallboard_runner.plugins.loading import is_reference
-from recallboard_runner.plugins.registry import MEMORIES, _entry_points
 from recallboard_runner.plugins.setup import resolve
 
 SMALL = {"benchmark": "synthetic", "benchmark_options": {"histories": 2, "sessions": 3}}
