@@ -36,7 +36,7 @@ _FEWEST_PILOT_FLIPS = 5
 _SOUND_PILOT_FLIPS = 30
 _MOST_HISTORIES = 100_000
 # What makes a pilot's questions the questions to plan for.
-_FROM_PILOT = ("benchmark", "benchmark_options", "data", "categories", "seed")
+_FROM_PILOT = ("benchmark", "benchmark_options", "data", "categories", "split", "seed")
 
 
 def plan_sample(

@@ -65,6 +65,7 @@ def plan(
     ] = None,
     data: shared.DataOption = None,
     categories: shared.CategoriesOption = None,
+    split: shared.SplitOption = None,
     seed: shared.SeedOption = None,
     config: shared.ConfigOption = None,
     settings: shared.SetOption = None,
