@@ -1,10 +1,8 @@
 """Feeds a run's judge answers whose truth is known, and keeps its verdicts beside the run."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import islice
 from os import PathLike
 from typing import Any, Unpack
 
@@ -13,6 +11,7 @@ from recallboard_runner.contracts.benchmark import Benchmark, Case, Response
 from recallboard_runner.contracts.requests import ExpectedCalls, Model
 from recallboard_runner.files import working_in
 from recallboard_runner.judges import probes
+from recallboard_runner.judges.probes import Draft
 from recallboard_runner.judging import Calling, StoredAnswers
 from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import CallFailed
@@ -30,13 +29,6 @@ RULES = "rules"
 _IMPORT_PROBES = Command("import", "FILE --probe-of RUN")
 # Of a prompt for writing a probe, and of its reply.
 _WRITING_TOKENS = 150, 30
-
-
-@dataclass(frozen=True)
-class _Draft:
-    kind: str
-    case: Case
-    answer: str
 
 
 def probe_judge(
@@ -81,10 +73,9 @@ class Probing:
         cases = list(map(StoredAnswers(stored).case, rows))
         random.Random(seed).shuffle(cases)
         by_model = [] if writer == RULES else list(probes.TASKS)
-        by_rule = (kind for kind in probes.RULES if kind not in by_model)
-        self._drafts = [
-            each for kind in by_rule for each in islice(_by_rule(kind, cases, seed), sample)
-        ]
+        answered = (row for row in rows if row["answer"] and row["correct"] is not None)
+        graded = {row["case_id"]: (row["answer"], row["correct"]) for row in answered}
+        self._drafts = probes.drafts(cases, graded, sample, seed, skip=by_model)
         answerable = [case for case in cases if not case.gold.unanswerable][:sample]
         self._to_write = [(kind, case) for kind in by_model for case in answerable]
         self._cases = [*(each.case for each in self._drafts), *(case for _, case in self._to_write)]
@@ -126,8 +117,8 @@ class Probing:
         shown = ("run_id", "benchmark", "judge_id", "judge_fpr", "judge_fnr")
         return {key: summary[key] for key in shown} | dict(summary["judge_audit"]) | paid
 
-    def _written_by_model(self, job: Job) -> list[_Draft]:
-        async def write(kind: str, case: Case, models: MeteredModels) -> _Draft | None:
+    def _written_by_model(self, job: Job) -> list[Draft]:
+        async def write(kind: str, case: Case, models: MeteredModels) -> Draft | None:
             try:
                 answer = await probes.write_probe(
                     kind, case, Model(self._writer), self._seed, models
@@ -136,7 +127,7 @@ class Probing:
                 if failure.retryable:
                     raise
                 return None
-            return _Draft(kind, case, answer) if answer else None
+            return Draft(kind, case, answer, kind == "paraphrase") if answer else None
 
         tasks = [
             (Purpose("answer", case_id=case.id), partial(write, kind, case))
@@ -149,7 +140,7 @@ class Probing:
             raise InputError(f"No probe could be written for the cases of run {self._run.run_id}.")
         return drafts
 
-    def _grade(self, job: Job, drafts: Sequence[_Draft]) -> list[Probe]:
+    def _grade(self, job: Job, drafts: Sequence[Draft]) -> list[Probe]:
         rows, tasks = [], []
         for case, answer in ((each.case, each.answer) for each in drafts):
             place = {"case_id": case.id, "history_id": self._histories.get(case.id, "")}
@@ -176,15 +167,7 @@ def _judge_of(run: StoredRun) -> tuple[Benchmark, Judge]:
     return benchmark, judge
 
 
-def _by_rule(kind: str, cases: Sequence[Case], seed: int) -> Iterator[_Draft]:
-    answerable = [case for case in cases if not case.gold.unanswerable]
-    for case in cases:
-        generator = random.Random(f"{seed} {kind} {case.id}")
-        if answer := probes.write(kind, case, answerable, generator):
-            yield _Draft(kind, case, answer)
-
-
-def _probe(draft: _Draft, row: CaseRecord) -> Probe:
+def _probe(draft: Draft, row: CaseRecord) -> Probe:
     is_graded = row.status == "ok"
     return Probe(
         case_id=draft.case.id,
@@ -192,7 +175,7 @@ def _probe(draft: _Draft, row: CaseRecord) -> Probe:
         kind=draft.kind,
         answer=draft.answer,
         accepted=row.correct if is_graded else None,
-        known_right=draft.kind == "paraphrase",
+        known_right=draft.known_right,
         question=draft.case.query.text,
         gold=draft.case.gold.answer,
         judge_reply=row.judge_reply,

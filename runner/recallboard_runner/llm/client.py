@@ -160,7 +160,8 @@ class ModelClient:
             return False
         if (which := (request.model, purpose == TRIAL)) not in self._roomy_calls:
             roomy = replace(request, body={**request.body, "max_tokens": limit + REASONING_ROOM})
-            self._roomy_calls[which] = asyncio.create_task(self._call(roomy, TRIAL, ""))
+            # Tried once, since a small model may ramble on past the deadline.
+            self._roomy_calls[which] = asyncio.create_task(self._call(roomy, TRIAL, "", once=True))
         with suppress(CallFailed):
             await self._roomy_calls[which]
         return bool(dialect.thinks_first) and purpose != TRIAL
@@ -194,8 +195,11 @@ class ModelClient:
         deployment.refusals_in_a_row.clear()
         return reply
 
-    async def _call(self, request: Request, purpose: Purpose, key: str) -> Reply:
-        deployment, retries = self.deployments[request.model], Retries(self._settings.retries)
+    async def _call(
+        self, request: Request, purpose: Purpose, key: str, once: bool = False
+    ) -> Reply:
+        deployment = self.deployments[request.model]
+        retries = Retries(0 if once else self._settings.retries)
         async with self._slots:
             call = _Call(request, purpose, key, deployment, retries, deployment.successes)
             try:

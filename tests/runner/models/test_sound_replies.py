@@ -218,3 +218,18 @@ def test_room_to_reason_shrinks_to_fit_the_window(cli, server):
     server.respond = small_window
     assert cli.json(*small(1), *with_models(server))["errors"] == 0
     assert max(call.body["max_tokens"] for call in server.calls[-5:]) > 512
+
+
+def test_a_small_model_that_rambles_on_the_trial_still_runs(cli, server):
+    """As SmolLM2 does: it ignores the trial's request, and writes until its limit."""
+
+    def ramble(call):
+        cut = completion(call, "I am ready to help with", finish_reason="length").body
+        return (
+            Response(cut, delay=600 * (call.body["max_tokens"] > 16)) if call.is_preflight else None
+        )
+
+    server.respond = ramble
+    arguments = [*small(1), *with_models(server), "--judge", "match", "--sample", 1]
+    assert cli.json(*arguments, "--timeout", 1)["errors"] == 0
+    assert len(server.requests) == 3
