@@ -82,9 +82,6 @@ class Board:
             return self.store.ranked(categories=categories, runs=run_ids)
         return leaderboard.rank(entries)
 
-    def ranked_as(self, run: Summary) -> Summary:
-        return run
-
     def leaderboards(self) -> dict[str, list[Summary]]:
         """The listed runs by ranking group: real data first, then the group with the most runs."""
         groups = defaultdict(list)
