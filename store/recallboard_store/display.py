@@ -60,7 +60,7 @@ def dollars(usd: float | None, missing: str = "unknown") -> str:
     if usd == 0:
         return "$0"
     if usd >= 1:
-        return f"${usd:,.2f}"
+        return f"${usd:,.2f}" if usd < 1000 else f"${usd:,.0f}"
     return f"${usd:.4f}" if usd >= 0.001 else f"${usd:.6f}"
 
 

@@ -28,7 +28,7 @@ from recallboard_dashboard.ui.markup import (
 )
 from recallboard_dashboard.ui.parts import glyph, link, source_link
 from recallboard_dashboard.ui.problems import in_page_terms
-from recallboard_store.caveats import Caveat, caveats_of, run_caveats
+from recallboard_store.caveats import Alert, Caveat, caveats_of, run_caveats
 from recallboard_store.display import MISSING, Strong, shortened
 from recallboard_store.export.formats import FORMATS, table_bytes
 from recallboard_store.figures import Column, Row, run_of
@@ -94,7 +94,7 @@ def show_table(
     for start in range(1, max(len(shown), 2), step):
         show(painter.table(name, [shown[0], *shown[start : start + step]], rows))
     controls.pager(total, page_size or total, page)
-    footnotes(map(in_page_terms, notes))
+    footnotes(tag("span", in_page_terms(n), css="strong" * isinstance(n, Alert)) for n in notes)
     if len(helps := {each.heading: each.help for each in shown if each.help}) > 2:
         # The headings' tooltips, for those who have no mouse.
         show(folded("What the columns mean", facts(helps.items())))

@@ -8,7 +8,7 @@ def test_a_workload_is_typed_kept_in_the_address_and_exported(visitor, store):
     visitor.jump("cost?run=run-0&run=run-1").type("Users", "10,000")
     visitor.sees("10,000 users asking 5 a day").type("Questions a day", "2")
     visitor.sees("asking 2 a day").reload()
-    expect(visitor.rows("Bills").first).to_contain_text(f"${600_000 * per_question:,.2f}")
+    expect(visitor.rows("Bills").first).to_contain_text(f"${600_000 * per_question:,.0f}")
     assert (visitor.flaws(), visitor.serious_findings()) == ([], [])
     assert json.loads(visitor.download("bills", "JSON"))["title"].startswith("10,000 users")
     visitor.type("Users", "many")
