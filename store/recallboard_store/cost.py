@@ -89,7 +89,8 @@ class _Meter:
         cases, ledger = stored.cases(), stored.calls()
         cases, ledger = cases[cases["status"] != "pending"], ledger[ledger["listed"]]
         histories = cases.drop_duplicates(["history_id", "repeat"])
-        asked = ledger[(ledger["phase"] == "answer") & ledger["case_id"].isin(cases["case_id"])]
+        for_checks = ledger["case_id"].isin(stored.checks()["case_id"])
+        asked = ledger[(ledger["phase"] == "answer") & ~for_checks]
         self.answering = _mean_calls(asked, len(cases))
         self.writing = _mean_calls(ledger[ledger["phase"] == "ingest"], len(histories))
         recorded = run["origin"] == "measured" and bool(len(ledger) or run["usd"] == 0)
