@@ -20,10 +20,10 @@ def test_a_corrected_column_is_shown_before_it_is_stored(store_folder):
     [columns] = page.app.main.expander
     assert not columns.proto.expanded
     assert "Correct 1" in page.set("selectbox", "Correct", "strict").text
-    page.press("Import")
+    page.submit("Import", **{"Its name": "Typed last"})
     [job] = Jobs(store_folder).recent()
     wait_until(lambda: not job.active)
-    assert Store(store_folder).summary(job.made_run())["accuracy"] == 0.5
+    assert Store(store_folder).summary("Typed last")["accuracy"] == 0.5
 
     page = uploaded(store_folder, b"just,some\nwords,here\n")
     assert "rb-good" not in page.html

@@ -53,6 +53,8 @@ class _Reading:
 
     key: str
     stale: bool = True
+    # A press of Import waits for the reading that leaving a field has started.
+    pressed: bool = False
     flags: Sequence[str] = ()
     problem: RecallboardError | None = None
     # From the last reading that got as far as the columns.
@@ -95,13 +97,15 @@ def show_import(board: Board) -> None:
             with st.spinner("Reading the file"):
                 reading.read(board, upload, list(dict.fromkeys(flags)))
             st.rerun()
+        pressed, reading.pressed = reading.pressed, False
         if reading.found.get("choices"):
             notice("The file can be read in several ways. Choose one below.", tone="bad")
             return
         if reading.problem:
             raise reading.problem
         _show_reading(reading.found)
-        if st.button("Import", type="primary", key=f"{key}_{reading.flags}"):
+        st.button("Import", type="primary", on_click=setattr, args=(reading, "pressed", True))
+        if pressed:
             arguments = ["import", *reading.flags, "--json"]
             content = upload.name, upload.getvalue()
             job = board.jobs.start(f"Import {upload.name}", arguments, upload=content)
