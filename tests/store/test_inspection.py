@@ -91,3 +91,36 @@ def test_real_results(cli, public_data):
     assert "refusals_judged_correct" not in fair
     assert not any(each["serious"] for each in fair.values())
     assert kinds("results/amb/locomo_cognee_locomo10.json.gz")["missing_cases"]["count"] == 1388
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"prediction": "Peas, as session answer_5f3a91c2_1 says"}, "gold_ids_in_answers"),
+        ({"prediction": "[generation_error: ReadTimeout after 120s]"}, "errors_as_answers"),
+        ({"prediction": "Peas, on 3 April 2031"}, "dates_out_of_range"),
+        ({"num_retrieved": 0}, "empty_recalls"),
+    ],
+)
+def test_a_finding_gives_the_score_without_its_cases(tmp_path, change, kind):
+    dated = [row | {"gold": row["gold"] + " in 2023", "num_retrieved": 5} for row in ROWS]
+    assert audited(tmp_path, [*dated[:15], *(row | change for row in dated[15:19]), dated[19]]) == {
+        kind: ["c15", "c16", "c17", "c18"]
+    }
+    store = Store(tmp_path / "runs")
+    [finding] = store.audit(store.run_ids()[0])["findings"]
+    assert finding["accuracy_without"] == 15 / 16
+    assert finding["text"].endswith("Without those cases the score is 93.8%.")
+
+
+def test_what_only_looks_like_a_flaw_is_not_found(tmp_path):
+    answers = ["An error in the planting plan.", "2500 seeds, for $2050", "The answer_key is lost"]
+    rows = [row | {"gold": row["gold"] + " in 2023", "num_retrieved": 0} for row in ROWS]
+    rows[:3] = [row | {"prediction": answer} for row, answer in zip(rows, answers, strict=False)]
+    assert audited(tmp_path, rows) == {}
+
+
+def test_a_category_can_pass_its_ceiling_while_the_run_does_not(tmp_path):
+    rows = [row | {"category": "early" if at < 10 else "late"} for at, row in enumerate(ROWS)]
+    found = audited(tmp_path, rows, ["c0"])
+    assert (found["category_above_ceiling"], "above_ceiling" in found) == (["c0"], False)

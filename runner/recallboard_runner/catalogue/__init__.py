@@ -2,7 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -10,18 +12,33 @@ from pathlib import Path
 from filelock import FileLock
 
 from recallboard_runner import say
-from recallboard_runner.catalogue.sources import Originals, Source, shipped_verdicts, sources
+from recallboard_runner.catalogue.sources import (
+    Originals,
+    Source,
+    shipped_cases,
+    shipped_facts,
+    sources,
+)
 from recallboard_runner.importing import evidence_records, slug, write_run
-from recallboard_runner.importing.reading import Results
-from recallboard_runner.plugins.components import load_benchmark
-from recallboard_runner.rejudge import rejudge
+from recallboard_runner.importing.cases import ForeignCase
+from recallboard_store.audit.labels import read_marks, save_marks
 from recallboard_store.audit.probes import Probe, save_probes
+from recallboard_store.display import count
 from recallboard_store.errors import InputError
-from recallboard_store.format.disk import writing_to
+from recallboard_store.format.disk import create_store, writing_to
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest, case_set_hash, content_hash
+from recallboard_store.format.names import renamed
 from recallboard_store.format.records import CaseRecord
 from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE
 from recallboard_store.store import Store, open_run
+
+KNOWN_WRONG = ("specific", "vague")
+# The LoCoMo audit wrote the known-wrong answers, and put them to this run's judge.
+_PROBED_RUN = "Full context, step by step"
+_ABOUT = {
+    *("study", "system", "setting", "run_by", "by_rival"),
+    *("disputed", "judge", "note"),
+}
 
 
 def add_catalogue(
@@ -36,67 +53,151 @@ def add_catalogue(
     the folder `originals`, or from the network unless `offline`.
     """
     opened = store if isinstance(store, Store) else Store(store)
-    download = not (offline or os.environ.get("RECALLBOARD_OFFLINE"))
-    finder = Originals(Path(originals).expanduser() if originals else None, download=download)
-    with writing_to(opened.path):
-        opened.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(opened.path / ".import.lock"):
-            return [_add(opened, source, finder) for source in sources()]
+    finder, added = _finder(offline, originals), []
+    causes: Counter[str] = Counter()
+    with adding_to(opened):
+        for source in sources():
+            try:
+                added += _add(opened, source, finder)
+            except InputError as error:
+                causes[error.cause] += 1
+                added += _add(opened, source, None)
+    for cause, number in causes.items():
+        say(f"{count(number, 'run')} of {len(sources())} have scores but no answers. {cause}")
+    if originals and causes.total() == len(sources()):
+        raise InputError(f"No answers were loaded from {originals}. {next(iter(causes))}")
+    return [each.run_id for each in added if each.parent_run]
 
 
-def _add(store: Store, source: Source, finder: Originals) -> str:
-    """A run with its text replaces the one without, which is archived."""
-    manifests = _manifests(source, has_text=True)
-    results = None
-    if not all(_is_stored(store, each) for each in manifests):
-        results = finder.read(source)
-        manifests = _manifests(source, has_text=results is not None)
-    if new := [each for each in manifests if not _is_stored(store, each)]:
-        say(f"Adding {source.name}{' with its answers' if results else ''}")
-        evidence = evidence_records(results.run.cases, results.dataset) if results else []
-        for manifest in new:
-            shutil.rmtree(store.path / manifest.run_id, ignore_errors=True)  # Left by a kill.
-            by_local = manifest.parent_run is not None
-            write_run(store, manifest, list(_records(source, results, by_local)), evidence)
-            if by_local and source == sources()[0]:
-                _save_probes(store, manifest)
-        for older in store.path.glob(f"published-*-{source.checksum[:8]}-*/{MANIFEST_FILE}"):
-            if older.parent.name not in {each.run_id for each in manifests}:
-                store.archive(older.parent.name)
-    return manifests[1].run_id
+def fetch_answers(
+    store: Store, run: str, *, offline: bool = False, originals: Path | None = None
+) -> str:
+    """The id of the run that replaces a published one, with its answers. Raises if there is none."""
+    about = store.manifest(run)["published"] or {}
+    source = next(
+        (
+            each
+            for each in sources()
+            if about.get("sha256") in (each.checksum, *each.files.values())
+        ),
+        None,
+    )
+    if source is None:
+        raise InputError(f"'{run}' is not a run of the catalogue, so it has no answers to fetch.")
+    with adding_to(store):
+        views = _add(store, source, _finder(offline, originals))
+    return views[0 if about["view"] == AS_PUBLISHED else -1].run_id
 
 
-def _is_stored(store: Store, manifest: Manifest) -> bool:
+def lay_beside(store: Store, run: str) -> str:
+    """The id of the run under the `local` judge, which grades it now unless it has before."""
+    from recallboard_runner.rejudge import rejudge
+
+    summary, judge_id = store.summary(run), shipped_facts()["judge_id"]
+    name, benchmark = summary["name"], summary["benchmark"]
+    whole = {each.benchmark: each for each in sources() if _is_rejudged(each) and not each.subset}
+    if benchmark not in whole:
+        raise InputError(f"'{name}' ran on {benchmark}; the catalogue has {', '.join(whole)}.")
+    ours = _manifests(whole[benchmark], has_text=False)[0]
+    if (summary["dataset_checksum"], summary["case_set"]) != (ours.dataset_checksum, ours.case_set):
+        size = len(shipped_cases()[whole[benchmark].name]) // ours.repeats
+        raise InputError(
+            f"'{name}' does not have exactly the catalogue's {size:,} cases of the published "
+            f"{benchmark} file, so it cannot be ranked with them. Rejudge it by `local`, and "
+            "`recallboard compare` pairs the cases that it shares with any of them."
+        )
+    family = (e for e in store.summaries() if summary["run_id"] in (e["run_id"], e["parent_run"]))
+    judged = next((each for each in family if each["judge_id"] == judge_id), None)
+    return (judged or rejudge(summary["run_id"], "local", store))["run_id"]
+
+
+@contextmanager
+def adding_to(store: Store) -> Iterator[None]:
+    with writing_to(store.path):
+        create_store(store.path)
+        with FileLock(store.path / ".import.lock"):
+            yield
+
+
+def is_stored(store: Store, manifest: Manifest) -> bool:
+    """What a kill left half written is removed."""
     folder = store.path / manifest.run_id
-    return (folder / MANIFEST_FILE).exists() and Manifest.load(folder).status == "complete"
+    if (folder / MANIFEST_FILE).exists() and Manifest.load(folder).status == "complete":
+        return True
+    shutil.rmtree(folder, ignore_errors=True)
+    return False
 
 
-def _manifests(source: Source, *, has_text: bool) -> tuple[Manifest, Manifest]:
-    """As published, and under the one judge."""
-    shipped = shipped_verdicts()
-    checksum = shipped.checksums[source.benchmark]
-    about = source.model_dump(include={"system", "run_by", "by_rival", "judge", "note"})
+def _finder(offline: bool, originals: str | PathLike[str] | None) -> Originals:
+    download = not (offline or os.environ.get("RECALLBOARD_OFFLINE"))
+    return Originals(Path(originals).expanduser() if originals else None, download=download)
+
+
+def _add(store: Store, source: Source, finder: Originals | None) -> list[Manifest]:
+    """With its text if there is a `finder`."""
+    manifests = _manifests(source, has_text=finder is not None)
+    if new := [each for each in manifests if not is_stored(store, each)]:
+        repeats = finder.read(source) if finder else []
+        read = [case for results in repeats for case in results.run.cases]
+        evidence = evidence_records(read, repeats[0].dataset) if repeats else []
+        for manifest in new:
+            by_local = manifest.parent_run is not None
+            write_run(store, manifest, list(_records(source, read, by_local)), evidence)
+            if source.name == _PROBED_RUN:
+                _save_probes(store, manifest, "local" if by_local else "correct")
+        _replace_older(store, source, manifests)
+    return manifests
+
+
+def _replace_older(store: Store, source: Source, manifests: Sequence[Manifest]) -> None:
+    """They are archived, and hand on the user's labels and names."""
+    current = {each.parent_run is None: each.run_id for each in manifests}
+    passed_over, names = {*current.values()}, renamed(store.path)
+    # Commit 350db8e stored each repeat as a run. Labels are of the first repeat's answers.
+    checksums = [each[:8] for each in (source.checksum, *source.files.values())]
+    for run_id in {*store.run_ids()} - passed_over:
+        if not run_id.startswith("published-") or run_id[-13:-5] not in checksums:
+            continue
+        older = open_run(store, run_id)
+        newer = open_run(store, current[older.manifest.parent_run is None])
+        if (marks := read_marks(older)) and run_id[-13:-5] in checksums[:2]:
+            save_marks(newer, marks | read_marks(newer))
+        if older.run_id in names:
+            store.rename(newer.run_id, names[older.run_id])
+        store.archive(older.run_id)
+
+
+def _is_rejudged(source: Source) -> bool:
+    return any(case["local"] is not None for case in shipped_cases()[source.name])
+
+
+def _manifests(source: Source, *, has_text: bool) -> list[Manifest]:
+    """As published, and under `local` if that can grade the benchmark."""
+    facts = dict(shipped_facts()["runs"][source.name])
+    findings = facts.pop("findings", {})
+    about = source.model_dump(include=_ABOUT)
     about |= {"url": source.url, "sha256": source.checksum, "has_text": has_text}
+    about["study_notes"] = [f"Not held equal: {each}" for each in source.unequal]
 
     def manifest(view: str, name: str, judge: str, judge_id: str, parent: str | None) -> Manifest:
-        version = content_hash([judge_id, has_text])[:4]
+        version = content_hash([judge_id, about, facts, findings, parent])[:4]
         stated = {"benchmark": source.benchmark, "memory": source.system, "reader": source.reader}
         return Manifest(
             run_id=f"published-{slug(name)}-{source.checksum[:8]}-{version}",
             name=name,
             origin="imported",
             parent_run=parent,
-            benchmark=source.benchmark,
-            dataset_checksum=checksum,
-            dataset_release=load_benchmark(source.benchmark).releases[checksum],
-            case_set=case_set_hash(case.id for case in shipped.cases[source.benchmark]),
+            case_set=case_set_hash(case["case_id"] for case in shipped_cases()[source.name]),
             memory=source.system,
-            reader=source.reader,
             judge_id=judge_id,
             spend_visible=False,
+            repeats=len(source.files) if source.repeats else 1,
             spec={key: value for key, value in stated.items() if value} | {"judge": judge},
             command="recallboard catalogue",
             published=about | {"view": view},
+            text_findings=[] if has_text else findings.get(view, []),
+            **source.model_dump(include={"benchmark", "subset", "reader", "sees_gold"}),
+            **facts,
         )
 
     # Publishers word the prompt in ways of their own, so one model is not one judge.
@@ -104,57 +205,37 @@ def _manifests(source: Source, *, has_text: bool) -> tuple[Manifest, Manifest]:
     theirs = manifest(
         AS_PUBLISHED, f"{source.name} (as published)", source.judge, their_judge, None
     )
-    return theirs, manifest(ONE_JUDGE, source.name, "local", shipped.judge_id, theirs.run_id)
+    ours = manifest(ONE_JUDGE, source.name, "local", shipped_facts()["judge_id"], theirs.run_id)
+    return [theirs, ours] if _is_rejudged(source) else [theirs]
 
 
-def _records(source: Source, results: Results | None, by_local: bool) -> Iterator[CaseRecord]:
-    shipped = shipped_verdicts()
-    read = {case.record.case_id: case.record for case in results.run.cases} if results else {}
-    cases = shipped.cases[source.benchmark]
-    for case, marks in zip(cases, shipped.marks(source.checksum), strict=True):
-        record = read.get(case.id) or CaseRecord(
-            case_id=case.id,
-            history_id=case.history_id,
-            category=case.category,
-            unanswerable=case.unanswerable,
-            status="ok",
-        )
-        record = replace(record, correct=marks.published, abstained=marks.abstained)
+def _records(source: Source, cases: Sequence[ForeignCase], by_local: bool) -> Iterator[CaseRecord]:
+    read = {(case.record.case_id, case.record.repeat): case.record for case in cases}
+    for case in shipped_cases()[source.name]:
+        fields = {key: value for key, value in case.items() if key != "local"}
+        record = CaseRecord(**fields)
+        if read:
+            record = replace(read[record.case_id, record.repeat], **fields)
         if by_local:
-            record = replace(record, correct=marks.local, judge_reply=None, verdicts=None)
+            status = "unsupported" if case["local"] is None else record.status
+            record = replace(
+                record, correct=case["local"], status=status, judge_reply=None, verdicts=None
+            )
         yield record
 
 
-def _save_probes(store: Store, manifest: Manifest) -> None:
-    """So that the leaderboard shows how often `local` accepts a wrong answer."""
-    shipped = shipped_verdicts()
+def _save_probes(store: Store, manifest: Manifest, verdict: str) -> None:
+    """So that the leaderboard shows how often the judge accepts a wrong answer."""
     probes = [
-        Probe(case_id=case.id, category=case.category, kind=kind, answer=None, accepted=mark == "1")
-        for kind, marks in shipped.probes.items()
-        for case, mark in zip(shipped.cases[manifest.benchmark], marks, strict=True)
-        if mark != "-"
+        Probe(
+            case_id=case["case_id"],
+            category=case["category"],
+            kind=kind,
+            answer=None,
+            accepted=case[verdict],
+        )
+        for kind in KNOWN_WRONG
+        for case in shipped_cases()[kind]
+        if case[verdict] is not None
     ]
     save_probes(open_run(store, manifest.run_id), probes, source="the LoCoMo audit's wrong answers")
-
-
-def lay_beside(store: Store, run: str) -> str:
-    """The id of the run under the `local` judge, which grades it now unless it has before."""
-    shipped, summary = shipped_verdicts(), store.summary(run)
-    name, benchmark = summary["name"], summary["benchmark"]
-    if benchmark not in shipped.cases:
-        raise InputError(
-            f"'{name}' ran on {benchmark}; the catalogue has {', '.join(shipped.cases)}."
-        )
-    cases = shipped.cases[benchmark]
-    if (summary["dataset_checksum"], summary["case_set"]) != (
-        shipped.checksums[benchmark],
-        case_set_hash(case.id for case in cases),
-    ):
-        raise InputError(
-            f"'{name}' does not have exactly the catalogue's {len(cases):,} cases of the published "
-            f"{benchmark} file, so it cannot be ranked with them. Rejudge it by `local`, and "
-            "`recallboard compare` pairs the cases that it shares with any of them."
-        )
-    family = (e for e in store.summaries() if summary["run_id"] in (e["run_id"], e["parent_run"]))
-    judged = next((each for each in family if each["judge_id"] == shipped.judge_id), None)
-    return (judged or rejudge(summary["run_id"], "local", store))["run_id"]

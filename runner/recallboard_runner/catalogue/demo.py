@@ -1,18 +1,28 @@
-"""The demo's own runs. All are real, and none needs a key or a model."""
+"""The demo's runs: those published in results/, and a few that it makes without a key."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from recallboard_runner import say
 from recallboard_runner.benchmarks import find_data
+from recallboard_runner.catalogue import adding_to, is_stored
+from recallboard_runner.importing import write_run
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.probe_judge import probe_judge
 from recallboard_runner.run import start_run
 from recallboard_runner.spec import RunSpec, parse_spec
 from recallboard_store.errors import InputError
+from recallboard_store.format.manifest import Manifest, content_hash
+from recallboard_store.format.records import CaseRecord
+from recallboard_store.publish.run_folder import SUMMARY_FILE, read_scores
+from recallboard_store.published import OUR_RESULTS
 from recallboard_store.store import Store
 
+# A wheel has them in this package, and a checkout at its top.
+_RESULTS = (Path(__file__).with_name("results"), Path(__file__).parents[3] / "results")
+_OUR_MEMORIES = ("bm25", "hybrid", "none", "oracle", "full-context")
 _HYBRID = {"memory": "hybrid", "memory_options": {"embedder": "hash"}}
 _ON_SYNTHETIC: dict[str, dict[str, Any]] = {
     "no memory": {"memory": "none"},
@@ -58,3 +68,52 @@ def run_demo(path: Path) -> list[str]:
         say("Testing the judge with answers that are known to be wrong")
         probe_judge(run=run_ids[0], store=store)
     return run_ids
+
+
+def add_our_results(store: Store) -> None:
+    """From their published scores. A run that has been published again replaces the earlier."""
+    folder = next(filter(Path.is_dir, _RESULTS), _RESULTS[0])
+    current = set()
+    with adding_to(store):
+        for path in sorted(folder.glob(f"*/{SUMMARY_FILE}")):
+            summary = json.loads(path.read_bytes())
+            manifest = _manifest(path.parent.name, summary)
+            current.add(manifest.run_id)
+            if not is_stored(store, manifest):
+                write_run(store, manifest, list(_records(path.parent, summary)), [])
+        for run_id in {*store.run_ids()} - current:
+            if current and run_id.startswith("our-results-"):
+                store.archive(run_id)
+
+
+def _manifest(folder: str, summary: dict[str, Any]) -> Manifest:
+    metric = summary["primary"]["metric"]
+    own = {"run_id", "parent_run", "published", "project_commit", "project_committed_at"}
+    about = {"view": OUR_RESULTS, "run_by": "Recallboard", "has_text": False, "url": None}
+    return Manifest(
+        **{key: summary[key] for key in summary.keys() & Manifest.model_fields.keys() - own}
+        | {"status": "running", "repeats": 1},
+        run_id=f"our-results-{folder}-{content_hash(summary)[:4]}",
+        primary="recall" if "recall@" in metric else metric,
+        score_name=metric if "recall@" in metric else None,
+        has_verdicts=summary["accuracy"] is not None,
+        spend_visible=summary["usd"] is not None,
+        spec=summary["config"],
+        published=about | {"by_rival": summary["memory"] not in _OUR_MEMORIES},
+    )
+
+
+def _records(folder: Path, summary: dict[str, Any]) -> Iterator[CaseRecord]:
+    scores = read_scores(folder)
+    by_accuracy, priced = summary["primary"]["metric"] == "accuracy", summary["usd"] is not None
+    for row in scores.astype(object).where(scores.notna(), None).to_dict("records"):
+        correct = row["value"] if by_accuracy else row.get("correct")
+        yield CaseRecord(
+            **{key: row[key] for key in ("case_id", "history_id", "category")},
+            status="error" if row.get("error") else "ok",
+            correct=None if correct is None else bool(correct),
+            score=None if by_accuracy else row["value"],
+            latency_ms=row.get("latency_ms"),
+            ingest_usd=0.0 if priced else None,
+            answer_usd=row.get("usd", 0.0) if priced else None,
+        )

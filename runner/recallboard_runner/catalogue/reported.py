@@ -8,6 +8,7 @@ from recallboard_runner.files.tables import Row, read_table
 from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.reported import DIMENSIONS, ReportedRow
 
+_NUMBERS = ("n", "usd_per_correct", "mean_ms", "p50_ms", "p95_ms")
 _COLUMNS = {
     "name": ("name", "system", "memory"),
     "benchmark": ("benchmark", "dataset"),
@@ -15,11 +16,11 @@ _COLUMNS = {
     "source": ("source", "source_label"),
     "url": ("url", "source_url", "link"),
     "note": ("note", "notes", "comment"),
-    **dict.fromkeys(("ci_low", "ci_high", "n", "usd_per_correct", "mean_ms"), ()),
+    **dict.fromkeys(("ci_low", "ci_high", "judge_fpr", *_NUMBERS), ()),
     **dict.fromkeys(("reader", "judge", "quoted_from", "not_comparable"), ()),
 }
 _TEXTS = ("url", "note", "reader", "judge", "quoted_from")
-_RATES = ("accuracy", "ci_low", "ci_high")
+_RATES = ("accuracy", "ci_low", "ci_high", "judge_fpr")
 
 
 def read_reported(path: Path) -> list[ReportedRow]:
@@ -37,16 +38,16 @@ def _rate(row: Row, name: str, in_percent: bool) -> float | None:
     number = row.number(name)
     if number is None or not in_percent or row.required_text(name).endswith("%"):
         return number and round(number, 12)
-    if name == "accuracy" and 0 < number <= 1:
+    if name in ("accuracy", "judge_fpr") and 0 < number <= 1:
         raise InputError(
             f"{row.cell(name)}: {number:g} could be a share of 1, but other rows are in percent. "
-            "Write every accuracy with a % sign."
+            "Write every rate with a % sign."
         )
     return round(number / 100, 12)
 
 
 def _reported(row: Row, in_percent: bool) -> ReportedRow:
-    accuracy, low, high = (_rate(row, name, in_percent) for name in _RATES)
+    accuracy, low, high, judge_fpr = (_rate(row, name, in_percent) for name in _RATES)
     dimensions = [each.lower() for each in row.texts("not_comparable")]
     for dimension in dimensions:
         if dimension not in DIMENSIONS:
@@ -56,8 +57,9 @@ def _reported(row: Row, in_percent: bool) -> ReportedRow:
         "benchmark": row.required_text("benchmark").lower(),
         "source": row.required_text("source"),
         "accuracy": accuracy,
+        "judge_fpr": judge_fpr,
         "ci": None if low is None and high is None else (low, high),
-        **{name: row.number(name) for name in ("n", "usd_per_correct", "mean_ms")},
+        **{name: row.number(name) for name in _NUMBERS},
         **{name: row.text(name) for name in _TEXTS},
         **({"not_comparable": dimensions} if dimensions else {}),
     }

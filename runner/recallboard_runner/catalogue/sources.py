@@ -1,19 +1,19 @@
-"""The catalogue's runs, and the files that their publishers released."""
+"""The catalogue's runs: what ships of each, and the files that its publisher released."""
 
 import hashlib
 import json
 import shutil
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, Literal
 from urllib.parse import quote
 
+import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict
 
-from recallboard_runner import say
 from recallboard_runner.benchmarks import download_file, find_data, user_cache
 from recallboard_runner.contracts.benchmark import RemoteFile
 from recallboard_runner.importing.reading import ImportRequest, Results, read_results
@@ -21,27 +21,44 @@ from recallboard_runner.plugins.components import load_benchmark
 from recallboard_store.errors import InputError
 from recallboard_store.format.disk import replacing
 
+# scripts/make_catalogue.py writes both. Neither holds a question or an answer.
+CASES_FILE = Path(__file__).with_name("cases.parquet")
+FACTS_FILE = Path(__file__).with_name("facts.json")
+
 # Every LongMemEval has the same questions, and this one is a twentieth of the size of S.
-_QUESTIONS_FROM = {"longmemeval-s": "longmemeval-oracle"}
+_QUESTIONS_FROM = {"locomo": "locomo", "longmemeval-s": "longmemeval-oracle"}
 _LARGEST_RESULT_BYTES = 100_000_000
 
 
 class Source(BaseModel):
+    """A run of sources.toml, with the fields of its study."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     name: str
+    study: str
     system: str
+    # Tells apart the runs of one system in a study.
+    setting: str | None = None
     benchmark: str
+    subset: str | None = None
     run_by: str
     by_rival: bool = False
+    disputed: str | None = None
+    sees_gold: bool = False
     # None when the publisher does not say.
     reader: str | None = None
     judge: str
     note: str | None = None
+    unequal: list[str] = []
+    # Where the file does not say.
+    time_unit: Literal["s", "ms"] | None = None
     repository: str
     commit: str
     # Path in the repository → SHA-256.
     files: dict[str, str]
+    # Whether each file is a whole run of the same configuration.
+    repeats: bool = False
 
     @property
     def checksum(self) -> str:
@@ -59,13 +76,34 @@ class Source(BaseModel):
     def remote_files(self) -> Iterator[RemoteFile]:
         root = f"https://raw.githubusercontent.com/{self.repository}/{self.commit}"
         for path, checksum in self.files.items():
-            yield RemoteFile(f"{checksum[:12]}.json", f"{root}/{quote(path)}", checksum, True)
+            suffix = ".csv" if path.endswith(".csv") else ".json"
+            yield RemoteFile(f"{checksum[:12]}{suffix}", f"{root}/{quote(path)}", checksum, True)
 
 
 @cache
 def sources() -> list[Source]:
-    listed = tomllib.loads(Path(__file__).with_name("sources.toml").read_text("utf-8"))
-    return [Source(**each) for each in listed["run"]]
+    studies = tomllib.loads(Path(__file__).with_name("sources.toml").read_text("utf-8"))["study"]
+    return [
+        Source(**{**study, "study": study["name"], **run})
+        for study in studies
+        for run in study.pop("run")
+    ]
+
+
+@cache
+def shipped_facts() -> dict[str, Any]:
+    """The id of the judge that graded the answers again, and by run, fields of its manifest."""
+    facts: dict[str, Any] = json.loads(FACTS_FILE.read_bytes())
+    return facts
+
+
+@cache
+def shipped_cases() -> dict[str, list[dict[str, Any]]]:
+    """By run, or kind of known-wrong answer: fields of each record, and `local`'s verdict."""
+    found = defaultdict(list)
+    for row in pq.read_table(CASES_FILE).to_pylist():
+        found[row.pop("source")].append(row)
+    return found
 
 
 class Originals:
@@ -75,6 +113,7 @@ class Originals:
         if copies and not copies.is_dir():
             raise InputError(f"{copies} is not a folder.")
         self._copies, self._download = copies, download
+        self._failed_download: str | None = None
 
     @cached_property
     def _by_checksum(self) -> dict[str, Path]:
@@ -82,80 +121,50 @@ class Originals:
         small = (each for each in files if each.stat().st_size < _LARGEST_RESULT_BYTES)
         return {hashlib.sha256(each.read_bytes()).hexdigest(): each for each in small}
 
-    def read(self, source: Source) -> Results | None:
-        """None if a file, or the dataset, cannot be had."""
+    def read(self, source: Source) -> list[Results]:
+        """One for each repeat. Raises InputError if a file cannot be had."""
         folder = user_cache() / "published" / source.checksum[:16]
-        benchmark = _QUESTIONS_FROM.get(source.benchmark, source.benchmark)
-        try:
-            if not all(self._fetch(each, folder / each.name) for each in source.remote_files):
-                return None
-            data = self.dataset(benchmark)
-        except InputError as error:
-            if self._download:
-                say(f"{error.cause} Nothing more is downloaded.")
-            self._download = False
-            return None
-        return read_results(ImportRequest(folder, data=data), benchmark)
+        paths = [self._fetch(remote, folder / remote.name) for remote in source.remote_files]
+        questions = _QUESTIONS_FROM.get(source.benchmark)
+        data = self.dataset(questions) if questions else None
+        repeats = [
+            read_results(
+                ImportRequest(path, data=data, reader=source.reader, time_unit=source.time_unit),
+                questions or source.benchmark,
+            )
+            for path in (paths if source.repeats else [folder])
+        ]
+        for number, results in enumerate(repeats):
+            for case in results.run.cases:
+                case.record.repeat = number
+        return repeats
 
-    def dataset(self, name: str) -> Path:
+    def dataset(self, name: str) -> Path | None:
+        """It adds the keys and evidence. The answers are matched to their cases without it."""
         benchmark = load_benchmark(name)
         copies = self._copies.rglob(f"{benchmark.downloads[0].name}*") if self._copies else ()
-        return min(copies, default=None) or find_data(name, benchmark, None, self._download)
+        try:
+            return min(copies, default=None) or find_data(name, benchmark, None, self._download)
+        except InputError:
+            return None
 
-    def _fetch(self, remote: RemoteFile, path: Path) -> bool:
+    def _fetch(self, remote: RemoteFile, path: Path) -> Path:
         if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == remote.sha256:
-            return True
+            return path
         if copy := self._by_checksum.get(remote.sha256 or ""):
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as temporary:
                 shutil.copyfile(copy, temporary)
-        elif self._download:
-            download_file(remote, path)
-        return bool(copy or self._download)
-
-
-VERDICTS_FILE = Path(__file__).with_name("verdicts.json")
-
-
-class Marks(NamedTuple):
-    """Written as one digit a case: the sum of 1, 2 and 4 for those that hold."""
-
-    published: bool
-    local: bool
-    abstained: bool
-
-    @property
-    def digit(self) -> str:
-        return str(self.published + 2 * self.local + 4 * self.abstained)
-
-
-class CatalogueCase(NamedTuple):
-    id: str
-    history_id: str
-    category: str
-    unanswerable: bool
-
-
-@dataclass(frozen=True)
-class Verdicts:
-    judge_id: str
-    # By benchmark.
-    checksums: dict[str, str]
-    cases: dict[str, list[CatalogueCase]]
-    # By a source's checksum, in the order of `cases`.
-    runs: dict[str, str]
-    # Whether `local` accepted each known-wrong LoCoMo answer, by kind. "-" where it was fitted.
-    probes: dict[str, str]
-
-    def marks(self, checksum: str) -> Iterator[Marks]:
-        for digit in map(int, self.runs[checksum]):
-            yield Marks(bool(digit & 1), bool(digit & 2), bool(digit & 4))
-
-
-@cache
-def shipped_verdicts() -> Verdicts:
-    stored = json.loads(VERDICTS_FILE.read_bytes())
-    cases = {
-        name: [CatalogueCase(*each) for each in rows] for name, rows in stored["cases"].items()
-    }
-    return Verdicts(**stored | {"cases": cases})
+            return path
+        if self._download:
+            try:
+                download_file(remote, path)
+                return path
+            except InputError as error:
+                # A file that is gone says nothing of the others. A network that is down does.
+                self._download, self._failed_download = "(HTTP " in error.cause, error.cause
+        place = f"in {self._copies}" if self._copies else "on this machine"
+        raise InputError(
+            self._failed_download
+            or f"The publisher's files are not {place}, and downloads are off."
+        )

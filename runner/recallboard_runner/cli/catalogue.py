@@ -70,18 +70,21 @@ def demo(
 ) -> None:
     """Open the dashboard on published results and keyless runs."""
     from recallboard_runner.catalogue import add_catalogue
-    from recallboard_runner.catalogue.demo import run_demo
-    from recallboard_runner.cli.terminal import print_leaderboard, print_line
+    from recallboard_runner.catalogue.demo import add_our_results, run_demo
+    from recallboard_runner.cli.terminal import show
+    from recallboard_store.published import as_published
+    from recallboard_store.tables.runs import leaderboard_table
+    from recallboard_store.tables.studies import field_tables
 
     opened = open_store(store)
-    published = add_catalogue(opened)
+    say("Adding the published runs")
+    add_catalogue(opened, offline=True)
+    add_our_results(opened)
     keyless = opened.ranked(runs=run_demo(opened.path))
     if as_json:
         print_json(keyless)
     else:
-        print_leaderboard(opened.ranked(runs=published))
-        print_line()
-        print_leaderboard(keyless)
+        show(*field_tables(as_published(opened))[0], leaderboard_table(keyless))
     if not no_dashboard and not as_json:
         from recallboard_runner.cli.dashboard import launch
 
@@ -90,8 +93,12 @@ def demo(
 
 def catalogue(
     as_published: Annotated[
-        bool, typer.Option("--as-published", help="Show the publishers' own verdicts.")
+        bool, typer.Option("--as-published", help="Show every study, by its publisher's verdicts.")
     ] = False,
+    study: Annotated[str | None, typer.Option(metavar="NAME", help="Show one study.")] = None,
+    fetch: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Only fetch this run's answers.")
+    ] = None,
     beside: Annotated[
         list[str] | None,
         typer.Option("--with", metavar="RUN", help="Judge RUN by `local`, and rank it with them."),
@@ -104,33 +111,38 @@ def catalogue(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Add the field's published results to the store, and rank them."""
-    from recallboard_runner.catalogue import add_catalogue, lay_beside
+    """Add the field's published results, and show them by study."""
+    from recallboard_runner.catalogue import add_catalogue, fetch_answers, lay_beside
     from recallboard_runner.catalogue.sources import sources
-    from recallboard_runner.cli.terminal import print_leaderboard, show
+    from recallboard_runner.cli.terminal import show
     from recallboard_store import published
     from recallboard_store.errors import unknown_name
-    from recallboard_store.tables.runs import published_table
+    from recallboard_store.tables.runs import leaderboard_table
+    from recallboard_store.tables.studies import field_tables, study_name
 
-    known = {source.benchmark for source in sources()}
-    if benchmark is not None and benchmark not in known:
-        raise unknown_name("benchmark of the catalogue", benchmark, known)
+    for kind, given in (("benchmark", benchmark), ("study", study)):
+        if given not in (known := {None, *(getattr(each, kind) for each in sources())}):
+            raise unknown_name(f"{kind} of the catalogue", given or "", filter(None, known))
     opened = open_store(store)
+    if fetch is not None:
+        run_id = fetch_answers(opened, fetch, offline=offline, originals=originals)
+        print_json({"run_id": run_id}) if as_json else say(f"Run {run_id} has the answers.")
+        return
     own = [opened.resolve(run) for run in beside or ()]
     add_catalogue(opened, offline=offline, originals=originals)
     for run_id in own:
         lay_beside(opened, run_id)
-    if as_published:
-        rows = published.as_published(opened, benchmark)
-        if as_json:
-            print_json(rows)
-            return
-        rejudged = {each["parent_run"] or "": each for each in opened.summaries()}
-        for name in dict.fromkeys(row["benchmark"] for row in rows):
-            show(published_table([row for row in rows if row["benchmark"] == name], rejudged))
+    theirs = published.as_published(opened, benchmark)
+    if as_published or study:
+        ranked = [run for run in theirs if run["published"] and study in (None, study_name(run))]
+        first = []
     else:
         ranked = published.under_one_judge(opened, benchmark)
-        (print_json if as_json else print_leaderboard)(ranked)
+        first = [table for tables in field_tables(theirs) for table in tables]
+    if as_json:
+        print_json(ranked)
+    else:
+        show(*first, *[leaderboard_table(ranked)] if ranked else [])
 
 
 def audit(run: RunArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:

@@ -4,9 +4,9 @@ A finding states a count and names its cases. It says nothing about how they cam
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,12 @@ from typing import Any, NamedTuple
 from recallboard_store.display import count, percent
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.metrics.cases import Cases
+
+# The kinds that only a run's texts show.
+NEED_TEXT = frozenset(
+    {"refusals_judged_correct", "answers_copied_from_gold", "judge_api_errors"}
+    | {"inconsistent_verdicts", "gold_ids_in_answers", "dates_out_of_range", "errors_as_answers"}
+)
 
 API_ERROR = re.compile(
     r"^\W*(?:\w+ ){0,2}(?:\w*error|\w*exception|failed|traceback)\b\s*"
@@ -37,6 +43,20 @@ REFUSAL = re.compile(
     r"|(?:unknown|unanswerable|n/a)\W*$)",
     re.IGNORECASE,
 )
+# Stricter than API_ERROR, since an answer may well be about an error.
+_ERROR_TEXT = re.compile(
+    r"\W*(?:[\w.]*(?:error|exception)\s*(?:[:(\]]|code\b)|traceback \(most recent"
+    r"|(?:an )?error (?:occurred|(?:while |during )?(?:generating|processing|calling))\b"
+    r"|failed to (?:generate|get an? (?:answer|response))|(?:request timed out|connection error)\W*$)",
+    re.IGNORECASE,
+)
+# LongMemEval names the sessions that hold the evidence answer_…, and no others.
+_GOLD_ID = re.compile(r"\banswer_(?:[0-9a-f]{6,}|(?:sharegpt|ultrachat)_\w+)")
+_YEAR = re.compile(
+    r"(?<![\d$€£#.,-])\b20\d\d\b(?![.,]?\d| ?(?:steps|words|points|calories|miles|km))"
+)
+_LAST_YEARS = {"locomo": 2024, "longmemeval": 2024}
+_DATED_KEYS_AT_LEAST = 5
 _GOES_ON = re.compile(r"[,;.] (?:but|however|though|although)\b|\blikely\b", re.IGNORECASE)
 _LONGEST_REFUSAL = 160
 # A right answer often equals a short key, and now and then a longer one.
@@ -54,6 +74,8 @@ class Finding:
     count: int
     serious: bool
     case_ids: list[str]
+    # The accuracy on the other cases. None if there are none, or they have no verdicts.
+    accuracy_without: float | None = None
 
 
 class _Row(NamedTuple):
@@ -65,6 +87,8 @@ class _Row(NamedTuple):
     unanswerable: bool | None
     judge_reply: str | None
     status: str
+    category: str
+    recalled: int | None
 
 
 def is_api_error(reply: str) -> bool:
@@ -88,23 +112,41 @@ def inspect(cases: Cases, bad_keys: Collection[str] | None) -> list[Finding]:
     found = [
         *_refusals_passed(graded, size),
         *_bad_keys_passed(graded, bad_keys, size, manifest.repeats),
-        # In a run measured here, no memory or reader is given the gold.
-        *(_copied_answers(rows) if manifest.origin == "imported" else ()),
+        *_categories_above_ceiling(graded, bad_keys),
         *_judge_errors(rows, size),
         *_missing_and_duplicated(manifest, size),
         *_differing_verdicts(graded, size),
     ]
+    # A run measured here keeps gold from its memory, passes it dates, and records its own errors.
+    if manifest.origin == "imported":
+        found += [*_copied_answers(rows), *_odd_answers(rows, size), *_empty_recalls(rows, size)]
+        found += _late_dates(rows, manifest.benchmark, size)
+    scored = [row for row in rows if row.status != "unsupported"] if graded else []
+    found = [_with_the_rest(each, scored) for each in found]
+    found += [Finding(**each) for each in manifest.text_findings]
     return sorted(found, key=lambda finding: not finding.serious)
+
+
+def _with_the_rest(finding: Finding, rows: Sequence[_Row]) -> Finding:
+    concerned = set(finding.case_ids)
+    rest = [bool(row.correct) for row in rows if row.case_id not in concerned]
+    if len(rest) in (0, len(rows)):
+        return finding
+    accuracy = sum(rest) / len(rest)
+    text = f"{finding.text} Without those cases the score is {percent(accuracy)}."
+    return replace(finding, text=text, accuracy_without=accuracy)
 
 
 def report(cases: Cases, bad_keys: Collection[str] | None) -> dict[str, Any]:
     """What `recallboard audit --json` prints."""
     has_answers = cases.table["answer"].null_count < len(cases.table)
+    # The catalogue's were examined when it was made.
+    examined = "study" in (cases.manifest.published or {})
     return {
         "run_id": cases.manifest.run_id,
         "name": cases.manifest.name,
         "findings": [dict(vars(each)) for each in inspect(cases, bad_keys)],
-        "note": None if has_answers else "The run holds no answers, so they were not examined.",
+        "note": None if has_answers or examined else "The run holds no answers to examine.",
     }
 
 
@@ -177,6 +219,94 @@ def _bad_keys_passed(
             passed,
             0,
         )
+
+
+def _categories_above_ceiling(
+    graded: Sequence[_Row], bad_keys: Collection[str]
+) -> Iterator[Finding]:
+    by_category = defaultdict(list)
+    for row in graded:
+        by_category[row.category].append(row)
+    said, passed = [], []
+    for name, rows in sorted(by_category.items()) if len(by_category) > 1 else ():
+        correct = sum(bool(row.correct) for row in rows)
+        sound = sum(row.case_id not in bad_keys for row in rows)
+        if correct > sound:
+            said.append(
+                f"{name} {percent(correct / len(rows))} against {percent(sound / len(rows))}"
+            )
+            passed += [row.case_id for row in rows if row.correct and row.case_id in bad_keys]
+    yield from _finding(
+        "category_above_ceiling",
+        "Categories above what their keys allow",
+        f"Some categories score more than right answers alone can reach: {'; '.join(said)}. "
+        "In {} of these, a key that is known to be wrong was passed.",
+        passed,
+        # A lenient judge is enough to lift one small category over its ceiling.
+        0 if 2 * len(said) > len(by_category) else float("inf"),
+    )
+
+
+def _odd_answers(rows: Sequence[_Row], size: int) -> Iterator[Finding]:
+    yield from _finding(
+        "gold_ids_in_answers",
+        "Ids of the evidence in answers",
+        "In {} the answer quotes an id that marks a session as the evidence, so the reader saw "
+        "that mark. Its effect on the score is unknown.",
+        (row.case_id for row in rows if _GOLD_ID.search(row.answer or "")),
+        SERIOUS_SHARE * size,
+    )
+    failed = [
+        row
+        for row in rows
+        if _ERROR_TEXT.match(row.answer or "") and not _ERROR_TEXT.match(row.gold or "")
+    ]
+    passed = len({row.case_id for row in failed if row.correct})
+    yield from _finding(
+        "errors_as_answers",
+        "Answers that are error messages",
+        f"In {{}} the answer is an error message. {passed:,} of them count as correct.",
+        (row.case_id for row in failed),
+        SERIOUS_SHARE * size,
+    )
+
+
+def _empty_recalls(rows: Sequence[_Row], size: int) -> Iterator[Finding]:
+    """Where every count is 0, it was not recorded."""
+    if any(row.recalled for row in rows):
+        yield from _finding(
+            "empty_recalls",
+            "Nothing recalled",
+            "In {} the memory returned nothing.",
+            (row.case_id for row in rows if row.recalled == 0),
+            SERIOUS_SHARE * size,
+        )
+
+
+def _late_dates(rows: Sequence[_Row], benchmark: str, size: int) -> Iterator[Finding]:
+    def years(*texts: str | None) -> set[int]:
+        return set(map(int, _YEAR.findall(" ".join(filter(None, texts)))))
+
+    named = Counter(year for row in rows for year in years(row.question, row.gold))
+    usual = (year for year, times in named.items() if times >= _DATED_KEYS_AT_LEAST)
+    if last := _LAST_YEARS.get(benchmark.partition("-")[0]) or max(usual, default=None):
+        late = defaultdict(set)
+        for row in rows:
+            for year in years(row.answer) - named.keys():
+                if year > last:
+                    late[year].add(row.case_id)
+        # The next year may be a plan, so it counts only if it is common.
+        if len(late.get(last + 1, ())) < SERIOUS_SHARE * size:
+            late.pop(last + 1, None)
+        if cases := set().union(*late.values()):
+            commonest = max(late, key=lambda year: len(late[year]))
+            yield from _finding(
+                "dates_out_of_range",
+                "Dates after the data",
+                f"In {{}} the answer names a year after the data's last, {last}: mostly {commonest}.",
+                (row.case_id for row in rows if row.case_id in cases),
+                SERIOUS_SHARE * size,
+            )
 
 
 def _copied_answers(rows: Sequence[_Row]) -> Iterator[Finding]:

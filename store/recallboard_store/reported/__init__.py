@@ -46,6 +46,9 @@ class ReportedRow(BaseModel):
     n: Annotated[int, Field(gt=0)] | None = None
     usd_per_correct: Annotated[float, Field(ge=0)] | None = None
     mean_ms: Annotated[float, Field(ge=0)] | None = None
+    p50_ms: Annotated[float, Field(ge=0)] | None = None
+    p95_ms: Annotated[float, Field(ge=0)] | None = None
+    judge_fpr: Rate | None = None
     by_category: dict[str, Rate] = Field(default_factory=dict)
     reader: str | None = None
     judge: str | None = None
@@ -62,9 +65,19 @@ USER_FILE = "reported.json"
 
 _COLUMNS = (
     *("name", "origin", "benchmark", "accuracy", "ci_low", "ci_high", "n", "usd_per_correct"),
-    *("mean_ms", "reader", "judge", "not_comparable", "note", "source", "url", "quoted_from"),
+    *("mean_ms", "p50_ms", "p95_ms", "judge_fpr"),
+    *("reader", "judge", "not_comparable", "note", "source", "url", "quoted_from"),
 )
-_FLOATS = ("accuracy", "ci_low", "ci_high", "usd_per_correct", "mean_ms")
+_FLOATS = (
+    "accuracy",
+    "ci_low",
+    "ci_high",
+    "usd_per_correct",
+    "mean_ms",
+    "p50_ms",
+    "p95_ms",
+    "judge_fpr",
+)
 
 
 @cache
