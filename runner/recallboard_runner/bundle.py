@@ -34,10 +34,15 @@ from recallboard_runner.trust import named_by, require_agreement
 from recallboard_store import display
 from recallboard_store.credentials import find_credential
 from recallboard_store.errors import InputError, StoreError
-from recallboard_store.export.scrub import scrub
 from recallboard_store.format.manifest import Manifest, content_hash
-from recallboard_store.publish.recomputing import RECORDS_FILE, differing_cases, recompute
-from recallboard_store.publish.run_folder import SUMMARY_FILE, is_published
+from recallboard_store.publish import (
+    RECORDS_FILE,
+    SUMMARY_FILE,
+    differing_cases,
+    is_published,
+    recompute,
+)
+from recallboard_store.scrub import scrub
 from recallboard_store.store import Store, open_run
 from recallboard_store.tables.sweeps import budget_used
 

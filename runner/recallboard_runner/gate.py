@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 from recallboard_store import display
 from recallboard_store import gate as checks
 from recallboard_store.errors import InputError
-from recallboard_store.export.markup import markdown_text
 from recallboard_store.format.disk import write_bytes
+from recallboard_store.formats import markdown_text
 from recallboard_store.gate import Baseline, Flip
 from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run

@@ -12,8 +12,8 @@ from recallboard_runner.importing.dataset import locomo_position
 from recallboard_store.audit.annotations import Erratum
 from recallboard_store.audit.labels import LABELS, QUEUE_COLUMNS, Change
 from recallboard_store.errors import InputError, unknown_name
-from recallboard_store.export.formats import table_bytes
 from recallboard_store.format.stored_run import StoredRun
+from recallboard_store.formats import table_bytes
 from recallboard_store.tables import Table
 
 _COLUMNS = {

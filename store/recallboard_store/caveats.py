@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from recallboard_store.display import percent
-from recallboard_store.export.scrub import without_quotations
+from recallboard_store.scrub import without_quotations
 
 # A summary. One that an earlier release published may lack the newer keys.
 Run = Mapping[str, Any]

@@ -11,17 +11,17 @@ from typing import Any, Literal
 from jinja2 import Environment, StrictUndefined
 
 from recallboard_store import display
-from recallboard_store.charts.kinds import TRADE_OFFS, board_chart
-from recallboard_store.charts.printed import chart_bytes
+from recallboard_store.charts import TRADE_OFFS, board_chart
 from recallboard_store.errors import InputError
-from recallboard_store.export.markup import page_of
-from recallboard_store.export.scrub import is_public, scrub
 from recallboard_store.figures import columns
 from recallboard_store.format.manifest import Manifest
+from recallboard_store.formats import page_of
 from recallboard_store.leaderboard import conclusion
-from recallboard_store.publish.run_folder import rerun_command
+from recallboard_store.printing import chart_bytes
+from recallboard_store.publish import rerun_command
 from recallboard_store.reported import ReportedRow
 from recallboard_store.results import RankedSummary
+from recallboard_store.scrub import is_public, scrub
 from recallboard_store.store import Store, open_run
 from recallboard_store.tables import Table, details
 from recallboard_store.tables.comparisons import comparison_table

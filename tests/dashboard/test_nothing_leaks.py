@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 import pyarrow.parquet as pq
 
-from recallboard_store.export.formats import FORMATS
+from recallboard_store.formats import FORMATS
 from tests.support.downloads import page_with_downloads
 
 PLANTED = {"password": "Tr0ub4dor", "user": "ann@example.org", "sentence": "my biopsy came back"}

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from recallboard import Store
-from recallboard_store.export.formats import FORMATS
+from recallboard_store.formats import FORMATS
 from tests.support.downloads import page_with_downloads
 from tests.support.stored_runs import case, write_run
 

@@ -6,9 +6,9 @@ from recallboard import InputError, Store
 from recallboard_runner.cli.judging import print_agreement
 from recallboard_runner.cli.terminal import print_leaderboard, print_summary
 from recallboard_store.caveats import run_caveats
-from recallboard_store.export.formats import table_bytes
 from recallboard_store.format.names import Title, distinct_labels
 from recallboard_store.format.records import CallRecord, EvidenceItem, EvidenceRecord
+from recallboard_store.formats import table_bytes
 from recallboard_store.tables.comparisons import comparison_table
 from recallboard_store.tables.runs import leaderboard_table
 from tests.support.stored_runs import case, cases, write_run

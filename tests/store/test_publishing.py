@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from recallboard import InputError, Store, StoreError
-from recallboard_store.export.scrub import scrub
-from recallboard_store.publish import publish
-from recallboard_store.publish.recomputing import differing_cases, recompute
+from recallboard_store.publish import differing_cases, publish, recompute
+from recallboard_store.scrub import scrub
 from recallboard_store.store import open_run
 from tests.support.stored_runs import case, cases, write_run
 

@@ -19,8 +19,8 @@ from recallboard_runner.presets import describe_presets
 from recallboard_runner.spec import NONE, RunSpec, parse_tags, run_arguments
 from recallboard_store.display import setting_text, words
 from recallboard_store.errors import InputError
-from recallboard_store.export.markup import markdown_text
 from recallboard_store.format.writer import new_run_id
+from recallboard_store.formats import markdown_text
 
 DRAFT = "draft"
 

@@ -20,8 +20,8 @@ from recallboard_runner.spec import NONE
 from recallboard_runner.trust import untrusted
 from recallboard_store import browse, display
 from recallboard_store.errors import InputError, RecallboardError
-from recallboard_store.export.markup import markdown_text
 from recallboard_store.format.manifest import Manifest
+from recallboard_store.formats import markdown_text
 from recallboard_store.results import Summary
 
 BUDGET = "Budget, $"

@@ -18,7 +18,7 @@ from recallboard_dashboard.ui.markup import Content, heading, join, notice, page
 from recallboard_dashboard.ui.parts import MOST_RUNS, OUTCOMES, link, retrieval_only, run_link
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse, display
-from recallboard_store.charts.kinds import causes_chart
+from recallboard_store.charts import causes_chart
 from recallboard_store.facts import SLICES
 from recallboard_store.figures import FIGURES, Column
 from recallboard_store.metrics.view import CAUSES

@@ -18,7 +18,7 @@ from recallboard_dashboard.ui.parts import MOST_RUNS, retrieval_only, run_link, 
 from recallboard_dashboard.ui.problems import in_page_terms
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import display
-from recallboard_store.charts.kinds import difference_chart, latency_chart
+from recallboard_store.charts import difference_chart, latency_chart
 from recallboard_store.facts import SLICES, categories_in
 from recallboard_store.figures import FIGURES, Column, Row, columns
 from recallboard_store.metrics.retrieval import recall_name

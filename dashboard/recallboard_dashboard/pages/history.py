@@ -11,7 +11,7 @@ from recallboard_dashboard.ui.charts import show_chart
 from recallboard_dashboard.ui.markup import notice, page_heading
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import display
-from recallboard_store.charts.kinds import history_chart
+from recallboard_store.charts import history_chart
 from recallboard_store.figures import Row
 from recallboard_store.history import Point, Track, matching, track_of, tracks
 from recallboard_store.tables.comparisons import history_table

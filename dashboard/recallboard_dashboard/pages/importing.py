@@ -24,8 +24,8 @@ from recallboard_runner.secrets import load_environment
 from recallboard_store import display
 from recallboard_store.display import shortened, words
 from recallboard_store.errors import RecallboardError
-from recallboard_store.export.markup import markdown_text
 from recallboard_store.figures import Column
+from recallboard_store.formats import markdown_text
 from recallboard_store.tables import Table
 
 _FIELDS_A_ROW = 3

@@ -14,7 +14,7 @@ from recallboard_dashboard.ui.markup import figure, grid, heading, notice, page_
 from recallboard_dashboard.ui.parts import case_address, link, retrieval_only
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse, display
-from recallboard_store.charts.kinds import judge_errors_chart
+from recallboard_store.charts import judge_errors_chart
 from recallboard_store.display import judge_name
 from recallboard_store.figures import FIGURES, Column, Row, interval
 from recallboard_store.results import Agreement, Summary

@@ -32,7 +32,7 @@ from recallboard_dashboard.ui.parts import (
 )
 from recallboard_dashboard.ui.tables import report_button, show_table
 from recallboard_store import display
-from recallboard_store.charts.kinds import TRADE_OFFS, board_chart
+from recallboard_store.charts import TRADE_OFFS, board_chart
 from recallboard_store.display import group_title, setting_text
 from recallboard_store.errors import StoreError
 from recallboard_store.facts import SLICES, categories_in

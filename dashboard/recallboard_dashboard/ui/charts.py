@@ -40,7 +40,7 @@ def show_chart(board: Board, chart: Chart, name: str, link: Link = lambda _: Non
 
 def save_menu(chart: Chart, name: str) -> None:
     def make(format_name: str) -> bytes:
-        from recallboard_store.charts.printed import chart_bytes
+        from recallboard_store.printing import chart_bytes
 
         return chart_bytes(chart, format_name=format_name)
 

@@ -30,8 +30,8 @@ from recallboard_dashboard.ui.parts import glyph, link, source_link
 from recallboard_dashboard.ui.problems import in_page_terms
 from recallboard_store.caveats import Alert, Caveat, caveats_of, run_caveats
 from recallboard_store.display import MISSING, Strong, shortened
-from recallboard_store.export.formats import FORMATS, table_bytes
 from recallboard_store.figures import Column, Row, run_of
+from recallboard_store.formats import FORMATS, table_bytes
 from recallboard_store.reported import ReportedRow
 from recallboard_store.results import RankedSummary
 from recallboard_store.tables import Table, says_something

@@ -16,7 +16,7 @@ from recallboard_runner.spec import RunSpec, parse_spec
 from recallboard_store.errors import InputError
 from recallboard_store.format.manifest import Manifest, content_hash
 from recallboard_store.format.records import CaseRecord
-from recallboard_store.publish.run_folder import SUMMARY_FILE, read_scores
+from recallboard_store.publish import SUMMARY_FILE, read_scores
 from recallboard_store.published import OUR_RESULTS
 from recallboard_store.store import Store
 

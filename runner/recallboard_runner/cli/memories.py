@@ -50,8 +50,8 @@ def fit_router(
     """Fit a routing table from stored runs, and estimate its gain."""
     from recallboard_store import routing as from_runs
     from recallboard_store.errors import InputError
-    from recallboard_store.export.formats import json_bytes
     from recallboard_store.format.disk import write_bytes, writing_to
+    from recallboard_store.formats import json_bytes
     from recallboard_store.store import open_run
 
     if out and out.suffix.lower() != ".json":

@@ -231,7 +231,7 @@ def sweep(
     from recallboard_runner.cli.terminal import show
     from recallboard_runner.sweep import estimate_sweep, run_sweep
     from recallboard_runner.sweep_file import load_sweep
-    from recallboard_store.export.saving import chart_writer, table_writer
+    from recallboard_store.export import chart_writer, table_writer
     from recallboard_store.format.disk import store_path
     from recallboard_store.tables.sweeps import sweep_table
 
@@ -256,7 +256,7 @@ def sweep(
     if write:
         write(sweep_table(report, by_category))
     if draw and report["curve"]:
-        from recallboard_store.charts.kinds import length_chart
+        from recallboard_store.charts import length_chart
 
         methods, runs = defaultdict(list), open_store(store)
         for point in report["curve"]:

@@ -46,7 +46,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML file that says what the runs show."""
-    from recallboard_store.export.saving import save
+    from recallboard_store.export import save
     from recallboard_store.report import SIGNATURE, report_html
     from recallboard_store.reported import reported_rows
     from recallboard_store.store import ranked_runs
@@ -94,7 +94,7 @@ def chart(
     as_json: JsonOption = False,
 ) -> None:
     """Save a chart as SVG or PDF."""
-    from recallboard_store.export.saving import chart_writer
+    from recallboard_store.export import chart_writer
 
     write, opened = chart_writer(out, titled=title), open_store(store)
     write(_chart(opened, kind, runs or [], benchmark, listed(categories)))
@@ -104,7 +104,7 @@ def chart(
 def _chart(
     store: "Store", kind: str, runs: list[str], benchmark: str | None, categories: list[str]
 ) -> "Chart":
-    from recallboard_store.charts import kinds
+    from recallboard_store import charts as kinds
     from recallboard_store.display import group_title
     from recallboard_store.store import ranked_runs
 
@@ -152,7 +152,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a table, a run or the whole store to a file."""
-    from recallboard_store.export.saving import TEXT_FORMATS, Export
+    from recallboard_store.export import TEXT_FORMATS, Export
 
     request = Export(what, runs or (), benchmark, listed(categories), evidence)
     opened, json_to_stdout = open_store(store), as_json and out is None

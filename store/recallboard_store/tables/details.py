@@ -8,7 +8,6 @@ import pandas as pd
 
 from recallboard_store import display
 from recallboard_store.display import count, dollars, duration, percent, whole, with_interval
-from recallboard_store.export.scrub import aliases, error_kind, is_public
 from recallboard_store.figures import FIGURES, Column, at, interval, result
 from recallboard_store.metrics.benchmark_metrics import routing_lines
 from recallboard_store.metrics.cases import Cases
@@ -17,6 +16,7 @@ from recallboard_store.metrics.spending import paid_text
 from recallboard_store.metrics.summary import in_categories
 from recallboard_store.metrics.view import CAUSES
 from recallboard_store.results import Summary
+from recallboard_store.scrub import aliases, error_kind, is_public
 from recallboard_store.sql import summary_row
 from recallboard_store.store import Store, open_run
 from recallboard_store.tables import Table

@@ -22,8 +22,8 @@ from recallboard_runner.contracts.benchmark import RemoteFile
 from recallboard_runner.judges.local import LocalJudge
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_store import published
-from recallboard_store.export.formats import table_bytes
-from recallboard_store.publish.run_folder import read_run
+from recallboard_store.formats import table_bytes
+from recallboard_store.publish import read_run
 from recallboard_store.tables.studies import field_tables
 
 ROOT = Path(__file__).parents[3]

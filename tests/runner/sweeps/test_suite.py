@@ -7,7 +7,7 @@ import pytest
 from recallboard import Store
 from recallboard_runner.plugins.setup import resolve
 from recallboard_runner.sweep_file import load_sweep
-from recallboard_store.export.formats import table_bytes
+from recallboard_store.formats import table_bytes
 from recallboard_store.reported import ReportedRow, add_rows
 from recallboard_store.tables.overview import overview, overview_table, suite_table
 from tests.support.stored_runs import cases, write_run

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from recallboard import Store
-from recallboard_store.export.formats import FORMATS
 from recallboard_store.format.records import EvidenceRecord
+from recallboard_store.formats import FORMATS
 from tests.support.stored_runs import cases, write_run
 
 

@@ -10,12 +10,13 @@ import pandas as pd
 import pytest
 
 from recallboard import Store
-from recallboard_store.charts import amounts, kinds
-from recallboard_store.charts.printed import chart_bytes
+from recallboard_store import charts as kinds
+from recallboard_store.charts import amounts
 from recallboard_store.display import Heading, Strong
-from recallboard_store.export.formats import table_bytes
-from recallboard_store.export.saving import Export
+from recallboard_store.export import Export
 from recallboard_store.figures import Column
+from recallboard_store.formats import table_bytes
+from recallboard_store.printing import chart_bytes
 from recallboard_store.report import report_html
 from recallboard_store.tables import Table
 from recallboard_store.tables.runs import groups_table

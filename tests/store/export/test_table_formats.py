@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from recallboard_runner.cli import terminal
-from recallboard_store.export.formats import FORMATS, table_bytes
-from recallboard_store.export.scrub import scrub
 from recallboard_store.figures import Column
+from recallboard_store.formats import FORMATS, table_bytes
+from recallboard_store.scrub import scrub
 from recallboard_store.tables import Table
 
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "{=1+1}"]

@@ -13,7 +13,7 @@ from matplotlib.patches import Rectangle
 
 from recallboard_store import display
 from recallboard_store.charts import COLOURS, NEUTRAL, Chart
-from recallboard_store.export.scrub import scrub
+from recallboard_store.scrub import scrub
 
 _SHAPES = "oD^sv"
 _WIDTH_INCHES = 6.5

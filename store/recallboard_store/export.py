@@ -1,4 +1,4 @@
-"""What can be exported, and how it reaches a file."""
+"""Tables, runs and whole stores as files for other tools."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,11 +12,11 @@ import pyarrow as pa
 from recallboard_store import reported, sql
 from recallboard_store.caveats import run_caveats
 from recallboard_store.errors import InputError, StoreError, unknown_name
-from recallboard_store.export.formats import FORMATS, json_bytes, plain, table_bytes
-from recallboard_store.export.scrub import scrub
 from recallboard_store.format.disk import MANIFEST_FILE, replacing
 from recallboard_store.format.records import TABLES
 from recallboard_store.format.stored_run import schema
+from recallboard_store.formats import FORMATS, json_bytes, plain, table_bytes
+from recallboard_store.scrub import scrub
 from recallboard_store.store import Store, open_run, ranked_runs
 from recallboard_store.tables import Table, details
 from recallboard_store.tables.comparisons import comparison_table
@@ -122,7 +122,7 @@ def table_writer(out: Path) -> Callable[[Table], None]:
 
 def chart_writer(out: Path, *, titled: bool = True) -> Callable[..., None]:
     """As `table_writer`, for a chart or for several one above the other."""
-    from recallboard_store.charts.printed import chart_bytes
+    from recallboard_store.printing import chart_bytes
 
     if (format_name := out.suffix[1:].lower()) not in ("svg", "pdf"):
         raise InputError("A chart is SVG or PDF, so end its name in .svg or .pdf.")

@@ -1,1 +1,0 @@
-"""Tables, runs and whole stores as files for other tools."""
