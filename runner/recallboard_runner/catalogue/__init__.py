@@ -72,7 +72,7 @@ def add_catalogue(
 def fetch_answers(
     store: Store, run: str, *, offline: bool = False, originals: Path | None = None
 ) -> str:
-    """The id of the run that replaces a published one, with its answers. Raises if there is none."""
+    """The id of the run with the answers, which replaces `run`. Raises if they cannot be had."""
     about = store.manifest(run)["published"] or {}
     source = next(
         (

@@ -47,7 +47,8 @@ REFUSAL = re.compile(
 _ERROR_TEXT = re.compile(
     r"\W*(?:[\w.]*(?:error|exception)\s*(?:[:(\]]|code\b)|traceback \(most recent"
     r"|(?:an )?error (?:occurred|(?:while |during )?(?:generating|processing|calling))\b"
-    r"|failed to (?:generate|get an? (?:answer|response))|(?:request timed out|connection error)\W*$)",
+    r"|failed to (?:generate|get an? (?:answer|response))"
+    r"|(?:request timed out|connection error)\W*$)",
     re.IGNORECASE,
 )
 # LongMemEval names the sessions that hold the evidence answer_…, and no others.
@@ -303,7 +304,8 @@ def _late_dates(rows: Sequence[_Row], benchmark: str, size: int) -> Iterator[Fin
             yield from _finding(
                 "dates_out_of_range",
                 "Dates after the data",
-                f"In {{}} the answer names a year after the data's last, {last}: mostly {commonest}.",
+                f"In {{}} the answer names a year after the data's last, {last}: "
+                f"mostly {commonest}.",
                 (row.case_id for row in rows if row.case_id in cases),
                 SERIOUS_SHARE * size,
             )
