@@ -9,9 +9,8 @@ from typer import Option
 
 from recallboard_runner import say
 from recallboard_runner.cli import options as shared
-from recallboard_runner.cli.judging import paid_work
 from recallboard_runner.cli.options import open_store, print_json
-from recallboard_runner.cli.planning import show_estimate
+from recallboard_runner.cli.planning import paid_work, show_estimate
 
 Logs = Annotated[Path, Option(metavar="PATH", help="Chat logs: a file, a zip or a folder.")]
 

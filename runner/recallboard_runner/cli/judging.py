@@ -1,10 +1,9 @@
 """`rejudge`, `probe-judge`, `label`, `errata` and `misses`: checks on a judge and its keys."""
 
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
@@ -12,13 +11,12 @@ from typer import Argument, Option
 from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
-from recallboard_runner.cli.planning import show_estimate
+from recallboard_runner.cli.planning import paid_work, show_estimate
 from recallboard_store.errors import InputError
 
 if TYPE_CHECKING:
     from recallboard_runner.judging import Calling
 
-T = TypeVar("T")
 Figures = Mapping[str, Any]
 
 
@@ -41,18 +39,6 @@ def print_agreement(agreement: Figures) -> None:
     )
     for note in agreement["notes"]:
         print_line(f"Warning: {note}", "yellow")
-
-
-def paid_work(work: Callable[[], T]) -> T:
-    """What plug-ins print stays out of the result. Ctrl-C ends the command with a message."""
-    from recallboard_runner.llm.jobs import JobInterrupted
-
-    try:
-        with redirect_stdout(sys.stderr):
-            return work()
-    except JobInterrupted as interrupted:
-        say(str(interrupted))
-        raise typer.Exit(1) from None
 
 
 def _calling(context: typer.Context) -> "Calling":

@@ -1,14 +1,30 @@
 """`plan`, and the estimate that every `--dry-run` prints."""
 
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from typer import Argument, Option
 
+from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
+
+T = TypeVar("T")
+
+
+def paid_work(work: Callable[[], T]) -> T:
+    """What plug-ins print stays out of the result. Ctrl-C ends the command with a message."""
+    from recallboard_runner.llm.jobs import JobInterrupted
+
+    try:
+        with redirect_stdout(sys.stderr):
+            return work()
+    except JobInterrupted as interrupted:
+        say(str(interrupted))
+        raise typer.Exit(1) from None
 
 
 def show_estimate(estimate: dict[str, Any], as_json: bool) -> None:
