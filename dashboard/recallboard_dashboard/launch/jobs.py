@@ -190,7 +190,7 @@ class Jobs:
         return job
 
     def _spawn(self, folder: Path, arguments: list[str]) -> int:
-        watcher = [sys.executable, "-P", "-m", supervisor.__name__, str(folder)]
+        watcher = [sys.executable, "-P", supervisor.__file__, str(folder)]
         with (folder / "log").open("ab") as log, (folder / "output").open("wb") as output:
             return subprocess.Popen(
                 [*watcher, *RECALLBOARD, *arguments],
