@@ -88,7 +88,15 @@ def add_our_results(store: Store) -> None:
 
 def _manifest(folder: str, summary: dict[str, Any]) -> Manifest:
     metric = summary["primary"]["metric"]
-    own = {"run_id", "parent_run", "published", "project_commit", "project_committed_at"}
+    own = {
+        "run_id",
+        "primary",
+        "score_name",
+        "parent_run",
+        "published",
+        "project_commit",
+        "project_committed_at",
+    }
     about = {"view": OUR_RESULTS, "run_by": "Recallboard", "has_text": False, "url": None}
     return Manifest(
         **{key: summary[key] for key in summary.keys() & Manifest.model_fields.keys() - own}
