@@ -1,1 +1,33 @@
 """The Streamlit app. Start it with `recallboard dashboard`; nothing here is a public interface."""
+
+import ipaddress
+from dataclasses import dataclass
+
+MODE_VARIABLE = "RECALLBOARD_DASHBOARD_MODE"
+MODES = ("auto", "read-only", "allow-launch")
+
+
+@dataclass(frozen=True)
+class Access:
+    # Starting and stopping work, labelling, archiving and importing.
+    may_change: bool
+    # Naming a dataset by its path on the server.
+    may_name_files: bool
+    # Why nothing can be changed, for visitors.
+    refusal: str = ""
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def access_for(host: str | None, mode: str | None) -> Access:
+    """No host means every interface, which is Streamlit's default."""
+    local = is_loopback(host)
+    may_change = mode == "allow-launch" or (local and mode != "read-only")
+    why = "It was started that way." if mode == "read-only" else "It is open to other machines."
+    refusal = "" if may_change else f"This dashboard is read-only. {why}"
+    return Access(may_change, may_change and local, refusal)

@@ -5,7 +5,7 @@ import gc
 import os
 from pathlib import Path
 
-from recallboard_dashboard.access import MODE_VARIABLE, MODES, is_loopback
+from recallboard_dashboard import MODE_VARIABLE, MODES, is_loopback
 
 # By default, every few redraws would stall on a walk over every run's summary.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from recallboard_dashboard.access import Access
-from recallboard_dashboard.launch.jobs import Jobs
+from recallboard_dashboard import Access
+from recallboard_dashboard.launch import Jobs
 from recallboard_store import leaderboard
 from recallboard_store.charts import COLOURS, NEUTRAL
 from recallboard_store.results import RankedSummary, Summary

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from recallboard_dashboard.ui.problems import in_page_terms, problem_text
+from recallboard_dashboard.ui.forms import in_page_terms, problem_text
 from recallboard_store.errors import Command, InputError, RecallboardError, Remedy, Setting
 
 ERROR = InputError(

@@ -1,7 +1,7 @@
 """Import leads with what it understood, and stores only what it has shown."""
 
 from recallboard import Store
-from recallboard_dashboard.launch.jobs import Jobs
+from recallboard_dashboard.launch import Jobs
 from tests.support.command import wait_until
 from tests.support.pages import Page
 

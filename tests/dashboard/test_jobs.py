@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from recallboard import RecallboardError, Store
-from recallboard_dashboard.launch import jobs as launching
-from recallboard_dashboard.launch.jobs import Jobs, read_progress, readable, stop_run
+from recallboard_dashboard import launch as launching
+from recallboard_dashboard.launch import Jobs, read_progress, readable, stop_run
 from recallboard_store.format.disk import has_writer
 from tests.support.command import wait_until
 from tests.support.fake_openai import usual

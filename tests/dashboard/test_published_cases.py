@@ -6,7 +6,7 @@ import pytest
 import streamlit as st
 
 from recallboard import Store, add_catalogue
-from recallboard_dashboard.launch.jobs import Jobs
+from recallboard_dashboard.launch import Jobs
 from tests.support.command import wait_until
 from tests.support.pages import Page
 

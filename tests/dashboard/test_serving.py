@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+from recallboard_dashboard import access_for
 from recallboard_dashboard.__main__ import streamlit_arguments
-from recallboard_dashboard.access import access_for
 from tests.support.browser import dashboard
 
 

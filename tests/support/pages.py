@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from streamlit.testing.v1 import AppTest
 
-from recallboard_dashboard.access import MODE_VARIABLE
+from recallboard_dashboard import MODE_VARIABLE
 from recallboard_dashboard.pages.app import FAULT
 
 

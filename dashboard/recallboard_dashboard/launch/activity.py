@@ -6,14 +6,12 @@ from typing import Any
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.launch.jobs import Job, is_stopping, read_progress, stop_run
+from recallboard_dashboard.launch import Job, is_stopping, read_progress, stop_run
 from recallboard_dashboard.launch.paid import SPENDING, resume_job_form
-from recallboard_dashboard.ui import address
+from recallboard_dashboard.ui import Content, Tone, address, badge, join, muted, notice, show, tag
 from recallboard_dashboard.ui.address import href
-from recallboard_dashboard.ui.forms import reporting
-from recallboard_dashboard.ui.markup import Content, Tone, badge, join, muted, notice, show, tag
-from recallboard_dashboard.ui.parts import link, run_link
-from recallboard_dashboard.ui.problems import Controls, in_page_terms, problem_text
+from recallboard_dashboard.ui.controls import link, run_link
+from recallboard_dashboard.ui.forms import Controls, in_page_terms, problem_text, reporting
 from recallboard_store import display
 from recallboard_store.display import moment
 from recallboard_store.format.disk import has_writer

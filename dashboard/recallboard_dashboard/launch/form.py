@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch import paid
 from recallboard_dashboard.launch.draft import Draft, Option, component, judges_for, options_of
+from recallboard_dashboard.ui import muted, notice, show, tag
 from recallboard_dashboard.ui.address import go, href, showing
 from recallboard_dashboard.ui.forms import number_text, parse_dollars, parse_number, reporting
-from recallboard_dashboard.ui.markup import muted, notice, show, tag
 from recallboard_runner.plugins import BENCHMARKS, MEMORIES, READERS
 from recallboard_runner.presets import describe_presets
 from recallboard_runner.spec import NONE, RunSpec, parse_tags, run_arguments

@@ -8,13 +8,19 @@ from typing import Any
 import streamlit as st
 
 from recallboard_dashboard.board import Board
+from recallboard_dashboard.launch import Job, dry_run, task_of
 from recallboard_dashboard.launch.draft import is_model_name, judges_for
-from recallboard_dashboard.launch.jobs import Job, dry_run, task_of
+from recallboard_dashboard.ui import card, folded, footnotes, notice, show, tag
 from recallboard_dashboard.ui.address import go, href
-from recallboard_dashboard.ui.forms import form, number_text, parse_dollars
-from recallboard_dashboard.ui.markup import card, folded, footnotes, notice, show, tag
-from recallboard_dashboard.ui.parts import retrieval_only
-from recallboard_dashboard.ui.problems import Controls, in_page_terms, problem_text
+from recallboard_dashboard.ui.controls import retrieval_only
+from recallboard_dashboard.ui.forms import (
+    Controls,
+    form,
+    in_page_terms,
+    number_text,
+    parse_dollars,
+    problem_text,
+)
 from recallboard_runner.llm.endpoints import DEFAULT_MODEL, STRONG_MODEL
 from recallboard_runner.spec import NONE
 from recallboard_runner.trust import untrusted

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import streamlit as st
 
-from recallboard_dashboard.access import MODE_VARIABLE, access_for
+from recallboard_dashboard import MODE_VARIABLE, access_for
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch.form import show_form
 from recallboard_dashboard.pages import (
@@ -26,12 +26,10 @@ from recallboard_dashboard.pages import (
     review,
     runs,
 )
-from recallboard_dashboard.ui import address
+from recallboard_dashboard.ui import address, join, notice, show, tag
 from recallboard_dashboard.ui.address import HOME, href
-from recallboard_dashboard.ui.forms import reporting, show_refusal
-from recallboard_dashboard.ui.markup import join, notice, show, tag
-from recallboard_dashboard.ui.parts import board_address, link, retrieval_only
-from recallboard_dashboard.ui.problems import in_page_terms
+from recallboard_dashboard.ui.controls import board_address, link, retrieval_only
+from recallboard_dashboard.ui.forms import in_page_terms, reporting, show_refusal
 from recallboard_store import display
 from recallboard_store.store import Store
 

@@ -11,13 +11,13 @@ from markupsafe import Markup
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.pages import published
 from recallboard_dashboard.pages.labels import show_label
-from recallboard_dashboard.ui import address, controls
-from recallboard_dashboard.ui.address import here
-from recallboard_dashboard.ui.markup import (
+from recallboard_dashboard.ui import (
     Content,
     Tone,
+    address,
     badge,
     card,
+    controls,
     facts,
     grid,
     heading,
@@ -28,7 +28,8 @@ from recallboard_dashboard.ui.markup import (
     show,
     tag,
 )
-from recallboard_dashboard.ui.parts import (
+from recallboard_dashboard.ui.address import here
+from recallboard_dashboard.ui.controls import (
     OUTCOME_TONES,
     OUTCOMES,
     case_address,
@@ -38,7 +39,7 @@ from recallboard_dashboard.ui.parts import (
     run_link,
     step,
 )
-from recallboard_dashboard.ui.problems import in_page_terms
+from recallboard_dashboard.ui.forms import in_page_terms
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse, display
 from recallboard_store.display import judge_name, setting_text, words

@@ -11,11 +11,10 @@ import streamlit as st
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.pages import case, diagnosis, history, published
 from recallboard_dashboard.pages.labels import LABEL_FILTERS
-from recallboard_dashboard.ui import address, controls
+from recallboard_dashboard.ui import Content, address, controls, heading, join, notice, page_heading
 from recallboard_dashboard.ui.address import here, href
 from recallboard_dashboard.ui.charts import show_chart
-from recallboard_dashboard.ui.markup import Content, heading, join, notice, page_heading
-from recallboard_dashboard.ui.parts import MOST_RUNS, OUTCOMES, link, retrieval_only, run_link
+from recallboard_dashboard.ui.controls import MOST_RUNS, OUTCOMES, link, retrieval_only, run_link
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse, display
 from recallboard_store.charts import causes_chart

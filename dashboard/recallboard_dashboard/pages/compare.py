@@ -10,12 +10,11 @@ from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch.paid import rejudge_button
 from recallboard_dashboard.pages.case import QUESTION
 from recallboard_dashboard.pages.published import with_questions
-from recallboard_dashboard.ui import address, controls
+from recallboard_dashboard.ui import Tone, address, controls, heading, notice, page_heading, tag
 from recallboard_dashboard.ui.address import href
 from recallboard_dashboard.ui.charts import show_chart
-from recallboard_dashboard.ui.markup import Tone, heading, notice, page_heading, tag
-from recallboard_dashboard.ui.parts import MOST_RUNS, retrieval_only, run_link, two_best
-from recallboard_dashboard.ui.problems import in_page_terms
+from recallboard_dashboard.ui.controls import MOST_RUNS, retrieval_only, run_link, two_best
+from recallboard_dashboard.ui.forms import in_page_terms
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import display
 from recallboard_store.charts import difference_chart, latency_chart

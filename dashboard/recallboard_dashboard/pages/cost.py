@@ -6,10 +6,9 @@ from typing import Any
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import address, controls
+from recallboard_dashboard.ui import address, controls, notice, page_heading, tag
 from recallboard_dashboard.ui.charts import show_chart
-from recallboard_dashboard.ui.markup import notice, page_heading, tag
-from recallboard_dashboard.ui.parts import MOST_RUNS
+from recallboard_dashboard.ui.controls import MOST_RUNS
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner.cli.options import model_settings
 from recallboard_runner.cost import forecast, parse_workload

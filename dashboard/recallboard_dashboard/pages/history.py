@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import controls
+from recallboard_dashboard.ui import controls, notice, page_heading
 from recallboard_dashboard.ui.address import href
 from recallboard_dashboard.ui.charts import show_chart
-from recallboard_dashboard.ui.markup import notice, page_heading
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import display
 from recallboard_store.charts import history_chart

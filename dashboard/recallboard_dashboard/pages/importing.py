@@ -11,11 +11,10 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.launch.jobs import dry_run, keep_upload
+from recallboard_dashboard.launch import dry_run, keep_upload
+from recallboard_dashboard.ui import figure, folded, footnotes, grid, notice, show, tag
 from recallboard_dashboard.ui.address import go, href
-from recallboard_dashboard.ui.forms import reporting
-from recallboard_dashboard.ui.markup import figure, folded, footnotes, grid, notice, show, tag
-from recallboard_dashboard.ui.problems import in_page_terms
+from recallboard_dashboard.ui.forms import in_page_terms, reporting
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner.benchmarks import find_data
 from recallboard_runner.plugins import BENCHMARKS

@@ -7,11 +7,19 @@ import pandas as pd
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch import paid
 from recallboard_dashboard.pages import case, cases, labels, published
-from recallboard_dashboard.ui import address, controls
+from recallboard_dashboard.ui import (
+    address,
+    controls,
+    figure,
+    grid,
+    heading,
+    notice,
+    page_heading,
+    show,
+)
 from recallboard_dashboard.ui.address import here
 from recallboard_dashboard.ui.charts import show_chart
-from recallboard_dashboard.ui.markup import figure, grid, heading, notice, page_heading, show
-from recallboard_dashboard.ui.parts import case_address, link, retrieval_only
+from recallboard_dashboard.ui.controls import case_address, link, retrieval_only
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse, display
 from recallboard_store.charts import judge_errors_chart

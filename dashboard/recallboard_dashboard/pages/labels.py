@@ -6,20 +6,10 @@ from typing import Any
 import streamlit as st
 
 from recallboard_dashboard.board import Board
+from recallboard_dashboard.ui import card, figure, grid, heading, muted, notice, prose, show, tag
 from recallboard_dashboard.ui.address import href, showing
+from recallboard_dashboard.ui.controls import link
 from recallboard_dashboard.ui.forms import action
-from recallboard_dashboard.ui.markup import (
-    card,
-    figure,
-    grid,
-    heading,
-    muted,
-    notice,
-    prose,
-    show,
-    tag,
-)
-from recallboard_dashboard.ui.parts import link
 from recallboard_store import browse, display
 from recallboard_store.audit.labels import MIN_LABELS, Change, Sample
 from recallboard_store.display import shortened

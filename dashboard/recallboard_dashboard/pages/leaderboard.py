@@ -10,11 +10,10 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import address, controls
-from recallboard_dashboard.ui.address import here, href
-from recallboard_dashboard.ui.charts import save_menu, show_chart
-from recallboard_dashboard.ui.markup import (
+from recallboard_dashboard.ui import (
     Content,
+    address,
+    controls,
     folded,
     join,
     notice,
@@ -22,7 +21,9 @@ from recallboard_dashboard.ui.markup import (
     stacked,
     tag,
 )
-from recallboard_dashboard.ui.parts import (
+from recallboard_dashboard.ui.address import here, href
+from recallboard_dashboard.ui.charts import save_menu, show_chart
+from recallboard_dashboard.ui.controls import (
     MOST_RUNS,
     board_address,
     link,

@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import controls
+from recallboard_dashboard.ui import controls, notice, page_heading
 from recallboard_dashboard.ui.address import HOME, href
-from recallboard_dashboard.ui.markup import notice, page_heading
-from recallboard_dashboard.ui.parts import MOST_RUNS
+from recallboard_dashboard.ui.controls import MOST_RUNS
 from recallboard_dashboard.ui.tables import report_button, show_table
 from recallboard_store.display import group_title
 from recallboard_store.figures import Row

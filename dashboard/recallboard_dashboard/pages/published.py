@@ -8,9 +8,8 @@ import pandas as pd
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import address
+from recallboard_dashboard.ui import address, notice
 from recallboard_dashboard.ui.address import go, href
-from recallboard_dashboard.ui.markup import notice
 from recallboard_runner.importing import evidence_records
 from recallboard_runner.importing.cases import ForeignCase
 from recallboard_runner.importing.dataset import Dataset, load_dataset

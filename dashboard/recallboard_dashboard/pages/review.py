@@ -11,13 +11,12 @@ import streamlit as st
 from markupsafe import Markup
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import address, controls
-from recallboard_dashboard.ui.address import here, showing
-from recallboard_dashboard.ui.forms import action
-from recallboard_dashboard.ui.markup import (
+from recallboard_dashboard.ui import (
     Tone,
+    address,
     badge,
     card,
+    controls,
     facts,
     heading,
     join,
@@ -27,6 +26,8 @@ from recallboard_dashboard.ui.markup import (
     show,
     tag,
 )
+from recallboard_dashboard.ui.address import here, showing
+from recallboard_dashboard.ui.forms import action
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner.drafting import review as reviews
 from recallboard_runner.drafting.review import DraftedQuestion

@@ -7,16 +7,13 @@ from typing import Any
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.launch import activity, paid
+from recallboard_dashboard.launch import Job, activity, paid
 from recallboard_dashboard.launch.draft import Draft
 from recallboard_dashboard.launch.form import DRAFT
-from recallboard_dashboard.launch.jobs import Job
-from recallboard_dashboard.ui import controls
-from recallboard_dashboard.ui.address import go, href
-from recallboard_dashboard.ui.forms import action, form, reporting
-from recallboard_dashboard.ui.markup import (
+from recallboard_dashboard.ui import (
     badge,
     card,
+    controls,
     facts,
     figure,
     footnotes,
@@ -30,7 +27,8 @@ from recallboard_dashboard.ui.markup import (
     show,
     tag,
 )
-from recallboard_dashboard.ui.parts import (
+from recallboard_dashboard.ui.address import go, href
+from recallboard_dashboard.ui.controls import (
     board_address,
     glyph,
     link,
@@ -39,7 +37,7 @@ from recallboard_dashboard.ui.parts import (
     run_link,
     source_link,
 )
-from recallboard_dashboard.ui.problems import in_page_terms
+from recallboard_dashboard.ui.forms import action, form, in_page_terms, reporting
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner import deleting
 from recallboard_store import display

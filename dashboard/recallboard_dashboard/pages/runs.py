@@ -5,14 +5,12 @@ from collections.abc import Sequence
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.launch import activity
-from recallboard_dashboard.launch.jobs import Job
+from recallboard_dashboard.launch import Job, activity
 from recallboard_dashboard.pages.importing import show_import
 from recallboard_dashboard.pages.run import show_run
-from recallboard_dashboard.ui import address, controls
+from recallboard_dashboard.ui import address, card, controls, grid, muted, page_heading, prose, show
 from recallboard_dashboard.ui.address import go, href
-from recallboard_dashboard.ui.markup import card, grid, muted, page_heading, prose, show
-from recallboard_dashboard.ui.parts import board_address, link
+from recallboard_dashboard.ui.controls import board_address, link
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse
 from recallboard_store.results import Summary

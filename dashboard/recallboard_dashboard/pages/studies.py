@@ -3,8 +3,8 @@
 from functools import partial
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui.markup import Content, badge, heading, join, page_heading, show, tag
-from recallboard_dashboard.ui.parts import board_address, link
+from recallboard_dashboard.ui import Content, badge, heading, join, page_heading, show, tag
+from recallboard_dashboard.ui.controls import board_address, link
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import display
 from recallboard_store.figures import Row

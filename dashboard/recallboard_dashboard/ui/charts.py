@@ -10,8 +10,8 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui.markup import footnotes, show, tag
-from recallboard_dashboard.ui.parts import glyph
+from recallboard_dashboard.ui import footnotes, show, tag
+from recallboard_dashboard.ui.controls import glyph
 from recallboard_dashboard.ui.tables import download_menu
 from recallboard_store import display
 from recallboard_store.charts import NEUTRAL, Axis, Chart, Point

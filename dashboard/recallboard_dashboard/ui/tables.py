@@ -11,11 +11,10 @@ from markupsafe import Markup
 from streamlit.delta_generator import DeltaGenerator
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import controls
-from recallboard_dashboard.ui.address import href
-from recallboard_dashboard.ui.markup import (
+from recallboard_dashboard.ui import (
     Content,
     badge,
+    controls,
     explained,
     facts,
     folded,
@@ -26,8 +25,9 @@ from recallboard_dashboard.ui.markup import (
     stacked,
     tag,
 )
-from recallboard_dashboard.ui.parts import glyph, link, source_link
-from recallboard_dashboard.ui.problems import in_page_terms
+from recallboard_dashboard.ui.address import href
+from recallboard_dashboard.ui.controls import glyph, link, source_link
+from recallboard_dashboard.ui.forms import in_page_terms
 from recallboard_store.caveats import Alert, Caveat, caveats_of, run_caveats
 from recallboard_store.display import MISSING, Strong, shortened
 from recallboard_store.figures import Column, Row, run_of
