@@ -19,10 +19,10 @@ from scipy.special import log_softmax
 from recallboard_runner.contracts import Session
 from recallboard_runner.contracts.benchmark import Case
 from recallboard_runner.llm.context import open_context
+from recallboard_runner.memories.hybrid import Search
 from recallboard_runner.memories.hybrid.index import cut
 from recallboard_runner.memories.hybrid.options import HybridOptions
 from recallboard_runner.memories.hybrid.ranker import GROUPS, weights_file
-from recallboard_runner.memories.hybrid.search import Search
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.presets import load_preset
 from recallboard_store.format.disk import CACHE_FOLDER, store_path

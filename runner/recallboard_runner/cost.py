@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from recallboard_runner.contracts.requests import Model
-from recallboard_runner.llm.endpoints import Endpoint, resolve_endpoint
+from recallboard_runner.llm import Endpoint, resolve_endpoint
 from recallboard_runner.llm.prices import PriceList, Usage, context_window
 from recallboard_runner.spec import Price
 from recallboard_store import cost

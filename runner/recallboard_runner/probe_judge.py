@@ -15,8 +15,8 @@ from recallboard_runner.judges.probes import Draft
 from recallboard_runner.judging import Calling, StoredAnswers
 from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import CallFailed
-from recallboard_runner.llm.jobs import Job, Order, open_job
 from recallboard_runner.llm.ledger import Purpose
+from recallboard_runner.llm.session import Job, Order, open_job
 from recallboard_runner.plugins.components import Judge, load_judge
 from recallboard_store.audit.probes import Probe, check_writable, save_probes
 from recallboard_store.display import count

@@ -5,7 +5,7 @@ import pytest
 from recallboard import InputError
 from recallboard_dashboard.launch.draft import Draft, component, judges_for, options_of
 from recallboard_dashboard.ui.forms import parse_dollars
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL, STRONG_MODEL
+from recallboard_runner.llm import DEFAULT_MODEL, STRONG_MODEL
 from recallboard_runner.plugins import MEMORIES, READERS
 from recallboard_runner.plugins.setup import resolve
 from recallboard_runner.presets import describe_presets

@@ -7,7 +7,7 @@ import pytest
 
 from recallboard import Store
 from recallboard_dashboard.launch import Jobs, read_progress
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL
+from recallboard_runner.llm import DEFAULT_MODEL
 from tests.support.command import wait_until
 from tests.support.fake_openai import usual
 from tests.support.pages import Page

@@ -21,7 +21,7 @@ from recallboard_dashboard.ui.forms import (
     parse_dollars,
     problem_text,
 )
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL, STRONG_MODEL
+from recallboard_runner.llm import DEFAULT_MODEL, STRONG_MODEL
 from recallboard_runner.spec import NONE
 from recallboard_runner.trust import untrusted
 from recallboard_store import browse, display

@@ -12,16 +12,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from recallboard_runner import drafting as passages
 from recallboard_runner.chatlogs import SUFFIXES, Preview, is_named_questions, open_log
 from recallboard_runner.contracts.requests import ExpectedCalls, Model, Request, rough_tokens
-from recallboard_runner.drafting import filters, passages, review
+from recallboard_runner.drafting import Line, Passage, filters, review, terms
 from recallboard_runner.drafting.filters import Draft
-from recallboard_runner.drafting.passages import Line, Passage, terms
 from recallboard_runner.files import data_files
 from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import CallFailed
-from recallboard_runner.llm.jobs import Job, Order, open_job
 from recallboard_runner.llm.ledger import Purpose
+from recallboard_runner.llm.session import Job, Order, open_job
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.errors import InputError, Remedy, Setting, unknown_name

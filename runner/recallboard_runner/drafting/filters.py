@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from recallboard_runner import drafting as passages
 from recallboard_runner.benchmarks.custom import plain
 from recallboard_runner.contracts import NOT_MENTIONED
 from recallboard_runner.contracts.requests import Model, Request
-from recallboard_runner.drafting import passages
-from recallboard_runner.drafting.passages import (
+from recallboard_runner.drafting import (
     ACROSS,
     CHANGED,
     FACT,

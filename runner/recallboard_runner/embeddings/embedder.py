@@ -13,7 +13,7 @@ from recallboard_runner.contracts import MemoryContext, TransientError
 from recallboard_runner.contracts.requests import Model, Reply, embeddings
 from recallboard_runner.embeddings import Vectors, hash_words, unit_length
 from recallboard_runner.embeddings.minilm import MiniLM, Multilingual, StaticVectors
-from recallboard_runner.llm.endpoints import resolve_endpoint
+from recallboard_runner.llm import resolve_endpoint
 from recallboard_runner.llm.prices import PriceList, Usage
 from recallboard_store.cache import VECTORS, Cache, Kept
 

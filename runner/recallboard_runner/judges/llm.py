@@ -19,7 +19,7 @@ from recallboard_runner.contracts.benchmark import (
 )
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload, chat, rough_tokens
 from recallboard_runner.files import load_toml
-from recallboard_runner.llm.endpoints import EndpointOptions
+from recallboard_runner.llm import EndpointOptions
 from recallboard_runner.options import check_template, placeholders
 from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.format.manifest import content_hash

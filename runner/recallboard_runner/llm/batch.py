@@ -19,9 +19,8 @@ from typing import IO, TYPE_CHECKING, Any, Final, NoReturn, TypeVar
 
 from recallboard_runner import say
 from recallboard_runner.contracts.requests import CHAT, Model, Request
-from recallboard_runner.llm.budget import UNLIMITED_REPLY_TOKENS, Budget, Claim
+from recallboard_runner.llm import Endpoint
 from recallboard_runner.llm.deployment import Deployment
-from recallboard_runner.llm.endpoints import Endpoint
 from recallboard_runner.llm.failures import (
     LONG_SERIES,
     REJECTED,
@@ -33,7 +32,7 @@ from recallboard_runner.llm.failures import (
     gist,
     refused_throughout,
 )
-from recallboard_runner.llm.ledger import Ledger, Purpose
+from recallboard_runner.llm.ledger import UNLIMITED_REPLY_TOKENS, Budget, Claim, Ledger, Purpose
 from recallboard_runner.llm.transport import Transport, decode, rejection, sdk_failures
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.display import count

@@ -6,10 +6,9 @@ from typing import Any, TypedDict
 
 from recallboard_runner import say
 from recallboard_runner.contracts.requests import CHAT, ExpectedCalls, Model
-from recallboard_runner.llm.budget import FORECAST_MARGIN, round_up
+from recallboard_runner.llm import is_loopback, resolve_endpoint
 from recallboard_runner.llm.deployment import REASONING_ROOM, Dialect
-from recallboard_runner.llm.endpoints import is_loopback, resolve_endpoint
-from recallboard_runner.llm.ledger import total
+from recallboard_runner.llm.ledger import FORECAST_MARGIN, round_up, total
 from recallboard_runner.llm.prices import PriceList, Usage, context_window
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.display import count, dollars

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from recallboard_runner.contracts.requests import EMBEDDINGS, RERANK, Model
-from recallboard_runner.llm.endpoints import CLOSED_MODELS, Endpoint
+from recallboard_runner.llm import CLOSED_MODELS, Endpoint
 from recallboard_runner.spec import Price
 
 # Dollars per search, as third parties listed them in 2026. Cohere's own list was not found.

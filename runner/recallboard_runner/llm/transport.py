@@ -12,8 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import orjson
 
-from recallboard_runner.llm import failures
-from recallboard_runner.llm.endpoints import Endpoint, is_loopback
+from recallboard_runner.llm import Endpoint, failures, is_loopback
 from recallboard_runner.llm.failures import NOT_SENT, CallFailed, NoReply
 from recallboard_runner.secrets import redact
 from recallboard_store.errors import InputError

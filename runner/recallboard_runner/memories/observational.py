@@ -19,7 +19,7 @@ from recallboard_runner.contracts.requests import (
     chat,
     rough_tokens,
 )
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL, ModelChoice
+from recallboard_runner.llm import DEFAULT_MODEL, ModelChoice
 from recallboard_runner.options import Options
 from recallboard_runner.readers import format_date
 from recallboard_store.format.manifest import content_hash

@@ -18,7 +18,7 @@ from recallboard_runner.contracts.requests import (
     rough_tokens,
 )
 from recallboard_runner.files import load_json, load_toml
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL, STRONG_MODEL, ModelChoice
+from recallboard_runner.llm import DEFAULT_MODEL, STRONG_MODEL, ModelChoice
 from recallboard_runner.options import DelegatingOptions, Options, explain
 from recallboard_runner.plugins.components import Component
 from recallboard_runner.secrets import refuse_credentials

@@ -8,7 +8,7 @@ from typing import Any
 
 from recallboard_runner.benchmarks import find_data
 from recallboard_runner.benchmarks.inventory import Inventory, load_inventory
-from recallboard_runner.llm.endpoints import resolve_endpoint
+from recallboard_runner.llm import resolve_endpoint
 from recallboard_runner.plugins import JUDGES
 from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.references import IN_PROCESS, as_name

@@ -8,7 +8,7 @@ from contextlib import closing
 from playwright.sync_api import expect
 
 from recallboard import Store
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL
+from recallboard_runner.llm import DEFAULT_MODEL
 from recallboard_store import display
 from tests.support.browser import Visitor, dashboard
 from tests.support.fake_openai import usual

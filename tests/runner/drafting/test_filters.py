@@ -4,10 +4,10 @@ from datetime import datetime
 
 import pytest
 
+from recallboard_runner import drafting as passages
 from recallboard_runner.chatlogs import Sitting
 from recallboard_runner.chatlogs.batches import Message
-from recallboard_runner.drafting import filters, passages
-from recallboard_runner.drafting.passages import ACROSS, CHANGED, FACT, TIME, UNANSWERABLE
+from recallboard_runner.drafting import ACROSS, CHANGED, FACT, TIME, UNANSWERABLE, filters
 
 SAID = [
     "I ride a green moped to the harbour office.",

@@ -9,8 +9,7 @@ import pytest
 
 import recallboard
 from recallboard_runner.contracts.requests import RERANK, ExpectedCalls, Model
-from recallboard_runner.llm import forecast
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL, STRONG_MODEL, resolve_endpoint
+from recallboard_runner.llm import DEFAULT_MODEL, STRONG_MODEL, forecast, resolve_endpoint
 from recallboard_runner.llm.ledger import Ledger, Purpose
 from recallboard_runner.llm.prices import PriceList, Usage, read_usage
 from recallboard_runner.spec import ModelSettings

@@ -7,8 +7,8 @@ import pytest
 
 from recallboard import Store
 from recallboard_runner.contracts.requests import Model, Request, chat
+from recallboard_runner.llm import resolve_endpoint
 from recallboard_runner.llm.context import open_context
-from recallboard_runner.llm.endpoints import resolve_endpoint
 from recallboard_runner.llm.prices import PriceList, Usage
 from tests.support.fake_openai import Response, completion, error
 from tests.support.small_runs import small, with_models

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from recallboard_runner.llm.endpoints import Endpoint
+from recallboard_runner.llm import Endpoint
 from recallboard_runner.llm.failures import NOT_SENT, CallFailed
 from recallboard_runner.llm.transport import Transport
 from recallboard_store.errors import InputError

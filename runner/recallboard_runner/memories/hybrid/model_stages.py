@@ -14,7 +14,8 @@ from recallboard_runner.contracts.requests import (
     chat,
     rough_tokens,
 )
-from recallboard_runner.embeddings import cross_encoder, embedder
+from recallboard_runner.embeddings import embedder
+from recallboard_runner.embeddings import minilm as cross_encoder
 from recallboard_runner.embeddings.embedder import MAX_REQUEST_BYTES, Cached, Embed, LocalSource
 from recallboard_runner.memories.bm25 import Scores, best_first
 from recallboard_runner.memories.hybrid.cues import entities_in
@@ -101,7 +102,9 @@ def _local_scores(question: str, texts: Sequence[str], context: MemoryContext) -
     def load() -> Embed:
         return context.shared(CROSS_ENCODER, cross_encoder.CrossEncoder).score
 
-    source = LocalSource(cross_encoder.NAME, cross_encoder.IDENTITY, load, context, STAGE)
+    source = LocalSource(
+        cross_encoder.RERANKER, cross_encoder.RERANKER_IDENTITY, load, context, STAGE
+    )
     pairs = [cross_encoder.pair(question, text) for text in texts]
     return Cached(source, context, STAGE)(pairs)[:, 0].astype(np.float64)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Final, Literal, Self
 from pydantic import Field, model_validator
 
 from recallboard_runner.embeddings.embedder import MINILM
-from recallboard_runner.llm.endpoints import EndpointOptions
+from recallboard_runner.llm import EndpointOptions
 from recallboard_runner.options import Options
 
 CROSS_ENCODER = "cross-encoder"

@@ -21,8 +21,8 @@ from recallboard_runner.contracts import (
     TransientError,
 )
 from recallboard_runner.contracts.requests import Workload
-from recallboard_runner.embeddings import cross_encoder
-from recallboard_runner.embeddings.runtime import cores, model_file
+from recallboard_runner.embeddings import cores, model_file
+from recallboard_runner.embeddings import minilm as cross_encoder
 from recallboard_runner.memories.systems import metering
 from recallboard_runner.memories.systems import transcript as text
 from recallboard_runner.memories.systems.daemon import Daemon, bare_environment
@@ -48,7 +48,7 @@ def available(wanted: Reranker) -> tuple[Reranker, dict[str, str]]:
         try:
             _own_model()
         except RecallboardError as error:
-            return "ms-marco", {"stand-in reranker": f"{error} {cross_encoder.NAME} stands in."}
+            return "ms-marco", {"stand-in reranker": f"{error} {cross_encoder.RERANKER} stands in."}
     return wanted, NO_RERANKER if wanted == "none" else {}
 
 

@@ -15,8 +15,8 @@ from pydantic import Field, model_validator
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.contracts.requests import Workload
-from recallboard_runner.embeddings.runtime import model_file
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL
+from recallboard_runner.embeddings import model_file
+from recallboard_runner.llm import DEFAULT_MODEL
 from recallboard_runner.memories.systems import metering
 from recallboard_runner.memories.systems import transcript as text
 from recallboard_runner.memories.systems.daemon import (

@@ -13,8 +13,7 @@ from tenacity import RetryCallState, Retrying, retry_if_result, stop_after_attem
 
 from recallboard_runner.contracts import MemoryContext, Recalled, StillIndexing, TransientError
 from recallboard_runner.files.values import parse_date
-from recallboard_runner.llm import failures
-from recallboard_runner.llm.endpoints import is_loopback
+from recallboard_runner.llm import failures, is_loopback
 from recallboard_runner.secrets import redact
 from recallboard_store.errors import InputError
 

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from recallboard import Store, TransientError
-from recallboard_runner.embeddings import cross_encoder
+from recallboard_runner.embeddings import minilm as cross_encoder
 from tests.support.fake_openai import Response, error
 from tests.support.hybrid import holding, recalled, said, talk
 from tests.support.small_runs import small

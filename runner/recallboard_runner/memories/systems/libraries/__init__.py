@@ -11,7 +11,7 @@ from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.contracts.requests import Workload
 from recallboard_runner.embeddings.embedder import MINILM
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL
+from recallboard_runner.llm import DEFAULT_MODEL
 from recallboard_runner.memories.systems.daemon import find_program, installed_version
 from recallboard_runner.memories.systems.metering import LOCAL_EMBEDDER, ModelChoice, dimensions
 from recallboard_runner.memories.systems.program import BridgedSystem

@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from recallboard_runner import llm as model_choice
 from recallboard_runner.contracts import MemoryContext, requests
 from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, ExpectedCalls, Model, Workload
 from recallboard_runner.embeddings import unit_length
 from recallboard_runner.embeddings.embedder import MINILM, open_embedder
 from recallboard_runner.embeddings.minilm import MiniLM
-from recallboard_runner.llm import endpoints as model_choice
 
 # "metered": every paid call goes through the proxy. "none": the system makes no paid call.
 Cost = Literal["unknown", "metered", "none"]

@@ -11,7 +11,7 @@ from pydantic import Field
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext
 from recallboard_runner.contracts.requests import Workload
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL
+from recallboard_runner.llm import DEFAULT_MODEL
 from recallboard_runner.memories.systems.daemon import find_program
 from recallboard_runner.memories.systems.metering import LOCAL_EMBEDDER, ModelChoice
 from recallboard_runner.memories.systems.program import BridgedSystem
