@@ -308,7 +308,7 @@ def _caveats(a: _Side, b: _Side, metric: str) -> list[str]:
             notes += [f"{name}: {each}" for each in judge_warnings(side.manifest)]
         elif metric.startswith("recall") and side.unearned:
             notes.append(f"{name}: {UNEARNED_TURNS}")
-        if errors := side.cases.where(side.cases.having("error")).distinct():
+        if errors := len(side.cases.failed):
             notes.append(f"{name} has {display.count(errors, 'failed case')}, scored as 0.")
     return notes
 

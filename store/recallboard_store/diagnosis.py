@@ -13,12 +13,11 @@ import pandas as pd
 
 from recallboard_store import display, facts
 from recallboard_store.compare import case_table, compare, pair
-from recallboard_store.facts import FACTORS
 from recallboard_store.figures import Column, interval
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics import retrieval
-from recallboard_store.metrics.cases import Cases, row_values, values_of
+from recallboard_store.metrics.cases import Cases, row_values
 from recallboard_store.results import Summary
 from recallboard_store.stats import intervals, paired
 from recallboard_store.stats.intervals import Floats
@@ -97,9 +96,7 @@ def diagnose(run: StoredRun, against: StoredRun | None, metric: str | None) -> D
 
 def _levels(cases: Cases) -> pd.DataFrame:
     columns = cases.viewed(cases.view, *(factor.sql for factor in facts.FACTORS.values()))
-    named = {
-        name: each.tolist() for name, each in zip(facts.FACTORS, columns.values(), strict=True)
-    }
+    named = {name: each.tolist() for name, each in zip(facts.FACTORS, columns, strict=True)}
     return pd.DataFrame(named, index=cases.texts("case_id"), dtype=object).groupby(level=0).first()
 
 
@@ -296,7 +293,8 @@ def _depth(cases: Cases, recall: str) -> dict[str, Any]:
     name, _, k = recall.partition("@")
     tried, top_k = cases.where(~cases.having("pending")), cases.view.top_k or 0
     curve = {
-        str(at): values_of(tried, f"{name}@{at}").mean or 0.0 for at in retrieval.cutoffs(top_k)
+        str(at): float(np.nanmean(row_values(tried, f"{name}@{at}"))) if len(tried) else 0.0
+        for at in retrieval.cutoffs(top_k)
     }
     deeper = top_k > int(k)
     start = k if deeper else [k, *curve][-2]
@@ -323,7 +321,10 @@ def findings_table(found: Diagnosis, runs: Sequence[Summary]) -> Table:
 
 def levels_table(found: Diagnosis) -> Table:
     rows = [
-        {"factor": name, "section": None if at else FACTORS[name].words.format("…").capitalize()}
+        {
+            "factor": name,
+            "section": None if at else facts.FACTORS[name].words.format("…").capitalize(),
+        }
         | row
         for name, levels in found["factors"].items()
         if 1 < len(levels) <= _MOST_LEVELS

@@ -1,7 +1,4 @@
-"""What a later run is held to, and what has changed since.
-
-A baseline holds no dataset text, so it can be committed.
-"""
+"""Checks a run for CI: against thresholds, and against a baseline that holds no dataset text."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -41,7 +38,7 @@ def question_hashes(run: StoredRun) -> dict[str, str]:
             row["gold_details"],
             sorted(turn["text"] for turn in row["gold_evidence"] or ()),
         ]
-        for row in run.table("evidence").select(columns).to_pylist()
+        for row in run.table("evidence", columns=columns).to_pylist()
     }
     hashes: dict[str, str] = {}
     seen: Counter[str] = Counter()
@@ -51,11 +48,6 @@ def question_hashes(run: StoredRun) -> dict[str, str]:
             seen[content] += 1  # The same question may be asked twice.
             hashes[case_id] = content_hash([content, seen[content]])
     return hashes
-
-
-def failed_cases(run: StoredRun) -> list[str]:
-    cases = Cases.of(run)
-    return list(dict.fromkeys(cases.where(cases.having("error")).texts("case_id")))
 
 
 class Baseline(BaseModel):
@@ -94,7 +86,7 @@ class Baseline(BaseModel):
             metric=summary["primary"]["metric"],
             one_off=summary["latency_baseline"]["reason"],
             values=dict(zip(cases["case_id"], cases["value"], strict=True)),
-            errors=failed_cases(run),
+            errors=Cases.of(run).failed,
         )
 
     @classmethod
@@ -180,7 +172,7 @@ def changes_since(baseline: Baseline, run: StoredRun, summary: Summary) -> Chang
         new=len(now) - len(pairs),
         missing=len(then) - len(pairs),
         data_differs=data_differs,
-        new_errors=[each for each in failed_cases(run) if each not in known_errors],
+        new_errors=[each for each in Cases.of(run).failed if each not in known_errors],
     )
 
 
@@ -321,7 +313,7 @@ def _threshold(summary: Summary, name: str, limit: float, *, floor: bool) -> Che
 
 
 def _errors(run: StoredRun, changes: Changes | None) -> list[Check]:
-    if not (failed := changes.new_errors if changes else failed_cases(run)):
+    if not (failed := changes.new_errors if changes else Cases.of(run).failed):
         return []
     message = (
         f"{display.count(len(failed), 'case')} failed with an error"

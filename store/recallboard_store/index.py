@@ -1,26 +1,31 @@
-"""A disposable cache of run summaries. Parquet stays the truth: delete it and nothing is lost."""
+"""A store's summaries, and their disposable cache. Parquet stays the truth."""
 
+import gc
 import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import orjson
 
 from recallboard_store import facts
-from recallboard_store.audit import annotations as errata
 from recallboard_store.audit import files
+from recallboard_store.audit.annotations import errata_listing
+from recallboard_store.audit.probes import JudgeAudits, judge_key
 from recallboard_store.errors import StoreError
+from recallboard_store.format import names
 from recallboard_store.format.disk import CACHE_FOLDER, MANIFEST_FILE, private_folder, write_cache
 from recallboard_store.format.journal import encode
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.batches import Read, Reading, read_runs
 from recallboard_store.metrics.summary import Summariser
-from recallboard_store.results import Figures, Summary
+from recallboard_store.results import Figures, Summary, copied
 from recallboard_store.slices import Totals
 
 _SUMMARIES = f"{CACHE_FOLDER}/summaries"
@@ -28,7 +33,7 @@ _SUMMARIES = f"{CACHE_FOLDER}/summaries"
 
 @dataclass(frozen=True, eq=False)
 class RunEntry:
-    """A run, or some of its categories. Shared between callers: copy `summary` to change it."""
+    """A run, or a slice of it. Shared between callers: copy `summary` to change it."""
 
     summary: Summary
     totals: Totals
@@ -41,12 +46,27 @@ class RunEntry:
 
 
 _remembered: dict[tuple[str, bool, Collection[str]], RunEntry] = {}
+# Copying thousands of summaries afresh would take a third of a leaderboard's time.
+_last_completed: WeakKeyDictionary[RunEntry, tuple[object, RunEntry]] = WeakKeyDictionary()
+_judge_audits = lru_cache(maxsize=4)(JudgeAudits)
 
 
 @cache
 def _code_version() -> str:
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Summaries have no cycles, and looking for some would double the time to load thousands."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Index:
@@ -57,22 +77,15 @@ class Index:
 
     def __init__(self, store: Path, problems: dict[str, str]) -> None:
         self._store, self._root, self.problems = store, str(store), problems
-        self._shared_revision = f"{_code_version()} {errata.errata_listing(store)}"
-        self._audits: dict[str, files.Listing] = {}
+        self._shared_revision = f"{_code_version()} {errata_listing(store)}"
+        self._audit_files = cache(lambda id: files.listing(f"{store}/{id}/{files.AUDIT_FOLDER}"))
 
-    def audit_listing(self, run_id: str) -> files.Listing:
-        if run_id not in self._audits:
-            self._audits[run_id] = files.listing(f"{self._root}/{run_id}/{files.AUDIT_FOLDER}")
-        return self._audits[run_id]
-
+    @_without_collecting()
     def entries(
-        self,
-        run_ids: Collection[str],
-        reading: Reading,
-        wholes: Mapping[str, RunEntry] = {},
+        self, run_ids: Collection[str], reading: Reading, wholes: Mapping[str, RunEntry] = {}
     ) -> dict[str, RunEntry]:
-        """A reading of some categories needs the entries of the whole runs."""
-        found, stale, variant = {}, {}, (reading.by_session, reading.categories)
+        """A reading of a slice needs the entries of the whole runs."""
+        found, stale, runs, variant = {}, {}, [], (reading.by_session, reading.categories)
         # Only whole runs, as they rank by themselves, are kept on disk.
         on_disk = not any(variant)
         for run_id in run_ids:
@@ -82,52 +95,70 @@ class Index:
                 entry = self._cached(run_id)
             if entry and _serves(entry, revision, reading):
                 found[run_id] = _remembered[key] = entry
-            else:
+                continue
+            try:
+                runs.append(StoredRun(self._store / run_id))
                 stale[run_id] = key, revision
+            except StoreError as error:
+                self.problems[run_id] = str(error)
 
-        def compute(read: Read) -> RunEntry:
+        def compute(read: Read) -> None:
             key, revision = stale[run_id := read.run.run_id]
-            entry = replace(_entry(read, reading, wholes.get(run_id)), revision=revision)
+            found[run_id] = entry = _entry(read, reading, wholes.get(run_id), revision)
             # A run that is being written changes without a new revision.
             if read.run.manifest.status != "running":
                 _remembered[key] = entry
                 if on_disk:
-                    write_cache(_cache_file(self._store, run_id), encode(entry))
-            return entry
+                    write_cache(self._store / _SUMMARIES / f"{run_id}.json", encode(entry))
 
-        if stale:
-            self._tidy()
-            for run_id, result in read_runs(self._open(stale), reading, compute).items():
-                if isinstance(result, StoreError):
-                    self.problems[run_id] = str(result)
-                else:
-                    found[run_id] = result
+        if runs:
+            with suppress(OSError):
+                private_folder(self._store / CACHE_FOLDER)
+                forget(self._store)
+            self.problems |= read_runs(runs, reading, compute)
         return {run_id: found[run_id] for run_id in run_ids if run_id in found}
 
-    def narrowed(
-        self, wholes: Mapping[str, RunEntry], by_session: bool, categories: Collection[str]
-    ) -> dict[str, RunEntry]:
-        """Some categories or levels of each run. A run that has none of them is left out."""
-        found, several, by_facts = {}, [], facts.levels_in(categories)
+    def narrowed(self, wholes: Mapping[str, RunEntry], reading: Reading) -> list[RunEntry]:
+        """The reading's slice of each run. A run with no case in it is left out."""
+        if not reading.categories:
+            return list(wholes.values())
+        found, to_read, by_facts = [], [], facts.levels_in(reading.categories)
         for run_id, whole in wholes.items():
             parts = whole.summary["by_category"]
-            present = {name: part for name, part in parts.items() if name in categories}
-            if by_facts:
-                several.append(run_id)
+            present = {name: part for name, part in parts.items() if name in reading.categories}
+            if by_facts or 1 < len(present) < len(parts):
+                to_read.append(run_id)
             elif len(present) == len(parts):
-                found[run_id] = whole
-            elif len(present) == 1:
+                found.append(whole)
+            elif present:
                 [(name, part)] = present.items()
                 summary = _sliced(whole.summary, part, present, [name])
-                found[run_id] = RunEntry(summary, whole.category_totals[name])
-            elif present:
-                several.append(run_id)
-        reading = Reading(by_session=by_session, categories=frozenset(categories))
-        computed = self.entries(several, reading, wholes)
-        return found | {id: each for id, each in computed.items() if each.summary["by_category"]}
+                found.append(RunEntry(summary, whole.category_totals[name]))
+        read = self.entries(to_read, reading, wholes).values()
+        return found + [each for each in read if each.summary["by_category"]]
+
+    def judge_audits(self) -> JudgeAudits:
+        listings = ((name, self._audit_files(name)) for name in names.folders(self._store))
+        return _judge_audits(self._store, tuple(each for each in listings if each[1]))
+
+    def completed(self, entries: Collection[RunEntry]) -> list[RunEntry]:
+        """Adds what depends on the store's other runs, and so cannot be cached with one."""
+        labels = names.run_labels(self._store, names.titles_of(each.summary for each in entries))
+        # Older runs on a gzipped dataset join the group of newer runs on the same file.
+        groups = {each.summary["former_group"]: each.summary["group"] for each in entries}
+        audits, renamed, completed = self.judge_audits(), names.renamed(self._store), []
+        for entry in entries:
+            own = entry.summary
+            name = renamed.get(run_id := own["run_id"], own["name"])
+            about = name, labels.get(run_id, name), groups.get(own["group"], own["group"]), audits
+            last = _last_completed.get(entry)
+            if last is None or last[0] != about:
+                last = _last_completed[entry] = about, _complete(entry, *about)
+            completed.append(last[1])
+        return completed
 
     def _revision(self, run_id: str) -> list[object]:
-        revision: list[object] = [self._shared_revision, str(self.audit_listing(run_id))]
+        revision: list[object] = [self._shared_revision, str(self._audit_files(run_id))]
         for name in (MANIFEST_FILE, "cases.parquet", "calls.parquet"):
             try:
                 status = os.stat(f"{self._root}/{run_id}/{name}")  # noqa: PTH116 - thousands a page
@@ -142,32 +173,11 @@ class Index:
             return RunEntry(**orjson.loads(file.read()))
         return None
 
-    def _open(self, run_ids: Iterable[str]) -> list[StoredRun]:
-        runs = []
-        for run_id in run_ids:
-            try:
-                runs.append(StoredRun(self._store / run_id))
-            except StoreError as error:
-                self.problems[run_id] = str(error)
-        return runs
 
-    def _tidy(self) -> None:
-        with suppress(OSError):
-            private_folder(self._store / CACHE_FOLDER)
-            _remove_former_caches(self._store)
-
-
-def forget(store: Path, run_id: str) -> None:
-    _cache_file(store, run_id).unlink(missing_ok=True)
-    _remove_former_caches(store)
-
-
-def _cache_file(store: Path, run_id: str) -> Path:
-    return store / _SUMMARIES / f"{run_id}.json"
-
-
-def _remove_former_caches(store: Path) -> None:
-    """Earlier releases kept a folder of summaries for each version of the code."""
+def forget(store: Path, *run_ids: str) -> None:
+    """Remove these runs' summaries, and the folders in which earlier releases kept theirs."""
+    for run_id in run_ids:
+        (store / _SUMMARIES / f"{run_id}.json").unlink(missing_ok=True)
     for folder in (store / _SUMMARIES).glob("*/"):
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -176,19 +186,20 @@ def _serves(entry: RunEntry | None, revision: list[object], reading: Reading) ->
     return entry is not None and entry.revision == revision and (reading.brief or not entry.brief)
 
 
-def _entry(read: Read, reading: Reading, whole: RunEntry | None) -> RunEntry:
-    summariser = Summariser(read, reading)
-    parts = {} if reading.brief else read.cases.parts()
+def _entry(
+    read: Read, reading: Reading, whole: RunEntry | None, revision: list[object]
+) -> RunEntry:
+    summariser, cases = Summariser(read, reading), read.cases.in_parts()
+    parts = {} if reading.brief else cases.parts()
     levels = sorted(set(reading.categories) - set(facts.categories_in(reading.categories)))
     by_category = {name: summariser.figures(part, [name, *levels]) for name, part in parts.items()}
     if whole is None:
-        cases, summary = read.cases, summariser.summary(by_category)
+        summary = summariser.summary(by_category)
     else:
-        cases = read.cases.in_parts()
         chosen = [name for name in parts if name in reading.categories] + levels
         summary = _sliced(whole.summary, summariser.figures(cases, chosen), by_category, chosen)
     totals = {name: part.packed() for name, part in parts.items()}
-    return RunEntry(summary, cases.packed(), totals, brief=reading.brief)
+    return RunEntry(summary, cases.packed(), totals, revision, reading.brief)
 
 
 def _sliced(
@@ -209,3 +220,22 @@ def _sliced(
         "routing": None,
         "confusion": None,
     }
+
+
+def _complete(entry: RunEntry, name: str, label: str, group: str, audits: JudgeAudits) -> RunEntry:
+    run = copied(Summary, entry.summary)
+    run["name"], run["label"], run["group"] = name, label, group
+    run["warnings"] = [*run["warnings"], *audits.problems.get(run["run_id"], ())]
+    key = judge_key(run["benchmark"], run["judge_id"], run["run_id"])
+    run["judge_audit"] = audit = audits.figures(key, tuple(facts.categories_in(run["slice"] or ())))
+    if audit:
+        run["by_category"] = {each: part.copy() for each, part in run["by_category"].items()}
+        _add_judge_rates(run, audit)
+        for category, part in run["by_category"].items():
+            _add_judge_rates(part, audit["by_category"].get(category))
+    return replace(entry, summary=run)
+
+
+def _add_judge_rates(figures: Figures, audit: dict[str, Any] | None) -> None:
+    if audit:
+        figures["judge_fpr"], figures["judge_fnr"] = audit["fpr"]["rate"], audit["fnr"]["rate"]

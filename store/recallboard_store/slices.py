@@ -6,16 +6,13 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recallboard_store.metrics.view import View, querying
+from recallboard_store.metrics.view import Source, View, querying
 from recallboard_store.stats.intervals import Floats
-
-if TYPE_CHECKING:
-    from recallboard_store.metrics.view import Source
 
 # The view's columns that are averaged over a case's repeats before they are added up.
 _RATES = ("value", "accuracy", "grade", "audited")
@@ -114,7 +111,7 @@ def numbers(expression: str) -> str:
 
 
 def slices(
-    source: "Source",
+    source: Source,
     view: View,
     by: str,
     sums: Mapping[str, str] = {},

@@ -7,24 +7,27 @@ import itertools
 import json
 import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
-from recallboard_store.errors import InputError
+from recallboard_store.errors import InputError, StoreError
 from recallboard_store.facts import FACTORS, cases_with_facts, has_facts
 from recallboard_store.format.records import TABLES
 from recallboard_store.format.stored_run import StoredRun, schema
 from recallboard_store.results import Summary
 
-TABLE_NAMES = ("runs", *TABLES)
+if TYPE_CHECKING:
+    from recallboard_store.store import Store
 
+_TABLE_NAMES = ", ".join(["runs", *TABLES])
 _FACTS = re.compile(rf"\b(evidence_\w+|{'|'.join(FACTORS)})\b", re.IGNORECASE)
 _SEALED: dict[str, Any] = {
     "enable_external_access": False,
@@ -40,10 +43,6 @@ _PARQUET = ds.ParquetFileFormat(
 )
 
 
-def tables_named_in(query: str) -> set[str]:
-    return set(TABLE_NAMES) & set(re.findall(r"\w+", query.lower()))
-
-
 def stack(name: str, parts: Iterable[tuple[str, pa.Table]]) -> pa.Table:
     """One table from the same table of many runs, with `run_id` in front."""
     labelled = [
@@ -53,7 +52,7 @@ def stack(name: str, parts: Iterable[tuple[str, pa.Table]]) -> pa.Table:
     return pa.concat_tables(labelled, promote_options="permissive")
 
 
-def part_of(run: StoredRun, name: str, query: str) -> ds.Dataset:
+def _part_of(run: StoredRun, name: str, query: str) -> ds.Dataset:
     """A run's table, which stays on disk until it is scanned. Raises if it is damaged."""
     columns, path = stack(name, []).schema, str(run.path(name))
     derived = name == "cases" and _FACTS.search(query) and not has_facts(run)
@@ -68,9 +67,23 @@ def part_of(run: StoredRun, name: str, query: str) -> ds.Dataset:
     return ds.dataset(table.select(columns.names).cast(columns))
 
 
-def run_query(query: str, runs: pa.Table, parts: Mapping[str, Sequence[ds.Dataset]]) -> pa.Table:
-    import duckdb
+def _dataset(store: "Store", name: str, query: str) -> ds.Dataset:
+    parts = []
+    # Tables that the query does not name stay empty, so that SHOW TABLES still lists them.
+    for run_id in store.run_ids() if _names(query, name) else ():
+        try:
+            parts.append(_part_of(StoredRun(store.path / run_id), name, query))
+        except StoreError as error:
+            store.problems[run_id] = str(error)
+    return ds.dataset(parts or stack(name, []))
 
+
+def _names(query: str, table: str) -> bool:
+    return table in re.findall(r"\w+", query.lower())
+
+
+def run_query(store: "Store", query: str) -> pa.Table:
+    runs = runs_table(store.summaries(brief=True) if _names(query, "runs") else [])
     try:
         # What does not fit in memory is spilled to a private folder, which goes with the query.
         with (
@@ -79,8 +92,7 @@ def run_query(query: str, runs: pa.Table, parts: Mapping[str, Sequence[ds.Datase
         ):
             connection.register("runs", runs)
             for name in TABLES:
-                # Unmentioned tables stay empty, so that SHOW TABLES still lists them.
-                rows = connection.from_arrow(ds.dataset([*parts.get(name, ())] or stack(name, [])))
+                rows = connection.from_arrow(_dataset(store, name, query))
                 levels = "".join(f', {each.sql} AS "{factor}"' for factor, each in FACTORS.items())
                 rows.project("*" + levels * (name == "cases")).create_view(name)
             statements = connection.extract_statements(query)
@@ -88,11 +100,9 @@ def run_query(query: str, runs: pa.Table, parts: Mapping[str, Sequence[ds.Datase
                 raise InputError("Give one query that only reads, such as SELECT or DESCRIBE.")
             return _with_unique_names(connection.sql(statements[0].query).to_arrow_table())
     except duckdb.PermissionException as error:
-        raise InputError(
-            f"Queries cannot open files. Use these tables: {', '.join(TABLE_NAMES)}."
-        ) from error
+        raise InputError(f"Queries cannot open files. Use these tables: {_TABLE_NAMES}.") from error
     except duckdb.Error as error:
-        raise InputError(f"{error}\nTables: {', '.join(TABLE_NAMES)}.") from error
+        raise InputError(f"{error}\nTables: {_TABLE_NAMES}.") from error
 
 
 def _with_unique_names(table: pa.Table) -> pa.Table:

@@ -1,8 +1,7 @@
-"""Known faults in a dataset's answer keys. They belong to the store and apply to all its runs."""
+"""What people add to runs: labels, and errata, which apply to every run of a dataset."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +9,7 @@ from recallboard_store.audit import files
 from recallboard_store.audit.labels import Labels, read_labels
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.disk import writing_to
-from recallboard_store.format.manifest import Manifest, content_hash, now
+from recallboard_store.format.manifest import content_hash, now
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.cases import Cases
 from recallboard_store.metrics.view import View
@@ -32,9 +31,8 @@ class Erratum:
     correct_answer: str | None = None
 
 
-def _path(store: Path, manifest: Manifest) -> Path:
-    dataset = content_hash(manifest.benchmark), content_hash(manifest.dataset_checksum)
-    return store / ERRATA_FOLDER / f"{dataset[0]}-{dataset[1]}.json"
+def _file_stem(run: StoredRun, checksum: str | None) -> str:
+    return f"{content_hash(run.manifest.benchmark)}-{content_hash(checksum)}"
 
 
 def save_errata(run: StoredRun, errata: Iterable[Erratum], source: str) -> None:
@@ -47,7 +45,9 @@ def save_errata(run: StoredRun, errata: Iterable[Erratum], source: str) -> None:
             f"'{min(case_ids, default='')}'. Check that both are about the same dataset."
         )
     files.save(
-        _path(run.folder.parent, run.manifest),
+        run.folder.parent
+        / ERRATA_FOLDER
+        / f"{_file_stem(run, run.manifest.dataset_checksum)}.json",
         {
             **run.manifest.model_dump(include={"benchmark", "dataset_checksum"}),
             "source": source,
@@ -69,20 +69,15 @@ def errata_listing(store: Path) -> files.Listing:
     return files.listing(f"{store}/{ERRATA_FOLDER}")
 
 
-@lru_cache(maxsize=256)
-def applying(listing: files.Listing, benchmark: str, checksum: str | None) -> files.Listing:
-    """The files about a dataset. An import without its dataset has no checksum, and fits any."""
-    prefix = f"{content_hash(benchmark)}-"
-    prefixes = [prefix + content_hash(each) for each in (checksum, None)] if checksum else [prefix]
-    return tuple(file for file in listing if file[0].startswith(tuple(prefixes)))
-
-
 def _files_about(run: StoredRun) -> list[str]:
-    """Older errata about a gzipped dataset stand under the checksum of the packed file."""
-    manifest, listing = run.manifest, errata_listing(run.folder.parent)
-    checksums = [*filter(None, [manifest.packed_checksum]), manifest.dataset_checksum]
-    found = (file[0] for each in checksums for file in applying(listing, manifest.benchmark, each))
-    return list(dict.fromkeys(found))
+    """An import without its dataset has no checksum, and fits any."""
+    present, manifest = [name for name, *_ in errata_listing(run.folder.parent)], run.manifest
+    # Older errata about a gzipped dataset stand under the checksum of the packed file.
+    checksums = manifest.packed_checksum, manifest.dataset_checksum, None
+    stems = [_file_stem(run, each) for each in checksums] if present else []
+    if manifest.dataset_checksum is None:
+        stems = [content_hash(manifest.benchmark)]
+    return [name for name in present if name.startswith(tuple(stems))]
 
 
 def read_errata(run: StoredRun) -> dict[str, dict[str, Any]]:
@@ -138,15 +133,16 @@ def explained_cases(run: StoredRun, case_id: str | None = None) -> "pa.Table":
     annotations, cases = Annotations.of(run), Cases.of(run)
     if case_id is not None:
         cases = cases.where(cases.among("case_id", {case_id}))
-    viewed = cases.viewed(annotations.applied_to(cases.view), "outcome", "cause")
+    outcomes, causes = cases.viewed(annotations.applied_to(cases.view), "outcome", "cause")
     keys = zip(cases.texts("case_id"), cases.floats("repeat").tolist(), strict=True)
     added = {
         "run_id": [run.run_id] * len(cases),
         "name": [run.manifest.name] * len(cases),
-        **{name: column.tolist() for name, column in viewed.items()},
+        "outcome": outcomes.tolist(),
+        "cause": causes.tolist(),
         "label": [None if at else annotations.labels.get(id, {}).get("label") for id, at in keys],
     }
-    table = cases.table.take(cases.rows)
+    table = cases.table
     for name, values in added.items():
         table = table.append_column(name, pa.array(values, pa.string()))
     return table

@@ -1,4 +1,4 @@
-"""What runs are called and whether they are listed. Both are kept outside the run's folder."""
+"""Finding runs by id, name or label. New names and archiving are kept outside a run's folder."""
 
 import os
 from collections import Counter
@@ -10,24 +10,64 @@ from typing import NamedTuple, cast
 
 import orjson
 
-from recallboard_store.errors import InputError
+from recallboard_store.errors import Command, InputError, Remedy, StoreError
 from recallboard_store.format.disk import private_folder, write_bytes, writing_to
-from recallboard_store.format.manifest import MANIFEST_FILE
+from recallboard_store.format.manifest import MANIFEST_FILE, Manifest
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.results import RunIdentity, Summary
 
 LONGEST_NAME = 200
+LIST_THEM = Remedy("{} lists them.", Command("runs"))
 
 _ARCHIVED = ".archived"
 # One file for each renamed run, named by its id and holding the name as UTF-8.
 _NAMES = ".names"
 
 
-def archived_ids(store: Path) -> set[str]:
+def folders(store: Path) -> list[str]:
     try:
-        return {marker.name for marker in (store / _ARCHIVED).iterdir()}
-    except OSError:
-        return set()
+        return [name for name in os.listdir(store) if name[0] != "."]  # noqa: PTH208 - thousands
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        message = f"Cannot read the store {store}: {error.strerror}. Check --store."
+        raise InputError(message) from error
+
+
+def run_ids(store: Path, archived: bool) -> list[str]:
+    hidden = archived_ids(store)
+    wanted = (name for name in folders(store) if (name in hidden) == archived)
+    return sorted(name for name in wanted if os.access(f"{store}/{name}/{MANIFEST_FILE}", os.F_OK))
+
+
+def resolve(store: Path, run: str) -> str:
+    is_plain_name = run == Path(run).name and not run.startswith(".")
+    if run and is_plain_name and os.path.isfile(store / run / MANIFEST_FILE):  # noqa: PTH113
+        return run
+    every_id, hidden, namesakes = (
+        run_ids(store, False) + run_ids(store, True),
+        archived_ids(store),
+        [],
+    )
+    for run_id in (id for id, title in run_titles(store).items() if title.name == run):
+        with suppress(StoreError):
+            namesakes.append(
+                (run_id not in hidden, Manifest.load(store / run_id).created_at, run_id)
+            )
+    if namesakes:
+        return max(namesakes)[2]
+    matches = [run_id for run_id, label in run_labels(store).items() if label == run]
+    matches = matches or [run_id for run_id in every_id if run and run_id.startswith(run)]
+    if len(matches) > 1:
+        some = ", ".join(matches[:3])
+        raise InputError(f"'{run}' begins {len(matches)} run ids ({some}…). Give more of the id.")
+    if not matches:
+        raise InputError(f"No run '{run}' in {store}.", remedy=LIST_THEM)
+    return matches[0]
+
+
+def archived_ids(store: Path) -> set[str]:
+    return {marker.name for marker in (store / _ARCHIVED).glob("*")}
 
 
 def set_archived(store: Path, run_id: str, archived: bool) -> None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from recallboard_store import facts
 from recallboard_store.audit import inspection
@@ -14,13 +14,8 @@ from recallboard_store.errors import StoreError
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.figures import TIMES, figure_slices
 from recallboard_store.metrics.spending import Stage, ledgers
-from recallboard_store.metrics.view import View, among, literal
+from recallboard_store.metrics.view import Source, View, among, literal
 from recallboard_store.slices import Slice, cases_where, numbers, rows_where, slices
-
-if TYPE_CHECKING:
-    from recallboard_store.metrics.view import Source
-
-T = TypeVar("T")
 
 _RUNS_A_QUERY = 100
 _MOST_THREADS = 8
@@ -65,6 +60,9 @@ class Read:
     ledger: list[Stage]
 
 
+Use = Callable[[Read], None]
+
+
 class _Batch(NamedTuple):
     view: View
     bad_keys: frozenset[str]
@@ -72,15 +70,14 @@ class _Batch(NamedTuple):
     from_files: bool
 
 
-def read_runs(
-    runs: Sequence[StoredRun], reading: Reading, use: Callable[[Read], T]
-) -> dict[str, T | StoreError]:
-    """By run id, what `use` makes of the run's totals, or why they cannot be read."""
+def read_runs(runs: Sequence[StoredRun], reading: Reading, use: Use) -> dict[str, str]:
+    """Hand each run's totals to `use`. Returns, by run id, why any others cannot be read."""
     batches, alike = [], defaultdict(list)
     for run in runs:
         annotations = Annotations.of(run)
         view = annotations.applied_to(View.of(run.manifest, by_session=reading.by_session))
-        keys = frozenset(_keys_in_doubt(run, annotations))
+        known = annotations.bad_keys
+        keys = frozenset(inspection.known_bad_keys(run.manifest)) if known is None else known
         checked = run.manifest.table_checksums or len(runs) > _MOST_CHECKED
         if checked and run.is_as_written():
             alike[view, keys].append((run, annotations))
@@ -94,29 +91,27 @@ def read_runs(
         return {run_id: each for result in results for run_id, each in result.items()}
 
 
-def _use(batch: _Batch, reading: Reading, use: Callable[[Read], T]) -> dict[str, T | StoreError]:
+def _use(batch: _Batch, reading: Reading, use: Use) -> dict[str, str]:
     import duckdb
 
+    run, middle = batch.runs[0][0], len(batch.runs) // 2
     try:
-        return {each.run.run_id: use(each) for each in _read(batch, reading)}
+        for each in _read(batch, reading):
+            use(each)
+        return {}
     except (duckdb.Error, StoreError, UnicodeError) as error:
         if not batch.from_files:
-            run = batch.runs[0][0]
-            cause = (
-                error if isinstance(error, StoreError) else f"{run.folder} is damaged ({error})."
-            )
-            return {run.run_id: StoreError(str(cause))}
+            explained = isinstance(error, StoreError)
+            return {run.run_id: str(error) if explained else f"{run.folder} is damaged ({error})."}
     # Halving finds the damaged run, and reading it through Arrow names the file.
-    middle = len(batch.runs) // 2
-    parts = filter(None, (batch.runs[:middle], batch.runs[middle:]))
-    results = (
-        _use(batch._replace(runs=runs, from_files=middle > 0), reading, use) for runs in parts
-    )
-    return {run_id: each for result in results for run_id, each in result.items()}
+    problems: dict[str, str] = {}
+    for runs in filter(None, (batch.runs[:middle], batch.runs[middle:])):
+        problems |= _use(batch._replace(runs=runs, from_files=middle > 0), reading, use)
+    return problems
 
 
 def _read(batch: _Batch, reading: Reading) -> list[Read]:
-    def source(table: str) -> "Source":
+    def source(table: str) -> Source:
         if batch.from_files:
             return [run.path(table) for run, _ in batch.runs]
         [(run, _)] = batch.runs
@@ -144,11 +139,6 @@ def _read(batch: _Batch, reading: Reading) -> list[Read]:
             # Its memory does not cite turns, which shows only in its rows.
             results += _read(batch._replace(view=actual, runs=[(run, annotations)]), reading)
     return results
-
-
-def _keys_in_doubt(run: StoredRun, annotations: Annotations) -> Collection[str]:
-    known = annotations.bad_keys
-    return inspection.known_bad_keys(run.manifest) if known is None else known
 
 
 def _suspects(bad_keys: Collection[str]) -> str:

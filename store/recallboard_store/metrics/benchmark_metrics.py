@@ -1,4 +1,4 @@
-"""A benchmark's own metrics, from the values and labels that it stored with each case.
+"""A benchmark's and a router's own figures, from the values and labels stored with each case.
 
 A per-case metric is averaged, and its name can ask for more:
 
@@ -139,8 +139,8 @@ def tag_values(cases: "pd.DataFrame", name: str) -> "pd.Series":
 
 def routing_figures(cases: "pd.DataFrame", manifest: Manifest) -> dict[str, Any] | None:
     """By role. None for a run without a router."""
-    figures = {role: _one_router(cases, manifest, role) for role in _routed_roles(cases)}
-    return figures or None
+    routed = (role for role in ROLES if len(tag_values(cases, f"{role}_route")))
+    return {role: _one_router(cases, manifest, role) for role in routed} or None
 
 
 def routing_warnings(routing: Mapping[str, Any] | None) -> list[str]:
@@ -166,11 +166,6 @@ def routing_lines(routing: Mapping[str, Any] | None) -> Iterator[tuple[str, str]
         yield f"{role.capitalize()} routes", text
 
 
-def _routed_roles(cases: "pd.DataFrame") -> list[str]:
-    names = {name for tags in cases["tags"].tolist() if tags for name in tags}
-    return [role for role in ROLES if f"{role}_route" in names]
-
-
 def _one_router(cases: "pd.DataFrame", manifest: Manifest, role: str) -> dict[str, Any]:
     table = (manifest.spec.get(f"{role}_options") or {}).get("table")
     table = table if isinstance(table, dict) else {}
@@ -180,6 +175,8 @@ def _one_router(cases: "pd.DataFrame", manifest: Manifest, role: str) -> dict[st
     # The classifier cannot be right or wrong about a category that it was not offered.
     offered = actual.isin(list(table.get("categories") or predicted.unique()))
     right = predicted[offered].astype(str) == actual[offered].astype(str)
+    fitted_on = table.get("fitted_on") or {}
+    same_data = fitted_on.get("dataset_checksum") in (None, manifest.dataset_checksum)
     return {
         "routed": routes.total(),
         "shares": {name: count / routes.total() for name, count in routes.most_common()},
@@ -187,10 +184,5 @@ def _one_router(cases: "pd.DataFrame", manifest: Manifest, role: str) -> dict[st
         "classifier_n": len(right),
         "unreadable": int((predicted == UNREADABLE).sum()),
         "over_budget": int((tag_values(cases, f"{role}_budget") == "exceeded").sum()),
-        "in_sample": _in_sample(table.get("fitted_on") or {}, manifest),
+        "in_sample": same_data and manifest.benchmark in fitted_on.get("benchmarks", ()),
     }
-
-
-def _in_sample(fitted_on: Mapping[str, Any], manifest: Manifest) -> bool:
-    same_data = fitted_on.get("dataset_checksum") in (None, manifest.dataset_checksum)
-    return same_data and manifest.benchmark in fitted_on.get("benchmarks", ())

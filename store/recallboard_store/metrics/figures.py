@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from statistics import fmean, stdev
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from recallboard_store.format.manifest import Manifest
 from recallboard_store.metrics import retrieval
 from recallboard_store.metrics.benchmark_metrics import longmemeval_figures, own_metrics, tag_counts
 from recallboard_store.metrics.cases import Cases, CaseValues
-from recallboard_store.metrics.view import CAUSES, CITING, F1, View
+from recallboard_store.metrics.view import CAUSES, CITING, F1, Source, View
 from recallboard_store.results import (
     Audited,
     Cost,
@@ -29,9 +29,6 @@ from recallboard_store.stats import intervals
 from recallboard_store.stats.intervals import Interval
 from recallboard_store.stats.paired import MIN_HISTORIES
 
-if TYPE_CHECKING:
-    from recallboard_store.metrics.view import Source
-
 MAX_LATENCY_CV = 0.05
 
 _P95_INTERVAL_MIN_CASES = 200
@@ -39,7 +36,7 @@ TIMES = numbers("if(status = 'ok', latency_ms, NULL)")
 
 
 def figure_slices(
-    source: "Source",
+    source: Source,
     view: View,
     by: str,
     *,
@@ -154,7 +151,7 @@ def add_own_metrics(found: Figures, cases: Cases, checks: Cases) -> Figures:
 
 def figures(cases: Cases, checks: Cases, *, sliced: bool) -> Figures:
     """Of rows that are in no store, such as a published run's."""
-    [part] = figure_slices(cases.table.take(cases.rows), cases.view, "category")
+    [part] = figure_slices(cases.table, cases.view, "category")
     return add_own_metrics(figures_of(part, cases.manifest, sliced=sliced), cases, checks)
 
 

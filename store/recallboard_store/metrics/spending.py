@@ -1,14 +1,11 @@
 """What a run's ledger adds up to."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recallboard_store.display import count, dollars
 from recallboard_store.format.manifest import Manifest
-from recallboard_store.metrics.view import querying
-
-if TYPE_CHECKING:
-    from recallboard_store.metrics.view import Source
+from recallboard_store.metrics.view import Source, querying
 
 # The error of a call's first row in the journal, which stands if no second row follows.
 NO_REPLY = "no reply was recorded"
@@ -37,7 +34,7 @@ _TOTALS = _SHOWN | {
 }
 
 
-def ledgers(source: "Source") -> dict[int, list[Stage]]:
+def ledgers(source: Source) -> dict[int, list[Stage]]:
     """By each run's place in `source`, the totals of its calls by stage and model."""
     totals = ", ".join(_TOTALS.values())
     query = f"SELECT run, phase, stage, model, {totals} FROM stored GROUP BY ALL ORDER BY ALL"

@@ -176,7 +176,7 @@ class Summariser:
         failed = {"case": (errors, self._read.cases.listed("messages").tolist())}
         if self._has_checks:
             checks = self._checks.where(self._checks.having("error"))
-            failed["auxiliary check"] = checks.distinct(), checks.select("error")[0].to_pylist()
+            failed["auxiliary check"] = len(checks.failed), checks.texts("error")
         return [
             f"{display.count(count, noun)} {FAILED_CASES}. Most common cause: "
             f"{Counter(messages).most_common(1)[0][0] or 'none recorded'}"
@@ -220,8 +220,7 @@ def in_categories(cases: Cases, chosen: Collection[str]) -> Cases:
     """`chosen` may name levels of facts too."""
     if not facts.levels_in(chosen):
         return cases.where(cases.among("category", chosen))
-    [inside] = cases.viewed(cases.view, f"({facts.condition(chosen)}) IS TRUE").values()
-    return cases.where(inside)
+    return cases.where(*cases.viewed(cases.view, f"({facts.condition(chosen)}) IS TRUE"))
 
 
 def configuration(manifest: Manifest) -> dict[str, Any]:

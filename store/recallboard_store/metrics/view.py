@@ -1,4 +1,4 @@
-"""One cause for each miss, as SQL over what the run stored about it."""
+"""The one view of cases: SQL that adds each row's value, outcome and cause to what was stored."""
 
 import glob
 import os
@@ -7,11 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.records import column_types
 from recallboard_store.metrics import retrieval
+
+if TYPE_CHECKING:
+    import duckdb
+    import pyarrow as pa
+
+# Parquet files, a run each, or one run's rows.
+Source: TypeAlias = "Sequence[Path] | pa.Table"
 
 CAUSES = {
     "infrastructure_error": "Infrastructure error",
@@ -26,7 +33,7 @@ CAUSES = {
 }
 
 # Shares of a case's gold evidence. Each is null where the stored row cannot tell.
-EVIDENCE = """
+_EVIDENCE = """
     gold_turns_recalled / nullif(gold_turns, 0) AS turns_recalled,
     gold_turns_in_prompt / nullif(gold_turns, 0) AS turns_shown,
     -- Sessions can show that evidence is missing, but not that the right turn was in hand.
@@ -40,7 +47,7 @@ _NOT_IN_HAND = "coalesce(turns_shown < 1, true)"
 _CUT = "coalesce(gold_turns_cut > 0, turns_shown < turns_recalled)"
 _TEXT_WAS_CHECKED = "(session_only > 0 OR (session_only = 0 AND gold_turns > 0))"
 # The first rule that fits a miss names its cause.
-ANSWER_CAUSES = f"""
+_ANSWER_CAUSES = f"""
     WHEN bad_key THEN 'bad_key'
     WHEN unanswerable THEN if(abstained, 'unknown', 'should_have_abstained')
     WHEN {_FOUND} = 0 OR recalled = 0 THEN 'not_retrieved'
@@ -52,15 +59,8 @@ ANSWER_CAUSES = f"""
     WHEN turns_shown = 1 THEN 'reader_wrong'
     ELSE 'unknown'
 """
-RETRIEVAL_CAUSES = "WHEN value = 0 THEN 'not_retrieved' ELSE 'partly_retrieved'"
+_RETRIEVAL_CAUSES = "WHEN value = 0 THEN 'not_retrieved' ELSE 'partly_retrieved'"
 
-
-if TYPE_CHECKING:
-    import duckdb
-    import pyarrow as pa
-
-    # Parquet files, a run each, or one run's rows.
-    Source = Sequence[Path] | pa.Table
 
 # Word overlap. It does not say whether an answer is right, so its runs have no accuracy.
 F1 = "f1"
@@ -115,12 +115,12 @@ class View(NamedTuple):
 
     def sql(self) -> str:
         """Over a table named `stored`. An error or a pending case has the value 0."""
-        value, mark, causes = "accuracy", "accuracy", ANSWER_CAUSES
+        value, mark, causes = "accuracy", "accuracy", _ANSWER_CAUSES
         if recall := retrieval.parse_recall(self.metric):
             value = f"if(searched, {retrieval.metric_sql('recall', *recall)}, NULL)"
             if not self.top_k:
                 value = "score" if self.metric == self.score_name else "NULL::DOUBLE"
-            mark, causes = "value", RETRIEVAL_CAUSES
+            mark, causes = "value", _RETRIEVAL_CAUSES
         elif self.metric in ("score", F1):
             value = "grade"
         return f"""
@@ -131,7 +131,7 @@ class View(NamedTuple):
                      WHEN status <> 'ok' OR coalesce({mark} >= 1, true) THEN NULL
                      {causes} END AS cause
             FROM (
-                SELECT *, {EVIDENCE},
+                SELECT *, {_EVIDENCE},
                     coalesce(cluster_id, history_id) AS cluster,
                     status <> 'unsupported' AS counted,
                     -- A case that the judge cannot grade still shows what the memory recalled.
@@ -167,11 +167,6 @@ def among(column: str, texts: Iterable[str]) -> str:
     return f"({column} IN ({listed}))" if listed else "false"
 
 
-def file_list(paths: Iterable[Path]) -> str:
-    """As `read_parquet` takes it, where a name is a pattern."""
-    return f"[{', '.join(literal(glob.escape(str(path))) for path in paths)}]"
-
-
 @cache
 def _database(process: int) -> "duckdb.DuckDBPyConnection":
     """With one thread, sums are added in one order, and a forked process inherits no threads."""
@@ -181,7 +176,7 @@ def _database(process: int) -> "duckdb.DuckDBPyConnection":
 
 
 @contextmanager
-def querying(source: "Source", table: str, query: str) -> Iterator["duckdb.DuckDBPyConnection"]:
+def querying(source: Source, table: str, query: str) -> Iterator["duckdb.DuckDBPyConnection"]:
     """Run a query over `stored`: the rows of `source`, with each one's place in it as `run`.
 
     Columns that an older run lacks are null.
@@ -193,8 +188,10 @@ def querying(source: "Source", table: str, query: str) -> Iterator["duckdb.DuckD
                 f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}"
                 for name, kind in types.items()
             )
+            # DuckDB takes each name as a pattern.
+            files = ", ".join(literal(glob.escape(str(path))) for path in source)
             stored = f"""(SELECT file_index AS run, * FROM read_parquet(
-                {file_list(source)}, hive_partitioning = false, schema = MAP {{{schema}}}))"""
+                [{files}], hive_partitioning = false, schema = MAP {{{schema}}}))"""
         else:
             cursor.register("given", source.__arrow_c_stream__())
             present = {name: f'"{name}"' for name in source.column_names}
