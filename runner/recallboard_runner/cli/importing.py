@@ -72,9 +72,7 @@ def import_(
             (print_json if as_json else _print_preview)(api.preview(request)[0])
         except MisreadError as error:
             if as_json:
-                print_json(
-                    {**vars(error.layout), "problem": error.as_data(), "choices": error.choices}
-                )
+                print_json({**error.layout, "problem": error.as_data(), "choices": error.choices})
             raise
     elif probe_of is None:
         report_run(api.import_run(open_store(store), request, _say_columns), store, as_json)

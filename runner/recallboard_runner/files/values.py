@@ -1,4 +1,4 @@
-"""The value of one cell as text, a yes or no, a list, a number or a date."""
+"""A table's headings, matched to a reader's fields, and its cells as text, numbers or dates."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from recallboard_store.errors import InputError
 
@@ -216,6 +216,7 @@ def moment_of(
     return datetime.combine(day, clock, clock.tzinfo or day.tzinfo) if clock and day else day
 
 
+Heading = TypeVar("Heading", bound=str)
 # For each field, the headings that are accepted for it, best first. `()` means its own name.
 Columns = Mapping[str, Sequence[str]]
 
@@ -238,7 +239,7 @@ def _folded(text: str) -> str:
     return _NOT_PART_OF_A_NAME.sub("", keyword(text))
 
 
-def matching(headings: Collection[str], accepted: Iterable[str]) -> list[str]:
+def matching(headings: Collection[Heading], accepted: Iterable[str]) -> list[Heading]:
     """The headings that are accepted, best first."""
     return [each for one in map(folded, accepted) for each in headings if folded(each) == one]
 

@@ -1,4 +1,4 @@
-"""Other tools' per-case results, as runs. `api` is the way in."""
+"""Imports another tool's per-case results as a run, or as probes of a run's judge."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,11 @@ from recallboard_runner.importing.joining import missing_cases, subset_label
 from recallboard_runner.importing.reading import ImportRequest as ImportRequest
 from recallboard_runner.importing.reading import Results, read_results
 from recallboard_runner.importing.retrieval import score_retrieval
+from recallboard_runner.plugins.loading import is_reference
 from recallboard_store.audit.probes import Probe, save_probes
 from recallboard_store.display import count
 from recallboard_store.errors import InputError
-from recallboard_store.format.disk import writing_to
+from recallboard_store.format.disk import create_store, writing_to
 from recallboard_store.format.journal import encode
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest, case_set_hash, content_hash
 from recallboard_store.format.records import CaseRecord, EvidenceItem, EvidenceRecord
@@ -35,6 +37,7 @@ from recallboard_store.store import Store, open_run
 
 _SUFFIXES = re.compile(r"(\.(gz|jsonl?|ndjson|csv|tsv|txt|xlsx|parquet))+$", re.IGNORECASE)
 _LONGEST_NAME = 200
+_OF_A_PROBE = ("question", "gold", "answer", "judge_reply", "verdicts", "error")
 _SHOWN = ("case_id", "category", "question", "gold", "answer", "correct")
 
 
@@ -67,7 +70,7 @@ def preview(request: ImportRequest) -> tuple[dict[str, Any], Results, Manifest]:
         raise InputError(f"The run's name must have 1 to {_LONGEST_NAME} characters.")
     results = read_results(request)
     manifest = _manifest(results, request)
-    records = [case.record for case in results.run.cases]
+    records = results.run.records
     correct = sum(bool(record.correct) for record in records) / manifest.repeats
     shown = {
         "benchmark": results.benchmark,
@@ -75,7 +78,7 @@ def preview(request: ImportRequest) -> tuple[dict[str, Any], Results, Manifest]:
         "n": len(records) // manifest.repeats,
         "histories": len({record.history_id for record in records}),
         "correct": whole(correct) if manifest.has_verdicts else None,
-        **vars(results.layout),
+        **results.layout,
         "rows": [{key: getattr(each, key) for key in _SHOWN} for each in records[:5]],
         "latency_covers": results.run.latency_covers,
         "cost_covers": results.run.cost_covers,
@@ -98,7 +101,7 @@ def import_run(
     joined_to = f"-{content_hash(joined)[:4]}" if dataset or request.all_categories else ""
     manifest.run_id = f"import-{slug(manifest.name)}-{identity}{joined_to}"
     with writing_to(store.path):
-        store.path.mkdir(parents=True, exist_ok=True)
+        create_store(store.path)
         with FileLock(store.path / ".import.lock"):
             earlier = _earlier_imports(store, identity)
             alike = [each for each in earlier if each.run_id.endswith(identity + joined_to)]
@@ -106,8 +109,7 @@ def import_run(
                 manifest = max(kept, key=lambda each: each.created_at)
                 say(f"These results are already in the store, as '{manifest.name}'.")
             else:
-                records = [case.record for case in run.cases]
-                write_run(store, manifest, records, evidence_records(run.cases, dataset))
+                write_run(store, manifest, run.records, evidence_records(run.cases, dataset))
                 if earlier:
                     say("This replaces the import of the same results, which is now archived.")
             for each in earlier:
@@ -119,13 +121,14 @@ def import_probes(store: Store, request: ImportRequest, run: str, kind: str | No
     """The file's answers are known to be wrong, and `run`'s judge gave its verdicts."""
     target = open_run(store, run)
     judge_id, benchmark = target.manifest.judge_id, target.manifest.benchmark
-    probed = read_results(request, benchmark).run
+    # A stored run may name a Python file, which is never run unasked.
+    probed = read_results(request, None if is_reference(benchmark) else benchmark).run
     if (stated := request.judge_id or probed.judge_id) and judge_id and stated != judge_id:
         raise InputError(
             f"{request.path} was judged by {stated}, and run {run} by {judge_id}. Probes speak "
             f"only for their own judge. If it is the same one, give --judge-id '{judge_id}'."
         )
-    records = [case.record for case in probed.cases]
+    records = probed.records
     if not settle(records)[1]:
         raise InputError(
             f"{request.path} has no verdicts. `recallboard probe-judge` writes and judges probes."
@@ -139,13 +142,8 @@ def import_probes(store: Store, request: ImportRequest, run: str, kind: str | No
             case_id=record.case_id,
             category=categories.get(record.case_id, record.category),
             kind=kind or _stem(request.path),
-            answer=record.answer,
             accepted=record.correct,
-            question=record.question,
-            gold=record.gold,
-            judge_reply=record.judge_reply,
-            verdicts=record.verdicts,
-            error=record.error,
+            **{name: getattr(record, name) for name in _OF_A_PROBE},
         )
         for record in records
     ]
@@ -155,18 +153,16 @@ def import_probes(store: Store, request: ImportRequest, run: str, kind: str | No
 
 def _manifest(results: Results, request: ImportRequest) -> Manifest:
     run, benchmark, dataset = results.run, results.benchmark, results.dataset
-    records = [case.record for case in run.cases]
+    records = run.records
     ids = {record.case_id for record in records}
     subset, top_k = subset_label(ids, benchmark, dataset), None
-    only_retrieval = is_retrieval(results.layout.columns)
+    only_retrieval = is_retrieval(results.layout["columns"])
     if only_retrieval:
         top_k, users_only = score_retrieval(run, dataset)
         subset = "; ".join(filter(None, [subset, "the user's turns only" * users_only])) or None
     primary, has_verdicts = ("recall", False) if top_k else settle(records, only_retrieval)
     judged = not only_retrieval and (has_verdicts or primary == "score")
     warnings = list(run.warnings)
-    if isinstance(run.stated_cases, int) and run.stated_cases not in (len(ids), results.rows):
-        warnings.append(f"The file counts {run.stated_cases:,} cases, but holds {len(ids):,}.")
     if not judged and not only_retrieval:
         first = "" if any(record.gold for record in records) else "Import it with --data; then "
         warnings.append(f"The file has no verdicts. {first}`recallboard rejudge` grades it.")
@@ -280,19 +276,21 @@ def _gold_of(history: History) -> Iterator[EvidenceRecord]:
     turns = {turn.id: (turn, session.date) for session in sessions for turn in session.turns}
     for case in history.steps:
         if isinstance(case, Case):
-            cited = (turns[each] for each in dict.fromkeys(case.gold.turn_ids) if each in turns)
-            details = dict(case.gold.details)
+            evidence = [
+                EvidenceItem(text=turn.line, turn_ids=[turn.id], date=_iso(date), gold=True)
+                for turn, date in (
+                    turns[e] for e in dict.fromkeys(case.gold.turn_ids) if e in turns
+                )
+            ]
             yield EvidenceRecord(
                 case_id=case.id,
-                question_date=case.query.date.isoformat() if case.query.date else None,
-                gold_evidence=[
-                    EvidenceItem(
-                        text=turn.line,
-                        turn_ids=[turn.id],
-                        date=date.isoformat() if date else None,
-                        gold=True,
-                    )
-                    for turn, date in cited
-                ],
-                gold_details=encode(details).decode() if details else None,
+                question_date=_iso(case.query.date),
+                gold_evidence=evidence,
+                gold_details=encode(dict(case.gold.details)).decode()
+                if case.gold.details
+                else None,
             )
+
+
+def _iso(date: datetime | None) -> str | None:
+    return date.isoformat() if date else None

@@ -18,11 +18,17 @@ from recallboard_runner.files.values import (
     matching,
 )
 from recallboard_runner.importing.headings import is_depth, unit_ms
+from recallboard_runner.llm.prices import list_price
 from recallboard_store.audit.inspection import is_api_error
 from recallboard_store.errors import InputError, Remedy, Setting
 from recallboard_store.format.manifest import Primary
 from recallboard_store.format.records import CaseRecord, EvidenceItem
 
+UNKNOWN_CATEGORY = "unknown"
+_TEXT_KEYS = ("content", "text", "memory", "snippet")
+# Folded. The empty one stands for "-", "[]" and "{}".
+_NO_ERROR = {"", "ok", "success", "noerror", "noerrors", "nil", "undefined", "nat", "nv"}
+_NO_ERROR |= {"nein", "kein", "keine", "non", "aucune", "ninguno", "nee"}
 _NOT_JUDGED = {"skip", "skipped", "unknown", "error", "unjudged", "ungraded", "notjudged"}
 _NOT_JUDGED |= {"pending", "excluded", "notevaluated", "notapplicable", "timeout", "judgeerror"}
 _WORDS = dict.fromkeys(("partial", "partiallycorrect", "notcorrect", "notattempted", "bad"), False)
@@ -86,13 +92,6 @@ def is_verdict(cell: object) -> bool:
     return True
 
 
-UNKNOWN_CATEGORY = "unknown"
-_TEXT_KEYS = ("content", "text", "memory", "snippet")
-# Folded. The empty one stands for "-", "[]" and "{}".
-_NO_ERROR = {"", "ok", "success", "noerror", "noerrors", "nil", "undefined", "nat", "nv"}
-_NO_ERROR |= {"nein", "kein", "keine", "non", "aucune", "ninguno", "nee"}
-
-
 @dataclass
 class ForeignCase:
     """An id or history id that the file lacks is empty in `record`."""
@@ -132,6 +131,10 @@ class ForeignRun:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def records(self) -> list[CaseRecord]:
+        return [case.record for case in self.cases]
+
+    @property
     def judge_id(self) -> str | None:
         """The format stands in for the judge's prompt, which files do not hold."""
         prompt = "-".join(filter(None, [self.format, self.rubric]))
@@ -141,7 +144,7 @@ class ForeignRun:
 def case_from(row: Row) -> ForeignCase:
     """A case from a row whose columns have the names of CaseRecord's fields."""
     error, judge_error = _error(row, "error"), _error(row, "judge_error")
-    verdict = row.get("correct")
+    verdict, is_list = row.get("correct"), isinstance(row.get("gold"), list)
     cast = votes(verdict, row.cell("correct"))
     # Some tools write the judge's whole reply, or its failure, where the verdict belongs.
     reply = verdict if isinstance(verdict, str) and len(verdict.split()) > 1 else None
@@ -150,25 +153,25 @@ def case_from(row: Row) -> ForeignCase:
         history_id=as_label(row.get("history_id")) or "",
         category=as_label(row.get("category")) or UNKNOWN_CATEGORY,
         question=row.text("question"),
-        gold=_alternatives(row.get("gold")),
+        gold=" | ".join(row.texts("gold")) or None if is_list else row.text("gold"),
         answer=row.text("answer"),
         correct=2 * sum(cast) > len(cast) if cast else None,
         verdicts=cast if cast and isinstance(verdict, dict | list) else None,
-        score=_rate(row, "score"),
+        score=_amount(row, "score", 1),
         judge_reply=row.text("judge_reply") or reply or judge_error,
         error=error or judge_error,
         error_stage="judge" if judge_error and not error else None,
         status="error" if error or judge_error else "ok",
-        tokens_in=count(row, "tokens_in"),
+        tokens_in=_count(row, "tokens_in"),
         tokens_out=_tokens_out(row),
-        recalled=count(row, "recalled"),
-        context_tokens=count(row, "context_tokens"),
-        recall_ms=amount(row, "recall_ms"),
-        read_ms=amount(row, "read_ms"),
-        latency_ms=amount(row, "latency_ms"),
-        answer_usd=amount(row, "usd"),
-        judge_usd=amount(row, "judge_usd"),
-        ingest_usd=amount(row, "ingest_usd"),
+        recalled=_count(row, "recalled"),
+        context_tokens=_count(row, "context_tokens"),
+        recall_ms=_amount(row, "recall_ms"),
+        read_ms=_amount(row, "read_ms"),
+        latency_ms=_amount(row, "latency_ms"),
+        answer_usd=_amount(row, "usd"),
+        judge_usd=_amount(row, "judge_usd"),
+        ingest_usd=_amount(row, "ingest_usd"),
     )
     if record.answer is None and "answer" in row.table.columns and not error:
         record.answer = ""  # The system said nothing, which another judge can grade too.
@@ -177,12 +180,12 @@ def case_from(row: Row) -> ForeignCase:
     if record.recalled is None and isinstance(context := row.get("context"), list):
         record.recalled = len(context)
     retrieved = ids_in(row.get("retrieved_ids"))
-    return ForeignCase(row.place, record, _recalled(row), retrieved, _rate(row, "recall"))
+    return ForeignCase(row.place, record, _recalled(row), retrieved, _amount(row, "recall", 1))
 
 
 def _tokens_out(row: Row) -> int | None:
     """Gemini bills its thinking as output, but counts it apart."""
-    tokens_in, tokens_out = count(row, "tokens_in"), count(row, "tokens_out")
+    tokens_in, tokens_out = _count(row, "tokens_in"), _count(row, "tokens_out")
     if tokens_in is None or tokens_out is None:
         return tokens_out
     usage = row.table.columns["tokens_out"].rpartition(".")[0]
@@ -193,22 +196,12 @@ def _tokens_out(row: Row) -> int | None:
     return tokens_out
 
 
-def _rate(row: Row, name: str) -> float | None:
-    rate = amount(row, name)
-    if rate is not None and rate > 1:
-        raise InputError(f"{row.cell(name)}: {rate:g} is above 1. Give scores from 0 to 1.")
-    return rate
-
-
 def ids_in(cell: object) -> list[str]:
     """From a list of ids, or of objects that each have one."""
-    if not isinstance(cell, list):
-        return as_texts(cell)
-
-    def id_of(item: dict[str, Any]) -> object:
-        return next((value for key, value in item.items() if key.lower().endswith("id")), "no id")
-
-    return as_texts([id_of(each) if isinstance(each, dict) else each for each in cell])
+    if isinstance(cell, list):
+        items = [each if isinstance(each, dict) else {"id": each} for each in cell]
+        cell = [next((e[key] for key in e if key.lower().endswith("id")), "no id") for e in items]
+    return as_texts(cell)
 
 
 def _recalled(row: Row) -> list[EvidenceItem]:
@@ -232,17 +225,18 @@ def _error(row: Row, name: str) -> str | None:
     return text
 
 
-def amount(row: Row, name: str) -> float | None:
+def _amount(row: Row, name: str, most: float = 1e15) -> float | None:
     parts = row.get(name)  # Such as the times of a search for each speaker.
     is_sum = isinstance(parts, list)
     number = sum(as_number(e, row.cell(name)) or 0 for e in parts) if is_sum else row.number(name)
-    if number is not None and not 0 <= number < 1e15:
-        raise InputError(f"{row.cell(name)}: {number:g} is negative or far too large.")
+    if number is not None and not 0 <= number <= most:
+        fault = "negative" if number < 0 else f"above {most:g}"
+        raise InputError(f"{row.cell(name)}: {number:g} is {fault}. Check the column's scale.")
     return number
 
 
-def count(row: Row, name: str) -> int | None:
-    number = amount(row, name)
+def _count(row: Row, name: str) -> int | None:
+    number = _amount(row, name)
     if number is not None and number % 1:
         raise InputError(f"{row.cell(name)}: {number:g} is not a whole number. Write it as 1234.")
     return None if number is None else int(number)
@@ -259,15 +253,9 @@ def the_judge(models: list[str | None], source: object) -> str | None:
     return named[0] if named else None
 
 
-def _alternatives(gold: object) -> str | None:
-    if isinstance(gold, list):
-        return " | ".join(filter(None, map(as_text, gold))) or None
-    return as_text(gold)
-
-
 def settle_measures(run: ForeignRun, columns: Mapping[str, str], time_unit: str | None) -> None:
     """Puts times in milliseconds, adds them up to a latency, and prices the reader's tokens."""
-    records = [case.record for case in run.cases]
+    records = run.records
     for name in ("recall_ms", "read_ms", "latency_ms", "recalled", "tokens_in"):
         # Harnesses write 0 on every row for what they do not record.
         recorded = any(getattr(record, name) for record in records)
@@ -284,19 +272,12 @@ def settle_measures(run: ForeignRun, columns: Mapping[str, str], time_unit: str 
     if searched and not any(record.latency_ms for record in records):
         run.warnings.append("The file times the search alone (recall_ms), so latency is unknown.")
     if run.reader and "usd" not in columns:
-        _price(run, run.reader)
-
-
-def _price(run: ForeignRun, reader: str) -> None:
-    from recallboard_runner.llm.prices import list_price
-
-    records = [case.record for case in run.cases]
-    tokens = [run.mean_tokens or (each.tokens_in, each.tokens_out) for each in records]
-    for record, (tokens_in, tokens_out) in zip(records, tokens, strict=True):
-        record.answer_usd = list_price(reader, tokens_in, tokens_out or 0) if tokens_in else None
-    if any(record.answer_usd for record in records):
-        whole = any(tokens_out for _, tokens_out in tokens)
-        run.cost_covers = f"{'answering' if whole else 'the prompts alone'}, at list price"
+        tokens = [run.mean_tokens or (each.tokens_in, each.tokens_out) for each in records]
+        for record, (sent, received) in zip(records, tokens, strict=True):
+            record.answer_usd = list_price(run.reader, sent, received or 0) if sent else None
+        if any(record.answer_usd for record in records):
+            whole = any(received for _, received in tokens)
+            run.cost_covers = f"{'answering' if whole else 'the prompts alone'}, at list price"
 
 
 def settle(records: Sequence[CaseRecord], graded: bool = False) -> tuple[Primary, bool]:

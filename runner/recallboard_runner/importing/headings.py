@@ -44,6 +44,10 @@ _USUAL = {
 }
 FIELDS = {name: headings.split() for name, headings in _USUAL.items()}
 OUTCOME_FIELDS = ("answer", "correct", "score", "recall", "retrieved_ids")
+# Those that only a case's row would have.
+TELLING = [
+    e for e in (*FIELDS["case_id"], *FIELDS["question"]) if e not in ("id", "input", "prompt")
+]
 
 # For headings that are not usual: words that suggest a field, and words that rule it out.
 JUDGING = re.compile(r"judg|(?<!retri)eval|grad(e|ing)|verdict|score metadata|assess")

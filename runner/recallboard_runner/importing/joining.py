@@ -7,12 +7,7 @@ from recallboard_runner.benchmarks.inventory import ListedCase
 from recallboard_runner.benchmarks.locomo import CATEGORIES
 from recallboard_runner.files.values import folded
 from recallboard_runner.importing.cases import UNKNOWN_CATEGORY, ForeignCase, ForeignRun
-from recallboard_runner.importing.dataset import (
-    Dataset,
-    indexed_cases,
-    rename_cases,
-    rename_categories,
-)
+from recallboard_runner.importing.dataset import Dataset, indexed_cases, locomo_position
 from recallboard_store.display import count
 from recallboard_store.errors import InputError, Remedy, Setting
 from recallboard_store.format.manifest import content_hash
@@ -28,23 +23,34 @@ _MOST_REPEATED = 0.2
 
 def join(run: ForeignRun, benchmark: str, dataset: Dataset | None, *, all_categories: bool) -> None:
     """Changes the run's cases in place, and adds warnings about what could not be joined."""
-    went_by_name = False
-    if benchmark == "locomo":
-        rename_cases(run.cases, dataset.histories if dataset else ())
-        went_by_name = rename_categories(run.cases, run.locomo_labels)
+    by_name = benchmark == "locomo" and _rename_locomo(run, dataset.histories if dataset else ())
     if dataset := dataset or indexed_cases(benchmark, run.cases):
         run.warnings += _match(run.cases, dataset)
-    elif went_by_name:
-        run.warnings.append(
-            "Tools mix up LoCoMo's category names. "
-            + ("This tool's known mix-up was undone" if run.locomo_labels else "These are as given")
-            + "; with --data, categories come from each question's position."
-        )
+    elif by_name:
+        run.warnings.append("Tools mix up LoCoMo's category names. With --data they are checked.")
     _fill_ids([case for case in run.cases if not case.joined], benchmark)
     if not all_categories:
         _leave_out_categories(run, benchmark, dataset)
     _drop_duplicates(run)
     _check_repeats(run.cases)
+
+
+def _rename_locomo(run: ForeignRun, histories: Sequence[str]) -> bool:
+    """To our ids and categories. True if any category went by its name, and not its number."""
+    counts = Counter(case.record.category for case in run.cases)
+    # Category 4 is over half of LoCoMo. A file that calls it single-hop has the names right.
+    is_right = len(run.cases) >= 100 and counts.most_common(1)[0][0] == CATEGORIES[4]
+    numbers = {str(number): name for number, name in CATEGORIES.items()}
+    ours = numbers | dict(
+        zip(() if is_right else run.locomo_labels, numbers.values(), strict=False)
+    )
+    for record in run.records:
+        if position := locomo_position(record.case_id, histories):
+            record.history_id, record.case_id = position[0], f"{position[0]}_q{position[1]}"
+        record.category = ours.get(record.category, record.category)
+        if record.category != UNKNOWN_CATEGORY:
+            record.unanswerable = record.category == CATEGORIES[5]
+    return bool(counts.keys() - numbers.keys() - {UNKNOWN_CATEGORY})
 
 
 def _leave_out_categories(run: ForeignRun, benchmark: str, dataset: Dataset | None) -> None:
@@ -53,9 +59,9 @@ def _leave_out_categories(run: ForeignRun, benchmark: str, dataset: Dataset | No
     if dataset and (usual := dataset.benchmark.default_categories):
         unusual = {case.category for case in dataset.cases.values()} - set(usual)
     by_category = defaultdict(list)
-    for case in run.cases:
-        by_category[case.record.category].append(case.record)
-    judged = any(_outcome(case.record) is not None for case in run.cases)
+    for record in run.records:
+        by_category[record.category].append(record)
+    judged = any(_outcome(record) is not None for record in run.records)
     for name, rows in by_category.items():
         unjudged = sum(_outcome(row) is None and not row.error for row in rows)
         if name in unusual:
@@ -93,9 +99,10 @@ def _drop_duplicates(run: ForeignRun) -> None:
             conflicts.append((case, first))
     if conflicts and len(again) > _MOST_REPEATED * len(kept):
         case, first = conflicts[0]
+        file = case.place.partition(", ")[0]
         raise InputError(
             f"{case.place} repeats the case '{case.record.case_id}' of "
-            f"{_shortened(first.place, case.place)} with another result, as do "
+            f"{first.place.removeprefix(f'{file}, ')} with another result, as do "
             f"{count(len(conflicts), 'row')} in all. Import each run on its own, give each case "
             "its own id, or number the attempts in a 'repeat' column."
         )
@@ -108,22 +115,14 @@ def _drop_duplicates(run: ForeignRun) -> None:
     run.cases = list(kept.values())
 
 
-def _shortened(place: str, beside: str) -> str:
-    file, _, within = place.partition(", ")
-    return within if within and beside.startswith(f"{file}, ") else place
-
-
 def _check_repeats(cases: Sequence[ForeignCase]) -> None:
-    history_of = {
-        (case.record.case_id, case.record.repeat): case.record.history_id for case in cases
-    }
-    repeats = {repeat for _, repeat in history_of}
+    times = Counter((case.record.case_id, case.record.history_id) for case in cases)
+    repeats = len({case.record.repeat for case in cases})
     for case in cases:
-        record = case.record
-        if any(history_of.get((record.case_id, each)) != record.history_id for each in repeats):
+        if times[case.record.case_id, case.record.history_id] != repeats:
             raise InputError(
-                f"{case.place}: the case '{record.case_id}' must be in each of the "
-                f"{len(repeats)} repeats, with the same history."
+                f"{case.place}: the case '{case.record.case_id}' must be in each of the "
+                f"{repeats} repeats, with the same history."
             )
 
 
@@ -186,17 +185,14 @@ def _match(cases: Sequence[ForeignCase], dataset: Dataset) -> list[str]:
         record.category, record.unanswerable = known.category, known.unanswerable
     absent = [case for case in cases if not case.joined]
     return [
-        f"{what}: {count(len(some), noun)}, such as {_example(some[0].record)}."
+        f"{what}: {count(len(some), noun)}, such as "
+        f"{some[0].record.case_id or repr((some[0].record.question or '')[:60])}."
         for what, some, noun in (
             (f"Not in {name}, so kept under their own ids", absent, "case"),
             (f"Worded differently in {name}, and joined by id", reworded, "question"),
         )
         if some
     ]
-
-
-def _example(record: CaseRecord) -> str:
-    return record.case_id or f"'{(record.question or '')[:60]}'"
 
 
 def _options(case: ForeignCase, dataset: Dataset) -> list[ListedCase]:

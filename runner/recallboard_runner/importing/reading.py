@@ -1,6 +1,6 @@
 """From a results file to its cases: find the rows, work out the columns, join the dataset."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,27 +16,17 @@ from recallboard_runner.files.values import (
     listed,
     matching,
 )
-from recallboard_runner.importing import joining
+from recallboard_runner.importing import cases, headings, joining
 from recallboard_runner.importing.cases import (
     ChoiceError,
     ForeignCase,
     ForeignRun,
-    case_from,
     is_verdict,
-    settle_measures,
     the_judge,
-    votes,
 )
 from recallboard_runner.importing.columns import infer_columns
 from recallboard_runner.importing.dataset import Dataset, benchmark_of, load_dataset
-from recallboard_runner.importing.headings import (
-    FIELDS,
-    OUTCOME_FIELDS,
-    is_retrieval,
-    is_time,
-    unit_ms,
-    usual,
-)
+from recallboard_runner.importing.headings import FIELDS, OUTCOME_FIELDS
 from recallboard_runner.importing.rows import RawTable, find_rows
 from recallboard_runner.plugins import BENCHMARKS
 from recallboard_store.display import dollars
@@ -62,19 +52,10 @@ class ImportRequest:
     correct_values: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Layout:
-    # Every field, with the heading that was taken for it, if any.
-    columns: dict[str, str | None]
-    headings: list[str]
-    # Each heading's first value.
-    examples: dict[str, str]
-
-
 class MisreadError(InputError):
     """The rows were found, but could not be read as cases. Other columns may mend that."""
 
-    def __init__(self, error: InputError, layout: Layout) -> None:
+    def __init__(self, error: InputError, layout: dict[str, Any]) -> None:
         super().__init__(error.cause, remedy=error.remedies)
         self.layout = layout
         self.choices = [error.choice] if isinstance(error, ChoiceError) else []
@@ -85,9 +66,7 @@ class Results:
     run: ForeignRun
     benchmark: str
     dataset: Dataset | None
-    # How many rows the file has, with those that were left out.
-    rows: int
-    layout: Layout
+    layout: dict[str, Any]
     # The same for the same results, whatever their file is called and whichever data is at hand.
     fingerprint: str
 
@@ -95,16 +74,21 @@ class Results:
 def read_results(request: ImportRequest, benchmark: str | None = None) -> Results:
     """`benchmark` settles what is otherwise told from the request and the file."""
     path, named = request.path, [each for each in request.columns.values() if each]
-    if request.time_unit and not unit_ms("", request.time_unit):
+    if request.time_unit and not headings.unit_ms("", request.time_unit):
         raise unknown_name("time unit", request.time_unit, ["s", "ms"])
     with notes.collected() as noticed:
         table = find_rows(path, named)
-    _check_is_results(table, request)
-    run = describe(table)
+    if table.is_dataset and request.columns.keys().isdisjoint(OUTCOME_FIELDS):
+        raise InputError(
+            f"{path} is a benchmark's dataset, not a file of results.",
+            remedy=Remedy("Give the results as FILE, and this file as {}.", Setting("data")),
+        )
+    run = _describe(table)
     run.reader = request.reader or run.reader
-    benchmark = benchmark or benchmark_of(run, table, request.benchmark, path, request.data)
+    benchmark = benchmark or benchmark_of(run, table, request.benchmark, request.data)
     dataset = load_dataset(benchmark, request.data)
-    if dataset and not _names_its_cases(table):
+    if dataset and (len(table.rows) < 2 or not matching(table.headings, headings.TELLING)):
+        # The dataset's ids and questions may show where the rows really are.
         with notes.collected() as noticed:
             table = find_rows(path, named, dataset.knows)
     if not table.rows:
@@ -115,27 +99,35 @@ def read_results(request: ImportRequest, benchmark: str | None = None) -> Result
             columns = infer_columns(table, dataset, request.columns, request.time_unit)
             _check_enough(columns, table)
             _read_verdicts(table, columns.get("correct"), request.correct_values)
-            rows = _as_table(table, columns)
+            # Rows that lack a field's heading may have it under another of its usual ones.
+            spare = [each for each in table.headings if each not in columns.values()]
+            found = {name: [at, *matching(spare, FIELDS[name])] for name, at in columns.items()}
+            rows = Table([(row.place, row.values) for row in table.rows], found)
             run.cases = list(_cases(rows))
         run.judge_model = the_judge([row.text("judge") for row in rows], path) or run.judge_model
         run.rubric = the_judge([row.text("rubric") for row in rows], path)
         run.warnings += noticed
-        settle_measures(run, columns, request.time_unit)
+        cases.settle_measures(run, columns, request.time_unit)
         _note_unused_times(run, table, columns)
-        adjust_cases(run, table)
+        _adjust_cases(run, table)
         fingerprint = content_hash(sorted(map(_fingerprint, run.cases)))
         # Recall needs no judge, so its publishers count every category.
-        keep_all = request.all_categories or is_retrieval(columns)
+        keep_all = request.all_categories or headings.is_retrieval(columns)
         joining.join(run, benchmark, dataset, all_categories=keep_all)
+        held = len({record.case_id for record in run.records})
+        if isinstance(run.stated_cases, int) and run.stated_cases not in (held, len(table.rows)):
+            run.warnings.append(f"The file counts {run.stated_cases:,} cases, but holds {held:,}.")
     except InputError as error:
         raise MisreadError(error, _layout(table, columns)) from error
-    return Results(run, benchmark, dataset, len(table.rows), _layout(table, columns), fingerprint)
+    return Results(run, benchmark, dataset, _layout(table, columns), fingerprint)
 
 
 def _note_unused_times(run: ForeignRun, table: RawTable, columns: Mapping[str, str]) -> None:
-    unused = [each for each in table.headings if is_time(each) and each not in columns.values()]
+    unused = [
+        each for each in table.headings if headings.is_time(each) and each not in columns.values()
+    ]
     unused = [each for each in unused if "*" not in each]
-    if unused and not any(case.record.latency_ms for case in run.cases):
+    if unused and not any(record.latency_ms for record in run.records):
         run.warnings.append(
             f"Did not use the times in {notes.some(unused)}. If a heading names no unit, give "
             "--time-unit. If it does not say what it covers, name it as recall_ms (the search), "
@@ -143,26 +135,14 @@ def _note_unused_times(run: ForeignRun, table: RawTable, columns: Mapping[str, s
         )
 
 
-def _layout(table: RawTable, columns: Mapping[str, str]) -> Layout:
+def _layout(table: RawTable, columns: Mapping[str, str]) -> dict[str, Any]:
+    """Every field with its heading if it has one, all the headings, and each one's first value."""
     first = {k: v for row in reversed(table.rows) for k, v in row.values.items()}
-    examples = {
-        each: " ".join((as_text(first[each]) or "")[:80].split()) for each in table.headings
+    return {
+        "columns": {name: columns.get(name) for name in FIELDS},
+        "headings": table.headings,
+        "examples": {e: " ".join((as_text(first[e]) or "")[:80].split()) for e in table.headings},
     }
-    return Layout({name: columns.get(name) for name in FIELDS}, table.headings, examples)
-
-
-def _names_its_cases(table: RawTable) -> bool:
-    """If not, the dataset's ids and questions may show where the rows really are."""
-    telling = usual("case_id", "question") - {"id", "input", "prompt"}
-    return len(table.rows) > 1 and not telling.isdisjoint(map(folded, table.headings))
-
-
-def _check_is_results(table: RawTable, request: ImportRequest) -> None:
-    if table.is_dataset and request.columns.keys().isdisjoint(OUTCOME_FIELDS):
-        raise InputError(
-            f"{table.path} is a benchmark's dataset, not a file of results.",
-            remedy=Remedy("Give the results as FILE, and this file as {}.", Setting("data")),
-        )
 
 
 def _check_enough(columns: Mapping[str, str], table: RawTable) -> None:
@@ -196,22 +176,15 @@ def _read_verdicts(table: RawTable, heading: str | None, correct_values: Sequenc
         raise unknown_name(f"value of the column '{heading}'", unknown, words)
     for each in cells:
         word = as_label(each[heading]) or ""
-        if keyword(word) in right or not is_verdict(word) or votes(word, ""):
+        if keyword(word) in right or not is_verdict(word) or cases.votes(word, ""):
             each[heading] = keyword(word) in right
-
-
-def _as_table(raw: RawTable, columns: Mapping[str, str]) -> Table:
-    """Rows that lack a field's heading may have it under another of its usual ones."""
-    spare = [each for each in raw.headings if each not in columns.values()]
-    found = {name: [heading, *matching(spare, FIELDS[name])] for name, heading in columns.items()}
-    return Table([(row.place, row.values) for row in raw.rows], found)
 
 
 def _cases(table: Table) -> Iterator[ForeignCase]:
     repeats: dict[str | None, int] = {}
     spellings: dict[str, str] = {}
     for row in table:
-        case = case_from(row)
+        case = cases.case_from(row)
         record = case.record
         record.repeat = repeats.setdefault(as_label(row.get("repeat")), len(repeats))
         record.category = spellings.setdefault(record.category.casefold(), record.category)
@@ -239,7 +212,7 @@ _STATED = {
 }
 
 
-def describe(table: RawTable) -> ForeignRun:
+def _describe(table: RawTable) -> ForeignRun:
     """The run, as yet without its cases."""
     run, header, path = ForeignRun(), next(iter(table.headers), {}), table.path
     for fact, names in _STATED.items():
@@ -252,16 +225,20 @@ def describe(table: RawTable) -> ForeignRun:
         totals = map(header.get, ("total_questions", "total_queries", "totalCases"))
         run.stated_cases = next(filter(None, totals), None)
         match [_facts(header).get(f"total{side}tokens") for side in ("prompt", "completion")]:
-            case [int(tokens_in), int(tokens_out)] if table.rows and min(tokens_in, tokens_out) > 0:
-                cases = len(table.rows)
-                run.mean_tokens = round(tokens_in / cases), round(tokens_out / cases)
+            case [int(sent), int(got)] if table.rows and min(sent, got) > 0:
+                run.mean_tokens = round(sent / len(table.rows)), round(got / len(table.rows))
+    named = set(table.headings)
+    unjudged = named.isdisjoint({"correct", "is_correct", "label", "score"})
     if "benchmarkId" in header:
         _agentos_bench(run, header, path)
     elif "memory_provider" in header:
         _amb(run, header)
-    elif "detailed_results" in header and "llm_score" not in table.headings:
+    elif "detailed_results" in header and "llm_score" not in named:
         _evermemos(run, _object(header, "metadata"))
-    elif "question_id" in table.headings and _is_longmemeval(table.headings):
+    elif "question_id" in named and (
+        "autoeval_label" in named or ("hypothesis" in named and unjudged)
+    ):
+        # LongMemEval's own: hypotheses, with or without the verdicts of its judge script.
         run.format = run.benchmark = "longmemeval"
     elif stated_name := _stated(header, ("benchmark", "dataset")):
         known = [*BENCHMARKS.names(), "longmemeval"]
@@ -269,11 +246,11 @@ def describe(table: RawTable) -> ForeignRun:
     return run
 
 
-def adjust_cases(run: ForeignRun, table: RawTable) -> None:
+def _adjust_cases(run: ForeignRun, table: RawTable) -> None:
     if run.format == "agentos-bench":
-        for case in run.cases:
-            case.record.score = None  # It ranks by `passed`.
-            case.record.ingest_usd = 0.0 if run.memory == "none" else None
+        for record in run.records:
+            record.score = None  # It ranks by `passed`.
+            record.ingest_usd = 0.0 if run.memory == "none" else None
     elif run.format == "amb":
         # AMB writes 0 when it reused an earlier ingest.
         times = (header.get("ingestion_time_ms") for header in table.headers)
@@ -290,12 +267,6 @@ def _facts(header: Mapping[str, Any]) -> dict[str, Any]:
 def _stated(header: Mapping[str, Any], names: Sequence[str]) -> str | None:
     found = _facts(header)
     return next((found[each] for each in names if isinstance(found.get(each), str)), None)
-
-
-def _is_longmemeval(headings: Collection[str]) -> bool:
-    """Its official format: hypotheses, with or without the verdicts of its judge script."""
-    unjudged = {"correct", "is_correct", "label", "score"}.isdisjoint(headings)
-    return "autoeval_label" in headings or ("hypothesis" in headings and unjudged)
 
 
 def _evermemos(run: ForeignRun, metadata: Mapping[str, Any]) -> None:

@@ -11,14 +11,8 @@ from typing import Any
 from recallboard_runner.files import NothingFoundError, in_natural_order, notes
 from recallboard_runner.files.tables import file_kind, json_rows, sheet_rows
 from recallboard_runner.files.values import flattened, folded, is_blank
-from recallboard_runner.importing.headings import (
-    FIELDS,
-    JUDGING,
-    OUTCOME_FIELDS,
-    is_depth,
-    spaced,
-    usual,
-)
+from recallboard_runner.importing import headings
+from recallboard_runner.importing.headings import FIELDS, JUDGING, is_depth, spaced, usual
 from recallboard_store.display import count
 from recallboard_store.errors import InputError
 
@@ -26,9 +20,9 @@ from recallboard_store.errors import InputError
 OWN_KEY, FILE = "(key)", "(file)"
 
 _TABLE_FILE = re.compile(r"\.(json|jsonl|ndjson|csv|tsv|xlsx|parquet)\b", re.IGNORECASE)
-_VAGUE_NAMES = {"id", "input", "prompt"}
+_TELLING = set(map(folded, headings.TELLING))
 _IDENTIFYING = usual("case_id", "question")
-_OUTCOMES = usual(*OUTCOME_FIELDS)
+_OUTCOMES = usual(*headings.OUTCOME_FIELDS)
 _INHERITED = usual("history_id", "category", "repeat")
 # Fields that only the benchmarks' own files have, and words that only results have.
 _OF_DATASETS = {"qa", "haystack_sessions", "probing_questions", "memory_points", "all_options"}
@@ -65,22 +59,19 @@ class RawTable:
 
     @property
     def is_dataset(self) -> bool:
-        headings = {*self.headings, *(key for header in self.headers for key in header)}
+        present = {*self.headings, *(key for header in self.headers for key in header)}
         own = (
             spaced(each) for each in self.headings if not each.startswith(("(", "conversation."))
         )
-        return bool(headings & _OF_DATASETS) and not any(map(_OF_RESULTS.search, own))
+        return bool(present & _OF_DATASETS) and not any(map(_OF_RESULTS.search, own))
 
 
 def find_rows(
     path: Path, named: Collection[str] = (), is_known: Callable[[str], bool] = lambda text: False
 ) -> RawTable:
     """`named` are headings that the user gave. `is_known` tells a dataset's ids and questions."""
-    search = _Search({folded(each.rpartition(".")[2]) for each in named}, is_known)
-    if not path.is_dir():
-        table = search.in_file(path, named, surely=False)
-    else:
-        table = _in_folder(path, search, named)
+    search = _Search(named, is_known)
+    table = _in_folder(path, search) if path.is_dir() else search.in_file(path, surely=False)
     spellings: dict[str, str] = {}
     for row in table.rows:
         cells = (row.surroundings | row.values).items()
@@ -103,20 +94,20 @@ def _gather_numbered(table: RawTable) -> None:
         is_part = JUDGING.search(spaced(heading)) or "speaker" in heading
         if is_part and re.fullmatch(r"[^.\d]*\d[^.\d]*", heading) and not is_depth(heading):
             numbered[re.sub(r"\d", "*", heading)].append(heading)
-    for name, headings in numbered.items():
-        for row in table.rows if len(headings) > 1 else ():
-            if cells := [row.values[each] for each in headings if each in row.values]:
+    for name, parts in numbered.items():
+        for row in table.rows if len(parts) > 1 else ():
+            if cells := [row.values[each] for each in parts if each in row.values]:
                 row.values[name] = [e for c in cells for e in (c if isinstance(c, list) else [c])]
 
 
-def _in_folder(folder: Path, search: "_Search", named: Collection[str]) -> RawTable:
+def _in_folder(folder: Path, search: "_Search") -> RawTable:
     visible = (each for each in folder.rglob("*") if "/." not in f"/{each.relative_to(folder)}")
     files = in_natural_order(e for e in visible if e.is_file() and _TABLE_FILE.search(e.name))
     tables = {each: RawTable(each) for each in files}
     for surely in (True, False):
         for each in files:
             with suppress(NothingFoundError):
-                tables[each] = search.in_file(each, named, surely=surely)
+                tables[each] = search.in_file(each, surely=surely)
         if any(table.rows for table in tables.values()):
             break
     tables |= {file: RawTable(file) for file, table in tables.items() if table.is_dataset}
@@ -130,15 +121,15 @@ def _in_folder(folder: Path, search: "_Search", named: Collection[str]) -> RawTa
     return RawTable(folder, search.merged(parts), headers)
 
 
-@dataclass
 class _Search:
-    named: set[str]
-    is_known: Callable[[str], bool]
+    def __init__(self, given: Collection[str], is_known: Callable[[str], bool]) -> None:
+        self.given, self.is_known = given, is_known
+        self.named = {folded(each.rpartition(".")[2]) for each in given}
 
-    def in_file(self, path: Path, named: Collection[str], *, surely: bool) -> RawTable:
+    def in_file(self, path: Path, *, surely: bool) -> RawTable:
         """With `surely`, only rows that name their case."""
         if file_kind(path) != "json":
-            cells = sheet_rows(path, FIELDS | dict.fromkeys(named, ()))
+            cells = sheet_rows(path, FIELDS | dict.fromkeys(self.given, ()))
             sheet = (RawRow(place, dict(flattened(row)), in_list=True) for place, row in cells)
             first = next(sheet)
             doubtful = surely and not (_has(first.values, _IDENTIFYING) or self._identities(first))
@@ -167,19 +158,16 @@ class _Search:
         if not isinstance(document, dict):
             return self._walk(document, place, is_row, 0)
         inside = self._inside(document, place, is_row, 0)
+        is_case = self._names_a_case(document) or self._has_id_and_outcome(document)
         # A file's outermost object may well have a `correct` or a `query` of its own.
-        if sum(row.in_list for row in inside) > 1 or (inside and not self._is_case(document)):
+        if sum(row.in_list for row in inside) > 1 or (inside and not is_case):
             return inside
         return self._walk(document, place, is_row, 0)
-
-    def _is_case(self, node: Object) -> bool:
-        return self._names_a_case(node) or self._has_id_and_outcome(node)
 
     def _names_a_case(self, node: Object) -> bool:
         """By a heading that only a row would have, or by one of the dataset's ids or questions."""
         return any(
-            isinstance(value, str | int)
-            and (folded(key) in _IDENTIFYING - _VAGUE_NAMES or self.is_known(str(value)))
+            isinstance(value, str | int) and (folded(key) in _TELLING or self.is_known(str(value)))
             for key, value in node.items()
         )
 
@@ -248,7 +236,9 @@ class _Search:
             for key in [key for key, rows in parts.items() if not rows[0].in_list and not rows[1:]]:
                 notes.note(f"Took '{key}' for a setting or a summary, not for a case.")
                 del parts[key]
-        inherited = {k: v for k, v in node.items() if folded(k) in _INHERITED and _is_scalar(v)}
+        inherited = {
+            k: v for k, v in node.items() if folded(k) in _INHERITED and isinstance(v, str | int)
+        }
         for key, rows in parts.items():
             own = len(rows) == 1 and not rows[0].in_list
             where = {OWN_KEY if own else f"(key {depth + 1})": key} if len(parts) > 1 else {}
@@ -269,7 +259,8 @@ class _Search:
         return [
             str(value)
             for key, value in row.values.items()
-            if _is_scalar(value) and (folded(key) in _IDENTIFYING or self.is_known(str(value)))
+            if isinstance(value, str | int)
+            and (folded(key) in _IDENTIFYING or self.is_known(str(value)))
         ]
 
     def merged(self, parts: Mapping[str, list[RawRow]]) -> list[RawRow]:
@@ -332,10 +323,6 @@ def _last_message(value: object) -> object:
 
 def _has(node: Object, names: Collection[str]) -> bool:
     return any(folded(key) in names for key in node)
-
-
-def _is_scalar(value: object) -> bool:
-    return isinstance(value, str | int)
 
 
 def _holds_objects(value: object) -> bool:

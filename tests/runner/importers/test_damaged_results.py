@@ -60,3 +60,13 @@ def test_a_results_file_cannot_name_code_to_run(cli, tmp_path):
     (tmp_path / "results.json").write_text(json.dumps(document))
     assert "names a Python file" in cli("import", "results.json", expect=2).stderr
     assert not (tmp_path / "ran").exists()
+
+
+def test_nor_can_the_run_that_probes_are_added_to(cli, tmp_path, store_folder):
+    (tmp_path / "plugin.py").write_text("open('ran', 'w').close()")
+    (tmp_path / "t.csv").write_text("id,correct\n1,no")
+    path = store_folder / cli.json("import", "t.csv", "--name", "run")["run_id"] / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"benchmark": "plugin.py:Benchmark"}))
+    cli("import", "t.csv", "--probe-of", "run")
+    assert not (tmp_path / "ran").exists()
+    assert store_folder.stat().st_mode & 0o077 == 0

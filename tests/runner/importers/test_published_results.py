@@ -21,7 +21,8 @@ def test_locomo_audit_results_keep_every_verdict(cli, public_data, store_folder)
     assert (summary["correct"], summary["n"], summary["subset"]) == (1231, 1540, None)
     sizes = {category: part["n"] for category, part in summary["by_category"].items()}
     assert sizes == {"multi-hop": 282, "temporal": 321, "open-domain": 96, "single-hop": 841}
-    assert summary["usd"] is summary["p50_ms"] is summary["recall"] is None
+    assert summary["p50_ms"] is summary["recall"] is None
+    assert summary["cost_covers"] == "answering, at list price"
     assert set(map(len, Store(store_folder).cases(summary["run_id"])["verdicts"])) == {3}
 
 
