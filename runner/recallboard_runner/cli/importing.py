@@ -1,7 +1,6 @@
 """`import`."""
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +8,7 @@ import typer
 
 from recallboard_runner import say
 from recallboard_runner.cli import options as shared
-from recallboard_runner.cli.options import open_store, print_json
-
-option = partial(shared.option, group="How the file is read")
+from recallboard_runner.cli.options import open_store, option, print_json
 
 
 def import_(

@@ -29,7 +29,7 @@ _USUAL = {
     "memories retrieved_memories speaker_*_memories",
     "context_tokens": "context_tokens",
     "recalled": "recalled num_retrieved n_retrieved retrieved_count num_memories "
-    "search_result_count num_speaker_*_memories",
+    "search_result_count num_speaker_*_memories num_mem_*",
     "retrieved_ids": "retrieved_ids retrieved_session_ids retrieved_sessions retrieved_turn_ids",
     "recall": "recall",
     "repeat": "repeat",
