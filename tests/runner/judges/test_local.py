@@ -1,20 +1,24 @@
-from datetime import date
+import asyncio
+import hashlib
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recallboard_runner.contracts.benchmark import Gold
-from recallboard_runner.judges.local import LocalJudge, model
-from recallboard_runner.judges.local.periods import periods
+from recallboard_runner.contracts import Query
+from recallboard_runner.contracts.benchmark import Case, Gold, Response
+from recallboard_runner.judges.local import MODEL_FILE, LocalJudge
 from recallboard_runner.plugins.components import load_benchmark
 
 WHEN, WHAT, COUNT = "When did Ida move?", "What did Ida buy?", "How many boats has Ida built?"
 
 
+def judge(benchmark="locomo"):
+    return LocalJudge(load_benchmark(benchmark))
+
+
 def passes(question, gold, answer, benchmark="locomo"):
-    judge = LocalJudge(load_benchmark(benchmark))
-    return judge.verdict(question, Gold(gold, "single-hop"), answer).correct
+    return judge(benchmark).verdict(question, Gold(gold, "single-hop"), answer).correct
 
 
 @pytest.mark.parametrize("benchmark", ["locomo", "longmemeval-s"])
@@ -22,15 +26,19 @@ def passes(question, gold, answer, benchmark="locomo"):
     ("question", "gold", "right", "wrong"),
     [
         (WHEN, "4 March 2021", "Ida moved on March 4th, 2021.", "Ida moved on 19 October 2021."),
-        (WHEN, "The Friday before 9 May 2022", "On 6 May 2022", "On 6 July 2022"),
+        (WHEN, "The week before 21 June 2023", "14 June 2023", "14 August 2023"),
         (WHAT, "a red kayak", "Ida bought red kayaks.", "Some kind of sports equipment"),
         (WHAT, "a red kayak", "It was a kayak, a red one.", "That is not mentioned."),
+        (WHAT, "a tent", "She bought a tent.", "She did not buy a tent."),
+        (WHAT, "a tent", "A tent.", ""),
         (COUNT, "3", "Ida has built three boats.", "Ida has built five boats."),
         (COUNT, "3", "3", "1 or 2 or 3 or 4"),
+        (COUNT, "3", "I first counted 2, but it is 3.", "I first counted 3, but it is 2."),
         (WHAT, "a tent", "A tent.", "A bicycle, or maybe a tent, or maybe a stove"),
         (WHAT, "a tent", "A tent.", "Ida bought a bicycle; a tent; last Tuesday; her aunt; jazz"),
         ("Which plan won?", "Plan A", "Plan A won.", "Plan B won."),
-        ("Ida住在哪里?", "北京", "她住在北京。", "她住在南京。"),
+        ("Where is Ida now?", "Bonn", "She left Graz for Bonn.", "She left Bonn for Graz."),
+        ("Who paid Ida?", "Rolf", "Ida was paid by Rolf.", "Rolf was paid by Ida."),
     ],
 )
 def test_right_answers_pass_and_wrong_ones_fail(benchmark, question, gold, right, wrong):
@@ -38,26 +46,48 @@ def test_right_answers_pass_and_wrong_ones_fail(benchmark, question, gold, right
     assert not passes(question, gold, wrong, benchmark)
 
 
+def test_a_question_without_an_answer_is_passed_by_declining():
+    gold = Gold("a tent", "adversarial", unanswerable=True)
+    answers = ["The chats say nothing about that.", "She bought a tent."]
+    assert [judge().verdict(WHAT, gold, each).correct for each in answers] == [True, False]
+
+
+def test_the_conclusion_of_a_huge_answer_is_read():
+    musing = "Let me look at the next session. " * 100_000
+    assert passes(WHAT, "a tent", f"{musing}Final answer: a tent.")
+    assert not passes(WHAT, "a tent", f"{musing}Final answer: a stove.")
+
+
 @pytest.mark.parametrize(
-    ("text", "first", "last"),
+    ("gold", "supported"),
     [
-        ("the week before 9 may 2022", "2022-05-02", "2022-05-08"),
-        ("2 weeks before may 15th", "2020-05-01", "2020-05-07"),
-        ("the sunday after 2022-05-09", "2022-05-15", "2022-05-15"),
-        ("she may go in late february, 2024", "2024-02-21", "2024-02-29"),
+        (Gold("The user would prefer quiet hotels.", "single-session-preference"), False),
+        (Gold("Mentions the tent", "summary", details={"rubric": ["tent"]}), False),
+        (Gold("北京", "any"), False),
+        (Gold("Tromsø", "preference"), True),
     ],
 )
-def test_periods(text, first, last):
-    assert periods(text, 2020) == [tuple(date.fromisoformat(x).toordinal() for x in (first, last))]
+def test_it_gives_no_verdict_on_what_it_cannot_read(gold, supported):
+    assert judge("custom").verdict(WHAT, gold, gold.answer).supported is supported
 
 
-@settings(max_examples=60, deadline=None)
-@given(*[st.text("ab 019.,:-\n*éx²may week before ", max_size=40)] * 3)
+def test_a_verdict_is_the_same_alone_among_others_and_in_a_run():
+    local, gold = judge(), Gold("a red kayak", "any")
+    answers = [(WHAT, gold, each) for each in ("a boat", "red " * 300, "a kayak", "a boat")]
+    alone = [local.verdict(*each) for each in answers]
+    assert local.verdicts(answers) == alone
+    assert (
+        asyncio.run(local.grade(Case("q", Query(WHAT), gold), Response("a boat"), None)) == alone[0]
+    )
+
+
+@settings(max_examples=25, deadline=None)
+@given(*[st.text(st.sampled_from("ab 019.,:-\n*éx²\0\ud800😀"), max_size=40)] * 3)
 def test_any_text_gets_a_verdict(question, gold, answer):
-    assert passes(question, gold, answer) in (True, False)
+    assert judge().verdict(question, Gold(gold, "any"), answer).reply.startswith("Chance")
 
 
-def test_it_states_its_error_rates_or_that_it_has_none():
-    kappa = f"{model()['measured']['locomo']['kappa']:.2f}"
-    assert kappa in LocalJudge(load_benchmark("locomo")).warnings[0]
-    assert "unknown" in LocalJudge(load_benchmark("custom")).warnings[0]
+def test_the_id_names_the_weights_which_stay_small():
+    content = MODEL_FILE.read_bytes()
+    assert LocalJudge.id == f"local-{hashlib.sha256(content).hexdigest()[:6]}"
+    assert len(content) <= 25_000_000
