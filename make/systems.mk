@@ -1,7 +1,7 @@
 # Memory systems that do not install with pip. docs/reference/systems.md says what each needs.
 .PHONY: cognee mem0-spacy agentos mastra-om hindsight hindsight-server test-systems test-metering
 
-NODE_SYSTEMS := runner/recallboard_runner/memories/systems/node
+NODE_SYSTEMS := runner/recallboard_runner/memories/systems/bridged
 CONDA ?= micromamba
 
 agentos: .tools/agentos/installed

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import groupby
 from math import ceil
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -29,9 +30,34 @@ _BULLET = re.compile(r"\s*(?:[-*•]|\d+[.)])\s+")
 _PRIORITY = re.compile(r"\[(high|medium|low)\]", re.IGNORECASE)
 _LEADING_DATE = re.compile(r"(\d{4}-\d\d-\d\d(?: \d\d:\d\d)?) \| ")
 
+OBSERVER = (
+    "You keep notes for an assistant that will never see this conversation again.\n\n"
+    "{date}Conversation:\n{conversation}\n\n"
+    "Write down what could matter later: facts about the people, events, plans, likes and "
+    "dislikes, changes to earlier facts, and the substance of what the assistant supplied.\n"
+    '- One note to a line, starting with "- [high] ", "- [medium] " or "- [low] " by how likely '
+    "it is to be needed.\n"
+    "- Each note stands alone and says whom it is about.\n"
+    "- Copy names, numbers, codes and titles exactly.\n"
+    '- Beside words such as "last week", add the date meant, if you can work it out.\n'
+    f'If there is nothing to keep, write "{NOTHING}".'
+)
+OBSERVER_DATE = "The conversation took place on {date}.\n"
 
-@dataclass(frozen=True, slots=True)
-class Note:
+REFLECTOR = (
+    "These notes have grown too long.\n\n{notes}\n\n"
+    "Rewrite them at about half the length. Merge repeats, and drop [low] notes before any other. "
+    "Where a fact changed, keep each value with its date. Keep names, numbers and codes exactly, "
+    "and add nothing. Keep the order and the layout: one note to a line, each with the date and "
+    "priority that it starts with."
+)
+
+_MOST_REFLECTIONS = 4
+# Notes as a share of the conversation, for estimates only.
+_TYPICAL_COMPRESSION = 0.2
+
+
+class Note(NamedTuple):
     text: str
     date: datetime | None
 
@@ -82,34 +108,6 @@ def batches(lines: Sequence[str], tokens: int) -> Iterator[slice]:
         used += size
     if lines:
         yield slice(start, len(lines))
-
-
-OBSERVER = (
-    "You keep notes for an assistant that will never see this conversation again.\n\n"
-    "{date}Conversation:\n{conversation}\n\n"
-    "Write down what could matter later: facts about the people, events, plans, likes and "
-    "dislikes, changes to earlier facts, and the substance of what the assistant supplied.\n"
-    '- One note to a line, starting with "- [high] ", "- [medium] " or "- [low] " by how likely '
-    "it is to be needed.\n"
-    "- Each note stands alone and says whom it is about.\n"
-    "- Copy names, numbers, codes and titles exactly.\n"
-    '- Beside words such as "last week", add the date meant, if you can work it out.\n'
-    f'If there is nothing to keep, write "{NOTHING}".'
-)
-OBSERVER_DATE = "The conversation took place on {date}.\n"
-
-REFLECTOR = (
-    "These notes have grown too long.\n\n{notes}\n\n"
-    "Rewrite them at about half the length. Merge repeats, and drop [low] notes before any other. "
-    "Where a fact changed, keep each value with its date. Keep names, numbers and codes exactly, "
-    "and add nothing. Keep the order and the layout: one note to a line, each with the date and "
-    "priority that it starts with."
-)
-
-
-_MOST_REFLECTIONS = 4
-# Notes as a share of the conversation, for estimates only.
-_TYPICAL_COMPRESSION = 0.2
 
 
 class ObservationalOptions(Options):
@@ -164,8 +162,7 @@ class Observational:
         return expected
 
     def __init__(self, options: ObservationalOptions, context: MemoryContext) -> None:
-        self._options = options
-        self._context = context
+        self._options, self._context = options, context
         self._unobserved: list[Session] = []
         self._notes: list[Note] = []
         self.missing_parts: dict[str, str] = {}
@@ -227,17 +224,11 @@ class Observational:
         options = self._options
         lines = [note.dated_line for note in self._notes]
         parts = list(batches(lines, options.batch_tokens))
-        replies = self._context.send_all(
-            [
-                chat(
-                    options.reflector_model,
-                    REFLECTOR.format(notes="\n".join(lines[part])),
-                    stage="reflect",
-                    max_tokens=options.reply_tokens,
-                )
-                for part in parts
-            ]
+        prompts = (REFLECTOR.format(notes="\n".join(lines[part])) for part in parts)
+        ask = partial(
+            chat, options.reflector_model, stage="reflect", max_tokens=options.reply_tokens
         )
+        replies = self._context.send_all(list(map(ask, prompts)))
         kept: list[Note] = []
         for part, reply in zip(parts, replies, strict=True):
             old: Sequence[Note] = self._notes[part]

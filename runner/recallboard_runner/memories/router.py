@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from math import inf
 from statistics import fmean
 from typing import Literal, Self
@@ -15,7 +14,7 @@ from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Rec
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload
 from recallboard_runner.plugins.components import Component, load_memory
 from recallboard_runner.plugins.driver import INDEXING_SECONDS, MemoryDriver
-from recallboard_runner.routing import Category, Expected, RouterOptions, Table
+from recallboard_runner.routing import Category, RouterOptions, Table
 from recallboard_store.errors import InputError
 from recallboard_store.format.records import route_tags
 
@@ -30,27 +29,22 @@ def within_budget(
     category: Category, picked: str, budget: float, mode: BudgetMode
 ) -> tuple[str, str]:
     """The route to take, and the outcome: kept, fell-back or exceeded."""
-    expected = {name: each for name, each in category.expected.items() if each.usd is not None}
-    if _usd(expected[picked]) <= budget:
+    usd = {name: each.usd for name, each in category.expected.items() if each.usd is not None}
+    if usd[picked] <= budget:
         return picked, "kept"
     if mode == "hard":
         raise OverBudgetError(
-            f"the route '{picked}' is expected to cost ${_usd(expected[picked]):g}, and the "
-            f"budget is ${budget:g} a question"
+            f"the route '{picked}' is expected to cost ${usd[picked]:g}, and the budget is "
+            f"${budget:g} a question"
         )
-    cheapest = min(sorted(expected), key=lambda name: _usd(expected[name]))
-    better_value = _usd_per_correct(expected[picked]) < _usd_per_correct(expected[cheapest])
-    if mode == "soft" and better_value:
+
+    def per_correct(route: str) -> float:
+        return usd[route] / quality if (quality := category.expected[route].quality) else inf
+
+    cheapest = min(sorted(usd), key=usd.__getitem__)
+    if mode == "soft" and per_correct(picked) < per_correct(cheapest):
         return picked, "exceeded"
-    return cheapest, "fell-back" if _usd(expected[cheapest]) <= budget else "exceeded"
-
-
-def _usd(expected: Expected) -> float:
-    return inf if expected.usd is None else expected.usd
-
-
-def _usd_per_correct(expected: Expected) -> float:
-    return _usd(expected) / expected.quality if expected.quality else inf
+    return cheapest, "fell-back" if usd[cheapest] <= budget else "exceeded"
 
 
 class MemoryRouterOptions(RouterOptions):
@@ -82,13 +76,8 @@ class MemoryRouterOptions(RouterOptions):
         picked = super().reachable()
         return picked if self.budget_usd is None else self.table.route_names()
 
-
-def _component(options: MemoryRouterOptions, route: str) -> Component:
-    return load_memory(*options.route(route))
-
-
-def _components(options: MemoryRouterOptions) -> list[Component]:
-    return [_component(options, route) for route in options.reachable()]
+    def components(self) -> dict[str, Component]:
+        return {route: load_memory(*self.route(route)) for route in self.reachable()}
 
 
 def _combined(routes: Sequence[Capabilities]) -> Capabilities:
@@ -108,7 +97,7 @@ class MemoryRouter:
 
     @classmethod
     def capabilities(cls, options: MemoryRouterOptions) -> Capabilities:
-        routes = [each.capabilities for each in _components(options)]
+        routes = [each.capabilities for each in options.components().values()]
         if any(each.sees_gold for each in routes):
             raise InputError("A control that sees the gold evidence cannot be a route.")
         combined = _combined(routes)
@@ -117,7 +106,7 @@ class MemoryRouter:
 
     @classmethod
     def check(cls, options: MemoryRouterOptions) -> None:
-        for each in _components(options):
+        for each in options.components().values():
             each.check()
 
     @classmethod
@@ -129,19 +118,19 @@ class MemoryRouter:
                 return 1.0
             return float(1 - (1 - share) ** (workload.cases / workload.histories))
 
-        return options.expected_calls(workload, partial(_component, options), share_of_histories)
+        return options.expected_calls(
+            workload, options.components().__getitem__, share_of_histories
+        )
 
     @classmethod
     def expected_context_tokens(cls, options: MemoryRouterOptions, workload: Workload) -> int:
-        routes = options.table.picks(options.policy).values()
-        sizes = [_component(options, route).expected_context_tokens(workload) for route in routes]
-        return round(fmean(sizes))
+        routes, picks = options.components(), options.table.picks(options.policy).values()
+        return round(fmean(routes[pick].expected_context_tokens(workload) for pick in picks))
 
     def __init__(self, options: MemoryRouterOptions, context: MemoryContext) -> None:
-        self._options = options
-        self._context = context
+        self._options, self._context = options, context
         self._sessions: list[Session] = []
-        self._routes = {route: _component(options, route) for route in options.reachable()}
+        self._routes = options.components()
         self._open: dict[str, MemoryDriver] = {}
         self._sessions_fed: Counter[str] = Counter()
         self._closing = ExitStack()

@@ -15,6 +15,7 @@ from recallboard_runner.contracts.requests import (
     Request,
     Workload,
     chat,
+    prompt_text,
     rough_tokens,
 )
 from recallboard_runner.files import load_json, load_toml
@@ -47,6 +48,15 @@ DEFINITIONS = {
 Policy = Literal["minimize-cost", "balanced", "maximize-accuracy"]
 Role = Literal["memory", "reader"]
 
+STAGE = "classify"
+PROMPT = (
+    "The question below will be answered from a long record of earlier conversations. "
+    "Do not answer it. Decide which kind of question it is.\n\n"
+    "Kinds:\n{kinds}\n\nQuestion: {question}\n\n"
+    "Reply with the name of one kind, and nothing else."
+)
+_NOT_ROUTES = {"memory": ("router",), "reader": ("router", "none")}
+_SIZES = ("histories", "sessions", "turns", "history_tokens")
 _SHIPPED = Path(__file__).parent / "tables"
 
 
@@ -103,12 +113,6 @@ class RoutingTable(Options):
         object.__setattr__(self, "fallback", self.fallback or first)
         return self
 
-    def definitions(self) -> dict[str, str | None]:
-        return {
-            name: self.categories[name].definition or DEFINITIONS.get(name)
-            for name in sorted(self.categories)
-        }
-
     def category(self, predicted: str | None) -> Category:
         return self.categories[predicted or str(self.fallback)]
 
@@ -122,13 +126,6 @@ class RoutingTable(Options):
     def picks(self, policy: Policy) -> dict[str, str]:
         """Category → route."""
         return {name: category.pick(policy) for name, category in self.categories.items()}
-
-    def require(self, role: Role, policy: Policy) -> None:
-        if self.role not in (None, role):
-            raise ValueError(f"the table '{self.name}' is for the {self.role} router")
-        for name, category in self.categories.items():
-            if not isinstance(category.route, str) and policy not in category.route:
-                raise ValueError(f"the table '{self.name}' has no {policy} route for {name}")
 
 
 def load_table(name: str) -> RoutingTable:
@@ -156,27 +153,15 @@ Table = Annotated[
 ]
 
 
-STAGE = "classify"
-PROMPT = (
-    "The question below will be answered from a long record of earlier conversations. "
-    "Do not answer it. Decide which kind of question it is.\n\n"
-    "Kinds:\n{kinds}\n\nQuestion: {question}\n\n"
-    "Reply with the name of one kind, and nothing else."
-)
-_MAX_TOKENS = 24
-_TYPICAL_REPLY_TOKENS = 6
-
-
 def classify_request(classifier: ModelChoice, table: RoutingTable, question: str) -> Request:
-    prompt = _prompt(table, question)
-    return chat(classifier.served, prompt, stage=STAGE, max_tokens=_MAX_TOKENS)
-
-
-def expected_classifying(
-    classifier: ModelChoice, table: RoutingTable, cases: int, question_tokens: int
-) -> ExpectedCalls:
-    tokens_in = rough_tokens(len(_prompt(table, ""))) + question_tokens
-    return ExpectedCalls(STAGE, classifier.served, cases, tokens_in, _TYPICAL_REPLY_TOKENS)
+    definitions = {
+        name: each.definition or DEFINITIONS.get(name) for name, each in table.categories.items()
+    }
+    kinds = [
+        ": ".join(filter(None, [f"- {name}", definitions[name]])) for name in sorted(definitions)
+    ]
+    prompt = PROMPT.format(kinds="\n".join(kinds), question=question)
+    return chat(classifier.served, prompt, stage=STAGE, max_tokens=24)
 
 
 def read_category(reply: str, categories: Collection[str]) -> str | None:
@@ -195,17 +180,6 @@ def _words(text: str) -> str:
     return f" {' '.join(words)} "
 
 
-def _prompt(table: RoutingTable, question: str) -> str:
-    kinds = "\n".join(
-        f"- {name}: {definition}" if definition else f"- {name}"
-        for name, definition in table.definitions().items()
-    )
-    return PROMPT.format(kinds=kinds, question=question)
-
-
-_NOT_ROUTES = {"memory": ("router",), "reader": ("router", "none")}
-
-
 class RouterOptions(DelegatingOptions):
     role: ClassVar[Role]
 
@@ -220,7 +194,12 @@ class RouterOptions(DelegatingOptions):
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        self.table.require(self.role, self.policy)
+        table = self.table
+        if table.role not in (None, self.role):
+            raise ValueError(f"the table '{table.name}' is for the {table.role} router")
+        for name, category in table.categories.items():
+            if not isinstance(category.route, str) and self.policy not in category.route:
+                raise ValueError(f"the table '{table.name}' has no {self.policy} route for {name}")
         known = self.table.route_names()
         if unknown := sorted(self.routes.keys() - known):
             raise ValueError(f"no route is called '{unknown[0]}'; there are {', '.join(known)}")
@@ -251,11 +230,9 @@ class RouterOptions(DelegatingOptions):
         share_of_histories: Callable[[float], float] = lambda share: share,
     ) -> list[ExpectedCalls]:
         """Taking every category to be as common as any other."""
-        calls = [
-            expected_classifying(
-                self.classifier, self.table, workload.cases, workload.question_tokens
-            )
-        ]
+        prompt = prompt_text(classify_request(self.classifier, self.table, "").body)
+        tokens_in = rough_tokens(len(prompt)) + workload.question_tokens
+        calls = [ExpectedCalls(STAGE, self.classifier.served, workload.cases, tokens_in, 6)]
         picks = Counter(self.table.picks(self.policy).values())
         covered = 0.0
         for name, categories in sorted(picks.items()):
@@ -264,11 +241,6 @@ class RouterOptions(DelegatingOptions):
             cases = round(workload.cases * (covered + share)) - round(workload.cases * covered)
             covered += share
             fed = share_of_histories(share)
-            sizes = ("histories", "sessions", "turns", "history_tokens")
-            part = replace(
-                workload,
-                cases=cases,
-                **{size: ceil(getattr(workload, size) * fed) for size in sizes},
-            )
-            calls += load(name).expected_calls(part)
+            sizes = {size: ceil(getattr(workload, size) * fed) for size in _SIZES}
+            calls += load(name).expected_calls(replace(workload, cases=cases, **sizes))
         return calls

@@ -7,8 +7,8 @@ import httpx2
 import pytest
 
 from recallboard import Recalled, Session, Turn
+from recallboard_runner.memories.systems import Quotations
 from recallboard_runner.memories.systems.daemon import free_port
-from recallboard_runner.memories.systems.transcript import Quotations
 from tests.support.fake_systems.helpers import ledger, short_run, shortfalls
 from tests.support.fake_systems.server import KEY, FakeService, Refusal, best, fields, route
 
@@ -66,7 +66,7 @@ def test_an_entrant_keeps_the_contract(cli, header):
 def test_long_sessions_arrive_whole_in_requests_of_the_contracts_size(cli, monkeypatch):
     monkeypatch.delenv("AML_API_KEY")
     size = ("--set", "benchmark.histories=1", "--set", "benchmark.sessions=2")
-    monkeypatch.setattr("recallboard_runner.memories.systems.aml._MOST_MESSAGES", 3)
+    monkeypatch.setattr("recallboard_runner.memories.systems.http._MOST_MESSAGES", 3)
     with Entrant(key=None) as entrant:
         cli("run", "synthetic", *size, "--memory", "aml", "--set", f"url={entrant.url}")
     adds = [call.body for call in entrant.calls if call.path == "/add"]

@@ -8,9 +8,9 @@ import pytest
 
 from recallboard import Query, Session, Turn
 from recallboard_runner.llm.context import open_context
+from recallboard_runner.memories.systems.bridged import AgentOS
 from recallboard_runner.memories.systems.hindsight import Hindsight, HindsightServer
 from recallboard_runner.memories.systems.mem0 import Mem0
-from recallboard_runner.memories.systems.node import AgentOS
 from tests.support.fake_openai import Response, completion, error, usual
 from tests.support.fake_systems.helpers import (
     TOOLS,

@@ -18,7 +18,7 @@ from recallboard_runner.contracts import (
     Recalled,
     Session,
 )
-from recallboard_runner.memories.systems import metering
+from recallboard_runner.memories.systems import dated, from_iso, in_utc, iso, metering, spoken
 from recallboard_runner.memories.systems.daemon import (
     NO_TELEMETRY,
     Daemon,
@@ -27,7 +27,6 @@ from recallboard_runner.memories.systems.daemon import (
 )
 from recallboard_runner.memories.systems.metering import ModelChoice, System
 from recallboard_runner.memories.systems.service import Service
-from recallboard_runner.memories.systems.transcript import dated, from_iso, in_utc, spoken
 from recallboard_store.errors import InputError
 
 _EXTRA = "agent-memory"
@@ -55,9 +54,7 @@ class AgentMemory(System):
 
     @classmethod
     def check(cls, options: Options) -> None:
-        installed_version("agent-memory-sdk", _EXTRA)
-        if options.mode == "rest":
-            installed_version("fastapi", _EXTRA)
+        installed_version("fastapi" if options.mode == "rest" else "agent-memory-sdk", _EXTRA)
         if not options.embedder:
             return
         if options.mode == "rest":
@@ -79,18 +76,16 @@ class AgentMemory(System):
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         with context.waiting():
-            rest = options.mode == "rest"
-            self._sdk = Rest(context) if rest else Library(context, options.embedder)
-        self.missing_parts = {} if self._sdk.searches_vectors else {"no vector search": _NO_VECTORS}
+            sdk = Rest(context) if options.mode == "rest" else Library(context, options.embedder)
+        self._sdk = sdk
+        self.missing_parts = {} if sdk.searches_vectors else {"no vector search": _NO_VECTORS}
 
     def add(self, session: Session) -> None:
-        """An entry is a query and its response. A turn is stored as who spoke and what they said,
-        unless the benchmark wrote it in the SDK's own fields."""
+        """A turn is stored as who spoke and what they said, unless it has the SDK's own fields."""
         for turn in spoken(session):
+            own = turn.meta.keys() & _REMEMBER_FIELDS if "response" in turn.meta else ()
             fields = {"query": turn.speaker or turn.role, "response": turn.text}
-            if "response" in turn.meta:
-                fields |= {key: turn.meta[key] for key in turn.meta.keys() & _REMEMBER_FIELDS}
-            self._sdk.remember(fields, turn.id, session.date)
+            self._sdk.remember(fields | {key: turn.meta[key] for key in own}, turn.id, session.date)
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         return self._sdk.recall(query, k)
@@ -123,15 +118,14 @@ class Library:
         self.searches_vectors = bool(self._memory.store.semantic_search_enabled)
 
     def remember(self, fields: dict[str, Any], source: str, date: datetime | None) -> None:
-        metadata = {"source": source, "dated": bool(date)}
-        if date is None or "ttl" in fields:
-            self._memory.remember(**fields, metadata=metadata | {"dated": False})
-            return
         from agent_memory.models import MemoryEntry
 
-        # `remember` takes no time.
-        times = {"created_at": in_utc(date), "updated_at": in_utc(date)}
-        self._memory.store.store(MemoryEntry(**fields, **times, metadata=metadata))
+        if date is None or "ttl" in fields:
+            self._memory.remember(**fields, metadata={"source": source, "date": None})
+        else:  # `remember` takes no time.
+            times = {"created_at": in_utc(date), "updated_at": in_utc(date)}
+            metadata = {"source": source, "date": iso(date)}
+            self._memory.store.store(MemoryEntry(**fields, **times, metadata=metadata))
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         self._start_reading(query)
@@ -140,7 +134,7 @@ class Library:
                 f"{hit.entry.query}: {hit.entry.response}",
                 [hit.entry.metadata["source"]],
                 hit.final_score,
-                from_iso(hit.entry.created_at.isoformat()) if hit.entry.metadata["dated"] else None,
+                from_iso(hit.entry.metadata["date"]),
             )
             for hit in self._memory.retriever.retrieve(query.text, k)
         ]

@@ -8,10 +8,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
-from recallboard_runner.memories.systems.service import Service, wait_for
+import httpx2
+
+from recallboard_runner.memories.systems.service import wait_for
 from recallboard_runner.secrets import redact
 from recallboard_store.errors import InputError, RecallboardError
 
@@ -56,6 +60,11 @@ def find_program(name: str, remedy: str) -> str:
     if found := shutil.which(Path(name).expanduser()):
         return str(Path(found).absolute())
     raise InputError(f"Cannot find the program '{name}'. {remedy}")
+
+
+def ours_or_theirs(url: str | None) -> dict[str, Any]:
+    """Capabilities. A server of ours is metered, which takes one history at a time."""
+    return {"cost_visible": not url, "max_parallel": 4 if url else 1}
 
 
 def last_words(log: Path) -> str:
@@ -110,11 +119,9 @@ class Daemon:
 
     def answering(self, path: str) -> Callable[[], bool]:
         def ready() -> bool:
-            service = Service(self.name, self.url)
-            try:
-                return service.answers(path)
-            finally:
-                service.close()
+            with suppress(httpx2.HTTPError):
+                return httpx2.get(self.url + path, trust_env=False, verify=False).is_success
+            return False
 
         return ready
 

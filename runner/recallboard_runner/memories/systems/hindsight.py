@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from recallboard_runner import options as base
 from recallboard_runner.contracts import (
     Capabilities,
     MemoryContext,
@@ -21,84 +20,47 @@ from recallboard_runner.contracts import (
     TransientError,
 )
 from recallboard_runner.contracts.requests import Workload
-from recallboard_runner.embeddings import cores, model_file
-from recallboard_runner.embeddings import minilm as cross_encoder
-from recallboard_runner.memories.systems import metering
-from recallboard_runner.memories.systems import transcript as text
-from recallboard_runner.memories.systems.daemon import Daemon, bare_environment
+from recallboard_runner.embeddings import cross_encoder
+from recallboard_runner.embeddings.runtime import cores, model_file
+from recallboard_runner.memories.systems import (
+    from_iso,
+    iso,
+    metering,
+    new_namespace,
+    present,
+    spoken,
+    transcript,
+)
+from recallboard_runner.memories.systems.daemon import Daemon, bare_environment, ours_or_theirs
 from recallboard_runner.memories.systems.metering import LOCAL_EMBEDDER, ModelChoice, System
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
 from recallboard_runner.memories.systems.service import Service, wait_for
-from recallboard_runner.options import Options
+from recallboard_runner.options import Options, Url
 from recallboard_runner.secrets import read_key
 from recallboard_store.errors import InputError, RecallboardError, Remedy, Setting
 
-Reranker = Literal["own", "ms-marco", "none"]
-
-NO_RERANKER = {
-    "no reranker": "Hindsight has no reranker here, so neighbours of its best hits outrank them. "
-    "Its makers run it with one."
-}
-_OWN = "hindsight-ai/hs-rerank-1"
-
-
-def available(wanted: Reranker) -> tuple[Reranker, dict[str, str]]:
-    """The reranker that can be had, and what is missing with it."""
-    if wanted == "own":
-        try:
-            _own_model()
-        except RecallboardError as error:
-            return "ms-marco", {"stand-in reranker": f"{error} {cross_encoder.RERANKER} stands in."}
-    return wanted, NO_RERANKER if wanted == "none" else {}
-
-
-def reranker_settings(reranker: Reranker, folder: Path) -> dict[str, str]:
-    if reranker == "none":
-        return {"RERANKER_PROVIDER": "rrf"}
-    settings = {"PROVIDER": "onnx", "ONNX_TIMEOUT": "0"}  # Past a time limit it stops reranking.
-    if reranker == "own":
-        model = _own_model()
-        tokenizer = model.parent.parent
-    else:
-        model, tokenizer = folder / "reranker.onnx", cross_encoder.tokenizer_folder()
-        model.write_bytes(cross_encoder.onnx_model())
-        settings |= {"ONNX_BATCH_SIZE": "1", "ONNX_THREADS": str(cores())}
-    settings |= {"ONNX_MODEL_PATH": str(model), "ONNX_TOKENIZER_NAME_OR_PATH": str(tokenizer)}
-    return {f"RERANKER_{name}": value for name, value in settings.items()}
-
-
-def _own_model() -> Path:
-    names = ("config.json", "tokenizer_config.json", "tokenizer.json", "onnx/model.onnx")
-    return [model_file(_OWN, "main", name) for name in names][-1]
-
-
 _API = "venv/bin/hindsight-api"
 _DATABASE = "postgres/bin/postgres"
-
-
-def require_installation(home: Path) -> None:
-    if not all((home / program).exists() for program in (_API, _DATABASE)):
-        raise InputError(
-            f"Hindsight is not installed in {home}.",
-            remedy=[
-                Remedy("Run `make hindsight` in your Recallboard checkout."),
-                Remedy("Or give a running server with {}.", Setting("set", "url=ADDRESS")),
-            ],
-        )
+_OWN_RERANKER = "hindsight-ai/hs-rerank-1"
+_RERANKER_FILES = ("config.json", "tokenizer_config.json", "tokenizer.json", "onnx/model.onnx")
+_NO_RERANKER = {"no reranker": "Its makers run it with one, or neighbours outrank its best hits."}
+# It takes a token limit and no k. A chunk has at most about this many tokens.
+_TOKENS_PER_RESULT = 800
+_EXTRACTION_PROMPT_TOKENS = 2_500
 
 
 class ServerOptions(Options):
     home: Path = Field(Path(".tools/hindsight"), description="Where `make hindsight` put it")
     llm: ModelChoice | None = None
     embedder: ModelChoice = LOCAL_EMBEDDER
-    reranker: Reranker = Field("own", description="Its makers' model, a stand-in, or none")
+    reranker: Literal["own", "ms-marco", "none"] = Field("own", description="Its cross-encoder")
     candidates: int = Field(300, ge=1, description="How many hits it reranks; 300 is its default")
 
 
 class HindsightServer:
     def __init__(self, options: ServerOptions) -> None:
         self._options = options
-        self._reranker, self._missing = available(options.reranker)
+        self._missing: dict[str, str] = {}
         self._opened: ExitStack | None = None
 
     def serve(self, context: MemoryContext) -> str:
@@ -115,9 +77,7 @@ class HindsightServer:
     def _start(self, context: MemoryContext) -> None:
         home, llm = self._options.home.absolute(), self._options.llm
         embedder = self._options.embedder
-        metering.embed(
-            context, embedder, ["trial"]
-        )  # Fails here, with its own message, if it must.
+        metering.embed(context, embedder, ["trial"])  # It fails more clearly here.
         with ExitStack() as stack:
             self._proxy = MeteringProxy(context, System.models(self._options))
             stack.callback(self._proxy.close)
@@ -140,7 +100,7 @@ class HindsightServer:
                 "EMBEDDINGS_OPENAI_BASE_URL": self._proxy.url,
                 "EMBEDDINGS_OPENAI_API_KEY": self._proxy.key,
                 "RERANKER_MAX_CANDIDATES": str(self._options.candidates),
-                **reranker_settings(self._reranker, api.folder),
+                **self._reranker_settings(api.folder),
             }
             environment = {f"HINDSIGHT_API_{name}": value for name, value in settings.items()}
             environment["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
@@ -148,6 +108,25 @@ class HindsightServer:
             api.start([home / _API], environment, api.answering("/health"))
             self._url = api.url
             self._opened = stack.pop_all()
+
+    def _reranker_settings(self, folder: Path) -> dict[str, str]:
+        if self._options.reranker == "none":
+            self._missing = _NO_RERANKER
+            return {"RERANKER_PROVIDER": "rrf"}
+        model, settings = None, {"TIMEOUT": "0"}  # Past a time limit it stops reranking.
+        try:
+            if self._options.reranker == "own":
+                *_, model = (model_file(_OWN_RERANKER, "main", name) for name in _RERANKER_FILES)
+                tokenizer = model.parent.parent
+        except RecallboardError as error:
+            self._missing = {"stand-in reranker": f"{error} {cross_encoder.NAME} stands in."}
+        if model is None:
+            model, tokenizer = folder / "reranker.onnx", cross_encoder.tokenizer_folder()
+            model.write_bytes(cross_encoder.onnx_model())
+            settings |= {"BATCH_SIZE": "1", "THREADS": str(cores())}
+        settings |= {"MODEL_PATH": str(model), "TOKENIZER_NAME_OR_PATH": str(tokenizer)}
+        named = {f"RERANKER_ONNX_{name}": value for name, value in settings.items()}
+        return named | {"RERANKER_PROVIDER": "onnx"}
 
     def close(self) -> None:
         if self._opened:
@@ -183,29 +162,22 @@ def _start_database(home: Path, daemon: Daemon) -> str:
     return f"postgresql://hindsight:{password}@127.0.0.1:{daemon.port}/postgres"
 
 
-# It takes a token limit and no k. A chunk has at most about this many tokens.
-_TOKENS_PER_RESULT = 800
-_EXTRACTION_PROMPT_TOKENS = 2_500
-_SERVER_OPTIONS = ("llm", "embedder", "reranker", "candidates")
-
-
 class Hindsight(System):
     class Options(ServerOptions):
         mode: Literal["chunks", "facts"] = Field("chunks", description="facts needs a model")
         budget: Literal["low", "mid", "high"] = Field("mid", description="Effort of each recall")
-        url: base.Url | None = Field(None, description="A running server; else one is started")
+        url: Url | None = Field(None, description="A running server; else one is started")
 
     @classmethod
     def check(cls, options: Options) -> None:
-        if options.url:
-            given = options.model_dump(exclude_defaults=True)
-            if unused := [name for name in _SERVER_OPTIONS if name in given]:
-                raise InputError(
-                    f"A Hindsight at a url has its own models. Drop {' and '.join(unused)}."
-                )
-            return
-        require_installation(options.home)
-        if (options.mode == "facts") != bool(options.llm):
+        given = options.model_dump(exclude_defaults=True).keys() & ServerOptions.model_fields
+        if options.url and (unused := " and ".join(sorted(given - {"home"}))):
+            raise InputError(f"A Hindsight at a url has its own models. Drop {unused}.")
+        if not options.url and not all((options.home / at).exists() for at in (_API, _DATABASE)):
+            install = Remedy("Run `make hindsight` in your Recallboard checkout.")
+            point = Remedy("Or give a running server with {}.", Setting("set", "url=ADDRESS"))
+            raise InputError(f"Hindsight is not in {options.home}.", remedy=[install, point])
+        if not options.url and (options.mode == "facts") != bool(options.llm):
             raise InputError("Hindsight needs mode=facts and llm=MODEL together, or neither.")
 
     @classmethod
@@ -215,12 +187,7 @@ class Hindsight(System):
             label.append("ms-marco reranker")
         if "candidates" in options.model_dump(exclude_defaults=True):
             label.append(f"{options.candidates} candidates")
-        return Capabilities(
-            label=", ".join(label),
-            cost_visible=not options.url,
-            # The proxy cannot tell one history's calls from another's.
-            max_parallel=4 if options.url else 1,
-        )
+        return Capabilities(label=", ".join(label), **ours_or_theirs(options.url))
 
     @classmethod
     def extractions(cls, options: Options, workload: Workload) -> tuple[int, int]:
@@ -241,7 +208,7 @@ class Hindsight(System):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._service = Service("Hindsight", url, context, headers)
         self.version = f"Hindsight {self._service.call('GET', '/version')['api_version']}"
-        self._bank = f"/v1/default/banks/{text.new_namespace()}"
+        self._bank = f"/v1/default/banks/{new_namespace()}"
         self._service.call("PUT", self._bank, {})
         if options.mode == "chunks":
             without_llm = {"retain_extraction_mode": "chunks", "enable_observations": False}
@@ -256,13 +223,13 @@ class Hindsight(System):
         return self._server.missing_parts() if self._server else self._missing
 
     def add(self, session: Session) -> None:
-        turns = text.spoken(session)
+        turns = spoken(session)
         if not turns:
             return
         self._sample = turns[0].line
         whole = self._options.mode == "facts"
-        parts = {session.id: text.transcript(session)} if whole else {t.id: t.line for t in turns}
-        timestamp = text.iso(session.date) or "unset"
+        parts = {session.id: transcript(session)} if whole else {t.id: t.line for t in turns}
+        timestamp = iso(session.date) or "unset"
         items = [
             {"content": content, "document_id": source, "timestamp": timestamp}
             for source, content in parts.items()
@@ -273,9 +240,7 @@ class Hindsight(System):
         """Writes are synchronous, but it consolidates them afterwards."""
         wait_for(self._is_idle, timeout, "Hindsight's background work", self._backlogs)
         if failed := self._operations("failed"):
-            raise TransientError(
-                f"Hindsight failed in the background: {failed[0]['error_message']}"
-            )
+            raise TransientError(f"Hindsight failed afterwards: {failed[0]['error_message']}")
         if self._sample and not self._checked:
             with self._context.waiting():
                 self._check_reranker(self._sample)
@@ -286,13 +251,13 @@ class Hindsight(System):
         hits = self._service.call("POST", f"{self._bank}/memories/recall", body)["results"]
         scores = [hit["scores"] for hit in hits if hit.get("scores")]
         if scores and all(each.get("reranker") is None for each in scores):
-            self._missing = NO_RERANKER
+            self._missing = _NO_RERANKER
         self._checked = bool(hits)
 
     def _is_idle(self) -> bool:
         # Pending twice, since work that is being processed can queue more as it ends.
         found = map(self._operations, ("pending", "processing", "pending"))
-        self._backlogs.add(backlog := tuple(each["id"] for some in found for each in some))
+        self._backlogs.add(backlog := tuple(str(each.get("id")) for some in found for each in some))
         return not backlog
 
     def _operations(self, status: str) -> Any:
@@ -300,18 +265,18 @@ class Hindsight(System):
         return reply["operations"]
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
-        body = text.present(
+        body = present(
             query=query.text,
             budget=self._options.budget,
             max_tokens=k * _TOKENS_PER_RESULT,
-            query_timestamp=text.iso(query.date),
+            query_timestamp=iso(query.date),
         )
         hits = self._service.call("POST", f"{self._bank}/memories/recall", body)["results"]
         return [
             Recalled(
                 hit["text"],
                 [hit["document_id"]] if hit.get("document_id") else [],
-                date=text.from_iso(hit.get("mentioned_at")),
+                date=from_iso(hit.get("mentioned_at")),
             )
             for hit in hits[:k]
         ]

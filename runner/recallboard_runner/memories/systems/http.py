@@ -1,14 +1,14 @@
-"""Any HTTP service, described in a TOML file. docs/guides/own-memory.md explains each key."""
+"""Any HTTP service, as a TOML file or the Agent Memory Leaderboard's contract describes it."""
 
 import hashlib
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
-from urllib.parse import quote
+from typing import Annotated, Any, ClassVar, Literal, Self
+from urllib.parse import quote, urlsplit
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from recallboard_runner.contracts import (
     Capabilities,
@@ -17,9 +17,19 @@ from recallboard_runner.contracts import (
     Recalled,
     Session,
     StillIndexing,
+    Turn,
 )
 from recallboard_runner.files import load_toml
-from recallboard_runner.memories.systems import transcript as text
+from recallboard_runner.memories.systems import (
+    Quotations,
+    dated,
+    in_utc,
+    iso,
+    new_namespace,
+    present,
+    spoken,
+    transcript,
+)
 from recallboard_runner.memories.systems.metering import Cost
 from recallboard_runner.memories.systems.metering.proxy import borrow_proxy, fixed_key
 from recallboard_runner.memories.systems.service import (
@@ -30,21 +40,24 @@ from recallboard_runner.memories.systems.service import (
     wait_for,
 )
 from recallboard_runner.options import Options, Url, VariableName, explain
-from recallboard_runner.secrets import require_key
+from recallboard_runner.secrets import read_key, require_key
 from recallboard_store.errors import InputError
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PATIENCE_SECONDS = 30.0
 # A shorter turn may not be the best match even for its own words.
 _TELLING_CHARACTERS = 40
-
-
-def placeholders(template: Any) -> set[str]:
-    if isinstance(template, str):
-        return set(_PLACEHOLDER.findall(template))
-    if isinstance(template, dict):
-        template = list(template.values())
-    return set().union(*map(placeholders, template)) if isinstance(template, list) else set()
+# The Agent Memory Leaderboard ends a request at whichever comes first.
+_MOST_MESSAGES = 20
+_MOST_WORDS = 2_000
+_AML_WRITE = {
+    "request_id": "{namespace}-{id}",
+    "user_id": "{namespace}",
+    "session_id": "{session_id}",
+    "messages": "{messages}",
+}
+_AML_SEARCH = {"query": "{query}", "user_id": "{namespace}", "top_k": "{k}"}
+_AML_RESULTS = {"results": "data", "text": "content", "score": "score", "date": "created_at"}
 
 
 def fill(template: Any, values: Mapping[str, Any]) -> Any:
@@ -104,7 +117,7 @@ class Route(Options):
 
     @property
     def placeholders(self) -> set[str]:
-        return placeholders([self.path, self.query, self.headers, self.body])
+        return set(_PLACEHOLDER.findall(str([self.path, self.query, self.headers, self.body])))
 
 
 class Add(Route):
@@ -150,31 +163,24 @@ class Description(Options):
     def has_namespaces(self) -> bool:
         return "namespace" in self.add.placeholders & self.recall.placeholders
 
-
-def load_description(path: Path) -> Description:
-    try:
-        description = Description.model_validate(load_toml(path))
-    except ValidationError as error:
-        raise InputError(f"{path}: {explain(error, 'setting', Description)}") from None
-    for name in ("open", "add", "wait", "recall", "close"):
-        if route := getattr(description, name):
-            kind = f"add {description.add.per}" if name == "add" else name
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        for name, route in self:
+            kind = f"add {self.add.per}" if name == "add" else name
             offered = _OFFERED.get(kind, set()) | {"namespace"}
-            if unknown := route.placeholders - offered:
-                raise InputError(
-                    f"{path}: [{name}] has no {{{min(unknown)}}}. "
-                    f"Choose from: {', '.join(sorted(offered))}."
-                )
-    if "query" not in description.recall.placeholders:
-        raise InputError(f"{path}: [recall] never sends the question. Put {{query}} in it.")
-    if not description.add.placeholders & {"text", "dated_text", "content", "messages"}:
-        raise InputError(f"{path}: [add] never sends the text. Put {{text}} in it.")
-    if not (description.has_namespaces or description.open):
-        raise InputError(
-            f"{path}: histories would mix. Put {{namespace}} in [add] and [recall], or give an "
-            "[open] route that empties the service."
-        )
-    return description
+            if isinstance(route, Route) and (unknown := route.placeholders - offered):
+                choices = ", ".join(sorted(offered))
+                raise ValueError(f"[{name}] has no {{{min(unknown)}}}. Choose from: {choices}")
+        if "query" not in self.recall.placeholders:
+            raise ValueError("[recall] never sends the question. Put {query} in it")
+        if not self.add.placeholders & {"text", "dated_text", "content", "messages"}:
+            raise ValueError("[add] never sends the text. Put {text} in it")
+        if not (self.has_namespaces or self.open):
+            raise ValueError(
+                "histories would mix. Put {namespace} in [add] and [recall], or give an [open] "
+                "route that empties the service"
+            )
+        return self
 
 
 class HttpOptions(Options):
@@ -187,7 +193,10 @@ class HttpMemory:
 
     @classmethod
     def describe(cls, options: Any) -> Description:
-        return load_description(options.file)
+        try:
+            return Description.model_validate(load_toml(options.file))
+        except ValidationError as error:
+            raise InputError(f"{options.file}: {explain(error, 'setting', Description)}") from None
 
     @classmethod
     def headers(cls, description: Description) -> dict[str, str]:
@@ -215,8 +224,7 @@ class HttpMemory:
     def __init__(self, options: Any, context: MemoryContext) -> None:
         self._routes = routes = self.describe(options)
         name = routes.name or options.file.stem
-        self._namespace = text.new_namespace()
-        self._written = False
+        self._namespace, self._written = new_namespace(), False
         # The id and text of each turn written since the last wait, and what the waits have seen.
         self._unconfirmed: list[tuple[str, str]] = []
         self._seen: set[str] = set()
@@ -238,7 +246,7 @@ class HttpMemory:
         )
 
     def add(self, session: Session) -> None:
-        turns = text.spoken(session)
+        turns = spoken(session)
         by_turn = self._routes.add.per == "turn"
         self._unconfirmed += [(turn.id if by_turn else session.id, turn.text) for turn in turns]
         if by_turn:
@@ -246,15 +254,14 @@ class HttpMemory:
                 self._add(session, t.id, t.line, speaker=t.speaker, role=t.role, content=t.text)
         elif turns:
             messages = [{"role": turn.role, "content": turn.line} for turn in turns]
-            self._add(session, session.id, text.transcript(session), messages=messages)
+            self._add(session, session.id, transcript(session), messages=messages)
 
     def _add(self, session: Session, source: str, written: str, **values: Any) -> Any:
-        values |= {"date": text.iso(session.date), "dated_text": text.dated(written, session.date)}
-        reply = self._call(
+        values |= {"date": iso(session.date), "dated_text": dated(written, session.date)}
+        self._written = True  # Even a write that fails may leave something to delete.
+        return self._call(
             self._routes.add, id=source, session_id=session.id, text=written, **values
         )
-        self._written = True
-        return reply
 
     def wait_until_indexed(self, timeout: float) -> None:
         if not self._unconfirmed:
@@ -307,7 +314,7 @@ class HttpMemory:
     def recall(self, query: Query, k: int) -> list[Recalled]:
         route, name = self._routes.recall, self._service.name
         try:
-            reply = self._call(route, query=query.text, k=k, date=text.iso(query.date))
+            reply = self._call(route, query=query.text, k=k, date=iso(query.date))
         except Rejected as error:
             if error.status == 404 and not self._written:
                 return []  # Many services make a namespace at its first write.
@@ -324,8 +331,69 @@ class HttpMemory:
         return [as_recalled(name, *(pick(hit, path) for path in paths)) for hit in hits]
 
     def close(self) -> None:
-        try:
+        with closing(self._service):
             if self._routes.close and (self._written or self._routes.open):
                 self._call(self._routes.close)
-        finally:
-            self._service.close()
+
+
+class AmlOptions(Options):
+    url: Url = Field(description="Where /add and /search are; its key is in AML_API_KEY")
+    cost: Cost = "unknown"
+    proxy_port: int = Field(8765, ge=1, le=65_535, description="For cost=metered")
+
+
+class Aml(HttpMemory):
+    """The ids in its results are its own, so a result cites the turns that it quotes."""
+
+    Options = AmlOptions
+
+    @classmethod
+    def describe(cls, options: AmlOptions) -> Description:
+        return Description(
+            **options.model_dump(),
+            name=urlsplit(options.url).netloc,
+            version="AML contract",
+            add=Add(path="/add", per="session", body=_AML_WRITE),
+            wait=False,  # By the contract, a write is searchable once it is answered.
+            recall=Recall(path="/search", body=_AML_SEARCH, **_AML_RESULTS),
+        )
+
+    @classmethod
+    def headers(cls, description: Description) -> dict[str, str]:
+        """An entrant may choose either."""
+        key = read_key("AML_API_KEY")
+        return {"Authorization": f"Bearer {key}", "X-Api-Key": key} if key else {}
+
+    def __init__(self, options: AmlOptions, context: MemoryContext) -> None:
+        super().__init__(options, context)
+        self._quotations = Quotations()
+
+    def add(self, session: Session) -> None:
+        moment = int(in_utc(session.date).timestamp() * 1000) if session.date else None
+        for number, turns in enumerate(_requests(spoken(session))):
+            messages = [
+                present(
+                    role="assistant" if turn.role == "assistant" else "user",
+                    content=turn.text if turn.speaker == turn.role else turn.line,
+                    timestamp=moment,
+                )
+                for turn in turns
+            ]
+            reply = self._add(session, f"{session.id}-{number}", "", messages=messages)
+            if not (isinstance(reply, dict) and reply.get("success") is True):
+                raise Rejected(f'The reply to /add lacks "success": true. It was {reply!r:.200}')
+        self._quotations.add(session)
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        return list(map(self._quotations.cited, super().recall(query, k)))
+
+
+def _requests(turns: list[Turn]) -> Iterator[list[Turn]]:
+    start = words = 0
+    for at, turn in enumerate(turns):
+        words += (size := len(turn.text.split()))
+        if at > start and (at - start == _MOST_MESSAGES or words > _MOST_WORDS):
+            yield turns[start:at]
+            start, words = at, size
+    if turns:
+        yield turns[start:]

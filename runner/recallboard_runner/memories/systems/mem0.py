@@ -15,10 +15,17 @@ from pydantic import Field, model_validator
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.contracts.requests import Workload
-from recallboard_runner.embeddings import model_file
-from recallboard_runner.llm import DEFAULT_MODEL
-from recallboard_runner.memories.systems import metering
-from recallboard_runner.memories.systems import transcript as text
+from recallboard_runner.embeddings.runtime import model_file
+from recallboard_runner.llm.endpoints import DEFAULT_MODEL
+from recallboard_runner.memories.systems import (
+    dated,
+    from_iso,
+    iso,
+    metering,
+    new_namespace,
+    present,
+    spoken,
+)
 from recallboard_runner.memories.systems.daemon import (
     NO_TELEMETRY,
     installed_version,
@@ -32,71 +39,54 @@ from recallboard_store.errors import InputError, RecallboardError, Remedy, Setti
 
 _KEYWORD_MODEL = "Qdrant/bm25"
 _SPACY_MODEL = "en_core_web_sm"
-
-
-class Parts:
-    def __init__(self) -> None:
-        self.missing: dict[str, str] = {}
-        self.working: list[str] = []
-        self._keywords: Any = False  # How Mem0 marks an encoder that it should not try to load.
-        self._load_keywords()
-        self._spacy = self._load_spacy()
-
-    def attach(self, memory: Any) -> None:
-        for store in [memory.vector_store, *([memory.entity_store] if self._spacy else [])]:
-            store._bm25_encoder = self._keywords
-
-    def _load_keywords(self) -> None:
-        try:
-            from fastembed import SparseTextEmbedding
-
-            with temporary_folder() as spare:
-                folder = _stop_list_folder(Path(spare))
-                encoder = SparseTextEmbedding(
-                    _KEYWORD_MODEL, spare, specific_model_path=str(folder)
-                )
-            list(encoder.embed(["Mem0 hides a failure of this call."]))
-        except Exception as error:
-            self.missing["no keyword search"] = (
-                f"fastembed's encoder did not load ({describe(error)}). In your Recallboard "
-                "checkout, run: pip install '.[mem0]'"
-            )
-        else:
-            self._keywords = encoder
-            self.working.append(
-                "keywords (NLTK's stop list)" if folder == Path(spare) else "keywords"
-            )
-
-    def _load_spacy(self) -> bool:
-        from mem0.utils import spacy_models
-
-        if not (find_spec("spacy") and find_spec(_SPACY_MODEL)):
-            # Otherwise Mem0 runs pip in the middle of a history.
-            spacy_models._load_failed_full = spacy_models._load_failed_lemma = True
-        elif spacy_models.get_nlp_full() and spacy_models.get_nlp_lemma():
-            self.working.append("spaCy")
-            return True
-        self.missing["no spaCy"] = (
-            f"Without spaCy and {_SPACY_MODEL}, keywords are not lemmatised and entities give no "
-            "boost. In your Recallboard checkout, run: make mem0-spacy"
-        )
-        return False
-
-
-def _stop_list_folder(spare: Path) -> Path:
-    """A stop list is all that the keyword model holds, so another can stand in for it."""
-    try:
-        return model_file(_KEYWORD_MODEL, "main", "english.txt").parent
-    except RecallboardError:
-        (spare / "english.txt").write_text("\n".join(sorted(COMMON_WORDS)), encoding="utf-8")
-        return spare
-
-
 # Its instructions, with the ten earlier messages and ten stored facts that go with them.
 _EXTRACTION_PROMPT_TOKENS = 9_500
 # Of one extraction's new messages. The facts in more would not fit its reply of 2,000 tokens.
 _GROUP_CHARACTERS = 8_000
 _EVERYTHING = 1_000_000
+
+
+def _keyword_encoder() -> tuple[Any, str]:
+    """The encoder and its name. Its model is only a stop list, so another can stand in."""
+    from fastembed import SparseTextEmbedding
+
+    with temporary_folder() as spare:
+        try:
+            folder, name = model_file(_KEYWORD_MODEL, "main", "english.txt").parent, "keywords"
+        except RecallboardError:
+            folder, name = Path(spare), "keywords (NLTK's stop list)"
+            (folder / "english.txt").write_text("\n".join(sorted(COMMON_WORDS)), encoding="utf-8")
+        encoder = SparseTextEmbedding(_KEYWORD_MODEL, spare, specific_model_path=str(folder))
+    list(encoder.embed(["Mem0 hides a failure of this call."]))
+    return encoder, name
+
+
+class _Parts:
+    """Those that Mem0 would go on without, unasked."""
+
+    def __init__(self) -> None:
+        from mem0.utils import spacy_models
+
+        self.missing: dict[str, str] = {}
+        try:
+            self.keywords, *self.working = _keyword_encoder()
+        except Exception as error:
+            # False is how Mem0 marks an encoder that it should not try to load.
+            self.keywords, self.working = False, []
+            self.missing["no keyword search"] = (
+                f"fastembed's encoder did not load ({describe(error)}). In your Recallboard "
+                "checkout, run: pip install '.[mem0]'"
+            )
+        if not (find_spec("spacy") and find_spec(_SPACY_MODEL)):
+            # Otherwise Mem0 runs pip in the middle of a history.
+            spacy_models._load_failed_full = spacy_models._load_failed_lemma = True
+        if spacy_models.get_nlp_full() and spacy_models.get_nlp_lemma():
+            self.working.append("spaCy")
+        else:
+            self.missing["no spaCy"] = (
+                f"Without spaCy and {_SPACY_MODEL}, keywords are not lemmatised and entities give "
+                "no boost. In your Recallboard checkout, run: make mem0-spacy"
+            )
 
 
 class Mem0(System):
@@ -116,10 +106,8 @@ class Mem0(System):
     def check(cls, options: Options) -> None:
         installed_version("mem0ai", "mem0")
         if options.infer and not options.llm:
-            raise InputError(
-                "Mem0's inference needs a model.",
-                remedy=Remedy("Add {}.", Setting("set", f"llm={DEFAULT_MODEL}")),
-            )
+            remedy = Remedy("Add {}.", Setting("set", f"llm={DEFAULT_MODEL}"))
+            raise InputError("Mem0's inference needs a model.", remedy=remedy)
         if os.environ.get("OPENROUTER_API_KEY") and options.infer:
             raise InputError(
                 "With OPENROUTER_API_KEY set, Mem0 sends its calls past the metering proxy. "
@@ -139,7 +127,7 @@ class Mem0(System):
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         self._options = options
-        self._user = text.new_namespace()
+        self._user = new_namespace()
         with context.waiting(), ExitStack() as stack:
             self._memory = self._open(options, context, stack)
             self._opened = stack.pop_all()
@@ -152,10 +140,9 @@ class Mem0(System):
         from mem0 import Memory
 
         logging.getLogger("mem0").setLevel(logging.ERROR)  # `missing_parts` has its warnings.
-        self._parts = context.shared("mem0 parts", Parts)
-        self.version = " +".join(
-            [f"mem0ai {installed_version('mem0ai', 'mem0')}", *self._parts.working]
-        )
+        self._parts = context.shared("mem0 parts", _Parts)
+        version = installed_version("mem0ai", "mem0")
+        self.version = " +".join([f"mem0ai {version}", *self._parts.working])
         folder = stack.enter_context(temporary_folder())
         self._proxy = proxy = MeteringProxy(context, self.models(options))
         stack.callback(proxy.close)
@@ -176,7 +163,9 @@ class Mem0(System):
         )
         for part in (memory, memory.vector_store.client, memory.embedding_model.client):
             stack.callback(part.close)
-        self._parts.attach(memory)
+        memory.vector_store._bm25_encoder = self._parts.keywords
+        if "spaCy" in self._parts.working:
+            memory.entity_store._bm25_encoder = self._parts.keywords
         return memory
 
     @property
@@ -185,15 +174,15 @@ class Mem0(System):
 
     def add(self, session: Session) -> None:
         if not self._options.infer:
-            for turn in text.spoken(session):
+            for turn in spoken(session):
                 self._add([{"role": "user", "content": turn.line}], turn.id, session)
             return
         for group in _groups(session, self._options.messages):
             self._proxy.note_extraction(bool(self._add(group, session.id, session)))
 
     def _add(self, messages: list[dict[str, str]], source: str, session: Session) -> Any:
-        date = text.iso(session.date)
-        metadata = text.present(source=source, created_at=date, dated=bool(date))
+        date = iso(session.date)
+        metadata = present(source=source, created_at=date, dated=bool(date))
         infer = self._options.infer
         reply = self._memory.add(messages, user_id=self._user, metadata=metadata, infer=infer)
         return reply["results"]
@@ -211,13 +200,13 @@ class Mem0(System):
 def _groups(session: Session, most: int) -> Iterator[list[dict[str, str]]]:
     group: list[dict[str, str]] = []
     size = 0
-    for turn in text.spoken(session):
+    for turn in spoken(session):
         for part in textwrap.wrap(turn.text, _GROUP_CHARACTERS, replace_whitespace=False):
             if len(group) == most or size + len(part) > _GROUP_CHARACTERS:
                 yield group
                 group, size = [], 0
             # Its prompt gives today as the date of every conversation.
-            content = text.dated(replace(turn, text=part).line, session.date)
+            content = dated(replace(turn, text=part).line, session.date)
             # It drops a message with any other role.
             role = "assistant" if turn.role == "assistant" else "user"
             group.append({"role": role, "content": content})
@@ -232,7 +221,7 @@ def _items(reply: dict[str, Any]) -> list[Recalled]:
             hit["memory"],
             [hit["metadata"]["source"]],
             hit.get("score"),
-            text.from_iso(hit["created_at"]) if hit["metadata"]["dated"] else None,
+            from_iso(hit["created_at"]) if hit["metadata"]["dated"] else None,
         )
         for hit in reply["results"]
     ]

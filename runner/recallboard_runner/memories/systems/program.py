@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field, field_validator
 
@@ -23,16 +23,15 @@ from recallboard_runner.contracts import (
     StillIndexing,
     TransientError,
 )
+from recallboard_runner.memories.systems import iso, new_namespace
 from recallboard_runner.memories.systems.daemon import (
-    bare_environment,
     find_program,
     last_words,
     temporary_folder,
 )
-from recallboard_runner.memories.systems.metering import Cost, System
+from recallboard_runner.memories.systems.metering import Cost
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy, loopback_exemption
 from recallboard_runner.memories.systems.service import Rejected, as_recalled, unexpected
-from recallboard_runner.memories.systems.transcript import iso, new_namespace
 from recallboard_runner.secrets import redact
 from recallboard_store.errors import InputError
 
@@ -169,27 +168,6 @@ class LineMemory:
         except subprocess.TimeoutExpired:
             self._kill()
             self._process.wait()
-
-
-class BridgedSystem(LineMemory, System):
-    """A system behind a program of ours, which gets the options and none of the user's keys."""
-
-    name: ClassVar[str]
-
-    def __init__(
-        self,
-        options: Any,
-        context: MemoryContext,
-        command: Sequence[str],
-        variables: dict[str, str],
-        cwd: Path | None = None,
-    ) -> None:
-        def environment(home: Path) -> dict[str, str]:
-            return bare_environment(home) | variables
-
-        settings = {key: getattr(value, "model", value) for key, value in options}
-        proxy = MeteringProxy(context, self.models(options))
-        super().__init__(self.name, context, command, environment, settings, proxy, cwd=cwd)
 
 
 class ProgramMemory(LineMemory):

@@ -5,7 +5,7 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sized
-from contextlib import closing, nullcontext
+from contextlib import closing
 from typing import Any
 
 import httpx2
@@ -101,15 +101,13 @@ class Service:
         self,
         name: str,
         url: str,
-        context: MemoryContext | None = None,
+        context: MemoryContext,
         headers: Mapping[str, str] | None = None,
         timeout: float = 600.0,
     ) -> None:
         if not all(text.isascii() and text.isprintable() for text in (headers or {}).values()):
             raise InputError(f"The key for {name} holds characters that no key has. Set it again.")
-        self.name = name
-        self.url = url
-        self._context = context
+        self.name, self.url, self._context = name, url, context
         self._reached = False
         self._client = httpx2.Client(
             base_url=url,
@@ -145,12 +143,6 @@ class Service:
         except ValueError:
             return reply.text
 
-    def answers(self, path: str) -> bool:
-        try:
-            return self._client.get(path, timeout=5.0).is_success
-        except httpx2.HTTPError:
-            return False
-
     def close(self, deleting: Iterable[str] = ()) -> None:
         """`deleting` lists the routes of what we made, or may have made."""
         with closing(self._client):
@@ -162,7 +154,7 @@ class Service:
                         raise
 
     def _sleep(self, seconds: float) -> None:
-        with self._context.waiting() if self._context else nullcontext():
+        with self._context.waiting():
             time.sleep(seconds)
 
     def _send(self, method: str, path: str, body: Any, query: Any, headers: Any) -> httpx2.Response:

@@ -76,31 +76,23 @@ def dimensions(context: MemoryContext, choice: ModelChoice) -> int:
     return context.shared(f"size of {choice}", lambda: len(embed(context, choice, ["size"])[0]))
 
 
-def too_long(request: Mapping[str, Any]) -> bool:
-    return any(len(_pieces(text)) > 1 for text in _texts(request))
-
-
-def reply(context: MemoryContext, model: Model, request: Mapping[str, Any]) -> dict[str, Any]:
-    """What an OpenAI-compatible server would answer, if it took texts of any length."""
-    if not (texts := _texts(request)):
-        raise ValueError(f"{model.name} takes a text, or a list of texts, as 'input'")
-    packed = request.get("encoding_format") == "base64"
-    size = {"dimensions": request["dimensions"]} if "dimensions" in request else {}
-    return {
-        "object": "list",
-        "model": model.name,
-        "data": [
-            {"object": "embedding", "index": index, "embedding": _pack(row) if packed else row}
-            for index, row in enumerate(_vectors(context, model, texts, size))
-        ],
-        "usage": {"prompt_tokens": 0, "total_tokens": 0},
-    }
-
-
-def _texts(request: Mapping[str, Any]) -> list[str]:
+def answer(context: MemoryContext, model: Model, request: Mapping[str, Any]) -> Any:
+    """The reply to a request that no endpoint can take as it is. For any other, None."""
     given = request.get("input")
-    texts: list[Any] = given if isinstance(given, list) else [given]
-    return texts if all(isinstance(text, str) for text in texts) else []
+    texts = given if isinstance(given, list) else [given]
+    if not (texts and all(isinstance(text, str) for text in texts)):
+        if model.name == MINILM:
+            raise ValueError(f"{model.name} takes a text, or a list of texts, as 'input'")
+        return None
+    if model.name != MINILM and all(len(_pieces(text)) == 1 for text in texts):
+        return None
+    size = {"dimensions": request["dimensions"]} if "dimensions" in request else {}
+    rows: list[Any] = _vectors(context, model, texts, size)
+    if request.get("encoding_format") == "base64":
+        rows = [base64.b64encode(np.asarray(row, "<f4").tobytes()).decode() for row in rows]
+    data = [{"object": "embedding", "index": at, "embedding": row} for at, row in enumerate(rows)]
+    usage = {"prompt_tokens": 0, "total_tokens": 0}
+    return {"object": "list", "model": model.name, "data": data, "usage": usage}
 
 
 def _pieces(text: str) -> list[str]:
@@ -124,7 +116,3 @@ def _vectors(
         each[0] if len(each) == 1 else unit_length(np.mean([each], axis=1))[0].tolist()
         for each in grouped
     ]
-
-
-def _pack(vector: list[float]) -> str:
-    return base64.b64encode(np.asarray(vector, dtype="<f4").tobytes()).decode()

@@ -6,6 +6,7 @@ import os
 import secrets
 import socket
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,36 +14,21 @@ from typing import Any
 
 from recallboard_runner.contracts import MemoryContext
 from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, Model, Request
-from recallboard_runner.embeddings.embedder import MINILM
 from recallboard_runner.llm.failures import CallFailed
 from recallboard_runner.memories.systems import metering
 from recallboard_runner.secrets import describe, read_key
 from recallboard_store.errors import InputError, RecallboardError
 from recallboard_store.format.journal import encode
 
-
-def as_events(reply: Mapping[str, Any], include_usage: bool) -> bytes:
-    head = {key: value for key, value in reply.items() if key not in ("choices", "usage")}
-    head["object"] = "chat.completion.chunk"
-    chunks = []
-    for position, choice in enumerate(reply.get("choices") or []):
-        index = choice.get("index", position)
-        delta = dict(choice.get("message") or {})
-        if calls := delta.get("tool_calls"):
-            delta["tool_calls"] = [call | {"index": number} for number, call in enumerate(calls)]
-        for part, reason in ((delta, None), ({}, choice.get("finish_reason") or "stop")):
-            step = {"index": index, "delta": part, "finish_reason": reason}
-            chunks.append(head | {"choices": [step]})
-    if include_usage:
-        chunks.append(head | {"choices": [], "usage": reply.get("usage")})
-    events = [encode(chunk).strip() for chunk in chunks] + [b"[DONE]"]
-    return b"".join(b"data: " + event + b"\n\n" for event in events)
-
-
 KEY_VARIABLE = "RECALLBOARD_PROXY_KEY"
 
 _LARGEST_REQUEST_BYTES = 64 << 20
 _JSON = "application/json"
+_FAULTS = {
+    "prompts cut": "The model's server cut {} of its prompts short. Give it a larger context.",
+    "replies cut off": "{} of the model's replies hit the token limit, and may not be stored.",
+    "nothing extracted": "All {} extractions of a history were empty, or not in its format.",
+}
 
 
 class MeteringProxy:
@@ -62,7 +48,7 @@ class MeteringProxy:
     ) -> None:
         self.context = context
         self.key = key or secrets.token_urlsafe(24)
-        self.calls = self._cut_prompts = self._cut_replies = 0
+        self.calls, self._faults = 0, Counter[str]()
         self._extracted: list[bool] = []
         self._models = {(model.path, model.name): model for model in models}
         try:
@@ -96,23 +82,10 @@ class MeteringProxy:
 
     def missing_parts(self) -> dict[str, str]:
         """Systems take a cut-off reply for an empty one, and never learn of a cut prompt."""
-        missing = {}
+        faults = dict(self._faults)
         if self._extracted and not any(self._extracted):
-            missing["nothing extracted"] = (
-                f"All {len(self._extracted)} extractions of a history stored nothing. The system "
-                "takes a reply that is not in its format for an empty one."
-            )
-        if self._cut_prompts:
-            missing["prompts cut"] = (
-                f"The model's server cut {self._cut_prompts} of the system's prompts short. "
-                "Give it a larger context."
-            )
-        if self._cut_replies:
-            missing["replies cut off"] = (
-                f"{self._cut_replies} of the model's replies hit the token limit, so what they "
-                "held may not be stored."
-            )
-        return missing
+            faults["nothing extracted"] = len(self._extracted)
+        return {name: _FAULTS[name].format(times) for name, times in faults.items()}
 
     def forward(self, path: str, body: dict[str, Any]) -> tuple[str, bytes]:
         """The reply's content type and content."""
@@ -123,18 +96,19 @@ class MeteringProxy:
             raise ValueError("the request names no model")
         self.calls += 1
         model = self._models.get((path, name)) or Model(name, path=path)
-        if path == EMBEDDINGS and (name == MINILM or metering.too_long(body)):
-            return _JSON, encode(metering.reply(context, model, body))
+        if path == EMBEDDINGS and (own := metering.answer(context, model, body)):
+            return _JSON, encode(own)
         # Unstreamed upstream, since not every server reports usage in a stream.
         streamed, wishes = body.pop("stream", False), body.pop("stream_options", None)
         reply = context.send(Request(model, metering.STAGES[path], body, verbatim=True))
-        self._cut_replies += path == CHAT and reply.truncated
+        if path == CHAT and reply.truncated:
+            self._faults["replies cut off"] += 1
         if reply.prompt_cut:
-            self._cut_prompts += 1
+            self._faults["prompts cut"] += 1
             context.note("system_prompt_cut", "yes")
         if streamed and path == CHAT:
             with_usage = isinstance(wishes, dict) and bool(wishes.get("include_usage"))
-            return "text/event-stream", as_events(reply.body, with_usage)
+            return "text/event-stream", _as_events(reply.body, with_usage)
         return _JSON, encode(reply.body)
 
 
@@ -237,3 +211,21 @@ def _status(error: Exception) -> int:
         if isinstance(error, ValueError)
         else 500
     )
+
+
+def _as_events(reply: Mapping[str, Any], include_usage: bool) -> bytes:
+    head = {key: value for key, value in reply.items() if key not in ("choices", "usage")}
+    head["object"] = "chat.completion.chunk"
+    chunks = []
+    for position, choice in enumerate(reply.get("choices") or []):
+        index = choice.get("index", position)
+        delta = dict(choice.get("message") or {})
+        if calls := delta.get("tool_calls"):
+            delta["tool_calls"] = [call | {"index": number} for number, call in enumerate(calls)]
+        for part, reason in ((delta, None), ({}, choice.get("finish_reason") or "stop")):
+            step = {"index": index, "delta": part, "finish_reason": reason}
+            chunks.append(head | {"choices": [step]})
+    if include_usage:
+        chunks.append(head | {"choices": [], "usage": reply.get("usage")})
+    events = [encode(chunk).strip() for chunk in chunks] + [b"[DONE]"]
+    return b"".join(b"data: " + event + b"\n\n" for event in events)

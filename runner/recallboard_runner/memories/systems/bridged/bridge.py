@@ -8,7 +8,6 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Iterator
 from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
@@ -33,6 +32,10 @@ def _is_named(turn: Json) -> bool:
     return turn["speaker"] not in ("", turn["role"])
 
 
+def _said(turn: Json) -> str:
+    return _line(turn) if _is_named(turn) else str(turn["text"])
+
+
 class MemPalace:
     def __init__(self, folder: str, settings: Json) -> None:
         os.environ.update(
@@ -50,8 +53,7 @@ class MemPalace:
 
     def add(self, session: Json) -> None:
         self._dates[session["id"]] = session["date"]
-        turns = _spoken(session)
-        for text in filter(None, self._whole(turns) if self._raw else self._exchanges(turns)):
+        for text in self._drawer_texts(_spoken(session)):
             self._miner.file_conversation_exchange(
                 self._drawers,
                 wing="conversations",
@@ -62,22 +64,17 @@ class MemPalace:
                 authored_at=session["date"],
             )
 
-    def _whole(self, turns: list[Json]) -> Iterator[str]:
-        """Its makers' benchmarks keep what people said, and leave out an assistant's turns."""
-        yield "\n".join(
-            f'{turn["speaker"]} said, "{turn["text"]}"' if _is_named(turn) else turn["text"]
-            for turn in turns
-            if _is_named(turn) or turn["role"] == "user"
-        )
-
-    def _exchanges(self, turns: list[Json]) -> Iterator[str]:
-        """In its transcripts, a ">" opens an exchange."""
-        lines = [
-            ("> " if turn["role"] == "user" else "")
-            + (_line(turn) if _is_named(turn) else turn["text"])
-            for turn in turns
-        ]
-        return (chunk["content"] for chunk in self._miner.chunk_exchanges("\n".join(lines)))
+    def _drawer_texts(self, turns: list[Json]) -> list[str]:
+        if self._raw:  # Its makers' benchmarks keep what people said, and no assistant's turns.
+            lines = [
+                f'{turn["speaker"]} said, "{turn["text"]}"' if _is_named(turn) else turn["text"]
+                for turn in turns
+                if _is_named(turn) or turn["role"] == "user"
+            ]
+            return ["\n".join(lines)]
+        # In its transcripts, a ">" opens an exchange.
+        text = "\n".join("> " * (turn["role"] == "user") + _said(turn) for turn in turns)
+        return [chunk["content"] for chunk in self._miner.chunk_exchanges(text)]
 
     def recall(self, query: str, k: int) -> list[Json]:
         if self._raw:
@@ -120,7 +117,7 @@ class LangMem:
         messages: list[Any] = [
             {
                 "role": "assistant" if turn["role"] == "assistant" else "user",
-                "content": date + (_line(turn) if _is_named(turn) else turn["text"]),
+                "content": date + _said(turn),
             }
             for turn in turns
         ]

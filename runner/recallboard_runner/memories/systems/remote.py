@@ -1,5 +1,6 @@
-"""Supermemory and Zep. Both are written from their SDKs, and tested on fakes only."""
+"""Supermemory, Zep, Cortex and Crux: written from their makers' code, and tested on fakes only."""
 
+import secrets
 import textwrap
 from functools import partial
 from typing import Any, Literal
@@ -8,19 +9,41 @@ from pydantic import Field
 
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
-from recallboard_runner.memories.systems import transcript as text
+from recallboard_runner.memories.systems import (
+    dated,
+    from_iso,
+    iso,
+    new_namespace,
+    present,
+    spoken,
+    transcript,
+)
+from recallboard_runner.memories.systems.daemon import (
+    Daemon,
+    find_program,
+    free_port,
+    ours_or_theirs,
+)
 from recallboard_runner.memories.systems.service import (
     IndexingFailed,
     PendingWrites,
     Rejected,
     Service,
 )
-from recallboard_runner.secrets import require_key
+from recallboard_runner.secrets import read_key, require_key
 
 _SUPERMEMORY_KEY = "SUPERMEMORY_API_KEY"
 _ZEP_KEY = "ZEP_API_KEY"
 _LARGEST_K = 50
 _EPISODE_CHARACTERS = 9_500
+_KEY = "CORTEX_TOKEN"
+_TOKEN_FILE = "cortex.token"
+_INSTALL_CORTEX = (
+    "Install Cortex 0.6.0 (later builds may serve no HTTP), or give --set url=ADDRESS."
+)
+_INSTALL_CRUX = "Install Crux's daemon, or give a running one with --set url=ADDRESS."
+# Its default, 320 tokens in all, would cut the list well short of k.
+_TOKENS_PER_RESULT = 400
 
 
 class Supermemory:
@@ -41,7 +64,7 @@ class Supermemory:
     def capabilities(cls, options: Options) -> Capabilities:
         version = f"Supermemory API {options.api}"
         return Capabilities(
-            version=version, label=options.search_mode, cost_visible=False, max_parallel=4
+            version=version, label=options.search_mode, **ours_or_theirs(options.url)
         )
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
@@ -49,23 +72,23 @@ class Supermemory:
         self._service = Service("Supermemory", options.url, context, headers)
         self._search = {"searchMode": options.search_mode, "threshold": options.threshold}
         self._v5, self._dreaming = options.api == "v5", options.dreaming
-        self._namespace = text.new_namespace()
+        self._namespace = new_namespace()
         self._route = f"/ns/{self._namespace}/document" if self._v5 else "/v3/documents"
         self._documents: list[str] = []
         self._pending = PendingWrites("Supermemory", self._is_indexed)
 
     def add(self, session: Session) -> None:
-        if not text.spoken(session):
+        if not spoken(session):
             return
-        date = text.iso(session.date)
+        date = iso(session.date)
         body = {
             # With a heading, a session that is one address is not taken for a link to fetch.
-            "content": f"Conversation\n{text.transcript(session)}",
-            "metadata": text.present(source=session.id, date=date),
+            "content": f"Conversation\n{transcript(session)}",
+            "metadata": present(source=session.id, date=date),
             "dreaming": self._dreaming,
         }
-        older = text.present(documentDate=date, containerTag=self._namespace)
-        body |= text.present(date=date) if self._v5 else older
+        older = present(documentDate=date, containerTag=self._namespace)
+        body |= present(date=date) if self._v5 else older
         self._pending.send(lambda: self._add(body))
 
     def _add(self, body: dict[str, Any]) -> str:
@@ -109,7 +132,7 @@ def _item(hit: dict[str, Any]) -> Recalled:
         "\n".join(texts),
         [metadata["source"]] if "source" in metadata else [],
         hit.get("similarity"),
-        text.from_iso(metadata.get("date")),
+        from_iso(metadata.get("date")),
     )
 
 
@@ -133,10 +156,12 @@ class Zep:
             missing["no reranker"] = "Its makers search with reranker=cross_encoder."
         if options.scope == "edges" and not options.nodes:
             missing["no nodes"] = "Its makers give a quarter of the results to entities."
-        version, label = f"Zep API {options.api}", options.scope
-        return Capabilities(
-            version=version, label=label, cost_visible=False, max_parallel=4, missing_parts=missing
-        )
+        about = {
+            "version": f"Zep API {options.api}",
+            "label": options.scope,
+            "missing_parts": missing,
+        }
+        return Capabilities(**about, **ours_or_theirs(options.url))
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         headers = {"Authorization": f"Api-Key {require_key('Zep', _ZEP_KEY)}"}
@@ -144,7 +169,7 @@ class Zep:
         self._v4, self._options = options.api == "v4", options
         self._sources: dict[str, str] = {}
         self._pending = PendingWrites("Zep", self._is_processed)
-        self._id = text.new_namespace()
+        self._id = new_namespace()
         if self._v4:
             self._id = self._service.call("POST", "/graphs", {"name": self._id})["uuid"]
         else:
@@ -152,19 +177,19 @@ class Zep:
         self._graph = f"/graphs/{self._id}" if self._v4 else f"/graph/{self._id}"
 
     def add(self, session: Session) -> None:
-        for turn in text.spoken(session):
+        for turn in spoken(session):
             for part in textwrap.wrap(turn.text, _EPISODE_CHARACTERS, replace_whitespace=False):
                 message = f"{turn.speaker or turn.role}: {part}"
-                self._pending.send(partial(self._add, message, text.iso(session.date), turn.id))
+                self._pending.send(partial(self._add, message, iso(session.date), turn.id))
 
     def _add(self, message: str, date: str | None, source: str) -> str:
         """Returns the route that says whether it has been processed."""
         if self._v4:
-            body = text.present(data=message, type="message", reference_time=date)
+            body = present(data=message, type="message", reference_time=date)
             reply = self._service.call("POST", f"{self._graph}/episodes", body)
             episode, task = reply["episode"]["uuid"], reply.get("task")
         else:
-            body = text.present(graph_id=self._id, data=message, type="message", created_at=date)
+            body = present(graph_id=self._id, data=message, type="message", created_at=date)
             episode, task = self._service.call("POST", "/graph", body)["uuid"], None
         self._sources[episode] = source
         if task:
@@ -210,7 +235,150 @@ class Zep:
             content, date = hit["fact"] + ended, hit.get("valid_at")
             episodes = hit.get("episode_uuids" if self._v4 else "episodes") or []
         sources = dict.fromkeys(self._sources[each] for each in episodes if each in self._sources)
-        return Recalled(content, list(sources), hit.get("score"), text.from_iso(date))
+        return Recalled(content, list(sources), hit.get("score"), from_iso(date))
 
     def close(self) -> None:
         self._service.close(deleting=[self._graph])
+
+
+class _OwnDaemonOrYours:
+    @classmethod
+    def capabilities(cls, options: Any) -> Capabilities:
+        return Capabilities(**ours_or_theirs(options.url))
+
+
+class Cortex(_OwnDaemonOrYours):
+    """0.6.0, and later builds until they dropped HTTP."""
+
+    class Options(base.Options):
+        program: str = Field("cortex", description="Started in a temporary folder")
+        url: base.Url | None = Field(None, description="A running daemon; it keeps what it gets")
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        if options.url:
+            require_key("Cortex", _KEY)
+        else:
+            find_program(options.program, _INSTALL_CORTEX)
+
+    def __init__(self, options: Options, context: MemoryContext) -> None:
+        if options.url:
+            url, token = options.url, require_key("Cortex", _KEY)
+        else:
+            daemon = context.shared(
+                f"cortex {options.program}", lambda: _start_cortex(options.program)
+            )
+            url, token = daemon.url, _token(daemon)
+        headers = {"Authorization": f"Bearer {token}", "X-Cortex-Request": "true"}
+        self._service = Service("Cortex", url, context, headers)
+        self.version = f"Cortex {self._service.call('GET', '/health').get('version', 'unknown')}"
+        self._prefix = f"{new_namespace()}::"
+
+    def add(self, session: Session) -> None:
+        for turn in spoken(session):
+            body = {
+                "decision": dated(turn.line, session.date),
+                "context": self._prefix + turn.id,
+                # Other types are cut short, merged with similar entries or refused as vague.
+                "type": "benchmark",
+                "source_agent": "recallboard",
+            }
+            reply = self._service.call("POST", "/store", body)
+            if not reply.get("stored"):
+                raise Rejected(f"Cortex did not store a turn: {reply.get('entry')}")
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        search = {
+            "q": query.text,
+            "k": k,
+            "budget": k * _TOKENS_PER_RESULT,
+            "source_prefix": self._prefix,
+            # It withholds what it served to the same agent in the last minute.
+            "agent": new_namespace(),
+        }
+        return [
+            Recalled(hit["excerpt"], [hit["source"].removeprefix(self._prefix)], hit["relevance"])
+            for hit in self._service.call("GET", "/recall", query=search)["results"]
+        ]
+
+    def close(self) -> None:
+        self._service.close()
+
+
+def _start_cortex(program: str) -> Daemon:
+    command = [find_program(program, _INSTALL_CORTEX), "serve", "--bind", "127.0.0.1"]
+    daemon = Daemon("Cortex")
+    healthy = daemon.answering("/health")
+    command += ["--home", str(daemon.folder), "--port", str(daemon.port)]
+    daemon.start(command, {}, lambda: healthy() and bool(_token(daemon)))
+    return daemon
+
+
+def _token(daemon: Daemon) -> str:
+    path = daemon.folder / _TOKEN_FILE
+    return path.read_text().strip() if path.exists() else ""
+
+
+class Crux(_OwnDaemonOrYours):
+    class Options(base.Options):
+        program: str = Field("corecruxd", description="Started in a temporary folder")
+        url: base.Url | None = Field(None, description="A running daemon; token in CRUX_TOKEN")
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        if not options.url:
+            find_program(options.program, _INSTALL_CRUX)
+
+    def __init__(self, options: Options, context: MemoryContext) -> None:
+        headers = {"X-Corecrux-Scopes": "facts:write,query:read"}
+        if options.url and (token := read_key("CRUX_TOKEN")):
+            headers = {"Authorization": f"Bearer {token}"}
+        url = options.url or context.shared("crux", lambda: _start_crux(options.program)).url
+        self._service = Service("Crux", url, context, headers)
+        self.version = f"Crux {self._service.call('GET', '/v1/version').get('version', 'unknown')}"
+        self._entity = _unsearchable_name()
+        self._sources: dict[str, str] = {}
+        self._is_ours = not options.url
+
+    def add(self, session: Session) -> None:
+        turns = {_unsearchable_name(): turn for turn in spoken(session)}
+        facts = [
+            {"entity": self._entity, "key": key, "value": dated(turn.line, session.date)}
+            for key, turn in turns.items()
+        ]
+        if facts:
+            for fact in self._service.call("PUT", "/v1/facts/bulk", facts)["facts"]:
+                self._sources[fact["fact_id"]] = turns[fact["key"]].id
+
+    def recall(self, query: Query, k: int) -> list[Recalled]:
+        search = {"query": query.text, "entity": self._entity, "top_k": k}
+        return [
+            Recalled(fact["value"], [self._sources[fact["fact_id"]]])
+            for fact in self._service.call("GET", "/v1/facts", query=search)["facts"]
+        ]
+
+    def close(self) -> None:
+        facts = [] if self._is_ours else self._sources
+        self._service.close(deleting=[f"/v1/facts/{fact}" for fact in facts])
+
+
+def _unsearchable_name() -> str:
+    """A query word matches any entity or key that contains it, and no word is in these."""
+    return "".join(secrets.choice("qxzj") for _ in range(32))
+
+
+def _start_crux(program: str) -> Daemon:
+    command = [find_program(program, _INSTALL_CRUX)]
+    daemon = Daemon("Crux")
+    ports = {"HTTP": daemon.port, "MCP": free_port(), "GRPC": free_port()}
+    settings = {
+        "AUTH_MODE": "dev_scopes",
+        "DATA_DIR": str(daemon.folder / "data"),
+        "UPDATE_CHECK_ENABLED": "0",
+        "PASSPORT_CLAIM_ON_STARTUP": "0",
+        **{f"{name}_HOST": "127.0.0.1" for name in ports},
+        **{f"{name}_PORT": str(port) for name, port in ports.items()},
+    }
+    environment = {f"CORECRUXD_{name}": value for name, value in settings.items()}
+    daemon.start(command, environment, daemon.answering("/readyz"))
+    return daemon
