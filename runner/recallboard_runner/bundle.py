@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
@@ -99,24 +99,20 @@ def bundle_files(manifest: Manifest) -> dict[str, bytes]:
     return files
 
 
-@dataclass
 class _Packer:
-    manifest: Manifest
-    files: dict[str, bytes] = field(default_factory=dict)
-    needs: list[str] = field(default_factory=list)
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.files: dict[str, bytes] = {}
+        self.needs: list[str] = []
 
     def pack(self) -> Bundle:
         spec = {key: value for key, value in self.manifest.spec.items() if key not in _LEFT_OUT}
-        if find_credential(spec):
-            obstacle = "Its settings held a password or key, which is left out."
+        obstacle = "Its settings held a password or key." if find_credential(spec) else None
+        for role in filter(lambda role: str(spec[role]).startswith(IN_PROCESS), ROLES):
+            obstacle = f"Its {role} was a Python object, and has no file."
+            self.files[f"{role}.py.txt"] = self.manifest.source_texts.get(role, "").encode()
+        if obstacle:
             return Bundle(spec=scrub(spec, "spec"), obstacle=obstacle)
-        if in_process := [role for role in ROLES if str(spec[role]).startswith(IN_PROCESS)]:
-            for role, text in self.manifest.source_texts.items():
-                self.files[f"{role}.py.txt"] = text.encode()
-            return Bundle(
-                spec=scrub(spec, "spec"),
-                obstacle=f"Its {in_process[0]} was a Python object, and has no file.",
-            )
         setup = self._unchanged_setup(spec)
         for code in setup.code.values():
             for name, path in code.files.items():
@@ -180,7 +176,7 @@ class _Packer:
         content = path.read_bytes()
         if self.files.setdefault(name, content) != content:
             raise InputError(
-                f"Run {self.manifest.run_id} uses two different files called {name}. Rename one."
+                f"Run {self.manifest.run_id} uses two files called {name}. Rename one."
             )
 
 
@@ -245,15 +241,9 @@ def check_bundle(folder: Path, rerunning: Rerunning | None = None) -> list[Json]
     """`folder` is a results folder, or that of one run in it."""
     folder = folder.expanduser().absolute()
     # A summary too damaged to be recognised must not pass for a folder that is not ours.
-    runs = [
-        at
-        for at in (folder, *sorted(folder.glob("*/")))
-        if is_published(at) or (at / BUNDLE_FILE).exists()
-    ]
-    if not runs:
-        raise InputError(
-            f"{folder} holds no published run. `recallboard publish --bundle` makes one."
-        )
+    places = (folder, *sorted(folder.glob("*/")))
+    if not (runs := [at for at in places if is_published(at) or (at / BUNDLE_FILE).exists()]):
+        raise InputError(f"{folder} holds no published run. `publish --bundle` makes one.")
     load_environment()
     return [_check(run, rerunning) for run in runs]
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from copy import copy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from datetime import datetime
+from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
 from recallboard_runner.contracts import Capabilities, Query, Recalled, Session, Turn
@@ -23,7 +24,23 @@ from recallboard_runner.secrets import describe
 from recallboard_runner.spec import parse_spec
 from recallboard_store.errors import RecallboardError
 
+T = TypeVar("T")
 Status = Literal["pass", "fail", "not supported"]
+Outcome = tuple[Status, str]
+
+_WRITTEN_ON = datetime(2019, 3, 14, 12, 30)
+_ASKED_ON = datetime(2019, 3, 15, 12, 30)
+_PASS: Outcome = ("pass", "")
+_NOTHING_FOUND: Outcome = ("not supported", "it returned nothing to check this on")
+_UNRANKED: Outcome = ("not supported", "it returns one unranked text")
+_THINGS = ("bicycle", "garage", "suitcase", "cabin", "toolbox", "mailbox")
+_VAGUE_QUESTION = "What is the code of my lock?"
+_FILLER = "The weather was mild and we talked for hours about nothing much. " * 200
+_LATE_SECONDS = 3.0
+_REHEARSALS = 5
+_MOST_AT_ONCE = 4
+# About what the checks write and ask, for the forecast.
+_WORKLOAD = Workload(30, 6, 8, 13, 3_500, top_k=10, question_tokens=10, context_tokens=200)
 
 
 @dataclass(frozen=True)
@@ -61,146 +78,98 @@ class Report:
     __repr__ = as_text
 
 
-T = TypeVar("T")
+def check_memory(memory: Any, **settings: Any) -> Report:
+    """`settings` are RunSpec's fields, such as memory_options, base_url and max_usd."""
+    fields = {"timeout": INDEXING_SECONDS, **settings, "memory": memory}
+    setup = resolve(spec := parse_spec(fields | {"benchmark": "synthetic", "reader": "none"}))
+    setup.check()
+    stages = [priced(each, spec) for each in setup.memory.expected_calls(_WORKLOAD)]
+    approve(stages or [unforeseen(model, spec) for model in setup.models()], spec)
+    settings = spec.model_dump(include={"base_url", "prices", "max_usd", "timeout"})
+    with open_context(**settings) as context, ExitStack() as opened:
+        context.preflight(setup.models())
+        suite = _Suite(setup.memory, context, spec.timeout, opened)
+        findings, stated = suite.findings(), suite.capabilities
+        usd = total(call["paid_usd"] for call in context.calls) if stated.cost_visible else None
+    return Report(setup.memory.name, stated.version, usd, findings)
 
-WRITTEN_ON = datetime(2019, 3, 14, 12, 30)
-_ASKED_ON = datetime(2019, 3, 15, 12, 30)
-_AMPLE_K = 10
 
-
-@dataclass(frozen=True)
-class Fact:
+class _Fact:
     """The code is random, so that what an earlier check left behind cannot pass for it."""
 
-    thing: str
-    preamble: str = ""
-    code: str = field(default_factory=lambda: str(10**7 + secrets.randbelow(9 * 10**7)))
-
-    @property
-    def statement(self) -> str:
-        return f"{self.preamble}The code of my {self.thing} lock is {self.code}."
-
-    @property
-    def question(self) -> str:
-        return f"What is the code of my {self.thing} lock?"
+    def __init__(self, thing: str, preamble: str = "") -> None:
+        self.code = str(10**7 + secrets.randbelow(9 * 10**7))
+        self.statement = f"{preamble}The code of my {thing} lock is {self.code}."
+        self.question = f"What is the code of my {thing} lock?"
+        # The ids of its turn and its session, once it is written.
+        self.sources: set[str] = set()
 
 
-class Trial:
-    def __init__(self, component: Component, context: MeteredContext, index_timeout: float) -> None:
-        self._context = context
-        self._index_timeout = index_timeout
-        self._prefix, self._sessions = secrets.token_hex(3), 0
-        self.sources: dict[Fact, set[str]] = {}
-        self.memory = self._step(lambda: MemoryDriver(component, context))
+class _History:
+    """One fresh memory, written to and read as a run would."""
 
-    def _step(self, work: Callable[[], T]) -> T:
+    def __init__(self, memory: Component, context: MeteredContext, timeout: float) -> None:
+        self._context, self._timeout = copy(context), timeout
+        self.driver = self.step(MemoryDriver, memory, self._context)
+
+    def step(self, work: Callable[..., T], *arguments: Any) -> T:
         """A failed model call fails the step, even if the memory hides it."""
         with self._context.measuring(Step(Purpose("ingest"))):
-            return work()
+            return work(*arguments)
 
-    def write(self, facts: Sequence[Fact]) -> None:
-        name = f"{self._prefix}s{self._sessions}"
-        self._sessions += 1
+    def write(self, *facts: _Fact) -> None:
+        name = f"h{secrets.token_hex(4)}s0"
         turns = [Turn(f"{name}t{n}", "Marisol", fact.statement) for n, fact in enumerate(facts)]
-        self.sources |= {fact: {name, turn.id} for fact, turn in zip(facts, turns, strict=True)}
-        self._step(lambda: self.memory.add(Session(name, turns, WRITTEN_ON)))
-        self._step(lambda: self.memory.wait_until_indexed(self._index_timeout))
+        for fact, turn in zip(facts, turns, strict=True):
+            fact.sources = {name, turn.id}
+        self.step(self.driver.add, Session(name, turns, _WRITTEN_ON))
+        self.step(self.driver.wait_until_indexed, self._timeout)
 
-    def ask(self, question: str, k: int = _AMPLE_K) -> list[Recalled]:
-        return self._step(lambda: self.memory.recall(Query(question, _ASKED_ON), k, cut=False))
+    def ask(self, question: str, k: int = 10) -> list[Recalled]:
+        return self.step(partial(self.driver.recall, cut=False), Query(question, _ASKED_ON), k)
 
-    def find(self, fact: Fact) -> Recalled | None:
+    def find(self, fact: _Fact) -> Recalled | None:
         return next((item for item in self.ask(fact.question) if fact.code in item.text), None)
 
-    def use(self, fact: Fact) -> None:
-        self.ask(fact.question, 1)
-        if self.memory.can("decide"):
-            self._step(lambda: self.memory.decide(Query(fact.question, _ASKED_ON)))
-
     def close(self) -> None:
-        self._step(self.memory.close)
-
-
-Outcome = tuple[Status, str]
-
-_PASS: Outcome = ("pass", "")
-_NOTHING_FOUND: Outcome = ("not supported", "it returned nothing to check this on")
-_UNRANKED: Outcome = ("not supported", "it returns one unranked text")
-_THINGS = ("bicycle", "garage", "suitcase", "cabin", "toolbox", "mailbox")
-_VAGUE_QUESTION = "What is the code of my lock?"
-_FILLER = "The weather was mild and we talked for hours about nothing much. " * 200
-_LATE_SECONDS = 3.0
-_REHEARSALS = 5
-_MOST_AT_ONCE = 4
-# About what the checks write and ask, for the forecast.
-_WORKLOAD = Workload(
-    cases=30,
-    histories=6,
-    sessions=8,
-    turns=13,
-    history_tokens=3_500,
-    top_k=10,
-    question_tokens=10,
-    context_tokens=200,
-)
-
-
-def run_checks(
-    memory: Component, context: MeteredContext, index_timeout: float
-) -> tuple[list[Finding], Capabilities]:
-    """The findings, and what the memory said of itself once it was built."""
-    with ExitStack() as opened:
-        suite = _Suite(memory, lambda: Trial(memory, copy(context), index_timeout), opened)
-        checks = [
-            ("empty history", suite.empty_history, False),
-            ("write then find", suite.write_then_find, True),
-            ("k respected", suite.k_respected, True),
-            ("source ids", suite.source_ids, False),
-            ("dates kept", suite.dates_kept, False),
-            ("reads leave rankings", suite.reads_leave_rankings, False),
-            ("non-ASCII text", suite.non_ascii_text, False),
-            ("long text", suite.long_text, False),
-            ("isolation", suite.isolation, True),
-        ]
-        if memory.capabilities.max_parallel > 1:
-            checks.append(("several at once", suite.several_at_once, True))
-        findings = [Finding(name, *_outcome(check), essential) for name, check, essential in checks]
-        return findings, suite.capabilities
-
-
-def _outcome(check: Callable[[], Outcome]) -> Outcome:
-    try:
-        return check()
-    except RecallboardError:
-        raise
-    except Exception as error:
-        return "fail", describe(error)
-
-
-def _close_quietly(trial: Trial) -> None:
-    with suppress(Exception):  # `isolation` reports a close that fails.
-        trial.close()
+        self.step(self.driver.close)
 
 
 class _Suite:
-    def __init__(self, memory: Component, make: Callable[[], Trial], opened: ExitStack) -> None:
-        self._declared, self._make, self._opened = memory.capabilities, make, opened
-        self._facts = [Fact(thing) for thing in _THINGS]
-        self._first: Trial | None = None
+    """The checks share one short history, because a system may charge for every write."""
+
+    def __init__(self, memory: Component, context: Any, timeout: float, opened: ExitStack) -> None:
+        self._make, self._opened = partial(_History, memory, context, timeout), opened
+        self._declared, self._facts = memory.capabilities, [_Fact(thing) for thing in _THINGS]
 
     @property
     def capabilities(self) -> Capabilities:
-        return self._first.memory.capabilities if self._first else self._declared
+        return self._trial.driver.capabilities if "_trial" in vars(self) else self._declared
 
-    def _open(self) -> Trial:
-        trial = self._make()
-        self._opened.callback(_close_quietly, trial)
-        return trial
+    @cached_property
+    def _trial(self) -> _History:
+        return self._open()
 
-    @property
-    def _trial(self) -> Trial:
-        self._first = self._first or self._open()
-        return self._first
+    def _open(self) -> _History:
+        history = self._make()
+        self._opened.callback(_close_quietly, history)
+        return history
+
+    def findings(self) -> list[Finding]:
+        checks = [
+            ("empty history", self.empty_history, False),
+            ("write then find", self.write_then_find, True),
+            ("k respected", self.k_respected, True),
+            ("source ids", self.source_ids, False),
+            ("dates kept", self.dates_kept, False),
+            ("reads leave rankings", self.reads_leave_rankings, False),
+            ("non-ASCII text", self.non_ascii_text, False),
+            ("long text", self.long_text, False),
+            ("isolation", self.isolation, True),
+        ]
+        if self._declared.max_parallel > 1:
+            checks.append(("several at once", self.several_at_once, True))
+        return [Finding(name, *_outcome(check), essential) for name, check, essential in checks]
 
     def empty_history(self) -> Outcome:
         if found := [item for item in self._trial.ask(_VAGUE_QUESTION) if item.text.strip()]:
@@ -208,7 +177,7 @@ class _Suite:
         return _PASS
 
     def write_then_find(self) -> Outcome:
-        self._trial.write(self._facts)
+        self._trial.write(*self._facts)
         ends = (self._facts[-1], self._facts[0])
         if all(map(self._trial.find, ends)):
             return _PASS
@@ -234,19 +203,19 @@ class _Suite:
             return _NOTHING_FOUND
         if not found.source_ids:
             return "not supported", "it returns none, so there will be no evidence metrics"
-        if self._trial.sources[fact].isdisjoint(found.source_ids):
+        if fact.sources.isdisjoint(found.source_ids):
             return "fail", f"a fact came back under the wrong ids, {list(found.source_ids)[:3]}"
         return _PASS
 
     def dates_kept(self) -> Outcome:
         if not (found := self._trial.find(self._facts[0])):
             return _NOTHING_FOUND
-        if found.date and found.date.date() != WRITTEN_ON.date():
-            return "fail", f"a fact from {WRITTEN_ON:%Y-%m-%d} is dated {found.date:%Y-%m-%d}"
+        if found.date and found.date.date() != _WRITTEN_ON.date():
+            return "fail", f"a fact from {_WRITTEN_ON:%Y-%m-%d} is dated {found.date:%Y-%m-%d}"
         text = found.text
         for fact in self._facts:
             text = text.replace(fact.code, "")
-        if found.date or str(WRITTEN_ON.year) in text:
+        if found.date or str(_WRITTEN_ON.year) in text:
             return _PASS
         return "fail", "a fact came back without its date, so questions about time will suffer"
 
@@ -257,38 +226,40 @@ class _Suite:
         if len(before) < 2:
             return _NOTHING_FOUND
         for _ in range(_REHEARSALS):
-            self._trial.use(before[-1])
+            self._trial.ask(question := before[-1].question, 1)
+            if self._trial.driver.can("decide"):
+                self._trial.step(self._trial.driver.decide, Query(question, _ASKED_ON))
         if self._ranking() == before:
             return _PASS
         return "fail", "reading changes its ranking, so scores depend on the order of questions"
 
-    def _ranking(self) -> list[Fact]:
+    def _ranking(self) -> list[_Fact]:
         found = self._trial.ask(_VAGUE_QUESTION)
         return [fact for item in found for fact in self._facts if fact.code in item.text]
 
     def non_ascii_text(self) -> Outcome:
-        fact = Fact("Zürich 東京 🔑 locker")
-        self._trial.write([fact])
+        fact = _Fact("Zürich 東京 🔑 locker")
+        self._trial.write(fact)
         if not (found := self._trial.find(fact)):
             return "fail", "a fact with accents, kanji and emoji was not found"
         return _PASS if "Zürich 東京" in found.text else ("fail", "the text came back changed")
 
     def long_text(self) -> Outcome:
-        fact = Fact("cellar", f"I will end with the code of my cellar lock. {_FILLER}")
-        self._trial.write([fact])
+        fact = _Fact("cellar", f"I will end with the code of my cellar lock. {_FILLER}")
+        self._trial.write(fact)
         if self._trial.find(fact):
             return _PASS
         return "fail", f"the end of a turn of {len(fact.statement):,} characters was not returned"
 
     def isolation(self) -> Outcome:
         """Two histories are open together only if a run would do that too."""
-        first, first_fact, second_fact = self._trial, self._facts[0], Fact("greenhouse")
+        first, first_fact, second_fact = self._trial, self._facts[0], _Fact("greenhouse")
         findable = bool(first.find(first_fact))
         together = self._declared.max_parallel > 1
         if not together:
             first.close()
         second = self._open()
-        second.write([second_fact])
+        second.write(second_fact)
         if second.find(first_fact) or (together and first.find(second_fact)):
             return "fail", "one history's fact was returned in another"
         second.close()
@@ -300,36 +271,30 @@ class _Suite:
     def several_at_once(self) -> Outcome:
         """As a run would: each history is built and used in a thread of its own."""
         count = min(self._declared.max_parallel, _MOST_AT_ONCE)
-        facts, start = [Fact("greenhouse") for _ in range(count)], threading.Barrier(count)
+        facts, start = [_Fact("greenhouse") for _ in range(count)], threading.Barrier(count)
 
-        def finds_its_own(own: Fact) -> bool:
+        def finds_own(own: _Fact) -> bool:
             start.wait()
             with closing(self._make()) as trial:
-                trial.write([own])
+                trial.write(own)
                 found = " ".join(item.text for item in trial.ask(own.question))
             return [fact for fact in facts if fact.code in found] == [own]
 
-        advice = f"with {count} histories at once. Unless you can mend that, set max_parallel to 1"
+        lost: Outcome = "fail", "a fact was lost, or went to another history"
         with ThreadPoolExecutor(count) as threads:
-            try:
-                sound = all(threads.map(finds_its_own, facts))
-            except RecallboardError:
-                raise
-            except Exception as error:
-                return "fail", f"{describe(error)}, {advice}"
-        return _PASS if sound else ("fail", f"a fact was lost or went to another history {advice}")
+            status, why = _outcome(lambda: _PASS if all(threads.map(finds_own, facts)) else lost)
+        return status, why and f"{why}, with {count} at once. Mend that, or set max_parallel to 1"
 
 
-def check_memory(memory: Any, **settings: Any) -> Report:
-    """`settings` are RunSpec's fields, such as memory_options, base_url and max_usd."""
-    fields = {"timeout": INDEXING_SECONDS, **settings, "memory": memory}
-    setup = resolve(spec := parse_spec(fields | {"benchmark": "synthetic", "reader": "none"}))
-    setup.check()
-    stages = [priced(each, spec) for each in setup.memory.expected_calls(_WORKLOAD)]
-    approve(stages or [unforeseen(model, spec) for model in setup.models()], spec)
-    settings = spec.model_dump(include={"base_url", "prices", "max_usd", "timeout"})
-    with open_context(**settings) as context:
-        context.preflight(setup.models())
-        findings, stated = run_checks(setup.memory, context, spec.timeout)
-        usd = total(call["paid_usd"] for call in context.calls) if stated.cost_visible else None
-    return Report(setup.memory.name, stated.version, usd, findings)
+def _outcome(check: Callable[[], Outcome]) -> Outcome:
+    try:
+        return check()
+    except RecallboardError:
+        raise
+    except Exception as error:
+        return "fail", describe(error)
+
+
+def _close_quietly(history: _History) -> None:
+    with suppress(Exception):  # `isolation` reports a close that fails.
+        history.close()

@@ -53,9 +53,8 @@ def as_name(value: Any) -> str:
 def _name(target: Any) -> str:
     defined = definition(target)
     place, module = defined.__module__, sys.modules.get(defined.__module__)
-    found = reduce(
-        lambda at, part: getattr(at, part, None), defined.__qualname__.split("."), module
-    )
+    parts = defined.__qualname__.split(".")
+    found = reduce(lambda at, part: getattr(at, part, None), parts, module)
     file = getattr(module, "__file__", None)
     if found is not target or place == "__main__" or not file:
         return f"{IN_PROCESS}:{defined.__name__}"
@@ -133,9 +132,8 @@ def _used_by(defined: Any) -> Iterator[tuple[str, Any]]:
     yield from (("", base) for base in getattr(defined, "__bases__", ()))
     for function in _functions(defined):
         yield from (("default", each) for each in function.__defaults__ or ())
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        cells = function.__closure__ or ()
+        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
             with suppress(ValueError):
                 yield name, cell.cell_contents
         for name in (name for code in _nested(function.__code__) for name in code.co_names):

@@ -1,8 +1,7 @@
 """Fits a routing table from stored runs, and estimates what it gains."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,11 +22,8 @@ TOLERANCES = {"minimize-cost": 0.05, "balanced": 0.02, "maximize-accuracy": 0.0}
 # The settings that choose the cases. Runs are paired on the cases that they share.
 _SELECTION = ("sample", "categories", "preset", "repeat", "prices")
 
-Places = NDArray[np.intp]
 
-
-@dataclass(frozen=True)
-class Outcomes:
+class Outcomes(NamedTuple):
     """Every route's result on the same cases. `values` and `usd` are cases × routes."""
 
     routes: list[str]
@@ -39,6 +35,28 @@ class Outcomes:
     # The category that each case would be routed by.
     predicted: NDArray[Any]
 
+    @property
+    def fallback(self) -> str:
+        return str(pd.Series(self.categories).mode()[0])
+
+    def expected(self, rows: Any = slice(None)) -> dict[str, dict[str, float | None]]:
+        means = zip(self.routes, self.values[rows].mean(0), self.usd[rows].mean(0), strict=True)
+        return {name: {"quality": float(value), "usd": _known(usd)} for name, value, usd in means}
+
+    def picks(self, rows: NDArray[np.bool_], tolerance: float) -> dict[str, int]:
+        """Category → route, learned from `rows` alone."""
+        picks = {}
+        for category in np.unique(self.categories):
+            own = rows & (self.categories == category)
+            evidence = own if own.any() else rows
+            picks[category] = best_route(self.values[evidence], self.usd[evidence], tolerance)
+        return picks
+
+    def taken(self, picks: dict[str, int]) -> NDArray[Any]:
+        """Each case's route."""
+        fallback = picks[self.fallback]
+        return np.array([picks.get(each, fallback) for each in self.predicted])
+
 
 def best_route(values: Floats, usd: Floats, tolerance: float) -> int:
     quality, cost = values.mean(axis=0), usd.mean(axis=0)
@@ -48,87 +66,49 @@ def best_route(values: Floats, usd: Floats, tolerance: float) -> int:
     return int(near[np.lexsort((-quality[near], known))[0]])
 
 
-def fit_picks(outcomes: Outcomes, rows: NDArray[np.bool_], tolerance: float) -> dict[str, int]:
-    """Category → route, learned from `rows` alone."""
-    picks = {}
-    for category in np.unique(outcomes.categories):
-        own = rows & (outcomes.categories == category)
-        evidence = own if own.any() else rows
-        picks[category] = best_route(outcomes.values[evidence], outcomes.usd[evidence], tolerance)
-    return picks
-
-
-def commonest_category(outcomes: Outcomes) -> str:
-    names, counts = np.unique(outcomes.categories, return_counts=True)
-    return str(names[counts.argmax()])
-
-
 def policy_figures(outcomes: Outcomes, tolerance: float, folds: int) -> dict[str, Any]:
     """The gain is against the best single route in hindsight, which errs on the low side."""
-    everything = np.ones(len(outcomes.values), dtype=np.bool_)
-    picks = fit_picks(outcomes, everything, tolerance)
-    single = best_route(outcomes.values, outcomes.usd, 0.0)
-    baseline = outcomes.values[:, single]
-    in_sample = _taken(outcomes.values, _routes_taken(outcomes, picks))
-    figures: dict[str, Any] = {
+    values, cases = outcomes.values, np.arange(len(outcomes.values))
+    picks = outcomes.picks(cases >= 0, tolerance)
+    baseline = values[:, best_route(values, outcomes.usd, 0.0)]
+    figures = {
         "picks": {category: outcomes.routes[route] for category, route in picks.items()},
-        "in_sample_gain": float(in_sample.mean() - baseline.mean()),
-        "cross_fitted": None,
+        "in_sample_gain": float(values[cases, outcomes.taken(picks)].mean() - baseline.mean()),
     }
-    if (held_out := _cross_fitted_routes(outcomes, tolerance, folds)) is not None:
-        routed = _taken(outcomes.values, held_out)
-        against = paired.paired_figures(baseline, routed, outcomes.histories)
-        figures["cross_fitted"] = {
-            "value": against["value_b"],
-            "gain": against["difference"],
-            "usd_per_case": known_mean(_taken(outcomes.usd, held_out)),
-            **{key: against[key] for key in ("ci", "p_value", "verdict")},
-        }
-    return figures
-
-
-def known_mean(usd: Floats) -> float | None:
-    return None if np.isnan(usd).any() else float(usd.mean())
-
-
-def _cross_fitted_routes(outcomes: Outcomes, tolerance: float, folds: int) -> Places | None:
-    """Each case's route by a table that never saw its history. None with one history."""
     history, names = pd.factorize(outcomes.histories, sort=True)
     if len(names) < 2:
-        return None
+        return figures | {"cross_fitted": None}
+    # Each case is routed by a table that never saw its history.
     fold = np.random.default_rng(intervals.SEED).permutation(len(names))[history] % folds
-    routes = np.zeros(len(fold), dtype=np.intp)
+    routes = np.zeros_like(cases)
     for each in np.unique(fold):
-        picks = fit_picks(outcomes, fold != each, tolerance)
-        routes[fold == each] = _routes_taken(outcomes, picks)[fold == each]
-    return routes
+        routes[fold == each] = outcomes.taken(outcomes.picks(fold != each, tolerance))[fold == each]
+    against = paired.paired_figures(baseline, values[cases, routes], outcomes.histories)
+    held_out = {key: against[key] for key in ("ci", "p_value", "verdict")}
+    held_out |= {"value": against["value_b"], "gain": against["difference"]}
+    held_out["usd_per_case"] = _known(outcomes.usd[cases, routes].mean())
+    return figures | {"cross_fitted": held_out}
 
 
-def _routes_taken(outcomes: Outcomes, picks: dict[str, int]) -> Places:
-    fallback = picks[commonest_category(outcomes)]
-    return np.array([picks.get(each, fallback) for each in outcomes.predicted], dtype=np.intp)
-
-
-def _taken(by_route: Floats, routes: Places) -> Floats:
-    return by_route[np.arange(len(routes)), routes]
+def _known(usd: float) -> float | None:
+    return None if np.isnan(usd) else float(usd)
 
 
 def fit_router(
     runs: Sequence[StoredRun], predictions: StoredRun | None = None, folds: int = 5
 ) -> dict[str, Any]:
     """`table` is the routing table; the other keys say what it is worth."""
-    manifests = [run.manifest for run in runs]
     _require_comparable(runs)
-    role, routes = _routes(manifests)
+    first, (role, routes) = runs[0].manifest, _routes([run.manifest for run in runs])
     outcomes = _outcomes(runs, list(routes), predictions)
-    policies = {
-        name: policy_figures(outcomes, tolerance, folds) for name, tolerance in TOLERANCES.items()
-    }
-    everything = np.ones(len(outcomes.values), dtype=np.bool_)
-    overall = _expected(outcomes, everything)
+    policies = {name: policy_figures(outcomes, each, folds) for name, each in TOLERANCES.items()}
+    overall, accuracy = (
+        outcomes.expected(),
+        float(np.mean(outcomes.predicted == outcomes.categories)),
+    )
     return {
         "role": role,
-        "metric": case_values.primary_name(manifests[0]),
+        "metric": case_values.primary_name(first),
         "n": len(outcomes.values),
         "histories": len(set(outcomes.histories)),
         "routes": {
@@ -136,23 +116,21 @@ def fit_router(
             for name, run in zip(routes, runs, strict=True)
         },
         "best_single": outcomes.routes[best_route(outcomes.values, outcomes.usd, 0.0)],
-        "classifier_accuracy": (
-            float((outcomes.predicted == outcomes.categories).mean()) if predictions else None
-        ),
+        "classifier_accuracy": accuracy if predictions else None,
         "policies": policies,
         "notes": list(_notes(runs, role, outcomes, policies, bool(predictions))),
         "table": {
             "role": role,
             "fitted_on": {
-                "benchmarks": [manifests[0].benchmark],
-                "dataset_checksum": manifests[0].dataset_checksum,
+                "benchmarks": [first.benchmark],
+                "dataset_checksum": first.dataset_checksum,
             },
-            "fallback": commonest_category(outcomes),
+            "fallback": outcomes.fallback,
             "routes": routes,
             "categories": {
                 category: {
                     "route": {name: each["picks"][category] for name, each in policies.items()},
-                    "expected": _expected(outcomes, outcomes.categories == category),
+                    "expected": outcomes.expected(outcomes.categories == category),
                 }
                 for category in np.unique(outcomes.categories)
             },
@@ -202,15 +180,10 @@ def _route(manifest: Manifest, role: str) -> dict[str, Any]:
     return {"use": use, "options": manifest.spec.get(f"{role}_options") or {}}
 
 
-def _floats(column: pd.Series) -> Floats:
-    values: Floats = column.to_numpy(np.float64, na_value=np.nan)
-    return values
-
-
 def _usd(run: StoredRun) -> pd.Series:
     cases = run.cases()
-    ingest, answer = (_floats(cases[f"{part}_usd"]) for part in ("ingest", "answer"))
-    return pd.Series(ingest + answer).groupby(cases["case_id"].to_numpy()).mean(skipna=False)
+    usd = cases["ingest_usd"].astype(float) + cases["answer_usd"].astype(float)
+    return usd.groupby(cases["case_id"]).mean(skipna=False)
 
 
 def _predicted(run: StoredRun, like: Manifest) -> pd.Series:
@@ -234,22 +207,12 @@ def _outcomes(
         raise InputError("These runs have no scored case in common. Run them on the same cases.")
     return Outcomes(
         routes=routes,
-        values=np.column_stack([_floats(each["value"][shared]) for each in tables]),
-        usd=np.column_stack([_floats(_usd(run)[shared]) for run in runs]),
+        values=np.column_stack([each["value"][shared].to_numpy(float) for each in tables]),
+        usd=np.column_stack([_usd(run)[shared].to_numpy(float) for run in runs]),
         histories=tables[0]["history_id"][shared].to_numpy(object),
         categories=tables[0]["category"][shared].to_numpy(object),
         predicted=predicted[shared].to_numpy(object),
     )
-
-
-def _expected(outcomes: Outcomes, rows: Any) -> dict[str, dict[str, float | None]]:
-    return {
-        route: {
-            "quality": float(outcomes.values[rows, place].mean()),
-            "usd": known_mean(outcomes.usd[rows, place]),
-        }
-        for place, route in enumerate(outcomes.routes)
-    }
 
 
 def _notes(

@@ -10,6 +10,7 @@ from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
 from recallboard_store.display import MISSING, count, dollars, percent, points, points_range
+from recallboard_store.errors import InputError
 
 
 def check_memory(
@@ -35,10 +36,7 @@ def check_memory(
 
 
 def fit_router(
-    runs: Annotated[
-        list[str],
-        Argument(metavar="RUN...", help="One run for each route, alike but for reader or memory."),
-    ],
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="One run for each route.")],
     out: Annotated[Path | None, Option(metavar="FILE.json", help="Write the table here.")] = None,
     predictions: Annotated[
         str | None, Option(metavar="RUN", help="A routed run, for its classifier's labels.")
@@ -49,7 +47,6 @@ def fit_router(
 ) -> None:
     """Fit a routing table from stored runs, and estimate its gain."""
     from recallboard_store import routing as from_runs
-    from recallboard_store.errors import InputError
     from recallboard_store.format.disk import write_bytes, writing_to
     from recallboard_store.formats import json_bytes
     from recallboard_store.store import open_run
@@ -59,68 +56,48 @@ def fit_router(
     opened = open_store(store)
     routed = open_run(opened, predictions) if predictions else None
     fit = from_runs.fit_router([open_run(opened, run) for run in runs], routed, folds)
-    (print_json if as_json else print_fit)(fit)
+    (print_json if as_json else _print_fit)(fit)
     if out:
         with writing_to(out):
             out.parent.mkdir(parents=True, exist_ok=True)
             write_bytes(out, json_bytes(fit["table"]))
-        role = fit["role"]
-        say(f"Use it with: --{role} router --set {role}.table={out}")
+        say(f"Use it with: --{fit['role']} router --set {fit['role']}.table={out}")
 
 
-def print_fit(fit: dict[str, Any]) -> None:
+def _print_fit(fit: dict[str, Any]) -> None:
     from recallboard_runner.cli.terminal import print_line, print_table
 
-    routes, policies = fit["routes"], fit["policies"]
-    print_line(
-        f"A {fit['role']} table, fitted by {fit['metric']} on {count(fit['n'], 'case')} in "
-        f"{count(fit['histories'], 'history', 'histories')}",
-        "bold",
-    )
+    routes, policies, metric = fit["routes"], fit["policies"], fit["metric"]
+    size = f"{count(fit['n'], 'case')} in {count(fit['histories'], 'history', 'histories')}"
+    print_line(f"A {fit['role']} table, fitted by {metric} on {size}", "bold")
     rows = [
-        [name, each["run_id"], percent(each["quality"]), dollars(each["usd"])]
-        for name, each in routes.items()
+        [name, r["run_id"], percent(r["quality"]), dollars(r["usd"])] for name, r in routes.items()
     ]
-    print_table(["Route", "Run", fit["metric"], "Cost a question"], rows, left=2)
+    print_table(["Route", "Run", metric, "Cost a question"], rows, left=2)
     print_line()
     rows = [
-        [
-            name,
-            *each["route"].values(),
-            *(percent(one["quality"]) for one in each["expected"].values()),
-        ]
+        [name, *each["route"].values(), *(percent(e["quality"]) for e in each["expected"].values())]
         for name, each in fit["table"]["categories"].items()
     ]
     print_table(["Category", *policies, *routes], rows, left=1 + len(policies))
-    print_line()
-    print_line(f"Gain in points over always taking {fit['best_single']}", "bold")
-    print_table(
-        ["Policy", "Verdict", "Cross-fitted", "95% interval", "Cost a question", "In-sample"],
-        [_gain(name, each) for name, each in policies.items()],
-        left=2,
-    )
-    for note in fit["notes"]:
-        print_line(note, "dim")
+    print_line(f"\nGain in points over always taking {fit['best_single']}", "bold")
+    headings = ["Policy", "Verdict", "Cross-fitted", "95% interval", "Cost a question", "In-sample"]
+    print_table(headings, [[name, *_gain(each)] for name, each in policies.items()], left=2)
+    print_line("\n".join(fit["notes"]), "dim")
 
 
-def _gain(policy: str, figures: dict[str, Any]) -> list[str]:
-    held_out = figures["cross_fitted"] or {}
-    return [
-        policy,
-        held_out.get("verdict", MISSING),
-        points(held_out.get("gain")),
-        points_range(held_out.get("ci")),
-        dollars(held_out.get("usd_per_case"), MISSING),
-        points(figures["in_sample_gain"]),
-    ]
+def _gain(policy: dict[str, Any]) -> list[str]:
+    held_out = policy["cross_fitted"] or {}
+    gain = points(held_out.get("gain")), points_range(held_out.get("ci"))
+    usd = dollars(held_out.get("usd_per_case"), MISSING)
+    return [held_out.get("verdict", MISSING), *gain, usd, points(policy["in_sample_gain"])]
 
 
 def check_bundle(
     folder: Annotated[Path, Argument(metavar="DIR", help="Published results, or one run in them.")],
     rerun: Annotated[bool, Option("--rerun", help="Also make each run again.")] = False,
     data: Annotated[
-        list[Path] | None,
-        Option(metavar="PATH", help="A dataset, or a folder that holds it. Can be repeated."),
+        list[Path] | None, Option(metavar="PATH", help="A dataset, or its folder. Can be repeated.")
     ] = None,
     base_url: shared.BaseUrlOption = None,
     max_usd: shared.MaxUsdOption = None,
@@ -135,7 +112,6 @@ def check_bundle(
     from recallboard_runner import bundle as checking
     from recallboard_runner.cli.running import output_to_stderr
     from recallboard_runner.cli.terminal import print_line
-    from recallboard_store.display import percent
     from recallboard_store.format.disk import store_path
 
     places = [path.expanduser().absolute() for path in data or ()]
@@ -149,14 +125,11 @@ def check_bundle(
         if run["problems"]:
             print_line(f"{run['run_id']}: failed", "red")
             print_line("\n".join(f"  {problem}" for problem in run["problems"][:10]))
-        else:
-            again = run["rerun"]
-            same = (
-                f" The rerun scores every case the same: {percent(again['value'])}."
-                if again
-                else ""
-            )
-            print_line(f"{run['run_id']}: {run['figures']:,} figures follow from the cases.{same}")
+            continue
+        text = f"{run['run_id']}: {run['figures']:,} figures follow from the cases."
+        if run["rerun"]:
+            text += f" The rerun scores every case the same: {percent(run['rerun']['value'])}."
+        print_line(text)
     raise typer.Exit(0 if ok else 1)
 
 

@@ -8,7 +8,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 from recallboard_runner.contracts import Answer, Capabilities, Models, Query, Recalled
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Response, Verdict
@@ -47,10 +48,6 @@ class Component:
     @property
     def module(self) -> str:
         return str(definition(self.target).__module__)
-
-    @property
-    def is_async(self) -> bool:
-        return hooks.is_async(self.target) or hooks.has_async_methods(_holder(self.target))
 
     @property
     def lists_stored(self) -> bool:
@@ -108,13 +105,9 @@ class Judge(Component):
 def load_benchmark(name: str, options: dict[str, Any] | None = None, seed: int = 42) -> Benchmark:
     loaded = BENCHMARKS.load(name)
     if not (inspect.isclass(loaded) and issubclass(loaded, Benchmark)):
-        raise InputError(
-            f"'{name}' is not a subclass of Benchmark. See docs/reference/extending.md."
-        )
-    benchmark: Benchmark = build(
-        loaded, parse_options(loaded, expand(options or {}), name), seed=seed
-    )
-    return benchmark
+        raise InputError(f"'{name}' is not a subclass of Benchmark.")
+    parsed = parse_options(loaded, expand(options or {}), name)
+    return cast(Benchmark, build(loaded, parsed, seed=seed))
 
 
 def load_memory(name: str, options: dict[str, Any]) -> Component:
@@ -216,29 +209,23 @@ def _holder(target: Any) -> Any:
     return definition(target) if isinstance(target, partial) else target
 
 
-class _BlockingModels:
-    def __init__(self, models: Models, loop: asyncio.AbstractEventLoop) -> None:
-        self._models, self._loop, self._loop_thread = models, loop, threading.get_ident()
-
-    def send(self, request: Request) -> Any:
-        sending = self._models.send(request)
-        # A plain method may only have returned a coroutine, which then runs on the loop.
-        if threading.get_ident() == self._loop_thread:
-            return sending
-        return asyncio.run_coroutine_threadsafe(sending, self._loop).result()
-
-
 async def _call_with_models(function: Any, first: Any, second: Any, models: Models) -> Any:
     """A plain function gets a thread of its own: waiting for a pool would count as latency."""
     if hooks.is_async(function):
         return await function(first, second, models)
-    blocking = _BlockingModels(models, asyncio.get_running_loop())
+    loop, loop_thread = asyncio.get_running_loop(), threading.get_ident()
     done: Future[Any] = Future()
     done.set_running_or_notify_cancel()
 
+    def send(request: Request) -> Any:
+        # A plain method may only have returned a coroutine, which then runs on the loop.
+        if threading.get_ident() == loop_thread:
+            return models.send(request)
+        return asyncio.run_coroutine_threadsafe(models.send(request), loop).result()
+
     def work() -> None:
         try:
-            done.set_result(function(first, second, blocking))
+            done.set_result(function(first, second, SimpleNamespace(send=send)))
         except StopIteration as error:  # A future cannot carry it, and would never finish.
             done.set_exception(RuntimeError(repr(error)))
         except BaseException as error:

@@ -38,16 +38,17 @@ class MemoryDriver:
 
     def __init__(self, component: Component, context: MemoryContext) -> None:
         self._declared = component.capabilities
-        self._task = MemoryTask() if component.is_async else None
-        self._closed = False
-        self.needs_indexing = False
+        makes = definition(component.target)
+        is_async = hooks.is_async(makes) or hooks.has_async_methods(makes)
+        self._task = MemoryTask() if is_async else None
+        self._closed = self.needs_indexing = False
         supplied: dict[str, Any] = {"context": context, "seed": context.seed}
         name = inspect.signature(component.target).parameters.get("name")
         if name and name.default is name.empty:
             supplied["name"] = component.name
         try:
             self.memory = self._call(lambda: build(component.target, component.options, **supplied))
-            if not inspect.isclass(definition(component.target)):
+            if not inspect.isclass(makes):
                 self._meet_factory_product(component)
         except BaseException:
             if self._task:

@@ -41,9 +41,8 @@ _OPTIONS_PARAMETER = re.compile(r"_*(opt|conf|cfg|setting|o?$)")
 def method(holder: Any, name: str, *extra: str) -> Callable[..., Any] | None:
     """The contract's method of that name, on an object or its class."""
     found = _attribute(holder, name)
-    unbound = inspect.isclass(holder) and inspect.isfunction(
-        inspect.getattr_static(holder, name, None)
-    )
+    static = inspect.getattr_static(holder, name, None)
+    unbound = inspect.isclass(holder) and inspect.isfunction(static)
     return found if _accepts(found, unbound + len(_PARAMETERS[name]) + len(extra)) else None
 
 
@@ -57,11 +56,9 @@ def has_async_methods(holder: Any) -> bool:
 
 def require_method(holder: Any, name: str, what: str, *extra: str) -> None:
     if method(holder, name, *extra) is None:
-        problem = (
-            "has no" if _attribute(holder, name) is None else "has the wrong parameters in its"
-        )
+        lack = "no" if _attribute(holder, name) is None else "the wrong parameters in its"
         wanted = ", ".join(("self", *_PARAMETERS[name], *extra))
-        raise InputError(f"{what} {problem} {name} method. Write `def {name}({wanted})`.")
+        raise InputError(f"{what} has {lack} {name} method. Write `def {name}({wanted})`.")
 
 
 def require_memory(holder: Any, what: str, capabilities: Capabilities) -> None:
@@ -96,9 +93,8 @@ def read_capabilities(holder: Any, options: Any, what: str) -> Capabilities:
         if (value := _stated(holder, name, options)) is None:
             continue
         try:
-            found = merged(
-                found, Capabilities(**{name: str(value) if name == "version" else value})
-            )
+            own = {name: str(value) if name == "version" else value}
+            found = merged(found, Capabilities(**own))
         except ValidationError as error:
             if name in _UNMISTAKABLE or (name == "ranked" and isinstance(value, str)):
                 raise InputError(f"{what}: {explain(error, 'capability', Capabilities)}") from None
@@ -144,8 +140,6 @@ def _attribute(holder: Any, name: str) -> Any:
 def _accepts(function: Any, arguments: int) -> bool:
     try:
         inspect.signature(function, follow_wrapped=False).bind(*[None] * arguments)
-    except TypeError:
-        return False
-    except ValueError:  # Written in C, with no signature to read.
-        return True
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # Written in C, with no signature to read.
     return True

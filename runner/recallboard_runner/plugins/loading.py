@@ -25,6 +25,7 @@ from recallboard_runner.references import FILE_MODULE_PREFIX, IN_PROCESS, Given
 from recallboard_store.format.manifest import content_hash
 
 _OUR_PACKAGES = ("recallboard", "recallboard_runner", "recallboard_store", "recallboard_dashboard")
+_NEVER_THE_USERS = {*sys.stdlib_module_names, *_OUR_PACKAGES, "__main__"}
 _SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".go", ".jar", ".php"}
 # What code can use and still be known to call no service: the standard library apart from these
 # modules and functions, and a few libraries that only compute.
@@ -38,6 +39,12 @@ _ONLY_COMPUTE |= {"rank_bm25", "bm25s", "faiss", "networkx", *_OUR_PACKAGES}
 
 # A path from the folder that imports start in, such as `notes/index.py` → where the file is.
 Sources = dict[str, Path]
+
+_MODULE_REFERENCE = re.compile(r"([^\W\d]\w*(?:\.\w+)*):([^\W\d][\w.]*)")
+
+_added_folders: set[str] = set()
+# The modules that plug-ins have imported → the file of each, and its hash at the time.
+_imported: dict[str, tuple[Path, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -80,11 +87,9 @@ def file_hash(path: Path) -> str:
 def file_sources(path: Path) -> Sources:
     """Of a script, or of a plug-in given as `file.py:Class`."""
     path = path.expanduser().resolve()
-    found = {path.name: path}
-    if path.suffix == ".py":
-        root, package = package_of(path)
-        _follow(_imports(path.read_bytes(), package), found, [str(path.parent), str(root)], "")
-    return found
+    root, package = package_of(path)
+    modules = _imports(path.read_bytes(), package) if path.suffix == ".py" else ()
+    return _follow(modules, {path.name: path}, [str(path.parent), str(root)])
 
 
 def package_of(path: Path) -> tuple[Path, str]:
@@ -98,16 +103,12 @@ def is_users_module(module: str) -> bool:
 
 
 def users_sources(modules: Iterable[str]) -> Sources:
-    found: Sources = {}
-    _follow(sorted(modules), found, [], "")
-    return found
+    return _follow(sorted(modules), {})
 
 
 def module_sources(module: str) -> Sources:
     """Of an importable module. Its own package counts, wherever it is installed."""
-    found: Sources = {}
-    _follow([module], found, [], module.partition(".")[0])
-    return found
+    return _follow([module], {}, own_package=module.partition(".")[0])
 
 
 def script_sources(command: Iterable[str]) -> Sources:
@@ -120,7 +121,9 @@ def script_sources(command: Iterable[str]) -> Sources:
     return found
 
 
-def _follow(modules: Iterable[str], found: Sources, folders: list[str], own_package: str) -> None:
+def _follow(
+    modules: Iterable[str], found: Sources, folders: Sequence[str] = (), own_package: str = ""
+) -> Sources:
     waiting, seen = list(modules), set()
     while waiting:
         if (module := waiting.pop()) in seen:
@@ -136,16 +139,15 @@ def _follow(modules: Iterable[str], found: Sources, folders: list[str], own_pack
                 found[relative] = path
                 package = name if is_package else name.rpartition(".")[0]
                 waiting += _imports(path.read_bytes(), package)
+    return found
 
 
 def _module_and_parents(
-    module: str, folders: list[str], own_package: str
+    module: str, folders: Sequence[str], own_package: str
 ) -> Iterator[tuple[str, ModuleSpec]]:
     """Nothing is imported. Libraries are left out: their versions stand for them."""
     name, *rest = module.split(".")
-    if name == "__main__":
-        return
-    if name != own_package and (name in sys.stdlib_module_names or name in _OUR_PACKAGES):
+    if name != own_package and name in _NEVER_THE_USERS:
         return
     spec = PathFinder.find_spec(name, folders)
     if spec is None or spec.origin is None:
@@ -197,13 +199,6 @@ def _imports(source: bytes, package: str) -> Sequence[str]:
                 with suppress(ImportError):
                     names.append(resolve_name(name, package))
     return [name for name in names if name]
-
-
-_MODULE_REFERENCE = re.compile(r"([^\W\d]\w*(?:\.\w+)*):([^\W\d][\w.]*)")
-
-_added_folders: set[str] = set()
-# The modules that plug-ins have imported → the file of each, and its hash at the time.
-_imported: dict[str, tuple[Path, str]] = {}
 
 
 def is_file_reference(name: str) -> bool:

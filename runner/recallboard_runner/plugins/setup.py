@@ -98,16 +98,13 @@ def resolve(spec: RunSpec, *, apply_preset: bool = True) -> Setup:
         judge = load_judge("rule", {}, benchmark)
     elif spec.reader != NONE:
         if spec.judge == NONE:
-            raise InputError(
-                "Answers need a judge.",
-                remedy=[Remedy("For a retrieval-only run, give {}.", Setting("reader", NONE))],
-            )
+            remedy = Remedy("For a retrieval-only run, give {}.", Setting("reader", NONE))
+            raise InputError("Answers need a judge.", remedy=remedy)
         reader = _in(start, load_reader, spec.reader, spec.reader_options, spec.seed)
         judge_name = spec.judge or benchmark.default_judge
         judge = _in(start, load_judge, judge_name, spec.judge_options, benchmark)
-    filled: dict[str, Any] = {
-        "benchmark_options": unexpanded(dump_options(benchmark.options), spec.benchmark_options)
-    }
+    stored = unexpanded(dump_options(benchmark.options), spec.benchmark_options)
+    filled: dict[str, Any] = {"benchmark_options": stored}
     for role, component in (("memory", memory), ("reader", reader), ("judge", judge)):
         filled[role] = component.name if component else NONE
         filled[f"{role}_options"] = component.stored_options if component else {}
