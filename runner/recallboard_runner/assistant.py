@@ -1,6 +1,6 @@
-"""The SQLite file of an assistant: what was said, and what was computed from it.
+"""A memory and a reader for your own agent, set up exactly as a run would set them up.
 
-docs/guides/assistant.md describes the format. Messages are the truth; the rest saves work.
+docs/guides/assistant.md describes its file. Messages are the truth; the rest saves work.
 """
 
 import hashlib
@@ -35,30 +35,18 @@ from recallboard_store.format.disk import private_folder
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"RcBd")
 _WAIT_SECONDS = 120
-_KEYS_PER_QUERY = 500
+T = TypeVar("T")
+_VECTOR = np.dtype("<f4")
+DEFAULT_USER = "default"
+_CLIENT_SETTINGS = {"base_url", "prices", "max_usd", "concurrency", "timeout", "retries", "seed"}
+_ID = re.compile(r"s(\d{1,15})(?:t(\d{1,15}))?")
 _TABLES = (
-    """CREATE TABLE users (
-        user TEXT PRIMARY KEY,
-        conversations INTEGER NOT NULL DEFAULT 0,
-        epoch INTEGER NOT NULL DEFAULT 0,
-        swept_epoch INTEGER NOT NULL DEFAULT 0
-    )""",
-    """CREATE TABLE messages (
-        user TEXT NOT NULL,
-        conversation INTEGER NOT NULL,
-        position INTEGER NOT NULL,
-        date TEXT NOT NULL,
-        role TEXT NOT NULL,
-        speaker TEXT NOT NULL,
-        text TEXT NOT NULL,
-        PRIMARY KEY (user, conversation, position)
-    )""",
-    """CREATE TABLE derived (
-        user TEXT NOT NULL,
-        key BLOB NOT NULL,
-        value BLOB NOT NULL,
-        PRIMARY KEY (user, key)
-    )""",
+    "users (user TEXT PRIMARY KEY, conversations INTEGER NOT NULL DEFAULT 0, "
+    "epoch INTEGER NOT NULL DEFAULT 0, swept_epoch INTEGER NOT NULL DEFAULT 0)",
+    "messages (user TEXT NOT NULL, conversation INTEGER NOT NULL, position INTEGER NOT NULL, "
+    "date TEXT NOT NULL, role TEXT NOT NULL, speaker TEXT NOT NULL, text TEXT NOT NULL, "
+    "PRIMARY KEY (user, conversation, position))",
+    "derived (user TEXT NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL, PRIMARY KEY (user, key))",
 )
 
 
@@ -106,22 +94,19 @@ class MemoryFile:
 
     def _prepare(self) -> None:
         # No write-ahead log, since it would keep forgotten text beside the file.
-        with self._transaction(write=False):
-            self._db.execute("PRAGMA secure_delete = ON")
-            if not self._is_new():
-                return
-        with self._transaction():
-            if self._is_new():
+        self._sql("PRAGMA secure_delete = ON")
+        if self._is_new():
+            with self._transaction():
                 for table in _TABLES:
-                    self._db.execute(table)
-                self._db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                    self._sql(f"CREATE TABLE IF NOT EXISTS {table}")
+                self._sql(f"PRAGMA application_id = {_APPLICATION_ID}")
+                self._sql(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def _is_new(self) -> bool:
-        owner, version, tables = self._db.execute(
+        [(owner, version, tables)] = self._sql(
             "SELECT *, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
+        )
         if owner != _APPLICATION_ID and (owner or tables):
             raise InputError(f"{self._path} is another program's database. Give a new path.")
         if tables and version > FORMAT_VERSION:
@@ -132,60 +117,45 @@ class MemoryFile:
         return not tables
 
     def state(self) -> State:
-        with self._transaction(write=False):
-            return self._state(self.user)
-
-    def _state(self, user: str) -> State:
-        select = "SELECT conversations, epoch, swept_epoch FROM users WHERE user = ?"
-        return State(*self._db.execute(select, [user]).fetchone() or ())
+        rows = self._sql("SELECT conversations, epoch, swept_epoch FROM users WHERE user = :user")
+        return State(*rows[0]) if rows else State()
 
     def users(self) -> list[str]:
-        with self._transaction(write=False):
-            return [user for (user,) in self._db.execute("SELECT DISTINCT user FROM messages")]
+        return [user for (user,) in self._sql("SELECT DISTINCT user FROM messages")]
 
     def append(self, messages: Iterable[tuple[int, str, str, str]], date: datetime) -> str:
         """Each message is its position, role, speaker and text. Returns the conversation's id."""
         with self._transaction():
             # A random first epoch, so that a user who was forgotten and came back is seen as new.
             epoch = secrets.randbits(60) + 1
-            self._db.execute(
-                "INSERT OR IGNORE INTO users VALUES (?, 0, ?, ?)", [self.user, epoch, epoch]
-            )
-            number = self._state(self.user).conversations
-            self._db.execute(
-                "UPDATE users SET conversations = ? WHERE user = ?", [number + 1, self.user]
-            )
+            self._sql("INSERT OR IGNORE INTO users VALUES (:user, 0, :epoch, :epoch)", epoch=epoch)
+            number = self.state().conversations
+            self._sql("UPDATE users SET conversations = conversations + 1 WHERE user = :user")
             rows = [(self.user, number, at, date.isoformat(), *rest) for at, *rest in messages]
             self._db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
         return f"s{number}"
 
     def sessions_since(self, known: State) -> tuple[State, list[Session]]:
         """All of them, if something was forgotten since."""
-        with self._transaction(write=False):
-            state = self._state(self.user)
-            rows = self._rows(
-                "conversation >= ?", known.conversations * (known.epoch == state.epoch)
-            )
-        sessions = []
-        for (number, date), group in groupby(rows, lambda row: row[:2]):
-            turns = [Turn(f"s{number}t{at}", who, text, role) for *_, at, role, who, text in group]
-            sessions.append(Session(f"s{number}", turns, datetime.fromisoformat(date)))
-        return state, sessions
-
-    def messages(self, conversation: int | None) -> list[Message]:
-        with self._transaction(write=False):
-            rows = self._rows("conversation = coalesce(?, conversation)", conversation)
-        return [
-            Message(f"s{number}t{at}", f"s{number}", datetime.fromisoformat(date), *rest)
-            for number, date, at, *rest in rows
+        with self._transaction("DEFERRED"):
+            state = self.state()
+            new = self.messages(first=known.conversations * (known.epoch == state.epoch))
+        return state, [
+            Session(id, [Turn(each.id, each.speaker, each.text, each.role) for each in group], date)
+            for (id, date), group in groupby(new, lambda each: (each.conversation, each.date))
         ]
 
-    def _rows(self, condition: str, value: int | None) -> list[Any]:
-        return self._db.execute(
+    def messages(self, only: int | None = None, first: int = 0) -> list[Message]:
+        """Of `only` that conversation, or of all from the `first`."""
+        select = (
             "SELECT conversation, date, position, role, speaker, text FROM messages "
-            f"WHERE user = ? AND {condition} ORDER BY conversation, position",
-            [self.user, value],
-        ).fetchall()
+            "WHERE user = :user AND conversation >= :first "
+            "AND conversation = coalesce(:only, conversation) ORDER BY conversation, position"
+        )
+        return [
+            Message(f"s{number}t{at}", f"s{number}", datetime.fromisoformat(date), *rest)
+            for number, date, at, *rest in self._sql(select, only=only, first=first)
+        ]
 
     def delete(self, conversation: int, position: int | None) -> int:
         """How many messages went. Call `sweep` next."""
@@ -196,61 +166,52 @@ class MemoryFile:
                 [self.user, conversation, position],
             ).rowcount
             if deleted:
-                self._db.execute("UPDATE users SET epoch = epoch + 1 WHERE user = ?", [self.user])
+                self._sql("UPDATE users SET epoch = epoch + 1 WHERE user = :user")
         return deleted
 
     def delete_user(self, user: str) -> int:
         with self._transaction():
-            deleted = self._db.execute("DELETE FROM messages WHERE user = ?", [user]).rowcount
-            for table in ("derived", "users"):
-                self._db.execute(f"DELETE FROM {table} WHERE user = ?", [user])
-        self._compact()
-        return deleted
+            deleted = [
+                self._db.execute(f"DELETE FROM {table} WHERE user = ?", [user]).rowcount
+                for table in ("messages", "derived", "users")
+            ]
+        self._sql("VACUUM")  # Moving rows between pages leaves copies that deleting misses.
+        return deleted[0]
 
     def sweep(self, needed: Collection[bytes], epoch: int) -> None:
         """Deletes the derived work that the user's remaining messages do not need."""
         with self._transaction():
-            keys = self._db.execute(
-                "SELECT key FROM derived WHERE user = ?", [self.user]
-            ).fetchall()
+            keys = self._sql("SELECT key FROM derived WHERE user = :user")
             unneeded = [(self.user, key) for (key,) in keys if key not in needed]
             self._db.executemany("DELETE FROM derived WHERE user = ? AND key = ?", unneeded)
-        self._compact()
-        with self._transaction():
-            self._db.execute(
-                "UPDATE users SET swept_epoch = epoch WHERE user = ? AND epoch = ?",
-                [self.user, epoch],
-            )
-
-    def _compact(self) -> None:
-        """Moving rows between pages can leave copies that deleting does not reach."""
-        with self._lock, self._explained():
-            self._db.execute("VACUUM")
+        self._sql("VACUUM")
+        self._sql(
+            "UPDATE users SET swept_epoch = epoch WHERE user = :user AND epoch = :at", at=epoch
+        )
 
     def derived(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        found: dict[bytes, bytes] = {}
-        with self._transaction(write=False):
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                some = keys[start : start + _KEYS_PER_QUERY]
-                marks = ",".join("?" * len(some))
-                select = f"SELECT key, value FROM derived WHERE user = ? AND key IN ({marks})"
-                found.update(self._db.execute(select, [self.user, *some]))
-        return found
+        select = "SELECT key, value FROM derived WHERE user = ? AND key = ?"
+        with self._transaction("DEFERRED"):
+            return dict(row for key in keys for row in self._db.execute(select, [self.user, key]))
 
     def keep(self, values: dict[bytes, bytes], epoch: int) -> None:
         """Unless another process has forgotten something meanwhile: they may come from it."""
         with self._transaction():
-            if self._state(self.user).epoch == epoch:
+            if self.state().epoch == epoch:
                 rows = [(self.user, key, value) for key, value in values.items()]
                 self._db.executemany("INSERT OR IGNORE INTO derived VALUES (?, ?, ?)", rows)
 
     def close(self) -> None:
         self._db.close()
 
+    def _sql(self, statement: str, **values: Any) -> list[Any]:
+        with self._lock, self._explained():
+            return self._db.execute(statement, {"user": self.user, **values}).fetchall()
+
     @contextmanager
-    def _transaction(self, *, write: bool = True) -> Iterator[None]:
+    def _transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
         with self._lock, self._explained(), self._db:
-            self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            self._db.execute(f"BEGIN {kind}")
             yield
 
     @contextmanager
@@ -259,11 +220,6 @@ class MemoryFile:
             yield
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"Cannot use the memory file {self._path}: {error}.") from error
-
-
-T = TypeVar("T")
-
-_VECTOR = np.dtype("<f4")
 
 
 class KeptWork:
@@ -313,9 +269,8 @@ class KeptWork:
             key: Reply(json.loads(body), "", 0.0, 0.0, cached=True)
             for key, body in self._find(keys).items()
         }
-        if new := {
-            key: each for key, each in zip(keys, requests, strict=True) if key not in replies
-        }:
+        new = {key: each for key, each in zip(keys, requests, strict=True) if key not in replies}
+        if new:
             replies |= zip(new, self._context.send_all(list(new.values())), strict=True)
             self._keep({key: json.dumps(replies[key].body).encode() for key in new})
         return [replies[key] for key in keys]
@@ -333,11 +288,6 @@ class KeptWork:
 def _key(model: str, text: str) -> bytes:
     content = f"{model}\0{text}".encode(errors="surrogatepass")
     return hashlib.blake2b(content, digest_size=16).digest()
-
-
-DEFAULT_USER = "default"
-_CLIENT_SETTINGS = {"base_url", "prices", "max_usd", "concurrency", "timeout", "retries", "seed"}
-_ID = re.compile(r"s(\d{1,15})(?:t(\d{1,15}))?")
 
 
 class Assistant:
@@ -399,9 +349,8 @@ class Assistant:
 
     def messages(self, conversation: str | None = None) -> list[Message]:
         """This user's, oldest first. A recalled text's `source_ids` are ids from this list."""
-        return self._file.messages(
-            _place(conversation, "conversation")[0] if conversation else None
-        )
+        number = _place(conversation, "conversation")[0] if conversation else None
+        return self._file.messages(number)
 
     def forget(
         self,
@@ -415,9 +364,8 @@ class Assistant:
         if len(chosen := [(kind, id) for kind, id in given.items() if id is not None]) != 1:
             raise InputError("Say what to forget: one of message=, conversation= and user=.")
         [(kind, id)] = chosen
-        deleted = (
-            self._file.delete_user(id) if kind == "user" else self._file.delete(*_place(id, kind))
-        )
+        file = self._file
+        deleted = file.delete_user(id) if kind == "user" else file.delete(*_place(id, kind))
         if not deleted:
             raise InputError(f"There is no {kind} '{id}' to forget.")
         self._index()
@@ -463,9 +411,8 @@ class Assistant:
 
 def _rows(messages: Sequence[Mapping[str, Any]]) -> Iterator[tuple[int, str, str, str]]:
     for position, message in enumerate(messages):
-        if not (
-            isinstance(message, Mapping) and message.keys() & {"content", "parts", "tool_calls"}
-        ):
+        fields = message.keys() if isinstance(message, Mapping) else set()
+        if not fields & {"content", "parts", "tool_calls"}:
             raise InputError('Give each message as {"role": "user", "content": "its text"}.')
         if (text := message_text(message)) is not None:
             role = str(message.get("role", "user"))
@@ -502,9 +449,8 @@ def open_assistant(
     with ExitStack() as stack:
         place = None if path is None else Path(path).expanduser().absolute()
         file = stack.enter_context(closing(MemoryFile(place, user)))
-        context = stack.enter_context(
-            open_context(**setup.spec.model_dump(include=_CLIENT_SETTINGS))
-        )
+        calling = setup.spec.model_dump(include=_CLIENT_SETTINGS)
+        context = stack.enter_context(open_context(**calling))
         assistant = stack.enter_context(closing(Assistant(setup, context, file)))
         if (state := file.state()).swept_epoch != state.epoch:
             assistant._index()  # A kill cut `forget` short.
