@@ -25,7 +25,7 @@ def test_the_examples_in_the_docs_run(server, monkeypatch, capsys):
     assert "My cat is called Miso." in capsys.readouterr().out
     assert not server.requests
     exec(routed, names)
-    assert re.match(r"Miso gpt-4o 0\.000\d+", capsys.readouterr().out)
+    assert re.match(r"Miso gpt-6-sol 0\.000\d+", capsys.readouterr().out)
 
 
 def test_writes_after_a_read_are_found():
@@ -37,7 +37,7 @@ def test_writes_after_a_read_are_found():
 
 
 def test_the_spending_cap_holds(server):
-    with open_assistant(reader="gpt-4o", base_url=server.url, max_usd=0.000001) as assistant:
+    with open_assistant(reader="gpt-6-sol", base_url=server.url, max_usd=0.000001) as assistant:
         assistant.remember(CAT)
         with pytest.raises(RunStopped):
             assistant.answer("What is my cat called?")
