@@ -20,17 +20,9 @@ from recallboard_runner.contracts import (
     TransientError,
 )
 from recallboard_runner.contracts.requests import Workload
-from recallboard_runner.embeddings import cross_encoder
-from recallboard_runner.embeddings.runtime import cores, model_file
-from recallboard_runner.memories.systems import (
-    from_iso,
-    iso,
-    metering,
-    new_namespace,
-    present,
-    spoken,
-    transcript,
-)
+from recallboard_runner.embeddings import cores, minilm, model_file
+from recallboard_runner.memories import systems
+from recallboard_runner.memories.systems import metering
 from recallboard_runner.memories.systems.daemon import Daemon, bare_environment, ours_or_theirs
 from recallboard_runner.memories.systems.metering import LOCAL_EMBEDDER, ModelChoice, System
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
@@ -119,10 +111,10 @@ class HindsightServer:
                 *_, model = (model_file(_OWN_RERANKER, "main", name) for name in _RERANKER_FILES)
                 tokenizer = model.parent.parent
         except RecallboardError as error:
-            self._missing = {"stand-in reranker": f"{error} {cross_encoder.NAME} stands in."}
+            self._missing = {"stand-in reranker": f"{error} {minilm.RERANKER} stands in."}
         if model is None:
-            model, tokenizer = folder / "reranker.onnx", cross_encoder.tokenizer_folder()
-            model.write_bytes(cross_encoder.onnx_model())
+            model, tokenizer = folder / "reranker.onnx", minilm.tokenizer_folder()
+            model.write_bytes(minilm.onnx_model())
             settings |= {"BATCH_SIZE": "1", "THREADS": str(cores())}
         settings |= {"MODEL_PATH": str(model), "TOKENIZER_NAME_OR_PATH": str(tokenizer)}
         named = {f"RERANKER_ONNX_{name}": value for name, value in settings.items()}
@@ -208,7 +200,7 @@ class Hindsight(System):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._service = Service("Hindsight", url, context, headers)
         self.version = f"Hindsight {self._service.call('GET', '/version')['api_version']}"
-        self._bank = f"/v1/default/banks/{new_namespace()}"
+        self._bank = f"/v1/default/banks/{systems.new_namespace()}"
         self._service.call("PUT", self._bank, {})
         if options.mode == "chunks":
             without_llm = {"retain_extraction_mode": "chunks", "enable_observations": False}
@@ -223,13 +215,15 @@ class Hindsight(System):
         return self._server.missing_parts() if self._server else self._missing
 
     def add(self, session: Session) -> None:
-        turns = spoken(session)
+        turns = systems.spoken(session)
         if not turns:
             return
         self._sample = turns[0].line
         whole = self._options.mode == "facts"
-        parts = {session.id: transcript(session)} if whole else {t.id: t.line for t in turns}
-        timestamp = iso(session.date) or "unset"
+        parts = (
+            {session.id: systems.transcript(session)} if whole else {t.id: t.line for t in turns}
+        )
+        timestamp = systems.iso(session.date) or "unset"
         items = [
             {"content": content, "document_id": source, "timestamp": timestamp}
             for source, content in parts.items()
@@ -265,18 +259,18 @@ class Hindsight(System):
         return reply["operations"]
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
-        body = present(
+        body = systems.present(
             query=query.text,
             budget=self._options.budget,
             max_tokens=k * _TOKENS_PER_RESULT,
-            query_timestamp=iso(query.date),
+            query_timestamp=systems.iso(query.date),
         )
         hits = self._service.call("POST", f"{self._bank}/memories/recall", body)["results"]
         return [
             Recalled(
                 hit["text"],
                 [hit["document_id"]] if hit.get("document_id") else [],
-                date=from_iso(hit.get("mentioned_at")),
+                date=systems.from_iso(hit.get("mentioned_at")),
             )
             for hit in hits[:k]
         ]

@@ -20,16 +20,7 @@ from recallboard_runner.contracts import (
     Turn,
 )
 from recallboard_runner.files import load_toml
-from recallboard_runner.memories.systems import (
-    Quotations,
-    dated,
-    in_utc,
-    iso,
-    new_namespace,
-    present,
-    spoken,
-    transcript,
-)
+from recallboard_runner.memories import systems
 from recallboard_runner.memories.systems.metering import Cost
 from recallboard_runner.memories.systems.metering.proxy import borrow_proxy, fixed_key
 from recallboard_runner.memories.systems.service import (
@@ -224,7 +215,7 @@ class HttpMemory:
     def __init__(self, options: Any, context: MemoryContext) -> None:
         self._routes = routes = self.describe(options)
         name = routes.name or options.file.stem
-        self._namespace, self._written = new_namespace(), False
+        self._namespace, self._written = systems.new_namespace(), False
         # The id and text of each turn written since the last wait, and what the waits have seen.
         self._unconfirmed: list[tuple[str, str]] = []
         self._seen: set[str] = set()
@@ -246,7 +237,7 @@ class HttpMemory:
         )
 
     def add(self, session: Session) -> None:
-        turns = spoken(session)
+        turns = systems.spoken(session)
         by_turn = self._routes.add.per == "turn"
         self._unconfirmed += [(turn.id if by_turn else session.id, turn.text) for turn in turns]
         if by_turn:
@@ -254,10 +245,13 @@ class HttpMemory:
                 self._add(session, t.id, t.line, speaker=t.speaker, role=t.role, content=t.text)
         elif turns:
             messages = [{"role": turn.role, "content": turn.line} for turn in turns]
-            self._add(session, session.id, transcript(session), messages=messages)
+            self._add(session, session.id, systems.transcript(session), messages=messages)
 
     def _add(self, session: Session, source: str, written: str, **values: Any) -> Any:
-        values |= {"date": iso(session.date), "dated_text": dated(written, session.date)}
+        values |= {
+            "date": systems.iso(session.date),
+            "dated_text": systems.dated(written, session.date),
+        }
         self._written = True  # Even a write that fails may leave something to delete.
         return self._call(
             self._routes.add, id=source, session_id=session.id, text=written, **values
@@ -314,7 +308,7 @@ class HttpMemory:
     def recall(self, query: Query, k: int) -> list[Recalled]:
         route, name = self._routes.recall, self._service.name
         try:
-            reply = self._call(route, query=query.text, k=k, date=iso(query.date))
+            reply = self._call(route, query=query.text, k=k, date=systems.iso(query.date))
         except Rejected as error:
             if error.status == 404 and not self._written:
                 return []  # Many services make a namespace at its first write.
@@ -366,13 +360,13 @@ class Aml(HttpMemory):
 
     def __init__(self, options: AmlOptions, context: MemoryContext) -> None:
         super().__init__(options, context)
-        self._quotations = Quotations()
+        self._quotations = systems.Quotations()
 
     def add(self, session: Session) -> None:
-        moment = int(in_utc(session.date).timestamp() * 1000) if session.date else None
-        for number, turns in enumerate(_requests(spoken(session))):
+        moment = int(systems.in_utc(session.date).timestamp() * 1000) if session.date else None
+        for number, turns in enumerate(_requests(systems.spoken(session))):
             messages = [
-                present(
+                systems.present(
                     role="assistant" if turn.role == "assistant" else "user",
                     content=turn.text if turn.speaker == turn.role else turn.line,
                     timestamp=moment,

@@ -15,17 +15,10 @@ from pydantic import Field, model_validator
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.contracts.requests import Workload
-from recallboard_runner.embeddings.runtime import model_file
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL
-from recallboard_runner.memories.systems import (
-    dated,
-    from_iso,
-    iso,
-    metering,
-    new_namespace,
-    present,
-    spoken,
-)
+from recallboard_runner.embeddings import model_file
+from recallboard_runner.llm import DEFAULT_MODEL
+from recallboard_runner.memories import systems
+from recallboard_runner.memories.systems import metering
 from recallboard_runner.memories.systems.daemon import (
     NO_TELEMETRY,
     installed_version,
@@ -127,7 +120,7 @@ class Mem0(System):
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         self._options = options
-        self._user = new_namespace()
+        self._user = systems.new_namespace()
         with context.waiting(), ExitStack() as stack:
             self._memory = self._open(options, context, stack)
             self._opened = stack.pop_all()
@@ -174,15 +167,15 @@ class Mem0(System):
 
     def add(self, session: Session) -> None:
         if not self._options.infer:
-            for turn in spoken(session):
+            for turn in systems.spoken(session):
                 self._add([{"role": "user", "content": turn.line}], turn.id, session)
             return
         for group in _groups(session, self._options.messages):
             self._proxy.note_extraction(bool(self._add(group, session.id, session)))
 
     def _add(self, messages: list[dict[str, str]], source: str, session: Session) -> Any:
-        date = iso(session.date)
-        metadata = present(source=source, created_at=date, dated=bool(date))
+        date = systems.iso(session.date)
+        metadata = systems.present(source=source, created_at=date, dated=bool(date))
         infer = self._options.infer
         reply = self._memory.add(messages, user_id=self._user, metadata=metadata, infer=infer)
         return reply["results"]
@@ -200,13 +193,13 @@ class Mem0(System):
 def _groups(session: Session, most: int) -> Iterator[list[dict[str, str]]]:
     group: list[dict[str, str]] = []
     size = 0
-    for turn in spoken(session):
+    for turn in systems.spoken(session):
         for part in textwrap.wrap(turn.text, _GROUP_CHARACTERS, replace_whitespace=False):
             if len(group) == most or size + len(part) > _GROUP_CHARACTERS:
                 yield group
                 group, size = [], 0
             # Its prompt gives today as the date of every conversation.
-            content = dated(replace(turn, text=part).line, session.date)
+            content = systems.dated(replace(turn, text=part).line, session.date)
             # It drops a message with any other role.
             role = "assistant" if turn.role == "assistant" else "user"
             group.append({"role": role, "content": content})
@@ -221,7 +214,7 @@ def _items(reply: dict[str, Any]) -> list[Recalled]:
             hit["memory"],
             [hit["metadata"]["source"]],
             hit.get("score"),
-            from_iso(hit["created_at"]) if hit["metadata"]["dated"] else None,
+            systems.from_iso(hit["created_at"]) if hit["metadata"]["dated"] else None,
         )
         for hit in reply["results"]
     ]

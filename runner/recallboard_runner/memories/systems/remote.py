@@ -9,15 +9,7 @@ from pydantic import Field
 
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
-from recallboard_runner.memories.systems import (
-    dated,
-    from_iso,
-    iso,
-    new_namespace,
-    present,
-    spoken,
-    transcript,
-)
+from recallboard_runner.memories import systems
 from recallboard_runner.memories.systems.daemon import (
     Daemon,
     find_program,
@@ -72,23 +64,23 @@ class Supermemory:
         self._service = Service("Supermemory", options.url, context, headers)
         self._search = {"searchMode": options.search_mode, "threshold": options.threshold}
         self._v5, self._dreaming = options.api == "v5", options.dreaming
-        self._namespace = new_namespace()
+        self._namespace = systems.new_namespace()
         self._route = f"/ns/{self._namespace}/document" if self._v5 else "/v3/documents"
         self._documents: list[str] = []
         self._pending = PendingWrites("Supermemory", self._is_indexed)
 
     def add(self, session: Session) -> None:
-        if not spoken(session):
+        if not systems.spoken(session):
             return
-        date = iso(session.date)
+        date = systems.iso(session.date)
         body = {
             # With a heading, a session that is one address is not taken for a link to fetch.
-            "content": f"Conversation\n{transcript(session)}",
-            "metadata": present(source=session.id, date=date),
+            "content": f"Conversation\n{systems.transcript(session)}",
+            "metadata": systems.present(source=session.id, date=date),
             "dreaming": self._dreaming,
         }
-        older = present(documentDate=date, containerTag=self._namespace)
-        body |= present(date=date) if self._v5 else older
+        older = systems.present(documentDate=date, containerTag=self._namespace)
+        body |= systems.present(date=date) if self._v5 else older
         self._pending.send(lambda: self._add(body))
 
     def _add(self, body: dict[str, Any]) -> str:
@@ -132,7 +124,7 @@ def _item(hit: dict[str, Any]) -> Recalled:
         "\n".join(texts),
         [metadata["source"]] if "source" in metadata else [],
         hit.get("similarity"),
-        from_iso(metadata.get("date")),
+        systems.from_iso(metadata.get("date")),
     )
 
 
@@ -169,7 +161,7 @@ class Zep:
         self._v4, self._options = options.api == "v4", options
         self._sources: dict[str, str] = {}
         self._pending = PendingWrites("Zep", self._is_processed)
-        self._id = new_namespace()
+        self._id = systems.new_namespace()
         if self._v4:
             self._id = self._service.call("POST", "/graphs", {"name": self._id})["uuid"]
         else:
@@ -177,19 +169,19 @@ class Zep:
         self._graph = f"/graphs/{self._id}" if self._v4 else f"/graph/{self._id}"
 
     def add(self, session: Session) -> None:
-        for turn in spoken(session):
+        for turn in systems.spoken(session):
             for part in textwrap.wrap(turn.text, _EPISODE_CHARACTERS, replace_whitespace=False):
                 message = f"{turn.speaker or turn.role}: {part}"
-                self._pending.send(partial(self._add, message, iso(session.date), turn.id))
+                self._pending.send(partial(self._add, message, systems.iso(session.date), turn.id))
 
     def _add(self, message: str, date: str | None, source: str) -> str:
         """Returns the route that says whether it has been processed."""
         if self._v4:
-            body = present(data=message, type="message", reference_time=date)
+            body = systems.present(data=message, type="message", reference_time=date)
             reply = self._service.call("POST", f"{self._graph}/episodes", body)
             episode, task = reply["episode"]["uuid"], reply.get("task")
         else:
-            body = present(graph_id=self._id, data=message, type="message", created_at=date)
+            body = systems.present(graph_id=self._id, data=message, type="message", created_at=date)
             episode, task = self._service.call("POST", "/graph", body)["uuid"], None
         self._sources[episode] = source
         if task:
@@ -235,7 +227,7 @@ class Zep:
             content, date = hit["fact"] + ended, hit.get("valid_at")
             episodes = hit.get("episode_uuids" if self._v4 else "episodes") or []
         sources = dict.fromkeys(self._sources[each] for each in episodes if each in self._sources)
-        return Recalled(content, list(sources), hit.get("score"), from_iso(date))
+        return Recalled(content, list(sources), hit.get("score"), systems.from_iso(date))
 
     def close(self) -> None:
         self._service.close(deleting=[self._graph])
@@ -272,12 +264,12 @@ class Cortex(_OwnDaemonOrYours):
         headers = {"Authorization": f"Bearer {token}", "X-Cortex-Request": "true"}
         self._service = Service("Cortex", url, context, headers)
         self.version = f"Cortex {self._service.call('GET', '/health').get('version', 'unknown')}"
-        self._prefix = f"{new_namespace()}::"
+        self._prefix = f"{systems.new_namespace()}::"
 
     def add(self, session: Session) -> None:
-        for turn in spoken(session):
+        for turn in systems.spoken(session):
             body = {
-                "decision": dated(turn.line, session.date),
+                "decision": systems.dated(turn.line, session.date),
                 "context": self._prefix + turn.id,
                 # Other types are cut short, merged with similar entries or refused as vague.
                 "type": "benchmark",
@@ -294,7 +286,7 @@ class Cortex(_OwnDaemonOrYours):
             "budget": k * _TOKENS_PER_RESULT,
             "source_prefix": self._prefix,
             # It withholds what it served to the same agent in the last minute.
-            "agent": new_namespace(),
+            "agent": systems.new_namespace(),
         }
         return [
             Recalled(hit["excerpt"], [hit["source"].removeprefix(self._prefix)], hit["relevance"])
@@ -341,9 +333,9 @@ class Crux(_OwnDaemonOrYours):
         self._is_ours = not options.url
 
     def add(self, session: Session) -> None:
-        turns = {_unsearchable_name(): turn for turn in spoken(session)}
+        turns = {_unsearchable_name(): turn for turn in systems.spoken(session)}
         facts = [
-            {"entity": self._entity, "key": key, "value": dated(turn.line, session.date)}
+            {"entity": self._entity, "key": key, "value": systems.dated(turn.line, session.date)}
             for key, turn in turns.items()
         ]
         if facts:

@@ -14,7 +14,7 @@ from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
 from recallboard_runner.contracts.requests import Workload
 from recallboard_runner.embeddings.embedder import MINILM
-from recallboard_runner.llm.endpoints import DEFAULT_MODEL
+from recallboard_runner.llm import DEFAULT_MODEL
 from recallboard_runner.memories.systems import Quotations
 from recallboard_runner.memories.systems.daemon import (
     bare_environment,
