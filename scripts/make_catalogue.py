@@ -30,7 +30,7 @@ from recallboard_runner.catalogue.sources import (
 from recallboard_runner.importing.cases import settle
 from recallboard_runner.importing.reading import ImportRequest, Results, read_results
 from recallboard_runner.judges.local import LocalJudge
-from recallboard_runner.judges.matching import abstains
+from recallboard_runner.judges.rules import abstains
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_store.audit.inspection import NEED_TEXT
 

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 from recallboard_runner import judging
 from recallboard_runner import trust as trusting
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Response
-from recallboard_runner.judges.matching import abstains
+from recallboard_runner.judges.rules import abstains
 from recallboard_runner.judging import Calling, StoredAnswers
 from recallboard_runner.llm.session import Order, open_job
 from recallboard_runner.plugins.components import Judge, load_judge

@@ -34,7 +34,7 @@ from recallboard_runner.contracts.benchmark import (
     Verdict,
 )
 from recallboard_runner.files import bare_name, data_files, in_natural_order, load_json
-from recallboard_runner.judges.matching import abstains
+from recallboard_runner.judges.rules import abstains
 from recallboard_store.errors import InputError
 
 _SIZES = ("100K", "500K", "1M", "10M")

@@ -24,7 +24,7 @@ from recallboard_runner.contracts.benchmark import (
     Verdict,
 )
 from recallboard_runner.files import JSON_SUFFIXES, data_files
-from recallboard_runner.judges.matching import abstains
+from recallboard_runner.judges.rules import abstains
 from recallboard_store.errors import InputError
 
 _UNANSWERABLE = "Memory Boundary"

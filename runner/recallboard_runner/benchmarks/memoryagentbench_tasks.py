@@ -12,7 +12,7 @@ from recallboard_runner.benchmarks.records import Record
 from recallboard_runner.contracts import Recalled
 from recallboard_runner.contracts.benchmark import Ask, Case, Verdict, yes_or_no
 from recallboard_runner.files import load_json
-from recallboard_runner.judges.matching import abstains, contains, normalise
+from recallboard_runner.judges.rules import abstains, contains, normalise
 from recallboard_store.errors import InputError
 
 Metric = Literal["substring_match", "exact_match", "film_recall@5", "judged_accuracy", "summary_f1"]

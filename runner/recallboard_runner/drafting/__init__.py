@@ -11,7 +11,7 @@ from functools import cache, cached_property
 
 from recallboard_runner.chatlogs import Transcript
 from recallboard_runner.chatlogs.batches import Message
-from recallboard_runner.judges.matching import contains
+from recallboard_runner.judges.rules import contains
 from recallboard_runner.words import COMMON_WORDS, stems
 from recallboard_store.format.manifest import content_hash
 

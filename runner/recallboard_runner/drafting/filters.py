@@ -20,7 +20,7 @@ from recallboard_runner.drafting import (
     states,
     terms,
 )
-from recallboard_runner.judges.matching import abstains
+from recallboard_runner.judges.rules import abstains
 
 
 @dataclass(frozen=True)

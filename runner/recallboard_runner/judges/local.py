@@ -17,7 +17,7 @@ import numpy as np
 from recallboard_runner.contracts import Capabilities, Models
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, Response, Verdict
 from recallboard_runner.embeddings import load_session, thread_for_each_core
-from recallboard_runner.judges.matching import has_other_script, is_rubric
+from recallboard_runner.judges.rules import has_other_script, is_rubric
 
 MODEL_FILE = Path(__file__).with_name("local.onnx.gz")
 # The start of that file's SHA-256. A change here that changes verdicts needs a new id too.

@@ -12,7 +12,7 @@ from pathlib import Path
 from recallboard_runner.contracts import Models, Query
 from recallboard_runner.contracts.benchmark import Case, Gold
 from recallboard_runner.contracts.requests import Model, chat
-from recallboard_runner.judges.matching import abstains, contains, is_rubric, words
+from recallboard_runner.judges.rules import abstains, contains, is_rubric, words
 from recallboard_store.audit.probes import PAIR, WORDING
 
 _NUMBER_WORDS = (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from recallboard_runner.contracts.benchmark import Response
-from recallboard_runner.judges.matching import abstains
+from recallboard_runner.judges.rules import abstains
 from recallboard_runner.judging import as_floats, judge_case, settle
 from recallboard_runner.llm.client import MeteredModels, ModelClient
 from recallboard_runner.llm.failures import failure_of

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recallboard_runner.judges.matching import contains, is_english, words
+from recallboard_runner.judges.rules import contains, is_english, words
 from recallboard_runner.plugins.components import load_benchmark, load_judge
 
 WRONG = [

@@ -3,8 +3,8 @@ from pathlib import Path
 from recallboard import Store
 from recallboard_runner.contracts import Query
 from recallboard_runner.contracts.benchmark import Case, Gold
-from recallboard_runner.judges.matching import contains
 from recallboard_runner.judges.probes import WORDINGS, drafts, minimal_pairs
+from recallboard_runner.judges.rules import contains
 from recallboard_store.audit.probes import Probe, probe_figures, save_probes
 from recallboard_store.store import open_run
 from tests.support.stored_runs import case, write_run

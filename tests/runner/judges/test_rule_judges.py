@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recallboard_runner.contracts.benchmark import UnreadableVerdictError, yes_or_no
-from recallboard_runner.judges.matching import abstains, contains
-from recallboard_runner.judges.rules import locomo_f1, token_f1
+from recallboard_runner.judges.rules import abstains, contains, locomo_f1, token_f1
 
 
 @pytest.mark.parametrize(
