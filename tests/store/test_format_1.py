@@ -55,7 +55,7 @@ def test_catalogue_runs_tags_and_a_rename_are_kept(tmp_path):
     assert store.problems == {}
     assert {each["name"]: (each["n"], each["correct"]) for each in summaries} == {
         "renamed run": (12, 7),
-        "by f1": (12, 1),
+        "by f1": (12, None),
         "Zep": (1540, 1194),
         "Zep (as published)": (1540, 1157),
         "Zep, run by MIRIX": (1540, 686),
