@@ -48,6 +48,7 @@ def test_the_demo_works_once_installed(request, tmp_path, source):
     assert len(rows) >= 4
     assert all(row["synthetic"] and row["status"] == "complete" for row in rows)
     assert {"oracle", "none", "bm25"} <= {row["memory"] for row in rows}
+    assert list((tmp_path / "runs").glob("our-results-locomo-bm25-*"))
 
 
 def test_the_wheel_holds_the_files_that_are_not_python(wheel):
@@ -56,7 +57,7 @@ def test_the_wheel_holds_the_files_that_are_not_python(wheel):
         path.relative_to(package.parent).as_posix()
         for package in packages
         for path in package.rglob("*")
-        if path.suffix in (".toml", ".json", ".mjs", ".css")
+        if path.suffix in (".toml", ".json", ".mjs", ".css", ".parquet", ".gz", ".j2")
     }
     assert wanted
     assert wanted <= set(zipfile.ZipFile(wheel).namelist())

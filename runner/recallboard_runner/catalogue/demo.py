@@ -20,8 +20,11 @@ from recallboard_store.publish import SUMMARY_FILE, read_scores
 from recallboard_store.published import OUR_RESULTS
 from recallboard_store.store import Store
 
-# A wheel has them in this package, and a checkout at its top.
-_RESULTS = (Path(__file__).with_name("results"), Path(__file__).parents[3] / "results")
+# A wheel has them beside the packages, and a checkout at its top.
+_RESULTS = (
+    Path(__file__).parents[2] / "recallboard_results",
+    Path(__file__).parents[3] / "results",
+)
 _OUR_MEMORIES = ("bm25", "hybrid", "none", "oracle", "full-context")
 _HYBRID = {"memory": "hybrid", "memory_options": {"embedder": "hash"}}
 _ON_SYNTHETIC: dict[str, dict[str, Any]] = {
