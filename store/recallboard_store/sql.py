@@ -9,7 +9,8 @@ import re
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import duckdb
 import pandas as pd
@@ -23,9 +24,6 @@ from recallboard_store.facts import FACTORS, cases_with_facts, has_facts
 from recallboard_store.format.records import TABLES
 from recallboard_store.format.stored_run import StoredRun, schema
 from recallboard_store.results import Summary
-
-if TYPE_CHECKING:
-    from recallboard_store.store import Store
 
 _TABLE_NAMES = ", ".join(["runs", *TABLES])
 _FACTS = re.compile(rf"\b(evidence_\w+|{'|'.join(FACTORS)})\b", re.IGNORECASE)
@@ -67,32 +65,36 @@ def _part_of(run: StoredRun, name: str, query: str) -> ds.Dataset:
     return ds.dataset(table.select(columns.names).cast(columns))
 
 
-def _dataset(store: "Store", name: str, query: str) -> ds.Dataset:
+def _dataset(
+    name: str, query: str, folders: Sequence[Path], problems: dict[str, str]
+) -> ds.Dataset:
     parts = []
     # Tables that the query does not name stay empty, so that SHOW TABLES still lists them.
-    for run_id in store.run_ids() if _names(query, name) else ():
+    for folder in folders if mentions(query, name) else ():
         try:
-            parts.append(_part_of(StoredRun(store.path / run_id), name, query))
+            parts.append(_part_of(StoredRun(folder), name, query))
         except StoreError as error:
-            store.problems[run_id] = str(error)
+            problems[folder.name] = str(error)
     return ds.dataset(parts or stack(name, []))
 
 
-def _names(query: str, table: str) -> bool:
+def mentions(query: str, table: str) -> bool:
     return table in re.findall(r"\w+", query.lower())
 
 
-def run_query(store: "Store", query: str) -> pa.Table:
-    runs = runs_table(store.summaries(brief=True) if _names(query, "runs") else [])
+def run_query(
+    query: str, runs: Sequence[Summary], folders: Sequence[Path], problems: dict[str, str]
+) -> pa.Table:
+    """A run that cannot be read is left out, and `problems` says why."""
     try:
         # What does not fit in memory is spilled to a private folder, which goes with the query.
         with (
             tempfile.TemporaryDirectory(prefix="recallboard-") as spill,
             duckdb.connect(config=_SEALED | {"temp_directory": spill}) as connection,
         ):
-            connection.register("runs", runs)
+            connection.register("runs", runs_table(runs))
             for name in TABLES:
-                rows = connection.from_arrow(_dataset(store, name, query))
+                rows = connection.from_arrow(_dataset(name, query, folders, problems))
                 levels = "".join(f', {each.sql} AS "{factor}"' for factor, each in FACTORS.items())
                 rows.project("*" + levels * (name == "cases")).create_view(name)
             statements = connection.extract_statements(query)

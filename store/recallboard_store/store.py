@@ -235,7 +235,8 @@ class Store:
     def _query(self, query: str) -> "pa.Table":
         from recallboard_store import sql
 
-        return sql.run_query(self, query)
+        runs = self.summaries(brief=True) if sql.mentions(query, "runs") else []
+        return sql.run_query(query, runs, [self.path / id for id in self.run_ids()], self.problems)
 
 
 def _frame(summaries: Iterable[Summary]) -> "pd.DataFrame":

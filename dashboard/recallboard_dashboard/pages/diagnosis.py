@@ -9,7 +9,7 @@ from recallboard_dashboard.ui import address, controls
 from recallboard_dashboard.ui.address import href
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import display
-from recallboard_store.diagnosis import findings_table, levels_table, slots_table
+from recallboard_store.tables.diagnosis import findings_table, levels_table, slots_table
 
 
 def show_diagnosis(board: Board, run_id: str) -> bool:
