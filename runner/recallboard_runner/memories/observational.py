@@ -21,6 +21,7 @@ from recallboard_runner.contracts.requests import (
     rough_tokens,
 )
 from recallboard_runner.llm import DEFAULT_MODEL, ModelChoice
+from recallboard_runner.memories import batches
 from recallboard_runner.options import Options
 from recallboard_runner.readers import format_date
 from recallboard_store.format.manifest import content_hash
@@ -97,17 +98,8 @@ def log_tokens(notes: Iterable[Note]) -> int:
     return rough_tokens(len(log_text(notes)))
 
 
-def batches(lines: Sequence[str], tokens: int) -> Iterator[slice]:
-    """Runs of consecutive lines that fit in `tokens`. A longer line goes alone."""
-    start = used = 0
-    for at, line in enumerate(lines):
-        size = rough_tokens(len(line) + 1)
-        if at > start and used + size > tokens:
-            yield slice(start, at)
-            start, used = at, 0
-        used += size
-    if lines:
-        yield slice(start, len(lines))
+def _sizes(lines: list[str]) -> list[int]:
+    return [rough_tokens(len(line) + 1) for line in lines]
 
 
 class ObservationalOptions(Options):
@@ -214,7 +206,7 @@ class Observational:
             for start in range(0, len(turn.line), longest)
         ]
         date = OBSERVER_DATE.format(date=format_date(session.date)) if session.date else ""
-        for part in batches(lines, options.batch_tokens):
+        for part in batches(_sizes(lines), options.batch_tokens):
             prompt = OBSERVER.format(date=date, conversation="\n".join(lines[part]))
             yield chat(
                 options.observer.served, prompt, stage="observe", max_tokens=options.reply_tokens
@@ -223,7 +215,7 @@ class Observational:
     def _reflect(self) -> None:
         options = self._options
         lines = [note.dated_line for note in self._notes]
-        parts = list(batches(lines, options.batch_tokens))
+        parts = list(batches(_sizes(lines), options.batch_tokens))
         prompts = (REFLECTOR.format(notes="\n".join(lines[part])) for part in parts)
         ask = partial(
             chat, options.reflector_model, stage="reflect", max_tokens=options.reply_tokens

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from recallboard import Query, RunSpec, Session, Turn, run
 from recallboard_runner.llm.context import open_context
-from recallboard_runner.memories.observational import Note, Observational, batches, read_notes
+from recallboard_runner.memories import batches
+from recallboard_runner.memories.observational import Note, Observational, read_notes
 from tests.support.fake_openai import completion, error
 
 MARCH, MAY = datetime(2024, 3, 1, 9), datetime(2024, 5, 2, 18)
@@ -108,9 +109,11 @@ def test_a_date_inside_a_note_does_not_move_it():
     assert notes == [Note("2020-01-01 was her start", MAY), Note("2024-13-45 | odd", MAY)]
 
 
-@given(st.lists(st.text(max_size=40)), st.integers(1, 30))
-def test_batches_cover_every_line_once(lines, tokens):
-    assert [line for part in batches(lines, tokens) for line in lines[part]] == lines
+@given(st.lists(st.integers(0, 40)), st.integers(1, 60), st.integers(1, 5))
+def test_batches_cover_every_item_once_and_keep_their_limits(sizes, room, most):
+    parts = [sizes[part] for part in batches(sizes, room, most)]
+    assert [size for part in parts for size in part] == sizes
+    assert all(len(part) == 1 or (1 < len(part) <= most and sum(part) <= room) for part in parts)
 
 
 def test_an_observer_that_ignores_its_prompt_is_named(make, server):

@@ -47,6 +47,11 @@ def transcript(session: Session) -> str:
     return "\n".join(turn.line for turn in spoken(session))
 
 
+def chat_message(turn: Turn, content: str) -> dict[str, str]:
+    """Systems drop or refuse any other role."""
+    return {"role": "assistant" if turn.role == "assistant" else "user", "content": content}
+
+
 def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -17,10 +17,9 @@ from recallboard_runner.contracts import (
     Recalled,
     Session,
     StillIndexing,
-    Turn,
 )
 from recallboard_runner.files import load_toml
-from recallboard_runner.memories import systems
+from recallboard_runner.memories import batches, systems
 from recallboard_runner.memories.systems.metering import Cost
 from recallboard_runner.memories.systems.metering.proxy import borrow_proxy, fixed_key
 from recallboard_runner.memories.systems.service import (
@@ -363,31 +362,18 @@ class Aml(HttpMemory):
         self._quotations = systems.Quotations()
 
     def add(self, session: Session) -> None:
-        moment = int(systems.in_utc(session.date).timestamp() * 1000) if session.date else None
-        for number, turns in enumerate(_requests(systems.spoken(session))):
+        moment = session.date and int(systems.in_utc(session.date).timestamp() * 1000)
+        timed = systems.present(timestamp=moment)
+        turns = systems.spoken(session)
+        for part in batches((len(t.text.split()) for t in turns), _MOST_WORDS, _MOST_MESSAGES):
             messages = [
-                systems.present(
-                    role="assistant" if turn.role == "assistant" else "user",
-                    content=turn.text if turn.speaker == turn.role else turn.line,
-                    timestamp=moment,
-                )
-                for turn in turns
+                systems.chat_message(t, t.text if t.speaker == t.role else t.line) | timed
+                for t in turns[part]
             ]
-            reply = self._add(session, f"{session.id}-{number}", "", messages=messages)
+            reply = self._add(session, f"{session.id}-{part.start}", "", messages=messages)
             if not (isinstance(reply, dict) and reply.get("success") is True):
                 raise Rejected(f'The reply to /add lacks "success": true. It was {reply!r:.200}')
         self._quotations.add(session)
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         return list(map(self._quotations.cited, super().recall(query, k)))
-
-
-def _requests(turns: list[Turn]) -> Iterator[list[Turn]]:
-    start = words = 0
-    for at, turn in enumerate(turns):
-        words += (size := len(turn.text.split()))
-        if at > start and (at - start == _MOST_MESSAGES or words > _MOST_WORDS):
-            yield turns[start:at]
-            start, words = at, size
-    if turns:
-        yield turns[start:]

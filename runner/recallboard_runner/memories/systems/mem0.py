@@ -17,7 +17,7 @@ from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Rec
 from recallboard_runner.contracts.requests import Workload
 from recallboard_runner.embeddings import model_file
 from recallboard_runner.llm import DEFAULT_MODEL
-from recallboard_runner.memories import systems
+from recallboard_runner.memories import batches, systems
 from recallboard_runner.memories.systems import metering
 from recallboard_runner.memories.systems.daemon import (
     NO_TELEMETRY,
@@ -191,21 +191,17 @@ class Mem0(System):
 
 
 def _groups(session: Session, most: int) -> Iterator[list[dict[str, str]]]:
-    group: list[dict[str, str]] = []
-    size = 0
-    for turn in systems.spoken(session):
-        for part in textwrap.wrap(turn.text, _GROUP_CHARACTERS, replace_whitespace=False):
-            if len(group) == most or size + len(part) > _GROUP_CHARACTERS:
-                yield group
-                group, size = [], 0
-            # Its prompt gives today as the date of every conversation.
-            content = systems.dated(replace(turn, text=part).line, session.date)
-            # It drops a message with any other role.
-            role = "assistant" if turn.role == "assistant" else "user"
-            group.append({"role": role, "content": content})
-            size += len(part)
-    if group:
-        yield group
+    parts = [
+        replace(turn, text=part)
+        for turn in systems.spoken(session)
+        for part in textwrap.wrap(turn.text, _GROUP_CHARACTERS, replace_whitespace=False)
+    ]
+    for group in batches((len(part.text) for part in parts), _GROUP_CHARACTERS, most):
+        # Its prompt gives today as the date of every conversation.
+        yield [
+            systems.chat_message(turn, systems.dated(turn.line, session.date))
+            for turn in parts[group]
+        ]
 
 
 def _items(reply: dict[str, Any]) -> list[Recalled]:
