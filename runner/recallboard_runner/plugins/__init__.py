@@ -60,7 +60,7 @@ class Registry:
 
     def usual_name(self, name: str) -> str:
         """A built-in has one name, even when it is given as its class."""
-        if not name.startswith(f"recallboard_runner.{self.group}."):
+        if not name.startswith(f"recallboard_runner.{self.group}"):
             return name
         ending, target = name[name.find(":") :], self.load(name)
         alike = (each for each, (place, _) in self.built_in.items() if place.endswith(ending))
@@ -73,7 +73,8 @@ class Registry:
             if not (place := self.built_in[name][0] if name in self.built_in else self.for_models):
                 raise unknown_name(self.kind, name, self.names())
             module, _, attribute = place.partition(":")
-            return getattr(import_module(f"recallboard_runner.{self.group}.{module}"), attribute)
+            package = f"recallboard_runner.{self.group}"
+            return getattr(import_module(f".{module}", package), attribute)
         if name.startswith(IN_PROCESS):
             return self._defined_here(name.partition(":")[2])
         try:
@@ -167,9 +168,9 @@ READERS = Registry(
     "reader",
     "readers",
     {
-        "extractive": ("extractive:Extractive", "Keyless: quotes the best recalled sentence"),
+        "extractive": (":Extractive", "Keyless: quotes the best recalled sentence"),
         "two-call": ("llm:TwoCall", "Extracts facts, then answers from them"),
-        "router": ("router:ReaderRouter", "Picks a model for each question"),
+        "router": ("llm:ReaderRouter", "Picks a model for each question"),
     },
     for_models="llm:ModelReader",
 )
@@ -181,7 +182,7 @@ JUDGES = Registry(
         "match": ("rules:Match", "The answer contains the gold, both normalised"),
         "f1": ("rules:TokenF1", "Token F1; on LoCoMo, the official scorer"),
         "rule": ("rules:BenchmarkRule", "The benchmark's own scorer that needs no model"),
-        "local": ("local:LocalJudge", "Free and keyless: imitates the published model judges"),
+        "local": ("local:LocalJudge", "A small bundled model that reads meaning; free and keyless"),
     },
     for_models="llm:ModelJudge",
 )

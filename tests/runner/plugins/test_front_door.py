@@ -11,7 +11,7 @@ import pytest
 
 import recallboard
 from recallboard import InputError, RunSpec, Store, TransientError
-from recallboard_runner.plugins import MEMORIES, _entry_points
+from recallboard_runner.plugins import MEMORIES, REGISTRIES, _entry_points
 from recallboard_runner.plugins.loading import is_reference
 from recallboard_runner.plugins.setup import resolve
 
@@ -80,6 +80,10 @@ def test_an_entry_point_is_listed_run_and_hashed(package, cli, tmp_path, monkeyp
         _entry_points.cache_clear()
     assert (summary["memory"], summary["errors"]) == ("mine", 0)
     assert "memory: my_bot/words.py" in Store().manifest(summary["run_id"])["source_hashes"]
+
+
+def test_every_built_in_loads():
+    assert all(callable(each.load(name)) for each in REGISTRIES.values() for name in each.built_in)
 
 
 def test_a_built_in_given_as_its_class_keeps_its_name():
