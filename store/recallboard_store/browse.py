@@ -13,14 +13,14 @@ import pyarrow as pa
 
 from recallboard_store.audit.annotations import Annotations, explained_cases
 from recallboard_store.audit.labels import Change, Sample, blind_sample, read_marks, write_labels
+from recallboard_store.cases import Cases
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.facts import levels_in
 from recallboard_store.format.stored_run import StoredRun, to_frame
-from recallboard_store.metrics.cases import Cases
-from recallboard_store.metrics.retrieval import is_retrieval
 from recallboard_store.metrics.summary import in_categories
 from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run
+from recallboard_store.view import is_retrieval
 
 _SEARCHED = ("case_id", "question", "gold", "answer", "note")
 _STRAIGHT = str.maketrans("‘’ʼ“”„«»–—−", '\'\'\'"""""---')  # noqa: RUF001

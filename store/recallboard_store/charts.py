@@ -16,7 +16,6 @@ from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.figures import FIGURES, Column, Row, result
 from recallboard_store.history import Point as Commit
 from recallboard_store.metrics.figures import timed
-from recallboard_store.metrics.view import CAUSES
 from recallboard_store.reported import ReportedRow
 from recallboard_store.results import Comparison, RankedSummary, SettingGroup, Summary
 from recallboard_store.stats.paired import pareto_front
@@ -24,6 +23,7 @@ from recallboard_store.store import Store
 from recallboard_store.tables.comparisons import commit_label, comparison_parts
 from recallboard_store.tables.details import chosen_cases
 from recallboard_store.tables.runs import setting_label
+from recallboard_store.view import CAUSES
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Black and yellow vanish on
 # one ground each, so a violet and an olive stand in their place.

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recallboard_store import display, facts
+from recallboard_store import view as retrieval
+from recallboard_store.cases import Cases, row_values
 from recallboard_store.caveats import EQUAL_BUDGET, unequal_contexts
 from recallboard_store.errors import Command, InputError, Remedy
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics import retrieval
-from recallboard_store.metrics.cases import Cases, row_values
 from recallboard_store.metrics.summary import (
     UNEARNED_TURNS,
     configuration,
@@ -20,9 +20,9 @@ from recallboard_store.metrics.summary import (
     in_categories,
     judge_warnings,
 )
-from recallboard_store.metrics.view import F1
 from recallboard_store.results import Comparison, Difference
 from recallboard_store.stats import intervals, paired
+from recallboard_store.view import F1
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from recallboard_store import display, facts
+from recallboard_store import view as retrieval
+from recallboard_store.cases import Cases, row_values
 from recallboard_store.compare import case_table, compare, pair
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics import retrieval
-from recallboard_store.metrics.cases import Cases, row_values
 from recallboard_store.stats import intervals, paired
 from recallboard_store.stats.intervals import Floats
 

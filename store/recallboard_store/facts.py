@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recallboard_store.errors import unknown_name
 from recallboard_store.format.stored_run import StoredRun, schema
-from recallboard_store.metrics.view import among
+from recallboard_store.view import among
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from recallboard_store import display
+from recallboard_store import view as retrieval
+from recallboard_store.cases import Cases
 from recallboard_store.compare import case_table, flipped_cases, pair, pair_figures
 from recallboard_store.errors import InputError, unknown_name
 from recallboard_store.format.disk import write_bytes
 from recallboard_store.format.manifest import content_hash
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics import retrieval
-from recallboard_store.metrics.cases import Cases
-from recallboard_store.metrics.view import F1
 from recallboard_store.results import Difference, Summary
 from recallboard_store.stats import paired
+from recallboard_store.view import F1
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,8 +14,8 @@ from weakref import WeakKeyDictionary
 
 import orjson
 
+from recallboard_store import audit as files
 from recallboard_store import facts
-from recallboard_store.audit import files
 from recallboard_store.audit.annotations import errata_listing
 from recallboard_store.audit.probes import JudgeAudits, judge_key
 from recallboard_store.errors import StoreError

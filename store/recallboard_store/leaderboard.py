@@ -12,7 +12,6 @@ import numpy as np
 
 from recallboard_store import display
 from recallboard_store.index import RunEntry
-from recallboard_store.metrics.retrieval import is_retrieval
 from recallboard_store.metrics.summary import control_of
 from recallboard_store.results import (
     Conclusion,
@@ -26,6 +25,7 @@ from recallboard_store.results import (
 from recallboard_store.slices import unpack
 from recallboard_store.stats import intervals
 from recallboard_store.stats.paired import MIN_HISTORIES, bands, pareto_front
+from recallboard_store.view import is_retrieval
 
 # What each front weighs against the primary metric.
 _FRONTS = {

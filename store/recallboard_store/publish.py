@@ -18,6 +18,7 @@ from filelock import FileLock
 
 from recallboard_store import leaderboard
 from recallboard_store.audit.annotations import Annotations, bad_keys
+from recallboard_store.cases import Cases, pack_totals, per_case, values_of
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.disk import write_bytes
 from recallboard_store.format.manifest import Manifest, content_hash
@@ -25,7 +26,6 @@ from recallboard_store.format.names import distinct_labels, titles_of
 from recallboard_store.format.stored_run import StoredRun, read_table, schema
 from recallboard_store.formats import inert, json_bytes, markdown, markdown_text
 from recallboard_store.index import RunEntry
-from recallboard_store.metrics.cases import Cases, pack_totals, per_case, values_of
 from recallboard_store.metrics.figures import estimate, figures, timed
 from recallboard_store.metrics.summary import in_categories
 from recallboard_store.results import RankedSummary, Summary

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from recallboard_store import cases as case_values
 from recallboard_store.compare import case_table
 from recallboard_store.errors import InputError
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics import cases as case_values
 from recallboard_store.metrics.benchmark_metrics import ROLES, tag_values
 from recallboard_store.metrics.summary import configuration
 from recallboard_store.stats import intervals, paired

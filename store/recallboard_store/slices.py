@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from recallboard_store.metrics.view import Source, View, querying
 from recallboard_store.stats.intervals import Floats
+from recallboard_store.view import Source, View, querying
 
 # The view's columns that are averaged over a case's repeats before they are added up.
 _RATES = ("value", "accuracy", "grade", "audited")

@@ -11,6 +11,7 @@ from recallboard_store.audit import inspection
 from recallboard_store.audit.annotations import Annotations, explained_cases
 from recallboard_store.audit.labels import blind_queue, read_marks, write_labels
 from recallboard_store.audit.probes import Probe, judge_key
+from recallboard_store.cases import Cases
 from recallboard_store.compare import compare_with_base, hold_to_second_judge
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format import names
@@ -19,7 +20,6 @@ from recallboard_store.format.stored_run import StoredRun, to_frame
 from recallboard_store.history import Point, history
 from recallboard_store.index import Index, RunEntry
 from recallboard_store.metrics.batches import Reading
-from recallboard_store.metrics.cases import Cases
 from recallboard_store.results import (
     Agreement,
     Comparison,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
-from recallboard_store.metrics import retrieval
+from recallboard_store import view as retrieval
 from recallboard_store.stats import intervals
 from tests.support.stored_runs import LOCOMO_SIZES, clustered_sums
 

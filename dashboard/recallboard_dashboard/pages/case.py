@@ -44,8 +44,8 @@ from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse, display
 from recallboard_store.display import judge_name, setting_text, words
 from recallboard_store.figures import Column
-from recallboard_store.metrics.view import CAUSES
 from recallboard_store.tables import Table
+from recallboard_store.view import CAUSES
 
 Case = Mapping[str, Any]
 

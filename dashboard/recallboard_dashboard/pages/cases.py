@@ -20,8 +20,8 @@ from recallboard_store import browse, display
 from recallboard_store.charts import causes_chart
 from recallboard_store.facts import SLICES
 from recallboard_store.figures import FIGURES, Column
-from recallboard_store.metrics.view import CAUSES
 from recallboard_store.tables import Table
+from recallboard_store.view import CAUSES
 
 # The parameters by which another page hands over its cases.
 _ORIGINS = ("against", "metric", "disputed", "since", "finding", "factor", "versus", "by")

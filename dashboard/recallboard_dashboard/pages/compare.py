@@ -20,10 +20,10 @@ from recallboard_store import display
 from recallboard_store.charts import difference_chart, latency_chart
 from recallboard_store.facts import SLICES, categories_in
 from recallboard_store.figures import FIGURES, Column, Row, columns
-from recallboard_store.metrics.retrieval import recall_name
 from recallboard_store.results import Comparison, Level, Summary
 from recallboard_store.tables import Table
 from recallboard_store.tables.comparisons import comparison_table, settings_table
+from recallboard_store.view import recall_name
 
 _TONES: dict[str, Tone] = {"better": "good", "worse": "bad"}
 _FLIPS_A_PAGE = 10

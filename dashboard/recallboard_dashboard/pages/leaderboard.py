@@ -39,11 +39,11 @@ from recallboard_store.errors import StoreError
 from recallboard_store.facts import SLICES, categories_in
 from recallboard_store.figures import FIGURES, Column, Row, result
 from recallboard_store.leaderboard import RUN_FIELDS, setting
-from recallboard_store.metrics.retrieval import is_retrieval
 from recallboard_store.reported import USER_FILE, ReportedRow, reported_rows
 from recallboard_store.results import RankedSummary, SettingGroup, Summary
 from recallboard_store.tables import Table
 from recallboard_store.tables import runs as tables
+from recallboard_store.view import is_retrieval
 
 # Field → value, as it is written → the ids of the runs that have it.
 Settings = dict[str, dict[str, set[str]]]

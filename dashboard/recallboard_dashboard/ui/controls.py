@@ -12,8 +12,8 @@ from recallboard_dashboard.ui import Content, Tone, address, badge, muted, show,
 from recallboard_dashboard.ui.address import HOME, here, href, showing
 from recallboard_store import browse
 from recallboard_store.errors import RecallboardError
-from recallboard_store.metrics.retrieval import is_retrieval
 from recallboard_store.results import RankedSummary, Summary
+from recallboard_store.view import is_retrieval
 
 MOST_RUNS = 6
 OUTCOMES = {

@@ -12,7 +12,7 @@ from recallboard_runner.importing.cases import ForeignCase, ForeignRun
 from recallboard_runner.importing.dataset import Dataset
 from recallboard_store.errors import InputError, Remedy, Setting
 from recallboard_store.format.records import EvidenceItem
-from recallboard_store.metrics.retrieval import gold_ranks
+from recallboard_store.view import gold_ranks
 
 _NUMBERED_SESSION = re.compile(r"(?:session|sess|s|d)[\W_]?(\d+)", re.IGNORECASE)
 

@@ -15,7 +15,7 @@ from recallboard_runner.run.history import Recall
 from recallboard_store.facts import evidence_facts
 from recallboard_store.format.journal import Row, encode
 from recallboard_store.format.records import CaseRecord, EvidenceItem, EvidenceRecord
-from recallboard_store.metrics.retrieval import gold_ranks
+from recallboard_store.view import gold_ranks
 
 # As in `rough_tokens`, which gives the figure that is shown.
 _CHARACTERS_PER_TOKEN = 4

@@ -1,1 +1,53 @@
-"""What is learnt about a run after it ends: judge probes, people's labels and errata."""
+"""Versioned JSON files kept beside runs. A run's own tables and manifest are never touched."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from recallboard_store.errors import StoreError
+from recallboard_store.format.disk import private_folder, write_bytes, writing_to
+from recallboard_store.format.journal import encode
+
+# Inside the run's folder, so that a copied run takes its probes and labels along.
+AUDIT_FOLDER = "audit"
+AUDIT_FORMAT = 1
+
+# Each file's name, change time and size.
+Listing = tuple[tuple[str, int, int], ...]
+
+
+def listing(folder: str) -> Listing:
+    if not os.access(folder, os.F_OK):
+        return ()
+    try:
+        with os.scandir(folder) as entries:
+            files = [(each.name, each.stat()) for each in entries if each.name[0] != "."]
+    except OSError:
+        return ()
+    return tuple(sorted((name, status.st_mtime_ns, status.st_size) for name, status in files))
+
+
+def save(path: Path, content: dict[str, Any]) -> None:
+    with writing_to(path.parent):
+        private_folder(path.parent)
+        write_bytes(path, encode({"format_version": AUDIT_FORMAT, **content}))
+
+
+def load(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = orjson.loads(path.read_bytes())
+        version = int(content["format_version"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(path, error) from error
+    if version > AUDIT_FORMAT:
+        raise StoreError(
+            f"{path} has format {version}, and this release reads up to format {AUDIT_FORMAT}. "
+            "Upgrade Recallboard to open it."
+        )
+    return content
+
+
+def damaged(path: Path, cause: Exception) -> StoreError:
+    return StoreError(f"{path} is damaged ({cause}). Restore it from a copy, or remove it.")

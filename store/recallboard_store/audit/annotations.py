@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from recallboard_store.audit import files
+from recallboard_store import audit as files
 from recallboard_store.audit.labels import Labels, read_labels
+from recallboard_store.cases import Cases
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.disk import writing_to
 from recallboard_store.format.manifest import content_hash, now
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics.cases import Cases
-from recallboard_store.metrics.view import View
+from recallboard_store.view import View
 
 if TYPE_CHECKING:
     import pyarrow as pa

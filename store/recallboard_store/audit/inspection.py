@@ -11,9 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from recallboard_store.cases import Cases
 from recallboard_store.display import count, percent
 from recallboard_store.format.manifest import Manifest
-from recallboard_store.metrics.cases import Cases
 
 # The kinds that only a run's texts show.
 NEED_TEXT = frozenset(

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from recallboard_store.audit import files
+from recallboard_store import audit as files
+from recallboard_store.cases import Cases, values_of
 from recallboard_store.errors import InputError, StoreError, unknown_name
 from recallboard_store.format.disk import writing_to
 from recallboard_store.format.manifest import MANIFEST_FILE, now
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics.cases import Cases, values_of
 from recallboard_store.stats import intervals
 
 LABELS = ("right", "wrong", "bad_key", "unsure")

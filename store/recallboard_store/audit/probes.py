@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from recallboard_store.audit import files
+from recallboard_store import audit as files
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.disk import writing_to
 from recallboard_store.format.manifest import content_hash, now

@@ -14,8 +14,8 @@ from recallboard_store.errors import StoreError
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.figures import TIMES, figure_slices
 from recallboard_store.metrics.spending import Stage, ledgers
-from recallboard_store.metrics.view import Source, View, among, literal
 from recallboard_store.slices import Slice, cases_where, numbers, rows_where, slices
+from recallboard_store.view import Source, View, among, literal
 
 _RUNS_A_QUERY = 100
 _MOST_THREADS = 8

@@ -16,9 +16,9 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from recallboard_store import display
+from recallboard_store.cases import Cases
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.records import UNREADABLE
-from recallboard_store.metrics.cases import Cases
 from recallboard_store.slices import Slice
 
 if TYPE_CHECKING:

@@ -6,11 +6,10 @@ from typing import cast
 
 import numpy as np
 
+from recallboard_store import view as retrieval
+from recallboard_store.cases import Cases, CaseValues
 from recallboard_store.format.manifest import Manifest
-from recallboard_store.metrics import retrieval
 from recallboard_store.metrics.benchmark_metrics import longmemeval_figures, own_metrics, tag_counts
-from recallboard_store.metrics.cases import Cases, CaseValues
-from recallboard_store.metrics.view import CAUSES, CITING, F1, Source, View
 from recallboard_store.results import (
     Audited,
     Cost,
@@ -28,6 +27,7 @@ from recallboard_store.slices import Rates, Slice, cases_where, numbers, rows_wh
 from recallboard_store.stats import intervals
 from recallboard_store.stats.intervals import Interval
 from recallboard_store.stats.paired import MIN_HISTORIES
+from recallboard_store.view import CAUSES, CITING, F1, Source, View
 
 MAX_LATENCY_CV = 0.05
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from recallboard_store.display import count, dollars
 from recallboard_store.format.manifest import Manifest
-from recallboard_store.metrics.view import Source, querying
+from recallboard_store.view import Source, querying
 
 # The error of a call's first row in the journal, which stands if no second row follows.
 NO_REPLY = "no reply was recorded"

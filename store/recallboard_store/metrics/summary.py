@@ -10,22 +10,21 @@ import numpy as np
 from recallboard_store import display, facts
 from recallboard_store.audit import inspection
 from recallboard_store.audit.labels import label_figures
+from recallboard_store.cases import Cases
 from recallboard_store.format.manifest import OPERATIONAL_SETTINGS, Manifest, content_hash
 from recallboard_store.format.stored_run import StoredRun, to_frame
 from recallboard_store.metrics.batches import Read, Reading
 from recallboard_store.metrics.benchmark_metrics import confusion, routing_figures, routing_warnings
-from recallboard_store.metrics.cases import Cases
 from recallboard_store.metrics.figures import (
     add_own_metrics,
     figures_of,
     latency_standing,
     variation,
 )
-from recallboard_store.metrics.retrieval import is_retrieval
 from recallboard_store.metrics.spending import ledger_warnings, paid, stages
-from recallboard_store.metrics.view import F1, primary_name
 from recallboard_store.results import Control, Figures, Level, Summary
 from recallboard_store.slices import Slice
+from recallboard_store.view import F1, is_retrieval, primary_name
 
 UNEARNED_TURNS = (
     "Turn recall and the causes of misses are unreliable: an earlier release counted every turn "

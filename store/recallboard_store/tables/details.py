@@ -7,20 +7,19 @@ from typing import Any
 import pandas as pd
 
 from recallboard_store import display
+from recallboard_store.cases import Cases
 from recallboard_store.display import count, dollars, duration, percent, whole, with_interval
 from recallboard_store.figures import FIGURES, Column, at, interval, result
 from recallboard_store.metrics.benchmark_metrics import routing_lines
-from recallboard_store.metrics.cases import Cases
-from recallboard_store.metrics.retrieval import headline_cutoff
 from recallboard_store.metrics.spending import paid_text
 from recallboard_store.metrics.summary import in_categories
-from recallboard_store.metrics.view import CAUSES
 from recallboard_store.results import Summary
 from recallboard_store.scrub import aliases, error_kind, is_public
 from recallboard_store.sql import summary_row
 from recallboard_store.store import Store, open_run
 from recallboard_store.tables import Table
 from recallboard_store.tables.runs import figure_columns, own_metrics_table
+from recallboard_store.view import CAUSES, headline_cutoff
 
 Lines = Iterator[tuple[str, str]]
 

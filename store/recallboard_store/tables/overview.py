@@ -15,13 +15,13 @@ from recallboard_store.figures import Column, Row
 from recallboard_store.format.manifest import content_hash
 from recallboard_store.index import RunEntry
 from recallboard_store.leaderboard import ranked_value, ranking_groups
-from recallboard_store.metrics.retrieval import is_retrieval
 from recallboard_store.reported import ReportedRow, reported_rows
 from recallboard_store.results import Figures
 from recallboard_store.slices import Totals, unpack
 from recallboard_store.stats import paired
 from recallboard_store.store import Store, ranked_entries
 from recallboard_store.tables import Table
+from recallboard_store.view import is_retrieval
 
 TIED = "†"
 _PUBLISHED = "Published figures, not rerun"

@@ -20,9 +20,9 @@ from recallboard_store.figures import (
     result,
 )
 from recallboard_store.leaderboard import conclusion
-from recallboard_store.metrics.retrieval import headline_cutoff, is_retrieval
 from recallboard_store.results import RankedSummary, SettingGroup, Summary
 from recallboard_store.tables import Rows, Table
+from recallboard_store.view import headline_cutoff, is_retrieval
 
 if TYPE_CHECKING:
     from recallboard_store.reported import ReportedRow

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from recallboard_store import facts
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics.view import CITING, View, querying
-from recallboard_store.metrics.view import primary_name as primary_name
 from recallboard_store.slices import Totals, slices
 from recallboard_store.stats.intervals import Floats, cluster_totals
+from recallboard_store.view import CITING, View, querying
+from recallboard_store.view import primary_name as primary_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
