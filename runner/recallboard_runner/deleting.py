@@ -7,14 +7,20 @@ from pathlib import Path
 
 import orjson
 
-from recallboard_runner.benchmarks import inventory
+from recallboard_runner.benchmarks import inventory, user_cache
 from recallboard_runner.llm.session import JOBS_FOLDER
 from recallboard_store import cache, index
 from recallboard_store.audit.labels import read_marks
 from recallboard_store.display import count
 from recallboard_store.errors import StoreError
 from recallboard_store.format import names
-from recallboard_store.format.disk import CACHE_FOLDER, MANIFEST_FILE, lock_run, writing_to
+from recallboard_store.format.disk import (
+    CACHE_FOLDER,
+    MANIFEST_FILE,
+    has_writer,
+    lock_run,
+    writing_to,
+)
 from recallboard_store.format.journal import Journal
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.store import Store, open_run
@@ -92,9 +98,16 @@ def _clear_copies(store: Store, run_id: str) -> None:
         with suppress(OSError, ValueError):
             about.append(dict(orjson.loads((job / "job.json").read_bytes())))
         if orjson.dumps(run_id) in orjson.dumps(about):
+            if has_writer(job):
+                raise StoreError(f"Run {run_id} is being judged. Wait for that, or stop it first.")
             users += [row["user"] for row in about if row.get("user") not in (None, *others)]
             _remove(job)
     cache.forget(store.path / CACHE_FOLDER, *users)
+    if own is None:
+        # Nothing says which dataset it used, so what is cached of any dataset goes.
+        datasets = [each.name for each in (user_cache() / "plans").glob("*")]
+        for vectors in (store.path / CACHE_FOLDER).glob(f"{cache.VECTORS}*"):
+            vectors.unlink()
     for each in datasets:
         inventory.forget(each)
     index.forget(store.path, run_id)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recallboard_store import display, facts
-from recallboard_store import view as retrieval
 from recallboard_store.cases import Cases, row_values
 from recallboard_store.caveats import EQUAL_BUDGET, unequal_contexts
 from recallboard_store.errors import Command, InputError, Remedy
@@ -22,7 +21,7 @@ from recallboard_store.metrics.summary import (
 )
 from recallboard_store.results import Comparison, Difference
 from recallboard_store.stats import intervals, paired
-from recallboard_store.view import F1
+from recallboard_store.view import F1, headline_cutoff, is_retrieval, parse_recall, recall_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -134,7 +133,7 @@ def _comparison(
         )
     judges = {a.manifest.judge_id, b.manifest.judge_id}
     judges_differ = False
-    if not retrieval.is_retrieval(metric) and a.run.run_id != b.run.run_id:
+    if not is_retrieval(metric) and a.run.run_id != b.run.run_id:
         # An unknown judge shows itself when verdicts are all that differ.
         same_answers = len(flipped) and (flipped["answer_a"] == flipped["answer_b"]).all()
         judges_differ = bool(same_answers) if None in judges else len(judges) > 1
@@ -185,6 +184,11 @@ def _case_table(cases: Cases, metric: str) -> "pd.DataFrame":
     return rows.loc[nearest].drop(columns="own")
 
 
+def paired_cases(a: StoredRun, b: StoredRun, metric: str) -> "pd.DataFrame":
+    """The pairs that `compare` tests."""
+    return _pair_runs(_Side(a), _Side(b), metric, ())[0]
+
+
 def pair(a: "pd.DataFrame", b: "pd.DataFrame", on: str = "case_id") -> "pd.DataFrame":
     """The cases in both tables, with their values as `a` and `b`. B's other columns end in `_b`."""
     a, b = a.rename(columns={"value": "a"}), b.rename(columns={"value": "b"})
@@ -201,11 +205,11 @@ def flipped_cases(pairs: "pd.DataFrame") -> "pd.DataFrame":
 
 def _shared_metric(sides: Sequence[_Side]) -> str:
     primaries = {side.cases.view.metric for side in sides}
-    if not any(map(retrieval.is_retrieval, primaries)):
+    if not any(map(is_retrieval, primaries)):
         return primaries.pop() if len(primaries) == 1 else _OWN if F1 in primaries else "accuracy"
     by_session = any(side.cases.view.cites_sessions or side.unearned for side in sides)
-    cutoff = min(retrieval.headline_cutoff(side.manifest.top_k) for side in sides)
-    return retrieval.recall_name("session" if by_session else "turn", cutoff)
+    cutoff = min(headline_cutoff(side.manifest.top_k) for side in sides)
+    return recall_name("session" if by_session else "turn", cutoff)
 
 
 def _check_metric(cases: Cases, metric: str) -> None:
@@ -213,7 +217,7 @@ def _check_metric(cases: Cases, metric: str) -> None:
     run = f"Run {manifest.run_id}"
     if metric == cases.view.metric and (manifest.score_name or metric == F1):
         return
-    if recall := retrieval.parse_recall(metric):
+    if recall := parse_recall(metric):
         level, cutoff = recall
         if not cases.view.top_k:
             raise InputError(f"{run} has no ranked retrieval, so it has no {metric} to compare.")
@@ -304,7 +308,7 @@ def _caveats(a: _Side, b: _Side, metric: str) -> list[str]:
     for name, side in (("A", a), ("B", b)):
         if (status := side.run.status) != "complete":
             notes.append(f"{name} is {status}; its pending cases are left out.")
-        if not retrieval.is_retrieval(metric):
+        if not is_retrieval(metric):
             notes += [f"{name}: {each}" for each in judge_warnings(side.manifest)]
         elif metric.startswith("recall") and side.unearned:
             notes.append(f"{name}: {UNEARNED_TURNS}")

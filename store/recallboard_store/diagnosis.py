@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from recallboard_store import display, facts
-from recallboard_store import view as retrieval
 from recallboard_store.cases import Cases, row_values
-from recallboard_store.compare import case_table, compare, pair
+from recallboard_store.compare import case_table, compare, paired_cases
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.stats import intervals, paired
 from recallboard_store.stats.intervals import Floats
+from recallboard_store.view import cutoffs, headline_cutoff, recall_name
 
 Diagnosis = dict[str, Any]
 
@@ -54,17 +54,15 @@ def diagnose(run: StoredRun, against: StoredRun | None, metric: str | None) -> D
     cases = Cases.of(run, with_facts=True)
     view, comparison = cases.view, against and compare(against, run, metric)
     level = "session" if view.cites_sessions else "turn"
-    recall = view.top_k and retrieval.recall_name(level, retrieval.headline_cutoff(view.top_k))
+    recall = view.top_k and recall_name(level, headline_cutoff(view.top_k))
     if recall and not (cases.floats(f"gold_{level}s") > 0).any():
         recall = None
     # The facts are about the evidence, so they bear on recall more directly than on answers.
     metric = comparison["metric"] if comparison else metric or recall or view.metric
-    table = case_table(run, metric)
-    if against:
-        table = pair(table, case_table(against, metric)[["case_id", "value"]])
-        table["value"] = table["a"] - table["b"]
+    table = paired_cases(run, against, metric) if against else case_table(run, metric)
     levels = _levels(cases)
     if against:
+        table["value"] = table["a"] - table["b"]
         levels = levels.combine_first(_levels(Cases.of(against, with_facts=True)))
     table = table.join(levels, on="case_id").reset_index(drop=True)
     known = [name for name in facts.FACTORS if table[name].notna().any()]
@@ -291,12 +289,13 @@ def _depth(cases: Cases, recall: str) -> dict[str, Any]:
     tried, top_k = cases.where(~cases.having("pending")), cases.view.top_k or 0
     curve = {
         str(at): float(np.nanmean(row_values(tried, f"{name}@{at}"))) if len(tried) else 0.0
-        for at in retrieval.cutoffs(top_k)
+        for at in cutoffs(top_k)
     }
     deeper = top_k > int(k)
     start = k if deeper else [k, *curve][-2]
     gain = curve[str(top_k)] - curve[start]
-    text = f"Raising k from {start} to {top_k} recovers {gain * 100:.1f} points of recall."
+    text = f"Raising k from {start} to {top_k} recovers {gain * 100:.1f} points of recall. "
+    text *= top_k > 1
     if not deeper:
-        text += f" To see what lies past {top_k}, run it with a top-k of {top_k * 5}."
-    return {"recall": curve, "gain": gain if deeper else None, "text": text}
+        text += f"To see what lies past {top_k}, run it with a top-k of {top_k * 5}."
+    return {"recall": curve, "gain": gain if deeper else None, "text": text.strip()}

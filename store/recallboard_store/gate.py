@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from recallboard_store import display
-from recallboard_store import view as retrieval
 from recallboard_store.cases import Cases
 from recallboard_store.compare import case_table, flipped_cases, pair, pair_figures
 from recallboard_store.errors import InputError, unknown_name
@@ -18,7 +17,7 @@ from recallboard_store.format.manifest import content_hash
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.results import Difference, Summary
 from recallboard_store.stats import paired
-from recallboard_store.view import F1
+from recallboard_store.view import F1, is_retrieval, recall_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -197,7 +196,7 @@ def _check_comparable(summary: Summary, baseline: Baseline) -> None:
     }
     if summary["synthetic"] and not same_data(summary, baseline.dataset_checksum):
         pairs["dataset"] = summary["dataset_checksum"], baseline.dataset_checksum
-    if not (retrieval.is_retrieval(baseline.metric) or retrieval.is_retrieval(metric)):
+    if not (is_retrieval(baseline.metric) or is_retrieval(metric)):
         pairs["judge"] = summary["judge_id"], baseline.judge_id
     # Older baselines call F1 a score.
     if (metric, baseline.metric) != (F1, "score"):
@@ -276,7 +275,7 @@ def _check(name: str, passed: bool, message: str, *, warn: bool = False, **figur
 
 def _gauges(figures: Mapping[str, Any]) -> dict[str, float | None]:
     recalls = {
-        retrieval.recall_name(level, int(k)): value
+        recall_name(level, int(k)): value
         for level in ("turn", "session")
         for k, value in ((figures["retrieval"] or {}).get(level) or {}).get("recall", {}).items()
     }
@@ -301,7 +300,7 @@ def _threshold(summary: Summary, name: str, limit: float, *, floor: bool) -> Che
         figure = name
     if figure not in gauges:
         raise unknown_name("figure", figure, gauges)
-    if (figure in (*_RATES, "f1") or retrieval.is_retrieval(figure)) and not 0 <= limit <= 1:
+    if (figure in (*_RATES, "f1") or is_retrieval(figure)) and not 0 <= limit <= 1:
         raise InputError(f"{figure} runs from 0 to 1, so {limit:g} is no limit. Write 0.8 or 80%.")
     value, side = gauges[figure], "floor" if floor else "ceiling"
     if value is None:
@@ -340,11 +339,10 @@ def _against_baseline(summary: Summary, baseline: Baseline, changes: Changes) ->
         f"the baseline ({display.count(result['losses'], 'case')} worse, {result['wins']:,} "
         f"better, p {display.p_value(result['p_value'])}): {result['verdict']}."
     )
-    # So small a sample can hide a real drop.
-    untestable = result["histories"] < paired.MIN_HISTORIES and result["difference"] < -paired.TIE
-    checks = [
-        _check("paired drop", result["verdict"] != "worse", message, warn=untestable, **result)
-    ]
+    # A drop that the test cannot confirm may still be real.
+    few = result["histories"] < paired.MIN_HISTORIES
+    doubtful = result["difference"] < -paired.TIE and (few or not result["wins"])
+    checks = [_check("paired drop", result["verdict"] != "worse", message, warn=doubtful, **result)]
     if changes.data_differs or changes.new:
         counts = {"unchanged": result["n"], "new": changes.new, "gone": changes.missing}
         message = (

@@ -14,8 +14,8 @@ from weakref import WeakKeyDictionary
 
 import orjson
 
-from recallboard_store import audit as files
 from recallboard_store import facts
+from recallboard_store.audit import AUDIT_FOLDER, listing
 from recallboard_store.audit.annotations import errata_listing
 from recallboard_store.audit.probes import JudgeAudits, judge_key
 from recallboard_store.errors import StoreError
@@ -78,7 +78,7 @@ class Index:
     def __init__(self, store: Path, problems: dict[str, str]) -> None:
         self._store, self._root, self.problems = store, str(store), problems
         self._shared_revision = f"{_code_version()} {errata_listing(store)}"
-        self._audit_files = cache(lambda id: files.listing(f"{store}/{id}/{files.AUDIT_FOLDER}"))
+        self._audit_files = cache(lambda id: listing(f"{store}/{id}/{AUDIT_FOLDER}"))
 
     @_without_collecting()
     def entries(

@@ -1,4 +1,4 @@
-"""Retrieval metrics of one case, from the 1-based ranks of the gold items that came back."""
+"""The one view of cases: SQL for each row's value, retrieval metrics, outcome and cause."""
 
 import glob
 import os

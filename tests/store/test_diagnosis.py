@@ -96,6 +96,16 @@ def test_a_difference_is_explained_whichever_run_is_ahead(store, cli):
         store.ranked(categories=["age=oldst"])
 
 
+def test_cases_that_share_an_id_but_not_a_question_explain_no_difference(store):
+    rows = planted(lambda row: False)
+    write_run(store, "before", rows, **RETRIEVAL)
+    for row in rows[:100]:
+        row.question, row.turn_ranks = "Another question?", []
+    write_run(store, "after", rows, dataset_checksum="edited", **RETRIEVAL)
+    found = store.diagnose("after", "before")
+    assert (found["n"], found["value"]) == (400, 0)
+
+
 def test_under_six_histories_there_are_figures_and_no_findings(store):
     write_run(store, "run", planted(lambda row: row.evidence_age > 0.5, 200), **RETRIEVAL)
     found = store.diagnose("run")

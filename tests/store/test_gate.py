@@ -62,7 +62,7 @@ def test_an_unfinished_run_fails(store):
     assert statuses(store, [case(0), case(1, None, status="pending")]) == {"complete": "fail"}
 
 
-@pytest.mark.parametrize(("right", "status"), [(40, "pass"), (25, "pass"), (24, "fail")])
+@pytest.mark.parametrize(("right", "status"), [(40, "pass"), (25, "warn"), (24, "fail")])
 def test_only_a_significant_drop_fails(store, baseline, right, status):
     rows = cases([1] * right + [0] * (40 - right), latency_ms=100.0)
     assert statuses(store, rows, baseline)["paired drop"] == status

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
-from recallboard_store import view as retrieval
 from recallboard_store.stats import intervals
+from recallboard_store.view import RANK_METRICS, gold_ranks, metric_sql
 from tests.support.stored_runs import LOCOMO_SIZES, clustered_sums
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -132,12 +132,12 @@ def test_retrieval_metrics_equal_trec_eval(returned, gold, k):
         {"q": dict.fromkeys(gold, 1)}, {f"recall.{k}", f"ndcg_cut.{k}", "recip_rank"}
     )
     trec = evaluator.evaluate({"q": ranking})["q"]
-    ranks = retrieval.gold_ranks(returned, gold)
-    metrics = ", ".join(retrieval.metric_sql(name, "turn", k) for name in retrieval.RANK_METRICS)
+    ranks = gold_ranks(returned, gold)
+    metrics = ", ".join(metric_sql(name, "turn", k) for name in RANK_METRICS)
     row = f"SELECT {ranks}::BIGINT[] AS turn_ranks, {len(gold)} AS gold_turns"
     with duckdb.connect(config={"threads": 1}) as database:
         [values] = database.execute(f"SELECT {metrics} FROM ({row})").fetchall()
-    found = dict(zip(retrieval.RANK_METRICS, values, strict=True))
+    found = dict(zip(RANK_METRICS, values, strict=True))
     assert found == pytest.approx(
         {
             "recall": trec[f"recall_{k}"],

@@ -58,8 +58,9 @@ def test_a_new_file_is_private_and_a_replaced_one_keeps_its_mode(tmp_path):
     assert (mode(path), path.read_bytes()) == (0o640, b"third")
 
 
+@pytest.mark.parametrize("damaged", [False, True])
 def test_deleting_the_last_run_that_used_a_chat_leaves_none_of_it(
-    cli, server, store_folder, tmp_path
+    cli, server, store_folder, tmp_path, damaged
 ):
     data = tmp_path / "data"
     data.mkdir()
@@ -76,6 +77,11 @@ def test_deleting_the_last_run_that_used_a_chat_leaves_none_of_it(
     (job / "job.json").write_text(json.dumps({"arguments": ["rejudge", second], "title": SECRET}))
     cli("delete", first, "--yes")
     assert holding(SECRET, store_folder / ".cache")
+    rejudging = lock_run(job)
+    assert "being judged" in cli("delete", second, "--yes", expect=1).stderr
+    rejudging.release()
+    if damaged:
+        (store_folder / second / "manifest.json").write_text("{")
     cli("delete", second, "--yes")
     for text in (SECRET, USER):
         assert holding(text, store_folder, os.environ["RECALLBOARD_CACHE"]) == []

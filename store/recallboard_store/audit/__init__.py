@@ -1,4 +1,4 @@
-"""Versioned JSON files kept beside runs. A run's own tables and manifest are never touched."""
+"""Checks on runs and judges, and the JSON files that hold them beside a run's own files."""
 
 import os
 from pathlib import Path

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from recallboard_store import audit as files
+from recallboard_store.audit import Listing, damaged, listing, load, save
 from recallboard_store.audit.labels import Labels, read_labels
 from recallboard_store.cases import Cases
 from recallboard_store.errors import InputError, StoreError
@@ -44,7 +44,7 @@ def save_errata(run: StoredRun, errata: Iterable[Erratum], source: str) -> None:
             f"No case id in {source} belongs to run {run.run_id}, whose ids look like "
             f"'{min(case_ids, default='')}'. Check that both are about the same dataset."
         )
-    files.save(
+    save(
         run.folder.parent
         / ERRATA_FOLDER
         / f"{_file_stem(run, run.manifest.dataset_checksum)}.json",
@@ -65,8 +65,8 @@ def remove_errata(run: StoredRun) -> bool:
     return bool(found)
 
 
-def errata_listing(store: Path) -> files.Listing:
-    return files.listing(f"{store}/{ERRATA_FOLDER}")
+def errata_listing(store: Path) -> Listing:
+    return listing(f"{store}/{ERRATA_FOLDER}")
 
 
 def _files_about(run: StoredRun) -> list[str]:
@@ -85,13 +85,13 @@ def read_errata(run: StoredRun) -> dict[str, dict[str, Any]]:
     errata = {}
     for name in _files_about(run):
         path = run.folder.parent / ERRATA_FOLDER / name
-        content = files.load(path)
+        content = load(path)
         try:
             for row in content["errata"]:
                 about = {"source": content["source"], **row, "bad_key": bool(row["bad_key"])}
                 errata[row["case_id"]] = about
         except (KeyError, TypeError) as error:
-            raise files.damaged(path, error) from error
+            raise damaged(path, error) from error
     return errata
 
 

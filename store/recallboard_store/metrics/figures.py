@@ -6,7 +6,6 @@ from typing import cast
 
 import numpy as np
 
-from recallboard_store import view as retrieval
 from recallboard_store.cases import Cases, CaseValues
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.metrics.benchmark_metrics import longmemeval_figures, own_metrics, tag_counts
@@ -27,7 +26,16 @@ from recallboard_store.slices import Rates, Slice, cases_where, numbers, rows_wh
 from recallboard_store.stats import intervals
 from recallboard_store.stats.intervals import Interval
 from recallboard_store.stats.paired import MIN_HISTORIES
-from recallboard_store.view import CAUSES, CITING, F1, Source, View
+from recallboard_store.view import (
+    CAUSES,
+    CITING,
+    F1,
+    RANK_METRICS,
+    Source,
+    View,
+    cutoffs,
+    metric_sql,
+)
 
 MAX_LATENCY_CV = 0.05
 
@@ -77,9 +85,9 @@ def figure_slices(
         counts[level] = f"searched AND gold_{level}s > 0"
         needed[f"{level}_rows"] = rows_where(counts[level])
         needed |= {
-            f"{level} {name} {k}": f"sum(if(searched, {retrieval.metric_sql(name, level, k)}, 0))"
-            for name in retrieval.RANK_METRICS[: 1 if brief else None]
-            for k in retrieval.cutoffs(view.top_k or 0)
+            f"{level} {name} {k}": f"sum(if(searched, {metric_sql(name, level, k)}, 0))"
+            for name in RANK_METRICS[: 1 if brief else None]
+            for k in cutoffs(view.top_k or 0)
         }
     needed |= {name: cases_where(view, sql) for name, sql in counts.items()}
     return slices(source, view, by, {**needed, **CITING, **sums}, {"times": TIMES, **lists})
@@ -269,18 +277,16 @@ def _latency(part: Slice, baseline: float | None) -> Latency:
 
 
 def _retrieval(total: Mapping[str, float], view: View) -> Retrieval:
-    cutoffs = retrieval.cutoffs(view.top_k or 0)
+    depths = cutoffs(view.top_k or 0)
 
     def at(level: Level) -> RankMetrics | None:
         if not (rows := total.get(f"{level}_rows")):
             return None
         by_name = {
             name: {
-                str(k): total[key] / rows
-                for k in cutoffs
-                if (key := f"{level} {name} {k}") in total
+                str(k): total[key] / rows for k in depths if (key := f"{level} {name} {k}") in total
             }
-            for name in retrieval.RANK_METRICS
+            for name in RANK_METRICS
         }
         return cast(RankMetrics, {"n": int(total[level]), **by_name})
 
