@@ -108,6 +108,11 @@ def expected_grading(
     return judge.expected_calls(Workload(len(cases), 1, 0, 0, 0, 0, question, 0, calls))
 
 
+def size_of(run: StoredRun, answers: int) -> dict[str, Any]:
+    histories = len(run.table("cases")["history_id"].unique())
+    return {"benchmark": run.manifest.benchmark, "n": answers, "histories": histories}
+
+
 class Calling(TypedDict, total=False):
     """How models are called. The address, prices and limits default to the run's own."""
 
@@ -129,9 +134,8 @@ def settings_for(run: StoredRun, given: Calling, *, pays: bool, trust: bool) -> 
         spec = {}
     chosen = {key: value for key, value in given.items() if value is not None}
     prices = {**spec.get("prices", {}), **(given.get("prices") or {})}
-    return parse_model_settings(
-        {key: spec.get(key) for key in _INHERITED} | chosen | {"prices": prices}
-    )
+    inherited = {key: spec.get(key) for key in _INHERITED}
+    return parse_model_settings(inherited | chosen | {"prices": prices})
 
 
 def require_trust_in(run: StoredRun, roles: Sequence[str], trust: bool) -> None:

@@ -18,16 +18,9 @@ from recallboard_store.compare import case_table, compare
 from recallboard_store.display import count, percent
 from recallboard_store.errors import InputError
 from recallboard_store.format.stored_run import StoredRun
+from recallboard_store.stats import paired
 from recallboard_store.stats.intervals import Floats
-from recallboard_store.stats.paired import (
-    MIN_HISTORIES,
-    POWER,
-    TIE,
-    Spread,
-    estimate_spread,
-    power,
-    smallest_detectable,
-)
+from recallboard_store.stats.paired import MIN_HISTORIES, POWER, TIE, Spread, power
 
 DISAGREEMENT = 0.2
 CORRELATION = 0.01
@@ -42,12 +35,11 @@ _FROM_PILOT = ("benchmark", "benchmark_options", "data", "categories", "split", 
 def plan_sample(
     asked: RunSpec,
     detect: float,
-    pilot: Sequence[StoredRun] = (),
-    *,
-    metric: str | None = None,
-    disagreement: float | None = None,
-    correlation: float | None = None,
-    trust: bool = False,
+    pilot: Sequence[StoredRun],
+    metric: str | None,
+    disagreement: float | None,
+    correlation: float | None,
+    trust: bool,
 ) -> dict[str, Any]:
     """If no sample is enough, the figures are for every question."""
     if not 0 < detect < 1:
@@ -58,11 +50,9 @@ def plan_sample(
                 f"Run {run.run_id} is on {run.manifest.benchmark}, so it is no pilot for "
                 f"{asked.benchmark}."
             )
-    if pilot and named_by({k: v for k, v in pilot[0].manifest.spec.items() if k in _FROM_PILOT}):
+    stored = pilot[0].manifest.spec if pilot else {}
+    if named_by(inherited := {key: stored[key] for key in _FROM_PILOT if key in stored}):
         require_trust(pilot[0].folder.parent, pilot[0].manifest, trust)
-    inherited = (
-        {k: v for k, v in pilot[0].manifest.spec.items() if k in _FROM_PILOT} if pilot else {}
-    )
     spec = parse_spec(overlay(inherited, asked.model_dump(exclude_unset=True)) | {"sample": None})
     spread, metric, assumptions = _spread(detect, pilot, metric, disagreement, correlation)
     cases = _questions(spec)
@@ -93,7 +83,7 @@ def plan_sample(
         "usd": usd,
         "available_questions": len(cases),
         "available_histories": len(everything),
-        "detectable": smallest_detectable(spread, everything),
+        "detectable": paired.smallest_detectable(spread, everything),
         "histories_needed": None if possible else _histories_needed(detect, spread, everything),
         "variance": spread.variance,
         "correlation": spread.correlation,
@@ -111,9 +101,7 @@ def _scored(cases: list[ListedCase], metric: str) -> list[ListedCase]:
     """Recall is measured only where the evidence is known."""
     if "recall" not in metric:
         return cases
-    return [
-        each for each in cases if (each.gold_sessions if "session" in metric else each.gold_turns)
-    ]
+    return [one for one in cases if (one.gold_sessions if "session" in metric else one.gold_turns)]
 
 
 def _sizes(cases: Sequence[ListedCase]) -> Floats:
@@ -138,7 +126,7 @@ def _spread(
         found = f"The pilot runs differ on {flips:,} of {count(len(pairs), 'question')}"
         if flips < _FEWEST_PILOT_FLIPS:
             raise InputError(f"{found}, too few to plan from. Use a larger pilot, or none.")
-        variance, seen = estimate_spread(differences, pairs["history_id_x"])
+        variance, seen = paired.estimate_spread(differences, pairs["history_id_x"])
         rough = ", so this plan is rough" * (flips < _SOUND_PILOT_FLIPS)
         said.append(f"{found} ({percent(flips / len(pairs))}){rough}.")
     if disagreement is not None or variance is None:

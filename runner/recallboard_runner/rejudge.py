@@ -14,7 +14,7 @@ from recallboard_runner import trust as trusting
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Response
 from recallboard_runner.judges.rules import abstains
 from recallboard_runner.judging import Calling, StoredAnswers
-from recallboard_runner.llm.session import Order, open_job
+from recallboard_runner.llm.session import Job, Session, do_all
 from recallboard_runner.plugins.components import Judge, load_judge
 from recallboard_runner.spec import NONE, RunSpec, parse_spec
 from recallboard_store.audit.labels import copy_labels
@@ -53,70 +53,51 @@ def rejudge(
     Nothing is recalled or read again. After a stop, call it again to continue.
     """
     changes = {"judge_options": judge_options, "benchmark_options": benchmark_options, "name": name}
-    return Rejudging(run, judge, store, changes, calling, trust).do()
+    opened = store if isinstance(store, Store) else Store(store)
+    return opened.summary(rejudging(open_run(opened, run), judge, changes, calling, trust).do())
 
 
-class Rejudging:
-    """Making one does all that can go wrong before anything is paid. `changes` are spec fields."""
+def rejudging(
+    parent: StoredRun, judge: str | type, changes: Mapping[str, Any], calling: Calling, trust: bool
+) -> Job[str]:
+    """Its result is the child's id. `changes` are spec fields."""
+    given = {key: value for key, value in changes.items() if value is not None}
+    asked, store = parse_spec({"benchmark": "", **given}), parent.folder.parent
+    if judge == NONE:
+        raise InputError("Name a judge: a model, or one from `recallboard list`.")
+    judging.require_trust_in(parent, ["benchmark"], trust)
+    benchmark = judging.benchmark_of(parent, asked.benchmark_options)
+    grader = load_judge(judge, asked.judge_options, benchmark)
+    answers, records, cases, tasks = StoredAnswers(parent), _records(parent), [], []
+    for record in filter(_reached_the_judge, records):
+        case, response = answers.case(vars(record)), answers.response(vars(record))
+        _clear_verdict(record, benchmark, case, response)
+        # A check grades what the memory listed, of which a run keeps only so much.
+        is_partial = record.auxiliary and len(response.recalled) != (record.recalled or 0)
+        if is_partial and grader.capabilities.grades_checks:
+            record.status = "unsupported"
+            judging.settle(record, None, case, benchmark, grader)
+        else:
+            cases.append(case)
+            tasks.append(judging.grading(record, case, response, benchmark, grader))
+    if not cases:
+        raise InputError(f"Run {parent.run_id} holds no answers to grade.")
+    manifest, models = _child_manifest(parent, grader, asked), grader.models()
 
-    def __init__(
-        self,
-        run: str,
-        judge: str | type,
-        store: Store | str | PathLike[str] | None,
-        changes: Mapping[str, Any],
-        calling: Calling,
-        trust: bool,
-    ) -> None:
-        self._asked = asked = parse_spec(
-            {"benchmark": "", **{k: v for k, v in changes.items() if v is not None}}
-        )
-        if judge == NONE:
-            raise InputError("Name a judge: a model, or one from `recallboard list`.")
-        self._store = store if isinstance(store, Store) else Store(store)
-        self._parent = parent = open_run(self._store, run)
-        judging.require_trust_in(parent, ["benchmark"], trust)
-        benchmark = judging.benchmark_of(parent, asked.benchmark_options)
-        self._judge = grader = load_judge(judge, asked.judge_options, benchmark)
-        answers, self._records = StoredAnswers(parent), _records(parent)
-        cases, self._tasks = [], []
-        for record in filter(_reached_the_judge, self._records):
-            case, response = answers.case(vars(record)), answers.response(vars(record))
-            _clear_verdict(record, benchmark, case, response)
-            # A check grades what the memory listed, of which a run keeps only so much.
-            is_partial = record.auxiliary and len(response.recalled) != (record.recalled or 0)
-            if is_partial and grader.capabilities.grades_checks:
-                record.status = "unsupported"
-                judging.settle(record, None, case, benchmark, grader)
-            else:
-                cases.append(case)
-                self._tasks.append(judging.grading(record, case, response, benchmark, grader))
-        if not cases:
-            raise InputError(f"Run {parent.run_id} holds no answers to grade.")
-        settings = judging.settings_for(parent, calling, pays=bool(grader.models()), trust=trust)
-        expected = judging.expected_grading(cases, benchmark, grader)
-        self._order = Order(
-            "rejudge", [parent.run_id, grader.id], settings, grader.models(), expected
-        )
+    def work(session: Session) -> str:
+        listed = {id for tally in do_all(session, tasks, "answer") for id in tally.call_ids}
+        calls = [call | {"listed": call["call_id"] in listed} for call in session.ledger.calls()]
+        manifest.run_id = session.user
+        manifest.models |= session.describe_models()
+        if not trusting.untrusted(store, parent.manifest):
+            trusting.trust(store, manifest)
+        _write(parent, manifest, records, calls)
+        return manifest.run_id
 
-    def estimate(self) -> dict[str, Any]:
-        histories = len({purpose.history_id for purpose, _ in self._tasks})
-        size = {"n": len(self._tasks), "histories": histories}
-        return self._order.dry_run() | size | {"benchmark": self._parent.manifest.benchmark}
-
-    def do(self) -> Summary:
-        parent, store = self._parent, self._parent.folder.parent
-        manifest = _child_manifest(parent, self._judge, self._asked)
-        with open_job(store, self._order, user=new_run_id(manifest.name)) as job:
-            tallies = job.do_all(self._tasks, "answer")
-            manifest.run_id = job.user
-            manifest.models |= job.session.describe_models()
-            listed = {call_id for tally in tallies for call_id in tally.call_ids}
-            calls = [call | {"listed": call["call_id"] in listed} for call in job.calls()]
-            if not trusting.untrusted(store, parent.manifest):
-                trusting.trust(store, manifest)
-            _write(parent, manifest, self._records, calls)
-        return self._store.summary(manifest.run_id)
+    settings = judging.settings_for(parent, calling, pays=bool(models), trust=trust)
+    expected, child = judging.expected_grading(cases, benchmark, grader), new_run_id(manifest.name)
+    identity, size = [parent.run_id, grader.id], judging.size_of(parent, len(cases))
+    return Job(store, "rejudge", identity, child, settings, models, expected, work, size)
 
 
 def _records(run: StoredRun) -> list[CaseRecord]:
@@ -183,10 +164,8 @@ def _command(parent: str, judge: Judge, asked: RunSpec) -> str:
     words = ["recallboard", "rejudge", parent, "--judge", judge.name]
     for role in ("judge", "benchmark"):
         for key, value in asked.model_dump(mode="json")[f"{role}_options"].items():
-            words += [
-                "--set",
-                f"{role}.{key}={value if isinstance(value, str) else json.dumps(value)}",
-            ]
+            text = value if isinstance(value, str) else json.dumps(value)
+            words += ["--set", f"{role}.{key}={text}"]
     return shlex.join(words)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -11,7 +12,7 @@ from typer import Argument, Option
 from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
-from recallboard_runner.cli.planning import paid_work, show_estimate
+from recallboard_runner.cli.planning import do_job
 from recallboard_store.errors import InputError
 
 if TYPE_CHECKING:
@@ -67,19 +68,18 @@ def rejudge(
 ) -> None:
     """Grade a run's stored answers with another judge."""
     from recallboard_runner.cli.terminal import print_summary
-    from recallboard_runner.rejudge import Rejudging
+    from recallboard_runner.rejudge import rejudging
     from recallboard_runner.spec import parse_settings
+    from recallboard_store.store import open_run
 
-    changes, calling = parse_settings(settings or ()), _calling(context)
+    changes, opened = parse_settings(settings or ()), open_store(store)
     if changes.keys() - {"judge_options", "benchmark_options"}:
         raise InputError("Only grading can change here: begin each --set with judge. or benchmark.")
-    work = paid_work(lambda: Rejudging(run, judge, store, changes | {"name": name}, calling, trust))
-    if dry_run:
-        show_estimate(work.estimate(), as_json)
-        return
-    summary, agreement = paid_work(work.do), None
+    parent, changes = open_run(opened, run), changes | {"name": name}
+    job = partial(rejudging, parent, judge, changes, _calling(context), trust)
+    summary, agreement = opened.summary(do_job(job, dry_run, as_json)), None
     with suppress(InputError):  # The parent may have had no verdicts.
-        agreement = open_store(store).agreement(summary["parent_run"] or run, summary["run_id"])
+        agreement = opened.agreement(parent.run_id, summary["run_id"])
     if as_json:
         print_json(summary | {"kappa": agreement and agreement["kappa"], "agreement": agreement})
     else:
@@ -111,13 +111,10 @@ def probe_judge(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Measure how often a run's judge errs, on known answers."""
-    from recallboard_runner.probe_judge import Probing
+    from recallboard_runner.probe_judge import probing
 
-    work = paid_work(lambda: Probing(run, store, writer, sample, seed, _calling(context), trust))
-    if dry_run:
-        show_estimate(work.estimate(), as_json)
-        return
-    (print_json if as_json else _print_probing)(paid_work(work.do))
+    job = partial(probing, open_store(store), run, writer, sample, seed, _calling(context), trust)
+    (print_json if as_json else _print_probing)(do_job(job, dry_run, as_json))
 
 
 def _print_probing(audit: Figures) -> None:
@@ -147,7 +144,7 @@ def label(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Label answers yourself, to correct for the judge's errors."""
-    from recallboard_runner import sheets as label_sheet
+    from recallboard_runner import sheets
     from recallboard_store.audit.labels import Change, read_labels, write_labels
     from recallboard_store.store import open_run
 
@@ -160,18 +157,17 @@ def label(
         if as_json:
             print_json(queue)
         else:
-            typer.echo(label_sheet.blank_sheet(queue), nl=False)
+            typer.echo(sheets.blank_sheet(queue), nl=False)
             say("Fill in the label column from the top, then read it back with --from.")
         return
     if file:
-        write_labels(stored, label_sheet.read_sheet(file))
+        write_labels(stored, sheets.read_sheet(file))
     elif case and verdict:
-        write_labels(stored, [Change(case, label_sheet.parse_label(verdict), note)])
-    summary = opened.summary(stored.run_id)
-    result = {
-        key: summary[key] for key in ("run_id", "accuracy", "corrected_accuracy", "corrected")
-    }
-    (print_json if as_json else _print_labels)(result | {"labels": read_labels(stored)})
+        write_labels(stored, [Change(case, sheets.parse_label(verdict), note)])
+    summary: Figures = opened.summary(stored.run_id)
+    shown = ("run_id", "accuracy", "corrected_accuracy", "corrected")
+    result = {key: summary[key] for key in shown} | {"labels": read_labels(stored)}
+    (print_json if as_json else _print_labels)(result)
 
 
 def _print_labels(result: Figures) -> None:
@@ -199,12 +195,7 @@ def errata(
     """Record faulty answer keys for every run of RUN's dataset."""
     from recallboard_runner.cli.terminal import print_summary
     from recallboard_runner.sheets import read_errata_file
-    from recallboard_store.audit.annotations import (
-        bad_keys,
-        read_errata,
-        remove_errata,
-        save_errata,
-    )
+    from recallboard_store.audit import annotations
     from recallboard_store.store import open_run
 
     if remove == (file is not None):
@@ -213,14 +204,15 @@ def errata(
     stored = open_run(opened, run)
     if file:
         found = read_errata_file(file, stored)
-        save_errata(stored, found, file.name)
-        errata = read_errata(stored)
+        annotations.save_errata(stored, found, file.name)
+        errata = annotations.read_errata(stored)
         say(
             f"Recorded {len(found):,} errata. {stored.manifest.benchmark} now has {len(errata):,}, "
-            f"of which {len(bad_keys(errata)):,} are bad keys."
+            f"of which {len(annotations.bad_keys(errata)):,} are bad keys."
         )
     else:
-        say("Removed the errata." if remove_errata(stored) else "There were no errata to remove.")
+        had_some = annotations.remove_errata(stored)
+        say("Removed the errata." if had_some else "There were no errata to remove.")
     (print_json if as_json else print_summary)(opened.summary(stored.run_id))
 
 
@@ -250,16 +242,13 @@ def _print_misses(rows: Sequence[Any], runs: int) -> None:
     from recallboard_store.display import count, shortened
 
     def cells(row: Figures) -> list[str]:
-        texts = [
-            shortened(row[key] if isinstance(row[key], str) else "", 60)
-            for key in ("question", "gold")
-        ]
-        return [row["case_id"], row["category"], *texts, f"{row['runs']:,}", "yes" * row["bad_key"]]
+        texts = (row[key] if isinstance(row[key], str) else "" for key in ("question", "gold"))
+        short = (shortened(text, 60) for text in texts)
+        return [row["case_id"], row["category"], *short, f"{row['runs']:,}", "yes" * row["bad_key"]]
 
     if rows:
-        print_table(
-            ["Case", "Category", "Question", "Gold", "Runs", "Bad key"], map(cells, rows), 4
-        )
+        headings = ["Case", "Category", "Question", "Gold", "Runs", "Bad key"]
+        print_table(headings, map(cells, rows), left=4)
     print_line(
         f"{count(len(rows), 'case')} missed by every run that tried them, of {count(runs, 'run')}; "
         f"{sum(row['bad_key'] for row in rows):,} with a known bad key."
@@ -267,8 +256,5 @@ def _print_misses(rows: Sequence[Any], runs: int) -> None:
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(rejudge)
-    app.command()(probe_judge)
-    app.command()(label)
-    app.command()(errata)
-    app.command()(misses)
+    for command in (rejudge, probe_judge, label, errata, misses):
+        app.command()(command)

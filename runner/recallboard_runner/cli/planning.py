@@ -1,11 +1,12 @@
-"""`plan`, and the estimate that every `--dry-run` prints."""
+"""`plan`, `preview` and `draft`, which come before a run, and the estimate of a `--dry-run`."""
 
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 from typer import Argument, Option
@@ -14,45 +15,45 @@ from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
 
+if TYPE_CHECKING:
+    from recallboard_runner.llm.session import Job
+
 T = TypeVar("T")
 
 
-def paid_work(work: Callable[[], T]) -> T:
-    """What plug-ins print stays out of the result. Ctrl-C ends the command with a message."""
+def do_job(make: Callable[[], "Job[T]"], dry_run: bool, as_json: bool) -> T:
+    """A dry run ends the command, as Ctrl-C does. What plug-ins print stays out of the result."""
     from recallboard_runner.llm.session import JobInterrupted
 
     try:
         with redirect_stdout(sys.stderr):
-            return work()
+            if not dry_run:
+                return make().do()
+            estimate = make().estimate()
     except JobInterrupted as interrupted:
         say(str(interrupted))
         raise typer.Exit(1) from None
+    show_estimate(estimate, as_json)
+    raise typer.Exit
 
 
 def show_estimate(estimate: dict[str, Any], as_json: bool) -> None:
-    (print_json if as_json else print_estimate)(estimate)
-
-
-def print_estimate(estimate: dict[str, Any]) -> None:
     from recallboard_runner.cli.terminal import print_line, print_table
     from recallboard_store.display import dollars
 
+    if as_json:
+        print_json(estimate)
+        return
     print_line(
         f"{estimate['benchmark']}: {estimate['n']:,} cases in {estimate['histories']:,} histories. "
         f"About {estimate['calls']:,} model calls, costing {dollars(estimate['usd'])}.",
         "bold",
     )
     if estimate["stages"]:
-        counts = ("calls", "tokens_in", "tokens_out")
-        rows = [
-            [
-                each["stage"],
-                each["model"],
-                *(f"{each[key]:,}" for key in counts),
-                dollars(each["usd"]),
-            ]
-            for each in estimate["stages"]
-        ]
+        counts, rows = ("calls", "tokens_in", "tokens_out"), []
+        for each in estimate["stages"]:
+            sizes = (f"{each[key]:,}" for key in counts)
+            rows.append([each["stage"], each["model"], *sizes, dollars(each["usd"])])
         print_table(["Stage", "Model", "Calls", "Tokens in", "Tokens out", "Cost"], rows, left=2)
         if any(stage["usd"] is None and stage["calls"] for stage in estimate["stages"]):
             print_line("Give an unknown price with --price MODEL=IN,OUT.")
@@ -104,15 +105,8 @@ def plan(
 
     runs = [open_run(open_store(store), each) for each in pilot or ()]
     with redirect_stdout(sys.stderr):
-        planned = plan_sample(
-            shared.run_spec(context.params),
-            detect,
-            runs,
-            metric=metric,
-            disagreement=disagreement,
-            correlation=correlation,
-            trust=trust,
-        )
+        spec = shared.run_spec(context.params)
+        planned = plan_sample(spec, detect, runs, metric, disagreement, correlation, trust)
     (print_json if as_json else _print_plan)(planned)
 
 
@@ -154,20 +148,15 @@ def _print_plan(plan: dict[str, Any]) -> None:
 Logs = Annotated[Path, Option(metavar="PATH", help="Chat logs: a file, a zip or a folder.")]
 
 
-def _columns(pairs: list[str] | None) -> dict[str, str]:
-    from recallboard_runner.files.values import parse_columns
-
-    return parse_columns(pairs or ())
-
-
 def preview(
     data: Logs, column: shared.ColumnOption = None, as_json: shared.JsonOption = False
 ) -> None:
     """Show what is found in chat logs, and what is skipped."""
     from recallboard_runner.chatlogs import open_log
     from recallboard_runner.cli.terminal import print_line
+    from recallboard_runner.files.values import parse_columns
 
-    found, _ = open_log(data.expanduser(), _columns(column))
+    found, _ = open_log(data.expanduser(), parse_columns(column or ()))
     if as_json:
         print_json(asdict(found))
         return
@@ -199,26 +188,22 @@ def draft(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Let a model write questions about your chat logs."""
+    from recallboard_runner.contracts.requests import Model
     from recallboard_runner.drafting import CATEGORIES, api
+    from recallboard_runner.files.values import parse_columns
 
     named = [each.strip() for each in (categories or "all").split(",")]
-    spec = api.DraftSpec(
-        data.expanduser(),
-        model,
-        out,
+    job = partial(
+        api.drafting,
+        *(data.expanduser(), Model(model), out, open_store(store).path),
+        shared.model_settings(context.params),
         sample=sample,
         categories=CATEGORIES if named == ["all"] else named,
         seed=seed,
-        columns=_columns(column),
-        settings=shared.model_settings(context.params),
+        columns=parse_columns(column or ()),
     )
-    found, chosen = api.prepare(spec)
-    say("\n".join([found.summary, *found.notes]))
-    if dry_run:
-        show_estimate(api.estimate(spec, chosen) | {"log": asdict(found)}, as_json)
-        return
-    report = paid_work(lambda: api.draft(spec, chosen, open_store(store).path))
-    (print_json if as_json else _print_report)(report | {"log": asdict(found)})
+    report = do_job(job, dry_run, as_json)
+    (print_json if as_json else _print_report)(report)
     if not report["kept"]:
         say("No draft passed the checks. Try a larger --sample, or a stronger model.")
         raise typer.Exit(1)

@@ -3,8 +3,10 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +14,24 @@ from recallboard_runner import say
 from recallboard_runner.contracts import MemoryContext, TransientError
 from recallboard_runner.contracts.requests import Model, Reply, embeddings
 from recallboard_runner.embeddings import Vectors, hash_words, unit_length
-from recallboard_runner.embeddings.minilm import MiniLM, Multilingual, StaticVectors
+from recallboard_runner.embeddings.minilm import LocalModel, MiniLM, Multilingual, StaticVectors
 from recallboard_runner.llm import resolve_endpoint
 from recallboard_runner.llm.prices import PriceList, Usage
 from recallboard_store.cache import VECTORS, Cache, Kept
+
+MINILM, MULTILINGUAL, STATIC, HASH = LOCAL = ("minilm", "multilingual", "static", "hash")
+STAGE = "embed"
+# OpenAI takes 8,192 tokens a text and 300,000 a request, and no token is shorter than a byte.
+MAX_TEXT_BYTES = 8_000
+MAX_REQUEST_BYTES = 300_000
+
+# Work is cached in parts of this size, so that an interrupted run loses little.
+_LOCAL_PART = 2_048
+_REQUESTS_AT_ONCE = 8
+
+Embed = Callable[[Sequence[str]], Vectors]
+# Some texts, their vectors, and the milliseconds and tokens that they took.
+_Part = tuple[Sequence[str], Vectors, float, int | None]
 
 
 class Entry(NamedTuple):
@@ -39,12 +55,8 @@ class VectorCache:
         }
 
     def put(self, model: str, entries: Mapping[str, Entry]) -> None:
-        self._cache.put(
-            {
-                _key(model, text): Kept(vector.tobytes(), ms, tokens)
-                for text, (vector, ms, tokens) in entries.items()
-            }
-        )
+        kept = (Kept(vector.tobytes(), ms, tokens) for vector, ms, tokens in entries.values())
+        self._cache.put(dict(zip((_key(model, text) for text in entries), kept, strict=True)))
 
 
 def _key(model: str, text: str) -> bytes:
@@ -52,83 +64,101 @@ def _key(model: str, text: str) -> bytes:
     return hashlib.blake2b(content, digest_size=16).digest()
 
 
-# OpenAI takes 8,192 tokens a text and 300,000 a request, and no token is shorter than a byte.
-MAX_TEXT_BYTES = 8_000
-MAX_REQUEST_BYTES = 300_000
-# Work is cached in parts of this size, so that an interrupted run loses little.
-_LOCAL_PART = 2_048
-_REQUESTS_AT_ONCE = 8
+def open_embedder(model: Model, batch: int, context: MemoryContext, stage: str = STAGE) -> Embed:
+    name = model.name
+
+    def uncached(texts: Sequence[str]) -> Vectors:
+        """These take less time to make than to look up."""
+        embed = hash_words if name == HASH else context.shared(name, StaticVectors).embed
+        with context.timed(stage):
+            return embed(texts)
+
+    if name in (HASH, STATIC):
+        return uncached
+    if name in LOCAL:
+        return cached_model(MiniLM if name == MINILM else Multilingual, context, stage)
+    return _cached_endpoint(embeddings(model, []).model, batch, context, stage)
 
 
-class Source(Protocol):
-    name: str
-    # Everything but the text that decides a vector.
-    identity: str
+def cached_model(kind: type[LocalModel], context: MemoryContext, stage: str) -> Embed:
+    """The model is loaded only when a text is new, so a warm run never loads it."""
 
-    def make(self, texts: Sequence[str]) -> Iterator[dict[str, Entry]]:
-        """Compute and meter the vectors, a part at a time."""
-
-    def price(self, tokens: int | None) -> float | None: ...
-
-
-class LocalSource:
-    def __init__(
-        self,
-        name: str,
-        identity: str,
-        load: Callable[[], Callable[[Sequence[str]], Vectors]],
-        context: MemoryContext,
-        stage: str,
-    ) -> None:
-        """`load` is called only when a text is new, so a warm run never loads the model."""
-        self.name, self.identity = name, identity
-        self._load, self._context, self._stage = load, context, stage
-
-    def make(self, texts: Sequence[str]) -> Iterator[dict[str, Entry]]:
-        compute = self._load()
+    def make(texts: Sequence[str]) -> Iterator[_Part]:
+        model = context.shared(kind.name, kind)
         for start in range(0, len(texts), _LOCAL_PART):
-            part = texts[start : start + _LOCAL_PART]
-            with self._context.timed(self._stage):
+            with context.timed(stage):
                 started = time.perf_counter()
-                vectors = compute(part)
+                vectors = model.embed(part := texts[start : start + _LOCAL_PART])
                 ms = (time.perf_counter() - started) * 1000
-            yield _shared_out(part, vectors, ms, None)
+            yield part, vectors, ms, None
 
-    def price(self, tokens: int | None) -> float:
-        return 0.0
+    return _cached(kind.name, kind.identity(), make, lambda _: 0.0, context, stage)
 
 
-class EndpointSource:
-    def __init__(self, model: Model, batch: int, context: MemoryContext, stage: str) -> None:
-        self._model = embeddings(model, []).model
-        self._endpoint = resolve_endpoint(self._model, context.base_url)
-        self._batch, self._context, self._stage = batch, context, stage
-        self.name = model.name
-        self.identity = f"{self._endpoint.base_url}/{self._endpoint.model}"
+def _cached_endpoint(model: Model, batch: int, context: MemoryContext, stage: str) -> Embed:
+    endpoint = resolve_endpoint(model, context.base_url)
 
-    def make(self, texts: Sequence[str]) -> Iterator[dict[str, Entry]]:
-        batches = list(_batches(texts, self._batch))
+    def make(texts: Sequence[str]) -> Iterator[_Part]:
+        batches = list(_batches(texts, batch))
         for start in range(0, len(batches), _REQUESTS_AT_ONCE):
             some = batches[start : start + _REQUESTS_AT_ONCE]
-            requests = [
-                embeddings(self._model, list(map(_sendable, batch)), stage=self._stage)
-                for batch in some
-            ]
-            for batch, reply in zip(some, self._context.send_all(requests), strict=True):
-                yield _shared_out(batch, self._vectors(reply), reply.ms, reply.tokens_in)
+            asked = [embeddings(model, list(map(_sendable, part)), stage=stage) for part in some]
+            for part, reply in zip(some, context.send_all(asked), strict=True):
+                yield part, _vectors_in(reply, model), reply.ms, reply.tokens_in
 
-    def price(self, tokens: int | None) -> float | None:
-        return PriceList(self._context.prices).cost(self._model, self._endpoint, Usage(tokens, 0))
+    def price(tokens: int | None) -> float | None:
+        return PriceList(context.prices).cost(model, endpoint, Usage(tokens, 0))
 
-    def _vectors(self, reply: Reply) -> Vectors:
-        try:
-            items = sorted(reply.body["data"], key=lambda item: item.get("index", 0))
-            rows = np.array([item["embedding"] for item in items], dtype=np.float32)
-        except (AttributeError, KeyError, TypeError, ValueError):
-            rows = np.empty(0, np.float32)
-        if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all():
-            raise TransientError(f"the reply of {self.name} does not hold a vector for each text")
-        return unit_length(rows)
+    return _cached(model.name, f"{endpoint.base_url}/{endpoint.model}", make, price, context, stage)
+
+
+def _cached(
+    name: str,
+    identity: str,
+    make: Callable[[Sequence[str]], Iterator[_Part]],
+    price: Callable[[int | None], float | None],
+    context: MemoryContext,
+    stage: str,
+) -> Embed:
+    """`identity` is all but the text that decides a vector. A hit keeps its time and list cost."""
+    folder, user = context.cache_folder, getattr(context, "data_id", "")
+    cache = context.shared("vectors", lambda: VectorCache(folder, user) if folder else None)
+
+    def embed(texts: Sequence[str]) -> Vectors:
+        distinct = list(dict.fromkeys(texts))
+        if found := cache.get(identity, distinct) if cache else {}:
+            _, times, counts = zip(*found.values(), strict=True)
+            tokens = None if None in counts else round(sum(counts))
+            context.reused(stage, name, ms=sum(times), usd=price(tokens), tokens=tokens or 0)
+        if new := [text for text in distinct if text not in found]:
+            for entries in starmap(_shared_out, make(new)):
+                found |= entries
+                if cache:
+                    cache.put(identity, entries)
+        return np.array([found[text].vector for text in texts], dtype=np.float32)
+
+    return embed
+
+
+def _shared_out(
+    texts: Sequence[str], vectors: Vectors, ms: float, tokens: int | None
+) -> dict[str, Entry]:
+    """A call reports only totals, so each text takes a share by its length."""
+    total = sum(len(text) + 1 for text in texts)
+    shares = ((len(text) + 1) / total for text in texts)
+    return {
+        text: Entry(vector, ms * share, None if tokens is None else tokens * share)
+        for text, vector, share in zip(texts, vectors, shares, strict=True)
+    }
+
+
+def _vectors_in(reply: Reply, model: Model) -> Vectors:
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        items = sorted(reply.body["data"], key=lambda item: item.get("index", 0))
+        rows = np.array([item["embedding"] for item in items], dtype=np.float32)
+        if rows.ndim == 2 and rows.size and np.isfinite(rows).all():
+            return unit_length(rows)
+    raise TransientError(f"the reply of {model.name} does not hold a vector for each text")
 
 
 def _sendable(text: str) -> str:
@@ -148,76 +178,3 @@ def _batches(texts: Sequence[str], most: int) -> Iterator[list[str]]:
         size += length
     if batch:
         yield batch
-
-
-def _shared_out(
-    texts: Sequence[str], vectors: Vectors, ms: float, tokens: int | None
-) -> dict[str, Entry]:
-    """A call reports only totals, so each text takes a share by its length."""
-    total = sum(len(text) + 1 for text in texts)
-    shares = ((len(text) + 1) / total for text in texts)
-    return {
-        text: Entry(vector, ms * share, None if tokens is None else tokens * share)
-        for text, vector, share in zip(texts, vectors, shares, strict=True)
-    }
-
-
-MINILM = "minilm"
-MULTILINGUAL = "multilingual"
-STATIC = "static"
-HASH = "hash"
-LOCAL = (MINILM, MULTILINGUAL, STATIC, HASH)
-_MODELS: dict[str, type[MiniLM]] = {MINILM: MiniLM, MULTILINGUAL: Multilingual}
-STAGE = "embed"
-
-Embed = Callable[[Sequence[str]], Vectors]
-
-
-class Cached:
-    """A text found in the cache keeps its original time and its list cost."""
-
-    def __init__(self, source: Source, context: MemoryContext, stage: str) -> None:
-        self._source, self._context, self._stage = source, context, stage
-        folder, user = context.cache_folder, getattr(context, "data_id", "")
-        self._cache = context.shared(
-            "vectors", lambda: VectorCache(folder, user) if folder else None
-        )
-
-    def __call__(self, texts: Sequence[str]) -> Vectors:
-        distinct = list(dict.fromkeys(texts))
-        found = self._cache.get(self._source.identity, distinct) if self._cache else {}
-        if found:
-            self._enter(list(found.values()))
-        if new := [text for text in distinct if text not in found]:
-            for entries in self._source.make(new):
-                found |= entries
-                if self._cache:
-                    self._cache.put(self._source.identity, entries)
-        return np.array([found[text].vector for text in texts], dtype=np.float32)
-
-    def _enter(self, entries: Sequence[Entry]) -> None:
-        counts = [entry.tokens for entry in entries if entry.tokens is not None]
-        tokens = round(sum(counts)) if len(counts) == len(entries) else None
-        ms, usd = sum(entry.ms for entry in entries), self._source.price(tokens)
-        self._context.reused(self._stage, self._source.name, ms=ms, usd=usd, tokens=tokens or 0)
-
-
-def open_embedder(model: Model, batch: int, context: MemoryContext, stage: str = STAGE) -> Embed:
-    name = model.name
-
-    def uncached(texts: Sequence[str]) -> Vectors:
-        """These take less time to make than to look up."""
-        embed = hash_words if name == HASH else context.shared(name, StaticVectors).embed
-        with context.timed(stage):
-            return embed(texts)
-
-    def load() -> Embed:
-        local = context.shared(name, _MODELS[name])
-        context.shared(f"{name}-loaded", local.load)  # Through `shared`, to be off the clock.
-        return local.embed
-
-    if name in (HASH, STATIC):
-        return uncached
-    if kind := _MODELS.get(name):
-        return Cached(LocalSource(kind.name, kind.identity, load, context, stage), context, stage)
-    return Cached(EndpointSource(model, batch, context, stage), context, stage)

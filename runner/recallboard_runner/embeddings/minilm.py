@@ -1,7 +1,6 @@
 """The MiniLM models on the CPU, without PyTorch, and static vectors made from the English one."""
 
 import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
@@ -23,112 +22,120 @@ from recallboard_runner.embeddings import (
 )
 from recallboard_runner.words import split
 
-_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
-_MAX_TOKENS = 256
+_HEADS = 12
 _VOCABULARY = 30_522
+# In MiniLM's vocabulary, whole words start here and run from the commonest to the rarest.
+_FIRST_WORD = 1996
+_TEXTS_AT_ONCE = 4096
+_SEPARATOR = "\0"
 
 
-class MiniLM:
+class LocalModel:
     """Texts run one to a thread, never in a batch.
 
-    The int8 model scales its activations by the range of the whole input, so in a batch a text's
+    An int8 model scales its activations by the range of the whole input, so in a batch a text's
     vector would depend on its neighbours, and a run's ranking on what was already cached.
     """
 
-    name = "all-MiniLM-L6-v2"
-    identity = f"{_REPOSITORY}@{_REVISION}/int8/{_MAX_TOKENS}"
+    name: str
+    repository: str
+    revision: str
+    max_tokens: int
     dimensions = 384
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._session: Any = None
-        self._tokenizer: Any = None
-        self._threads = thread_for_each_core("minilm")
+    def __init__(self, *, int8: bool = True) -> None:
+        self._token_ids, self._session = self.tokenizer(), load_session(self.graph(int8=int8))
+        self._inputs = [each.name for each in self._session.get_inputs()]
+        self._threads = thread_for_each_core(self.name)
 
-    def load(self) -> None:
-        with self._lock:
-            if self._session is None:
-                self._tokenizer, self._session = self._open()
-                self._inputs = [each.name for each in self._session.get_inputs()]
+    @classmethod
+    def identity(cls) -> str:
+        return f"{cls.repository}@{cls.revision}/int8/{cls.max_tokens}"
 
-    def _open(self) -> tuple[Any, Any]:
-        return tokenizer(), load_session(_file("onnx/model_quantized.onnx"))
+    @classmethod
+    def file(cls, name: str) -> Path:
+        return model_file(cls.repository, cls.revision, name)
+
+    @classmethod
+    @cache
+    def tokenizer(cls) -> Callable[[str], list[int]]:
+        return load_tokenizer(cls.file("tokenizer.json"), cls.max_tokens)
+
+    @classmethod
+    def graph(cls, *, int8: bool = True) -> Path | bytes:
+        from safetensors.numpy import load_file
+
+        from recallboard_runner.embeddings import bert_graph
+
+        build = bert_graph.pair_scorer if cls is CrossEncoder else bert_graph.encoder
+        return build(load_file(cls.file("model.safetensors")), _HEADS, int8=int8)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        self.load()
         spread = self._threads.map if len(texts) > 1 else map
-        rows = np.array(list(spread(self._embed_one, texts))).reshape(-1, self.dimensions)
-        return unit_length(rows)
+        rows = np.array(list(spread(self._one, texts)), np.float32).reshape(-1, self.dimensions)
+        return unit_length(rows) if self.dimensions > 1 else rows
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
+    def _one(self, text: str) -> Any:
+        return self._run(np.array([self._token_ids(text)], np.int64))[0]
+
+    def _run(self, ids: Any, second_from: int | None = None) -> Any:
+        """The mean over each row's tokens. A pair's second text starts at `second_from`."""
+        kinds = (
+            ids * 0 if second_from is None else ids * 0 + (np.arange(ids.shape[1]) >= second_from)
+        )
+        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": kinds}
+        return self._session.run(None, {name: given[name] for name in self._inputs})[0].mean(axis=1)
+
+
+class MiniLM(LocalModel):
+    name, max_tokens = "all-MiniLM-L6-v2", 256
+    repository, revision = f"Xenova/{name}", "751bff37182d3f1213fa05d7196b954e230abad9"
+
+    @classmethod
+    def graph(cls, *, int8: bool = True) -> Path:
+        return cls.file("onnx/model_quantized.onnx")
+
     def token_vectors(self) -> Vectors:
         """For each token of the vocabulary, read as a text of its own."""
-        self.load()
-        start, end = self._tokenizer("")
+        start, end = self._token_ids("")
         ids = np.array([[start, token, end] for token in range(_VOCABULARY)], dtype=np.int64)
         return np.concatenate(list(self._threads.map(self._run, np.array_split(ids, 240))))
 
-    def _embed_one(self, text: str) -> Any:
-        return self._run(np.array([self._tokenizer(text)], dtype=np.int64))[0]
 
-    def _run(self, ids: Any) -> Any:
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
-        return self._session.run(None, {name: inputs[name] for name in self._inputs})[0].mean(
-            axis=1
-        )
-
-
-@cache
-def tokenizer() -> Callable[[str], list[int]]:
-    return load_tokenizer(_file("tokenizer.json"), _MAX_TOKENS)
-
-
-def _file(name: str) -> Path:
-    return model_file(_REPOSITORY, _REVISION, name)
-
-
-_MULTILINGUAL_REPOSITORY = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_MULTILINGUAL_REVISION = "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
-_MULTILINGUAL_MAX_TOKENS = 128
-_HEADS = 12
-
-
-class Multilingual(MiniLM):
+class Multilingual(LocalModel):
     """For some fifty languages. Its download is 470 MB."""
 
-    name = "paraphrase-multilingual-MiniLM-L12-v2"
-    identity = (
-        f"{_MULTILINGUAL_REPOSITORY}@{_MULTILINGUAL_REVISION}/int8/{_MULTILINGUAL_MAX_TOKENS}"
-    )
-
-    def _open(self) -> tuple[Any, Any]:
-        from safetensors.numpy import load_file
-
-        from recallboard_runner.embeddings.bert_graph import encoder
-
-        weights = load_file(
-            model_file(_MULTILINGUAL_REPOSITORY, _MULTILINGUAL_REVISION, "model.safetensors")
-        )
-        tokens = load_tokenizer(
-            model_file(_MULTILINGUAL_REPOSITORY, _MULTILINGUAL_REVISION, "tokenizer.json"),
-            _MULTILINGUAL_MAX_TOKENS,
-        )
-        return tokens, load_session(encoder(weights, _HEADS))
+    name, max_tokens = "paraphrase-multilingual-MiniLM-L12-v2", 128
+    repository = f"sentence-transformers/{name}"
+    revision = "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 
 
-# In MiniLM's vocabulary, whole words start here and run from the commonest to the rarest.
-_FIRST_WORD = 1996
-_TEXTS_AT_ONCE = 4096
+class CrossEncoder(LocalModel):
+    """A reranker. It embeds a `pair` as one score, so that scores are cached as vectors are."""
+
+    name = repository = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    revision, max_tokens, dimensions = "233902d25c440f23af6f7d6e94d2946bac0bee0a", 320, 1
+
+    @staticmethod
+    def pair(question: str, text: str) -> str:
+        return question.replace(_SEPARATOR, " ") + _SEPARATOR + text
+
+    def _one(self, text: str) -> Any:
+        question, passage = map(self._token_ids, text.split(_SEPARATOR, 1))
+        # Each comes as [CLS] … [SEP], and the model reads [CLS] question [SEP] passage [SEP].
+        first = [*question[:-1][: self.max_tokens // 2], question[-1]]
+        second = [*passage[1:-1][: self.max_tokens - len(first) - 1], question[-1]]
+        return self._run(np.array([first + second], np.int64), len(first))[0]
 
 
 class StaticVectors:
     """MiniLM's vector for each token, summed over a text: some fifty times as fast as MiniLM."""
 
     def __init__(self) -> None:
-        self._table, token_ids = _token_table().astype(np.float32), tokenizer()
+        self._table, token_ids = _token_table().astype(np.float32), MiniLM.tokenizer()
         self._table -= self._table[_FIRST_WORD:].mean(axis=0)
         self._tokens = lru_cache(300_000)(lambda word: tuple(token_ids(word)[1:-1]))
 
@@ -168,7 +175,7 @@ def _sums(vectors: Vectors, used: Any, weights: Vectors, sizes: Iterable[int]) -
 
 def _token_table() -> Any:
     """Made once on a machine, in some ten seconds, and kept beside the downloaded models."""
-    path = derived_file(f"{MiniLM.identity.replace('/', '-')}.npy")
+    path = derived_file(f"{MiniLM.identity().replace('/', '-')}.npy")
     with suppress(OSError, ValueError, EOFError):
         return np.load(path)
     with closing(MiniLM()) as model:
@@ -180,55 +187,10 @@ def _token_table() -> Any:
     return table
 
 
-RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-_RERANKER_REVISION = "233902d25c440f23af6f7d6e94d2946bac0bee0a"
-_RERANKER_HEADS = 12
-_RERANKER_MAX_TOKENS = 320
-_SEPARATOR = "\0"
-RERANKER_IDENTITY = f"{RERANKER}@{_RERANKER_REVISION}/int8/{_RERANKER_MAX_TOKENS}"
-
-
-def pair(question: str, text: str) -> str:
-    """One string, so that scores are cached by content as embeddings are."""
-    return question.replace(_SEPARATOR, " ") + _SEPARATOR + text
+RERANKER = CrossEncoder.name
+onnx_model: Any = CrossEncoder.graph
 
 
 def tokenizer_folder() -> Path:
     names = ("config.json", "tokenizer_config.json", "tokenizer.json")
-    return [model_file(RERANKER, _RERANKER_REVISION, name) for name in names][-1].parent
-
-
-def onnx_model(*, int8: bool = True) -> bytes:
-    from safetensors.numpy import load_file
-
-    from recallboard_runner.embeddings.bert_graph import pair_scorer
-
-    weights = load_file(model_file(RERANKER, _RERANKER_REVISION, "model.safetensors"))
-    return pair_scorer(weights, _RERANKER_HEADS, int8=int8)
-
-
-class CrossEncoder:
-    def __init__(self, *, int8: bool = True) -> None:
-        self._token_ids = load_tokenizer(
-            tokenizer_folder() / "tokenizer.json", _RERANKER_MAX_TOKENS
-        )
-        self._session = load_session(onnx_model(int8=int8))
-        self._threads = thread_for_each_core("cross-encoder")
-
-    def score(self, pairs: Sequence[str]) -> Vectors:
-        return np.array(list(self._threads.map(self._score_one, pairs)), np.float32).reshape(-1, 1)
-
-    def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
-
-    def _score_one(self, joined: str) -> float:
-        question, text = map(self._token_ids, joined.split(_SEPARATOR, 1))
-        # Each comes as [CLS] … [SEP], and the model reads [CLS] question [SEP] text [SEP].
-        end = question[-1]
-        first = [*question[:-1][: _RERANKER_MAX_TOKENS // 2], end]
-        second = [*text[1:-1][: _RERANKER_MAX_TOKENS - len(first) - 1], end]
-        inputs = {
-            "input_ids": np.array([first + second], np.int64),
-            "token_type_ids": np.array([[0] * len(first) + [1] * len(second)], np.int64),
-        }
-        return float(self._session.run(None, inputs)[0].item())
+    return [CrossEncoder.file(name) for name in names][-1].parent

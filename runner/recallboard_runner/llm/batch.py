@@ -14,24 +14,15 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from math import inf
 from typing import IO, TYPE_CHECKING, Any, Final, NoReturn, TypeVar
 
 from recallboard_runner import say
 from recallboard_runner.contracts.requests import CHAT, Model, Request
-from recallboard_runner.llm import Endpoint
+from recallboard_runner.llm import Endpoint, failures
 from recallboard_runner.llm.deployment import Deployment
-from recallboard_runner.llm.failures import (
-    LONG_SERIES,
-    REJECTED,
-    CallFailed,
-    Declined,
-    Deferred,
-    Retries,
-    RunStopped,
-    gist,
-    refused_throughout,
-)
+from recallboard_runner.llm.failures import CallFailed, Declined, Deferred, Retries, RunStopped
 from recallboard_runner.llm.ledger import UNLIMITED_REPLY_TOKENS, Budget, Claim, Ledger, Purpose
 from recallboard_runner.llm.transport import Transport, decode, rejection, sdk_failures
 from recallboard_runner.spec import ModelSettings
@@ -41,6 +32,7 @@ from recallboard_store.format.journal import Journal, Row, encode
 from recallboard_store.format.records import CallRecord
 
 if TYPE_CHECKING:
+    from openai import AsyncOpenAI
     from openai.types import Batch
 
 T = TypeVar("T")
@@ -58,87 +50,82 @@ MOST_REQUESTS = 50_000
 MOST_BYTES = 200_000_000
 
 
+@dataclass(frozen=True)
 class BatchApi:
     """Through the SDK: upload a file of requests, start it, watch it, read it."""
 
-    def __init__(
-        self, transport: Transport, endpoint: Endpoint, timeout: float, retries: int
-    ) -> None:
-        self._sdk = transport.connect(endpoint)
-        self._endpoint, self._timeout, self._retries = endpoint, timeout, retries
+    sdk: "AsyncOpenAI"
+    endpoint: Endpoint
+    settings: ModelSettings
 
     async def upload(self, name: str, content: bytes) -> str:
         file = (f"recallboard-{name}.jsonl", content)
-        uploaded = await self._call(
-            lambda: self._sdk.files.create(file=file, purpose="batch"), _TRANSFER_SECONDS
-        )
-        return uploaded.id
+        create = partial(self.sdk.files.create, file=file, purpose="batch")
+        return (await self._call(create, _TRANSFER_SECONDS)).id
 
-    async def find(self, file_id: str, uploaded_at: float) -> str | None:
-        """The batch of a file, if a request to start it arrived but its reply was lost."""
+    async def find(self, batch: Row) -> str | None:
+        """Its id, if a request to start it arrived but the reply was lost."""
 
         async def search() -> str | None:
-            async for batch in self._sdk.batches.list(limit=100):
-                if batch.input_file_id == file_id:
-                    return batch.id
-                if batch.created_at < uploaded_at - _CLOCK_SKEW_SECONDS:
+            async for each in self.sdk.batches.list(limit=100):
+                if each.input_file_id == batch["file_id"]:
+                    return each.id
+                if each.created_at < batch["uploaded_at"] - _CLOCK_SKEW_SECONDS:
                     break
             return None
 
         return await self._call(search)
 
-    async def start(self, file_id: str, uploaded_at: float) -> str:
+    async def start(self, batch: Row) -> str:
         tries = itertools.count()
 
         async def create() -> str:
-            if next(tries) and (found := await self.find(file_id, uploaded_at)):
+            if next(tries) and (found := await self.find(batch)):
                 return found
-            batches = self._sdk.batches
-            batch = await batches.create(
-                input_file_id=file_id, endpoint=ROUTE, completion_window="24h"
+            started = await self.sdk.batches.create(
+                input_file_id=batch["file_id"], endpoint=ROUTE, completion_window="24h"
             )
-            return batch.id
+            return started.id
 
         return await self._call(create)
 
-    async def wait(self, batch_id: str, report: Callable[["Batch"], None], cancel: bool) -> "Batch":
-        pause = _FIRST_POLL_SECONDS
-        while (batch := await self._retrieve(batch_id)).status not in ENDED:
+    async def wait(self, batch_id: str) -> "Batch":
+        """Without --batch, it is cancelled first."""
+        pause, shown, cancel = _FIRST_POLL_SECONDS, "", not self.settings.batch
+        retrieve = partial(self.sdk.batches.retrieve, batch_id)
+        while (batch := await self._call(retrieve)).status not in ENDED:
             if cancel and batch.status in ("validating", "in_progress"):
                 try:
-                    await self._call(lambda: self._sdk.batches.cancel(batch_id))
+                    await self._call(partial(self.sdk.batches.cancel, batch_id))
                 except CallFailed as failure:
                     if failure.status not in (400, 409):  # It has just ended by itself.
                         raise
                 cancel = False
-            report(batch)
+            done = counts.completed + counts.failed if (counts := batch.request_counts) else 0
+            line = f"{batch_id} is {batch.status.replace('_', ' ')}: {done:,} requests done."
+            if line != shown:
+                say(shown := line)
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
         return batch
 
-    async def results(self, batch: "Batch") -> dict[str, dict[str, Any]]:
+    async def results(self, batch: "Batch") -> dict[str, Row]:
         """The lines of the output and error files, by `custom_id`: their order means nothing."""
-        lines = []
-        for file_id in filter(None, (batch.output_file_id, batch.error_file_id)):
-            lines += await self._lines(file_id)
-        return {str(line.get("custom_id")): line for line in lines}
 
-    async def _retrieve(self, batch_id: str) -> "Batch":
-        return await self._call(lambda: self._sdk.batches.retrieve(batch_id))
-
-    async def _lines(self, file_id: str) -> list[dict[str, Any]]:
-        async def download() -> list[dict[str, Any]]:
-            content = (await self._sdk.files.content(file_id)).content
+        async def download() -> list[Row]:
+            files = filter(None, (batch.output_file_id, batch.error_file_id))
+            content = b"\n".join([(await self.sdk.files.content(id)).content for id in files])
             return [decode(line) for line in content.splitlines() if line.strip()]
 
-        return await self._call(download, _TRANSFER_SECONDS)
+        lines = await self._call(download, _TRANSFER_SECONDS)
+        return {str(line.get("custom_id")): line for line in lines}
 
     async def _call(self, work: Callable[[], Awaitable[T]], timeout: float = 0.0) -> T:
         async def attempt() -> T:
-            async with sdk_failures(self._endpoint, max(timeout, self._timeout)):
+            async with sdk_failures(self.endpoint, max(timeout, self.settings.timeout)):
                 return await work()
 
-        return await Retries(self._retries).run(attempt, lambda failure: failure.retryable)
+        return await Retries(self.settings.retries).run(attempt, lambda failure: failure.retryable)
 
 
 @dataclass(frozen=True)
@@ -179,11 +166,9 @@ class Batches:
         return bool(is_wanted) and self._deployment(request.model).endpoint.has_batch_api
 
     def defer(self, request: Request, purpose: Purpose, key: str) -> NoReturn:
-        failures = self._failures[purpose.case_id, purpose.repeat, key]
-        if failures and (
-            len(failures) > self._settings.retries or isinstance(failures[-1], Declined)
-        ):
-            raise failures[-1]
+        failed = self._failures[purpose.case_id, purpose.repeat, key]
+        if failed and (len(failed) > self._settings.retries or isinstance(failed[-1], Declined)):
+            raise failed[-1]
         deployment = self._deployment(request.model)
         sent = deployment.body_for(request)
         claim = deployment.claim(sent, capped=self._budget.cap is not None, batched=True)
@@ -214,11 +199,9 @@ class Batches:
             for model, part in list(self._files()):
                 await self._submit(model, part)
             self._ledger.reload()
-            outcomes = await asyncio.gather(
-                *map(self._collect, self.unfinished()), return_exceptions=True
-            )
-            if errors := [each for each in outcomes if each]:
-                raise errors[0]
+            collecting = map(self._collect, self.unfinished())
+            for error in filter(None, await asyncio.gather(*collecting, return_exceptions=True)):
+                raise error
         except CallFailed as failure:
             raise RunStopped(
                 f"The Batch API failed ({failure}). Resume to try again, or with --no-batch to "
@@ -252,7 +235,7 @@ class Batches:
 
     def _api(self, model: Model) -> BatchApi:
         endpoint = self._deployment(model).endpoint
-        return BatchApi(self._transport, endpoint, self._settings.timeout, self._settings.retries)
+        return BatchApi(self._transport.connect(endpoint), endpoint, self._settings)
 
     async def _submit(self, model: Model, part: list[_Queued]) -> None:
         assert self._spool
@@ -272,7 +255,7 @@ class Batches:
             self._ledger.announce(each.call)
         self._journal.sync()
         try:
-            batch_id = await api.start(file_id, batch["uploaded_at"])
+            batch_id = await api.start(batch)
         except CallFailed as failure:
             if failure.status and not failure.retryable:
                 self._ledger.reload()
@@ -283,22 +266,13 @@ class Batches:
 
     async def _collect(self, batch: Row) -> None:
         model = Model(**batch["model"])
-        api, shown = self._api(model), set()
-
-        def report(state: "Batch") -> None:
-            counts = state.request_counts
-            done = counts.completed + counts.failed if counts else 0
-            line = f"{state.id} is {state.status.replace('_', ' ')}: {done:,} requests done."
-            if line not in shown:
-                shown.add(line)
-                say(line)
-
-        batch_id = batch.get("id") or await api.find(batch["file_id"], batch["uploaded_at"])
+        api = self._api(model)
+        batch_id = batch.get("id") or await api.find(batch)
         if batch_id is None:
             self._enter(batch, {}, "the batch was never started")
             return
         try:
-            ended = await api.wait(batch_id, report, cancel=not self._settings.batch)
+            ended = await api.wait(batch_id)
             results = await api.results(ended)
         except CallFailed as failure:
             if self._settings.batch or failure.status != 404:
@@ -322,8 +296,10 @@ class Batches:
         model = Model(**batch["model"])
         deployment, outcomes = self._deployment(model), Counter[bool]()
         stop: RunStopped | None = None
-        unanswered = [each for each in results.values() if _status(each) in REJECTED]
-        refusals = Counter(gist(_failure(each, None)) for each in unanswered)
+        rejected = (each for each in results.values() if _status(each) in failures.REJECTED)
+        refusals = Counter(failures.gist(_failure(each, None)) for each in rejected)
+        series = {gist for gist, times in refusals.items() if times >= failures.LONG_SERIES}
+        series -= self._ledger.earlier_refusals
         for fields, key, parameters in batch["calls"]:
             call = CallRecord(**fields)
             if call.call_id not in self._ledger.unanswered:
@@ -334,22 +310,20 @@ class Batches:
             if status == 200 and isinstance(body, dict):
                 deployment.read_reply(call, body, batched=True)
                 outdated = deployment.dialect.parameters() != batch["dialect"]
-                failure = deployment.enter(
-                    Request(model, call.stage, {}), call, key, body, outdated
-                )
+                request = Request(model, call.stage, {})
+                failure = deployment.enter(request, call, key, body, outdated)
                 allowed = batch.get("tokens_out", UNLIMITED_REPLY_TOKENS)
                 stop = stop or deployment.reason_to_stop(call, allowed)
                 if isinstance(failure, Declined):
                     failure.retryable = key not in self._ledger.declined_before
             else:
                 failure = _failure(result, cut_short)
-                if status in REJECTED:
+                if status in failures.REJECTED:
                     deployment.dialect.learn_from_rejection(parameters, str(failure))
                     failure.retryable = deployment.dialect.parameters() != batch["dialect"]
-                is_new = gist(failure) not in self._ledger.earlier_refusals
-                is_series = is_new and refusals[gist(failure)] >= LONG_SERIES
-                if is_series and not (failure.retryable or failure.is_about_the_prompt):
-                    failure.retryable, stop = True, stop or refused_throughout(model.name, failure)
+                is_unexplained = not (failure.retryable or failure.is_about_the_prompt)
+                if is_unexplained and failures.gist(failure) in series:
+                    failure.retryable, stop = True, failures.refused_throughout(model.name, failure)
                 # A bad key or an empty account is no fault of the request.
                 failure.retryable |= failure.status in (401, 402, 403, 404)
                 final = {} if failure.retryable else {"key": key, "reply": None}

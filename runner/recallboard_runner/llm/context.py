@@ -1,6 +1,5 @@
 """The `MemoryContext` that memories get: it meters whatever they do during the current step."""
 
-import asyncio
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
@@ -10,9 +9,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from recallboard_runner.contracts.requests import Model, Reply, Request
-from recallboard_runner.llm.client import MeteredModels, ModelClient
+from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.ledger import Purpose, Tally
-from recallboard_runner.llm.session import LoopThread, Session, open_session
+from recallboard_runner.llm.session import Session, open_session
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import Price, RunSpec, parse_spec
 from recallboard_store.format.journal import Row
@@ -29,25 +28,8 @@ class Link(Protocol):
     def record(self, call: CallRecord) -> None: ...
 
 
-class LocalLink:
-    def __init__(self, client: ModelClient, loop: LoopThread) -> None:
-        self._client = client
-        self._loop = loop
-
-    def send_all(self, requests: Sequence[Request], purpose: Purpose) -> list[Reply]:
-        async def send() -> list[Reply | BaseException]:
-            calls = (self._client.send(request, purpose) for request in requests)
-            return await asyncio.gather(*calls, return_exceptions=True)
-
-        replies = []
-        for outcome in self._loop.run(send()):
-            if isinstance(outcome, BaseException):
-                raise outcome
-            replies.append(outcome)
-        return replies
-
-    def record(self, call: CallRecord) -> None:
-        self._client.ledger.append(call)
+def LocalLink(client: Any, loop: Any) -> Link:
+    return Session(client._settings, client, loop, client.ledger, "", print)
 
 
 class SharedObjects:
@@ -92,11 +74,9 @@ class MeteredContext:
         self.prices: Mapping[str, Price] = spec.prices
         self.cache_folder, self.data_id = cache_folder, data_id
         self._step = Step(Purpose("ingest"))
-        self._link = link
-        self._shared = shared
+        self._link, self._shared = link, shared
         self._lock = threading.Lock()
-        self._waiters = 0
-        self._waiting_since = 0.0
+        self._waiters, self._waiting_since = 0, 0.0
 
     @contextmanager
     def measuring(self, step: Step) -> Iterator[None]:
@@ -192,21 +172,21 @@ class StandaloneContext(MeteredContext):
     def __init__(
         self, session: Session, shared: SharedObjects, spec: RunSpec, cache_folder: Path | None
     ) -> None:
-        super().__init__(LocalLink(session.client, session.loop), shared, spec, cache_folder)
-        self.session, self.client = session, session.client
+        super().__init__(session, shared, spec, cache_folder)
+        self.session = session
 
     @property
     def calls(self) -> list[Row]:
         """The ledger so far, with the fields of `CallRecord`."""
-        return self.session.ledger.held
+        return self.session.ledger.calls()
 
     def run(self, work: Callable[[MeteredModels], Coroutine[Any, Any, T]]) -> T:
         """Run a reader or a judge."""
-        return self.session.loop.run(work(MeteredModels(self.client, Purpose("answer"))))
+        return self.session.loop.run(work(MeteredModels(self.session.client, Purpose("answer"))))
 
     def preflight(self, models: Iterable[Model]) -> None:
         self.session.try_models(models)
-        if stopped := self.client.stopped:
+        if stopped := self.session.client.stopped:
             raise KeyboardInterrupt if self.session.stop_kind == "interrupted" else stopped
 
 

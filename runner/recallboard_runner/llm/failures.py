@@ -4,8 +4,8 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal, TypeVar
@@ -116,6 +116,16 @@ async def failure_of(stage: str, work: Awaitable[object]) -> Failure | None:
                 raise asyncio.CancelledError from error
         return Failure.of(stage, error)
     return None
+
+
+@contextmanager
+def unless_refused() -> Iterator[None]:
+    """Pass over a final refusal, such as a content filter's, where it costs only one draft."""
+    try:
+        yield
+    except CallFailed as failure:
+        if failure.retryable:
+            raise
 
 
 def gist(error: object) -> str:

@@ -1,11 +1,11 @@
-"""Where calls are written down, and what one piece of work adds up to."""
+"""Where calls are written down, what they add up to, and the cap that they must fit under."""
 
 import asyncio
 import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from math import ceil, floor, fsum, log10
 from typing import Any
 
@@ -28,8 +28,8 @@ class Purpose:
     case_id: str | None = None
     repeat: int = 0
 
-    def record(self, stage: str, **fields: Any) -> CallRecord:
-        return CallRecord(call_id=os.urandom(8).hex(), stage=stage, **vars(self), **fields)
+    def record(self, stage: str, **more: Any) -> CallRecord:
+        return CallRecord(call_id=os.urandom(8).hex(), stage=stage, **vars(self), **more)
 
 
 def total(amounts: Iterable[float | None]) -> float | None:
@@ -72,7 +72,7 @@ class Ledger:
     """
 
     def __init__(self, journal: Journal | None = None) -> None:
-        self.held: list[Row] = []
+        self._held: list[Row] = []
         self.journal = journal
         # Memories enter calls from their own threads.
         self._lock = threading.Lock()
@@ -109,6 +109,13 @@ class Ledger:
     @property
     def paid_text(self) -> str:
         return paid_text(self.figures)
+
+    def calls(self) -> list[Row]:
+        """Those of every attempt, with the fields of `CallRecord`."""
+        if self.journal is None:
+            return self._held
+        names, rows = [each.name for each in fields(CallRecord)], self.journal.rows("calls")
+        return list({row["call_id"]: {key: row.get(key) for key in names} for row in rows}.values())
 
     def usd_per_case(self) -> float:
         """The mean list cost of answering and judging a case, so far."""
@@ -147,7 +154,7 @@ class Ledger:
         if self.journal:
             self.journal.append("calls", row)
         else:
-            self.held.append(vars(call))
+            self._held.append(vars(call))
 
     def note_dialect(self, row: Row) -> None:
         if self.journal and self.dialects.get(row["model"]) != row:
@@ -155,9 +162,8 @@ class Ledger:
             self.journal.append("dialects", row)
 
     def take_earlier_reply(self, purpose: Purpose, key: str) -> Row | None:
-        offsets = self._earlier_replies.get(
-            (purpose.history_id, purpose.case_id, purpose.repeat, key)
-        )
+        place = purpose.history_id, purpose.case_id, purpose.repeat, key
+        offsets = self._earlier_replies.get(place)
         return self.journal.row_at("calls", offsets.pop(0)) if self.journal and offsets else None
 
     def discard_replies(self) -> None:

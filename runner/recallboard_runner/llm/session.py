@@ -1,6 +1,6 @@
 """A paid session: the client on its own thread, from the trial calls to the last batch or stop.
 
-Runs, rejudging, probing and drafting all pay through one.
+Runs pay through one, and so do jobs: rejudging, probing and drafting.
 """
 
 import asyncio
@@ -11,14 +11,14 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, fields
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from recallboard_runner import say
-from recallboard_runner.contracts.requests import CHAT, ExpectedCalls, Model, trial
+from recallboard_runner.contracts.requests import CHAT, ExpectedCalls, Model, Reply, Request, trial
 from recallboard_runner.llm import forecast, is_openai_model, retired
 from recallboard_runner.llm.client import TRIAL, MeteredModels, ModelClient
 from recallboard_runner.llm.deployment import check_model
@@ -37,7 +37,7 @@ from recallboard_store.format.disk import (
     write_cache,
     writing_to,
 )
-from recallboard_store.format.journal import Journal, Row, encode
+from recallboard_store.format.journal import Journal, encode
 from recallboard_store.format.manifest import content_hash, now
 from recallboard_store.format.records import CallRecord
 
@@ -73,7 +73,7 @@ class LoopThread:
             others = asyncio.all_tasks() - {asyncio.current_task()}
             for task in others:
                 task.cancel()
-            await asyncio.gather(*others, return_exceptions=True)
+            await _outcomes(others)
 
         self.run(cancel())
 
@@ -85,16 +85,14 @@ class LoopThread:
         self._loop.close()
 
 
+@dataclass
 class Session:
-    def __init__(
-        self,
-        settings: ModelSettings,
-        client: ModelClient,
-        loop: LoopThread,
-        warn: Callable[[str], None],
-    ) -> None:
-        self.settings, self.client, self.loop, self.ledger = settings, client, loop, client.ledger
-        self._warn = warn
+    settings: ModelSettings
+    client: ModelClient
+    loop: LoopThread
+    ledger: Ledger
+    user: str
+    warn: Callable[[str], None]
 
     @property
     def stop_reason(self) -> str | None:
@@ -130,9 +128,7 @@ class Session:
         """
         try:
             # The SDK is imported here, so that it cannot race with what `meanwhile` imports.
-            untried = [
-                each for each in dict.fromkeys(models) if self._is_untried(each, known or {})
-            ]
+            untried = [one for one in dict.fromkeys(models) if self._is_untried(one, known or {})]
             if self.client.deployments:
                 import_module("tenacity")
             trials = [self.loop.submit(self._try_out(model)) for model in untried]
@@ -154,14 +150,13 @@ class Session:
         return model.path == CHAT and not deployment.has_replied
 
     async def _try_out(self, model: Model) -> None:
-        endpoint, preset = self.client.deployments[model].endpoint, self._preset
-        ends = None
-        if is_openai_model(endpoint):
-            ends = await self.client.transport.shutdown_date(endpoint)
+        endpoint, transport = self.client.deployments[model].endpoint, self.client.transport
+        preset = getattr(self.settings, "preset", None)
+        ends = await transport.shutdown_date(endpoint) if is_openai_model(endpoint) else None
         if ends and ends <= ends.today():
             raise retired(endpoint.model, f"was shut down on {ends}", preset)
         if ends:
-            self._warn(f"{endpoint.model} shuts down on {ends}, so this cannot be run after that.")
+            self.warn(f"{endpoint.model} shuts down on {ends}, so this cannot be run after that.")
         try:
             await self.client.send(trial(model), TRIAL)
         except CallFailed as failure:
@@ -179,10 +174,6 @@ class Session:
             cause = f"The model '{endpoint.model}' cannot be used: {failure}."
             raise InputError(cause, remedy=remedy) from None
 
-    @property
-    def _preset(self) -> str | None:
-        return getattr(self.settings, "preset", None)
-
     def describe_models(self) -> Described:
         """For the manifest. A name that is served at two addresses gets two entries."""
         described: Described = {}
@@ -194,28 +185,33 @@ class Session:
 
     def rounds(self) -> Iterator[None]:
         """Do the work once in each. With batches, a round queues what the next one will find."""
+        client, batches = self.client, self.client.batches
         while True:
-            self._wait_for_batches()
+            try:
+                if not client.stopped and (batches.queued or batches.unfinished()):
+                    self.loop.run(batches.finish_round())
+            except RunStopped as reason:
+                self.stop(reason)
+            except KeyboardInterrupt:
+                self.loop.cancel_all()
+                self.stop(INTERRUPTED)
+                say("Batches go on at the provider. Resume collects them; --no-batch to cancel.")
             yield
-            if self.client.stopped:
-                return
-            if not self.client.batches.queued:
+            if client.stopped or not batches.queued:
                 break
-        if overrun := self.client.budget.overrun:
-            self._warn(overrun)
+        if client.budget.overrun and not client.stopped:
+            self.warn(client.budget.overrun)
 
-    def _wait_for_batches(self) -> None:
-        batches = self.client.batches
-        if self.client.stopped or not (batches.queued or batches.unfinished()):
-            return
-        try:
-            self.loop.run(batches.finish_round())
-        except RunStopped as reason:
-            self.stop(reason)
-        except KeyboardInterrupt:
-            self.loop.cancel_all()
-            self.stop(INTERRUPTED)
-            say("Batches go on at the provider. Resume to collect them; add --no-batch to cancel.")
+    def send_all(self, requests: Sequence[Request], purpose: Purpose) -> list[Reply]:
+        """For a memory's thread. All of the calls end before the first failure is raised."""
+        calls = (self.client.send(request, purpose) for request in requests)
+        outcomes = self.loop.run(_outcomes(calls))
+        for error in (each for each in outcomes if isinstance(each, BaseException)):
+            raise error
+        return outcomes
+
+    def record(self, call: CallRecord) -> None:
+        self.ledger.append(call)
 
     def wait_for_calls(self, busy: Callable[[], bool] = lambda: False) -> bool:
         """Start no more calls, and wait for those in flight. False if another Ctrl-C ends that."""
@@ -236,6 +232,10 @@ class Session:
         return False
 
 
+async def _outcomes(work: Iterable[Awaitable[object]]) -> list[Any]:
+    return await asyncio.gather(*work, return_exceptions=True)
+
+
 @contextmanager
 def open_session(
     settings: ModelSettings,
@@ -250,7 +250,7 @@ def open_session(
     client = ModelClient(settings, Ledger(journal), cache)
     with closing(LoopThread()) as loop:
         try:
-            yield Session(settings, client, loop, warn)
+            yield Session(settings, client, loop, client.ledger, user, warn)
         finally:
             loop.cancel_all()
             loop.run(client.close())
@@ -272,131 +272,125 @@ class JobInterrupted(KeyboardInterrupt):
 
 
 @dataclass(frozen=True)
-class Order:
-    """What a job is to do. `identity` is whatever tells it from other jobs of its kind."""
+class Job(Generic[T]):
+    """Paid work that is not a run. Doing a stopped job again continues it: its replies are not
+    bought twice, and its cap stays and counts what it has already spent.
+    """
 
+    store: Path
     kind: str
+    # Whatever tells it from other jobs of its kind.
     identity: object
+    # Who holds its replies in the cache. A continued job keeps the user that it began with.
+    user: str
     settings: ModelSettings
     models: Sequence[Model]
     expected: Sequence[ExpectedCalls]
+    # It stores its result and `ledger.calls()`, since the journal is then removed.
+    work: Callable[[Session], T]
+    # For a dry run: its benchmark, `n` and histories, and its notes.
+    size: dict[str, Any]
+    notes: Sequence[str] = ()
 
-    def stages(self) -> list[forecast.Stage]:
-        settings, counted = self.settings, {each.model for each in self.expected}
-        return [
-            *(forecast.priced(each, settings, batched=settings.batch) for each in self.expected),
-            *(forecast.unforeseen(each, settings) for each in self.models if each not in counted),
-        ]
-
-    def check(self) -> None:
-        for model in self.models:
-            check_model(model, self.settings)
-
-    def dry_run(self, *notes: str) -> dict[str, Any]:
+    def estimate(self) -> dict[str, Any]:
         problems = []
         try:
-            self.check()
+            self._check()
         except InputError as error:
             problems.append(error)
-        return forecast.dry_run(self.stages(), self.settings, notes, problems)
+        return forecast.dry_run(self._stages(), self.settings, self.notes, problems) | self.size
 
-
-class Job:
-    def __init__(self, session: Session, journal: Journal, user: str) -> None:
-        self.session, self.ledger, self.user = session, session.ledger, user
-        self._journal = journal
-
-    def do_all(self, tasks: Sequence[Task[T]], noun: str) -> list[T]:
-        """All of the work, or an error: a figure from the part that got through would be biased."""
-        session = self.session
-        for _ in session.rounds():
-            if session.stop_kind == "interrupted":
-                raise KeyboardInterrupt
-            outcomes = self._do_once(tasks, noun)
-        done = [each for each in outcomes if not isinstance(each, BaseException)]
-        if len(done) == len(tasks):
-            return done
-        errors = (each for each in outcomes if isinstance(each, BaseException))
-        cause = min(errors, key=lambda error: isinstance(error, Deferred))
-        if session.stop_kind == "cap":
-            budget = session.client.budget
-            left = (len(tasks) - len(done)) * (self.ledger.usd_per_case() or budget.refused)
-            stop = budget.refusal()
-            reason, remedies = stop.cause, [*stop.remedies, Remedy(budget.advice(left))]
-        else:
-            why = (session.stop_reason or str(cause)).rstrip(".")
-            reason, remedies = f"{why}. Paid so far: {self.ledger.paid_text}.", []
-        kind = InputError if isinstance(cause, InputError) else RecallboardError
-        done_of = f"{len(done):,} of {count(len(tasks), noun)}"
-        raise kind(f"Stopped after {done_of}: {reason}", remedy=[*remedies, _CONTINUE]) from cause
-
-    def calls(self) -> list[Row]:
-        """The ledger of every attempt, to be stored with the result."""
-        names = [each.name for each in fields(CallRecord)]
-        rows = self._journal.rows("calls")
-        return list({row["call_id"]: {key: row.get(key) for key in names} for row in rows}.values())
-
-    def _do_once(self, tasks: Sequence[Task[T]], noun: str) -> list[T | BaseException]:
-        done, started = 0, time.monotonic()
-
-        async def do(purpose: Purpose, task: Callable[[MeteredModels], Awaitable[T]]) -> T:
-            nonlocal done
-            result = await task(MeteredModels(self.session.client, purpose))
-            done += 1
-            return result
-
-        async def do_each() -> list[T | BaseException]:
-            return await asyncio.gather(*(do(*each) for each in tasks), return_exceptions=True)
-
-        future, reported = self.session.loop.submit(do_each()), started
-        while not wait([future], _TICK_SECONDS).done:
-            self._journal.sync()
-            moment = time.monotonic()
-            if path := os.environ.get(PROGRESS_FILE_VARIABLE):
-                eta = (len(tasks) - done) * (moment - started) / done if done else None
-                state = {"done": done, "total": len(tasks), "errors": 0, "eta_s": eta}
-                process = {"pid": os.getpid(), "updated_at": now()}
-                write_cache(Path(path), encode(state | process | self.ledger.figures))
-            if moment - reported >= _REPORT_EVERY_SECONDS:
-                reported = moment
-                say(f"{done:,}/{count(len(tasks), noun)} · paid {self.ledger.paid_text}")
-        return future.result()
-
-
-@contextmanager
-def open_job(store: Path, order: Order, user: str) -> Iterator[Job]:
-    """Store the result and `calls()` inside the block: when it succeeds, the journal is removed.
-
-    `user` holds the replies in the cache. A continued job keeps the user that it began with.
-    """
-    folder = store / JOBS_FOLDER / f"{order.kind}-{content_hash(order.identity)}"
-    journal, settings = Journal(folder), order.settings
-    for attempt in journal.rows("attempts") if folder.is_dir() else ():
-        user = attempt.get("user", user)
-        if order.settings.max_usd is None and attempt.get("max_usd") is not None:
-            settings = settings.model_copy(update={"max_usd": float(attempt["max_usd"])})
-    order.check()
-    forecast.approve(order.stages(), settings)
-    with ExitStack() as stack:
-        with writing_to(store):
-            create_store(store)
+    def do(self) -> T:
+        folder = self.store / JOBS_FOLDER / f"{self.kind}-{content_hash(self.identity)}"
+        journal, settings, user = Journal(folder), self.settings, self.user
+        for attempt in journal.rows("attempts") if folder.is_dir() else ():
+            user = attempt.get("user", user)
+            if self.settings.max_usd is None and attempt.get("max_usd") is not None:
+                settings = settings.model_copy(update={"max_usd": float(attempt["max_usd"])})
+        self._check()
+        forecast.approve(self._stages(), settings)
+        with writing_to(self.store):
+            create_store(self.store)
             private_folder(folder)
-            stack.callback(lock_run(folder).release)
-        stack.callback(journal.close)
-        cap = None if settings.max_usd is None else str(settings.max_usd)  # JSON has no infinity.
-        about = {"kind": order.kind, "identity": order.identity, "user": user, "max_usd": cap}
-        journal.append("attempts", about)
-        with open_session(settings, journal, store / CACHE_FOLDER, user=user) as session:
+            lock = lock_run(folder)
+        try:
+            with closing(journal):
+                cap = None if settings.max_usd is None else str(settings.max_usd)  # It may be inf.
+                about = {"kind": self.kind, "identity": self.identity, "user": user, "max_usd": cap}
+                journal.append("attempts", about)
+                result = self._attempt(settings, journal, user)
+            # Renamed first, so that a kill cannot leave half a ledger to be continued.
+            with writing_to(self.store):
+                finished = folder.rename(folder.with_name(f".finished-{secrets.token_hex(4)}"))
+        finally:
+            lock.release()
+        shutil.rmtree(finished, ignore_errors=True)
+        return result
+
+    def _attempt(self, settings: ModelSettings, journal: Journal, user: str) -> T:
+        with open_session(settings, journal, self.store / CACHE_FOLDER, user=user) as session:
             try:
-                session.try_models(order.models)
-                yield Job(session, journal, user)
+                session.try_models(self.models)
+                return self.work(session)
             except KeyboardInterrupt:
                 if not session.wait_for_calls():
                     session.loop.cancel_all()
                 paid = f"Paid so far: {session.ledger.paid_text}."
                 raise JobInterrupted(f"Interrupted. {paid} {_CONTINUE}") from None
-        journal.close()
-        # Renamed first, so that a kill cannot leave half a ledger to be continued.
-        with writing_to(store):
-            finished = folder.rename(folder.with_name(f".finished-{secrets.token_hex(4)}"))
-    shutil.rmtree(finished, ignore_errors=True)
+
+    def _check(self) -> None:
+        for model in self.models:
+            check_model(model, self.settings)
+
+    def _stages(self) -> list[forecast.Stage]:
+        settings, counted = self.settings, {each.model for each in self.expected}
+        stages = [forecast.priced(each, settings, batched=settings.batch) for each in self.expected]
+        return stages + [
+            forecast.unforeseen(one, settings) for one in self.models if one not in counted
+        ]
+
+
+def do_all(session: Session, tasks: Sequence[Task[T]], noun: str) -> list[T]:
+    """All of the work, or an error: a figure from the part that got through would be biased."""
+    for _ in session.rounds():
+        if session.stop_kind == "interrupted":
+            raise KeyboardInterrupt
+        outcomes = _do_once(session, tasks, noun)
+    if not (errors := [each for each in outcomes if isinstance(each, BaseException)]):
+        return outcomes
+    cause, ledger = min(errors, key=lambda error: isinstance(error, Deferred)), session.ledger
+    if session.stop_kind == "cap":
+        budget = session.client.budget
+        advice = budget.advice(len(errors) * (ledger.usd_per_case() or budget.refused))
+        reason, remedies = budget.refusal().cause, [*budget.refusal().remedies, Remedy(advice)]
+    else:
+        why = (session.stop_reason or str(cause)).rstrip(".")
+        reason, remedies = f"{why}. Paid so far: {ledger.paid_text}.", []
+    kind = InputError if isinstance(cause, InputError) else RecallboardError
+    done = f"{len(tasks) - len(errors):,} of {count(len(tasks), noun)}"
+    raise kind(f"Stopped after {done}: {reason}", remedy=[*remedies, _CONTINUE]) from cause
+
+
+def _do_once(session: Session, tasks: Sequence[Task[T]], noun: str) -> list[Any]:
+    done, started, ledger = 0, time.monotonic(), session.ledger
+    assert ledger.journal
+
+    async def do(purpose: Purpose, task: Callable[[MeteredModels], Awaitable[T]]) -> T:
+        nonlocal done
+        result = await task(MeteredModels(session.client, purpose))
+        done += 1
+        return result
+
+    future, reported = session.loop.submit(_outcomes(do(*each) for each in tasks)), started
+    while not wait([future], _TICK_SECONDS).done:
+        ledger.journal.sync()
+        moment = time.monotonic()
+        if path := os.environ.get(PROGRESS_FILE_VARIABLE):
+            eta = (len(tasks) - done) * (moment - started) / done if done else None
+            state = {"done": done, "total": len(tasks), "errors": 0, "eta_s": eta}
+            process = {"pid": os.getpid(), "updated_at": now()}
+            write_cache(Path(path), encode(state | process | ledger.figures))
+        if moment - reported >= _REPORT_EVERY_SECONDS:
+            reported = moment
+            say(f"{done:,}/{count(len(tasks), noun)} · paid {ledger.paid_text}")
+    return future.result()

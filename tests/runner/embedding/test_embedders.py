@@ -7,7 +7,7 @@ import pytest
 
 from recallboard import Model, TransientError
 from recallboard_runner.embeddings.embedder import open_embedder
-from recallboard_runner.embeddings.minilm import MiniLM, tokenizer
+from recallboard_runner.embeddings.minilm import MiniLM
 from recallboard_runner.llm.context import open_context
 from tests.support.fake_openai import FakeOpenAI, Response, usual
 
@@ -35,7 +35,7 @@ def test_minilm_knows_meaning_and_a_vector_depends_on_its_text_alone():
 
 def test_a_warm_run_loads_no_model_and_keeps_the_original_time(tmp_path, monkeypatch):
     cold, first = embed(TEXTS, "minilm", cache_folder=tmp_path)
-    monkeypatch.delattr(MiniLM, "load")
+    monkeypatch.setattr(MiniLM, "tokenizer", None)
     warm, (entry,) = embed(TEXTS[::-1], "minilm", cache_folder=tmp_path)
     assert (warm[::-1] == cold).all()
     assert entry["cached"] and 0 < entry["ms"] <= total(first, "ms")
@@ -102,10 +102,10 @@ def test_static_vectors_know_meaning_and_depend_on_their_text_alone():
 
 
 def test_a_downloaded_model_is_opened_without_a_word_to_the_hub(tmp_path):
-    tokenizer()
+    MiniLM.tokenizer()
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    code = "from recallboard_runner.embeddings.minilm import tokenizer; tokenizer()"
+    code = "from recallboard_runner.embeddings.minilm import MiniLM; MiniLM.tokenizer()"
     with FakeOpenAI() as hub:
         places = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": HF_HUB_CACHE}
         others = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}

@@ -1,4 +1,4 @@
-"""The first stage: a relevance from 0 to 1 for every chunk."""
+"""Keyword and dense retrieval, in stages that switch on and off."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -9,17 +9,11 @@ from itertools import chain
 import numpy as np
 
 from recallboard_runner.contracts import MemoryContext, Query, Recalled, Session
-from recallboard_runner.contracts.requests import ExpectedCalls, Model, Workload
+from recallboard_runner.contracts.requests import Model
 from recallboard_runner.embeddings import Vectors, similarities, unit_length
-from recallboard_runner.embeddings.embedder import (
-    MINILM,
-    MULTILINGUAL,
-    STATIC,
-    Embed,
-    open_embedder,
-)
+from recallboard_runner.embeddings.embedder import MINILM, STATIC, Embed, open_embedder
 from recallboard_runner.memories.bm25 import Column, Postings, Scores, best_first
-from recallboard_runner.memories.hybrid import model_stages
+from recallboard_runner.memories.hybrid import model_stages, ranker
 from recallboard_runner.memories.hybrid.cues import is_not_english
 from recallboard_runner.memories.hybrid.index import (
     Chunk,
@@ -34,19 +28,14 @@ from recallboard_runner.memories.hybrid.index import (
 )
 from recallboard_runner.memories.hybrid.model_stages import pick_pool, reranked, with_entities
 from recallboard_runner.memories.hybrid.options import FIRST_WEIGHTS, HybridOptions
-from recallboard_runner.memories.hybrid.ranker import (
-    Features,
-    ParsedQuery,
-    SimilarWords,
-    Traits,
-    weights_for,
-    weights_version,
-)
+from recallboard_runner.memories.hybrid.ranker import Features, ParsedQuery, SimilarWords, Traits
 from recallboard_runner.memories.hybrid.signals import Ranking, associate
 from recallboard_runner.words import split
 
 
 class Search:
+    """The first stage: a relevance from 0 to 1 for every chunk."""
+
     def __init__(self, options: HybridOptions, context: MemoryContext) -> None:
         self._options, self._context = options, context
         self._fitted = options.fusion.method == "fitted"
@@ -86,7 +75,7 @@ class Search:
                 self._add(chunks, counts, None if vectors is None else vectors[part])
         if self._fitted:
             mean_terms, has_assistant = self.index.postings.mean_length, self.traits.has_assistant
-            self._weights = weights_for(self._options, mean_terms, has_assistant)
+            self._weights = ranker.weights_for(self._options, mean_terms, has_assistant)
 
     def _vectors(self, sessions: Sequence[Sequence[Chunk]], texts: list[str]) -> Vectors | None:
         if self._embed is None:
@@ -182,6 +171,8 @@ _GROWTH_BETWEEN_SAMPLES = 1.25
 
 class Hybrid:
     Options = HybridOptions
+    expected_calls = staticmethod(model_stages.expected_calls)
+    expected_context_tokens = staticmethod(model_stages.context_tokens)
 
     def __init__(
         self, options: HybridOptions | None = None, context: MemoryContext | None = None
@@ -206,19 +197,11 @@ class Hybrid:
     @classmethod
     def version(cls, options: HybridOptions) -> str | None:
         fusion = options.fusion
-        return weights_version(fusion.weights) if fusion.method == "fitted" else None
+        return ranker.weights_version(fusion.weights) if fusion.method == "fitted" else None
 
     @classmethod
     def models(cls, options: HybridOptions) -> list[Model]:
         return list(model_stages.hosted_models(options).values())
-
-    @classmethod
-    def expected_calls(cls, options: HybridOptions, workload: Workload) -> list[ExpectedCalls]:
-        return model_stages.expected_calls(options, workload)
-
-    @classmethod
-    def expected_context_tokens(cls, options: HybridOptions, workload: Workload) -> int:
-        return model_stages.context_tokens(options, workload)
 
     @property
     def missing_parts(self) -> dict[str, str]:
@@ -229,7 +212,7 @@ class Hybrid:
         if len(chunks) > _GROWTH_BETWEEN_SAMPLES * self._sampled_at:
             sample = " ".join(each.said[:200] for each in chunks[:: len(chunks) // 100 + 1])
             self._sampled_at, self._is_not_english = len(chunks), is_not_english(sample)
-        advice = f"The text is not English, but the embedder is. Set embedder={MULTILINGUAL}."
+        advice = "The text is not English, but the embedder is. Set embedder=multilingual."
         return {"English embedder": advice} if self._is_not_english else {}
 
     def add(self, session: Session) -> None:

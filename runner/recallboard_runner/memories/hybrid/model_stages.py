@@ -11,12 +11,11 @@ from recallboard_runner.contracts.requests import (
     Model,
     Request,
     Workload,
-    chat,
     rough_tokens,
 )
 from recallboard_runner.embeddings import embedder
-from recallboard_runner.embeddings import minilm as cross_encoder
-from recallboard_runner.embeddings.embedder import MAX_REQUEST_BYTES, Cached, Embed, LocalSource
+from recallboard_runner.embeddings.embedder import MAX_REQUEST_BYTES, cached_model
+from recallboard_runner.embeddings.minilm import CrossEncoder
 from recallboard_runner.memories.bm25 import Scores, best_first
 from recallboard_runner.memories.hybrid.cues import entities_in
 from recallboard_runner.memories.hybrid.index import Chunk, from_0_to_1, spell_date, terms
@@ -48,7 +47,7 @@ def draft_request(stage: ModelStage, query: Query) -> Request:
     today = f"Today is {spell_date(query.date)}.\n" if query.date else ""
     prompt = HYDE_PROMPT.format(today=today, question=query.text)
     model = stage.at_endpoint(stage.model)
-    return chat(model, prompt, stage=HYDE, max_tokens=HYDE_TOKENS, temperature=0.3)
+    return requests.chat(model, prompt, stage=HYDE, max_tokens=HYDE_TOKENS, temperature=0.3)
 
 
 def summary_request(stage: ModelStage, chunks: Sequence[Chunk]) -> Request:
@@ -59,7 +58,9 @@ def summary_request(stage: ModelStage, chunks: Sequence[Chunk]) -> Request:
         texts = [text[: MOST_SUMMARISED_CHARS // len(texts)] for text in texts]
     date = f"Date: {spell_date(chunks[0].date)}\n" if chunks[0].date else ""
     prompt = SUMMARY_PROMPT.format(date=date, conversation="\n".join(texts))
-    return chat(stage.at_endpoint(stage.model), prompt, stage=SUMMARISE, max_tokens=SUMMARY_TOKENS)
+    return requests.chat(
+        stage.at_endpoint(stage.model), prompt, stage=SUMMARISE, max_tokens=SUMMARY_TOKENS
+    )
 
 
 STAGE = "rerank"
@@ -91,22 +92,12 @@ def reranked(
     """Every candidate keeps a score: none is dropped for how it was found."""
     assert options.model
     if options.model == CROSS_ENCODER:
-        judged = from_0_to_1(_local_scores(question, texts, context))
+        pairs = [CrossEncoder.pair(question, text) for text in texts]
+        judged = from_0_to_1(cached_model(CrossEncoder, context, STAGE)(pairs)[:, 0].astype(float))
     else:
         request = requests.rerank(options.at_endpoint(options.model), question, texts)
         judged = _served_scores(context.send(request), len(texts))
     return (1 - options.weight) * scores + options.weight * judged
-
-
-def _local_scores(question: str, texts: Sequence[str], context: MemoryContext) -> Scores:
-    def load() -> Embed:
-        return context.shared(CROSS_ENCODER, cross_encoder.CrossEncoder).score
-
-    source = LocalSource(
-        cross_encoder.RERANKER, cross_encoder.RERANKER_IDENTITY, load, context, STAGE
-    )
-    pairs = [cross_encoder.pair(question, text) for text in texts]
-    return Cached(source, context, STAGE)(pairs)[:, 0].astype(np.float64)
 
 
 def _served_scores(reply: requests.Reply, count: int) -> Scores:

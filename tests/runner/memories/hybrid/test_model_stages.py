@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from recallboard import Store, TransientError
-from recallboard_runner.embeddings import minilm as cross_encoder
+from recallboard_runner.embeddings.minilm import CrossEncoder
 from tests.support.fake_openai import Response, error
 from tests.support.hybrid import holding, recalled, said, talk
 from tests.support.small_runs import small
@@ -122,8 +122,8 @@ def test_the_cross_encoder_gives_the_scores_on_its_model_card(int8, tolerance):
         "Berlin is well known for its museums.",
         "\ud800 word" * 5000,
     ]
-    pairs = [cross_encoder.pair("How many people live in Berlin?", text) for text in texts]
-    scores = cross_encoder.CrossEncoder(int8=int8).score(pairs)[:, 0]
+    pairs = [CrossEncoder.pair("How many people live in Berlin?", text) for text in texts]
+    scores = CrossEncoder(int8=int8).embed(pairs)[:, 0]
     assert scores[:2] == pytest.approx([8.607138, -4.320078], abs=tolerance)
     assert scores[2] < 0
 
