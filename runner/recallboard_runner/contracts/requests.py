@@ -9,11 +9,12 @@ CHAT = "/chat/completions"
 EMBEDDINGS = "/embeddings"
 RERANK = "/rerank"
 
-_TAG = "(?:[a-z]+:)?(?:think|thinking|thought|thoughts|reasoning|analysis|scratchpad)"
+_TAG = "(?:[a-z]+:)?(?:think|thinking|thoughts?|reason|reasoning|reflection|analysis|scratchpad)"
 # Each way in which models set their thinking apart: how it opens, and how it closes.
 _THINKING_MARKS = (
-    (f"<{_TAG}>", f"</{_TAG}>"),
-    (r"\[THINK\]", r"\[/THINK\]"),
+    (rf"<\|?{_TAG}(?: [^<>]*)?\|?>", rf"<\|?/{_TAG} *\|?>"),
+    (r"\[THINK(?:ING)?\]", r"\[/THINK(?:ING)?\]"),
+    ("<unused94>", "<unused95>"),
     ("◁think▷", "◁/think▷"),
     (r"<\|(?:begin_of_thought|START_THINKING)\|>", r"<\|(?:end_of_thought|END_THINKING)\|>"),
     (r"<\|channel\|> ?(?:analysis|commentary)", r"<\|channel\|> ?final[^<]*<\|message\|>"),
@@ -24,6 +25,7 @@ _THINKING_MARKS = (
 )
 _OPENS, _CLOSES = ("|".join(marks) for marks in zip(*_THINKING_MARKS, strict=True))
 _THINKING_MARK = re.compile(f"(?P<opens>{_OPENS})|{_CLOSES}", re.IGNORECASE)
+_THINKING_FENCE = re.compile(r"\A\s*```(?:think|thinking)\n(.*?)(```|\Z)", re.DOTALL)
 _ANSWER_MARK = re.compile(
     r"</?answer>|<\|(?:return|end|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>"
 )
@@ -191,7 +193,9 @@ def _content(body: Mapping[str, Any]) -> str:
     # A server that finds no end to the thinking may give it as the content too.
     is_copy = content in (reply.get("reasoning_content"), reply.get("reasoning"))
     is_unfinished = is_copy and finish_reason(body) == "length"
-    return content.strip() if isinstance(content, str) and not is_unfinished else ""
+    if is_unfinished or not isinstance(content, str):
+        return ""
+    return _THINKING_FENCE.sub(r"<think>\1</think>", content).strip()
 
 
 def prompt_text(body: Mapping[str, Any]) -> str:

@@ -321,8 +321,7 @@ class Batches:
                 if status in failures.REJECTED:
                     deployment.dialect.learn_from_rejection(parameters, str(failure))
                     failure.retryable = deployment.dialect.parameters() != batch["dialect"]
-                is_unexplained = not (failure.retryable or failure.is_about_the_prompt)
-                if is_unexplained and failures.gist(failure) in series:
+                if not failure.retryable and failures.gist(failure) in series:
                     failure.retryable, stop = True, failures.refused_throughout(model.name, failure)
                 # A bad key or an empty account is no fault of the request.
                 failure.retryable |= failure.status in (401, 402, 403, 404)

@@ -175,9 +175,8 @@ class ModelClient:
         except CallFailed as failure:
             if purpose == TRIAL or failure.retryable or not failure.status:
                 raise
-            if failure.is_about_the_prompt:
-                raise
-            deployment.refusals_in_a_row[gist := failures.gist(failure)] += 1
+            gist = failures.gist(failure)
+            deployment.refusals_in_a_row[gist] += not failure.is_about_the_prompt
             if model not in self._trials or self._trials[model].done():
                 self._trials[model] = asyncio.create_task(self._call(trial(model), TRIAL, ""))
             try:

@@ -1,4 +1,4 @@
-"""Whether a reply that came back with status 200 can be used."""
+"""One model at one endpoint: the form of its requests, its costs, and which replies are sound."""
 
 import asyncio
 import hashlib
@@ -37,8 +37,11 @@ _FAMILY = (
     r"(?<![a-z])(?:chat)?(gpt|o(?=\d)|claude|gemini|gemma|llama|qwen|mi(?:s|x|nis)tral|deepseek"
     r"|phi(?![a-z])|grok|kimi|glm|smollm|granite|nemotron|olmo|embedding|minilm|bge|nomic|rerank)"
 )
-_LESSER_TIERS = frozenset({"mini", "nano", "lite", "flash", "luna", "terra", "haiku", "small"})
-_TIER = f"(?<![a-z])({'|'.join(_LESSER_TIERS)}|pro|sol|astra|sonnet|opus|medium|large|oss)(?![a-z])"
+# Beside a version, one of these makes another model. The other tiers may be a bare name's default.
+_VARIANTS = frozenset({"mini", "nano", "lite", "flash", "luna", "terra", "haiku", "small"}) | {
+    *("base", "coder", "codex", "vl", "math", "guard", "plus")
+}
+_TIER = f"(?<![a-z])({'|'.join(_VARIANTS)}|pro|sol|astra|sonnet|opus|medium|large|oss)(?![a-z])"
 _TRAITS = {
     "date": re.compile(r"20\d\d-?\d\d-?\d\d"),
     "size": re.compile(r"(?<![a-z\d])\d+(?:\.\d+)?[bm](?![a-z])"),
@@ -46,6 +49,7 @@ _TRAITS = {
         rf"(?:{_FAMILY}|sonnet|opus|haiku)[- ]?v?(?P<it>[rk]?\d\d?(?:[.-]\d)?o?)(?!\d)"
     ),
     "family": re.compile(_FAMILY),
+    "mode": re.compile("(?<=deepseek-)(chat|reasoner)"),
     "tier": re.compile(_TIER),
 }
 
@@ -120,7 +124,7 @@ def may_answer_for(served: str, asked: str, *, any_date: bool = False) -> bool:
         ours["date"] = set()
     if any(ours[kind] and theirs[kind] and ours[kind].isdisjoint(theirs[kind]) for kind in ours):
         return False
-    if ours["version"] and theirs["version"] and (ours["tier"] ^ theirs["tier"]) & _LESSER_TIERS:
+    if ours["version"] and theirs["version"] and (ours["tier"] ^ theirs["tier"]) & _VARIANTS:
         return False
     one, other = (re.sub(r"[\W_]|latest$", "", name.lower()) for name in (asked, served))
     alike = any(ours[kind] & theirs[kind] for kind in ("family", "size"))

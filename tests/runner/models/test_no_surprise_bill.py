@@ -156,6 +156,13 @@ def test_a_spend_limit_in_any_words_stops_the_run(cli, server, status, trials_pa
     assert cli.json("resume", stopped["run_id"])["errors"] == 0
 
 
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_refusal_that_only_sounds_like_the_prompts_fault_stops_the_run(cli, server, status):
+    flagged = error(status, "Your account has been flagged.")
+    server.respond = lambda call: flagged if len(server.requests) > 3 else None
+    assert cli.json(*small(1), *with_models(server), expect=1)["errors"] == 0
+
+
 def test_a_series_of_refusals_in_a_batch_costs_no_case(cli, server):
     spent = error(400, "Nothing more until the 1st.")
     server.respond = provider = FakeBatches(lambda call: None if call.is_preflight else spent)

@@ -22,6 +22,10 @@ def reply(content, finish_reason="stop", **message):
         ("\n<Thinking>", "</Thinking>"),
         ("<thought>", "</thought>"),
         ("<seed:think>", "</seed:think>"),
+        ("<|think|>", "<|/think|>"),
+        ('<thinking type="x">', "</thinking >"),
+        ("[THINKING]", "[/THINKING]"),
+        ("<unused94>thought", "<unused95>"),
         ("[THINK]", "[/THINK]"),
         ("◁think▷", "◁/think▷"),
         ("<|begin_of_thought|>", "<|end_of_thought|><|begin_of_solution|>"),
@@ -41,6 +45,7 @@ def test_thinking_is_never_the_answer(opens, closes):
 
 def test_thinking_in_other_places():
     assert chat_text(reply("<think>a</think>Porto<think>or Leeds</think>")) == "Porto"
+    assert chat_text(reply("```thinking\nLeeds?\n```\nPorto")) == "Porto"
     parts = [{"type": "reasoning", "text": "Leeds?"}, {"type": "text", "text": "Porto"}]
     assert chat_text(reply(parts)) == "Porto"
     assert chat_text(reply("Leeds?", "length", reasoning_content="Leeds?")) == ""
@@ -89,6 +94,7 @@ def test_an_answer_that_never_came_is_an_error(cli, server):
         ("llama-3.1-8b-instant", "meta-llama/Meta-Llama-3.1-8B-Instruct"),
         ("mistral-large-latest", "mistral-large-2411"),
         ("team-default", "claude-sonnet-4-5"),
+        ("deepseek-chat", "deepseek-v4-flash"),
         ("small", "gpt-4o-mini"),
         ("mine", "mine:latest"),
     ],
@@ -112,6 +118,9 @@ def test_snapshots_and_aliases_may_answer(asked, served):
         ("llama3:70b", "llama3:8b"),
         ("qwen3-8b", "llama-3.1-8b"),
         ("text-embedding-3-large", "text-embedding-3-small"),
+        ("deepseek-chat", "deepseek-reasoner"),
+        ("qwen2.5-7b-instruct", "qwen2.5-coder-7b-instruct"),
+        ("gpt-5", "gpt-5-codex"),
         ("model-a", "model-b"),
     ],
 )
