@@ -1,10 +1,12 @@
-"""The Streamlit app. Start it with `recallboard dashboard`; nothing here is a public interface."""
+"""The Streamlit app. Start it with `recallboard dashboard`; nothing here is a public interface.
+
+There are no accounts, so the address that it is served on decides what a visitor may do.
+"""
 
 import ipaddress
 from dataclasses import dataclass
 
 MODE_VARIABLE = "RECALLBOARD_DASHBOARD_MODE"
-MODES = ("auto", "read-only", "allow-launch")
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,12 @@
-"""Serves the app. `recallboard dashboard` starts this as a process."""
+"""Serves the app. `recallboard dashboard` starts this with a store, host, port and mode."""
 
-import argparse
 import gc
 import os
+import sys
 from pathlib import Path
 
-from recallboard_dashboard import MODE_VARIABLE, MODES, is_loopback
+from recallboard_dashboard import MODE_VARIABLE, is_loopback
 
-# By default, every few redraws would stall on a walk over every run's summary.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _SETTINGS = {
     "browser.gatherUsageStats": "false",
     "client.showErrorDetails": "type",
@@ -50,19 +48,11 @@ def streamlit_arguments(host: str, port: int) -> list[str]:
     return ["run", str(Path(__file__).parent / "pages" / "app.py"), *flags]
 
 
-def main() -> None:
+if __name__ == "__main__":
     from streamlit.web import cli
 
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--store", required=True)
-    parser.add_argument("--host", required=True)
-    parser.add_argument("--port", required=True, type=int)
-    parser.add_argument("--mode", required=True, choices=MODES)
-    given = parser.parse_args()
-    os.environ.update({"RECALLBOARD_STORE": given.store, MODE_VARIABLE: given.mode})
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    cli.main(streamlit_arguments(given.host, given.port), prog_name="streamlit")
-
-
-if __name__ == "__main__":
-    main()
+    store, host, port, mode = sys.argv[1:]
+    os.environ.update({"RECALLBOARD_STORE": store, MODE_VARIABLE: mode})
+    # By default, every few redraws would stall on a walk over every run's summary.
+    gc.set_threshold(50_000)
+    cli.main(streamlit_arguments(host, int(port)), prog_name="streamlit")

@@ -196,18 +196,14 @@ def _same_dataset(a: Summary, b: Summary) -> bool:
 
 def runs_like(store: Store, run: str) -> list[str]:
     """The complete runs of the same dataset that, like this one, answer or only retrieve."""
-
-    def retrieves(summary: Summary) -> bool:
-        return is_retrieval(summary["primary"]["metric"])
-
     own = store.summary(run)
-    alike = sorted(
+    alike = {
         other["run_id"]
         for other in store.summaries()
         if other["status"] == "complete" and _same_dataset(own, other)
-        if retrieves(other) == retrieves(own)
-    )
-    return alike if own["run_id"] in alike else [own["run_id"], *alike]
+        if is_retrieval(other["primary"]["metric"]) == is_retrieval(own["primary"]["metric"])
+    }
+    return sorted(alike | {own["run_id"]})
 
 
 def missed_by_all(store: Store, runs: Sequence[str]) -> pd.DataFrame:

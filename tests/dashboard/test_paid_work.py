@@ -1,5 +1,7 @@
 """Nothing is paid before its estimate is seen, and a stranger's run is used only by agreement."""
 
+import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -66,7 +68,7 @@ def test_a_paid_rejudging_shows_its_estimate_its_progress_and_its_stop(
     try:
         assert "--max-usd=none" in job.arguments
         wait_until(lambda: read_progress(job.folder))
-        assert 'role="progressbar"' in Page(store_folder, f"runs?job={job.id}").html
+        assert Page(store_folder, f"runs?job={job.id}").app.get("progress")
     finally:
         wait_until(lambda: job.cancel() or not job.active)
 
@@ -127,10 +129,21 @@ def test_a_clone_is_compared_with_its_original(run_id, store_folder):
 def test_a_password_in_an_old_run_is_not_shown(store_folder):
     dsn = "postgres://bob:hunter22@db/chats"
     spec = {"benchmark": "quiz", "memory": "mine", "memory_options": {"dsn": dsn}}
-    about = {"spec": spec, "command": f"recallboard run quiz --set dsn={dsn}"}
+    about = {"spec": spec, "command": f"recallboard run quiz --max-usd 1 --set dsn={dsn}"}
     write_run(Store(store_folder), "old", cases([1, 0]), **about)
     for tab in ("about", "manifest"):
         page = Page(store_folder, f"runs?run=old&tab={tab}")
         shown = page.text + "".join(each.value for each in page.app.code)
         assert "postgres://" in shown
         assert "hunter22" not in shown
+        assert page.app.main.code[0].value.startswith("recallboard run quiz --set")
+
+
+def test_a_copied_job_is_resumed_with_no_code_or_address_of_its_own(run_id, store_folder, tmp_path):
+    (tmp_path / "theirs.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    arguments = ["rejudge", run_id, "--judge=theirs.py:Judge"]
+    job = {"title": "Rejudge", "arguments": arguments, "run_id": None, "started_at": "2031"}
+    (folder := store_folder / ".jobs" / "theirs").mkdir(parents=True)
+    (folder / "job.json").write_text(json.dumps(job | {"pid": os.getpid(), "process_started": 0}))
+    assert "Cannot use that judge" in Page(store_folder, "runs?job=theirs").press("Resume it").text
+    assert not (tmp_path / "ran").exists()

@@ -1,6 +1,7 @@
 """A published case can be read, and what we lack of it is not called missing from the run."""
 
 import re
+import shutil
 
 import pytest
 import streamlit as st
@@ -9,6 +10,7 @@ from recallboard import Store, add_catalogue
 from recallboard_dashboard.launch import Jobs
 from tests.support.command import wait_until
 from tests.support.pages import Page
+from tests.support.stored_runs import cases, write_run
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +54,12 @@ def test_a_fetch_that_got_nothing_says_so(catalogue, two_runs):
     text = Page(catalogue.path, watching).text
     assert "failed" in text
     assert "done" not in text
+
+
+def test_the_studies_are_the_opening_view_until_the_user_has_results(catalogue, store_folder):
+    page = Page(catalogue.path, "")
+    assert (page.destination, "study by study" in page.text) == ("./studies", True)
+    assert "./" not in Page(catalogue.path, "studies").links
+    shutil.copytree(catalogue.path, store_folder)
+    write_run(Store(store_folder), "mine", cases([1, 0]))
+    assert "mine" in Page(store_folder, "").rows("Leaderboard")[0][0]

@@ -44,7 +44,11 @@ def test_streamlit_finds_no_pages_of_its_own_to_run():
 def test_the_server_listens_on_loopback_and_ends_with_its_command(store_folder):
     with dashboard(store_folder) as address:
         children = psutil.Process().children(recursive=True)
-        [server] = [each for each in children if f"--store={store_folder}" in _command(each)]
+        [server] = [
+            each
+            for each in children
+            if {"recallboard_dashboard", str(store_folder)} <= set(_command(each))
+        ]
         listening = [
             tuple(each.laddr) for each in server.net_connections() if each.status == "LISTEN"
         ]

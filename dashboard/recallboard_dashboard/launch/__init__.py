@@ -32,7 +32,6 @@ HAS_SIGNALS = os.name != "nt"
 _PLAIN_OUTPUT = {"NO_COLOR": "1", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", "COLUMNS": "200"}
 _ERROR_FILE = "error.json"
 _PROGRESS_FILE = "progress.json"
-_CAP = "--max-usd="
 _JOBS_KEPT = 100
 _LOG_BYTES = 20_000
 _DRY_RUN_SECONDS = 900
@@ -67,11 +66,6 @@ class Job:
     @property
     def command(self) -> str:
         return self.arguments[0]
-
-    @property
-    def cap(self) -> float | None:
-        caps = {each.removeprefix(_CAP) for each in self.arguments if each.startswith(_CAP)}
-        return next(map(float, caps - {"none"}), None)
 
     def _process(self) -> psutil.Process | None:
         with suppress(psutil.Error):
@@ -202,12 +196,6 @@ class Jobs:
             ).pid
 
 
-def task_of(arguments: Sequence[str]) -> list[str]:
-    """The arguments that say what is to be done, without those that allow it or shape output."""
-    flags = (_CAP, "--trust", "--json")
-    return [each for each in arguments if not each.startswith(flags)]
-
-
 def dry_run(arguments: Sequence[str], store: Path) -> dict[str, Any]:
     """What `recallboard ARGUMENTS --dry-run` says. Nothing is downloaded."""
     with tempfile.TemporaryDirectory() as folder:
@@ -252,8 +240,7 @@ def read_progress(folder: Path) -> dict[str, Any] | None:
 
 
 def is_stopping(folder: Path) -> bool:
-    progress = read_progress(folder)
-    return progress is not None and (folder, progress["pid"]) in _asked_to_stop
+    return (folder, (read_progress(folder) or {}).get("pid")) in _asked_to_stop
 
 
 def stop_run(folder: Path) -> None:

@@ -8,7 +8,7 @@ import streamlit as st
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch import Job, is_stopping, read_progress, stop_run
 from recallboard_dashboard.launch.paid import SPENDING, resume_job_form
-from recallboard_dashboard.ui import Content, Tone, address, badge, join, muted, notice, show, tag
+from recallboard_dashboard.ui import Tone, address, badge, join, line, muted, notice, show, tag
 from recallboard_dashboard.ui.address import href
 from recallboard_dashboard.ui.controls import link, run_link
 from recallboard_dashboard.ui.forms import Controls, in_page_terms, problem_text, reporting
@@ -64,8 +64,7 @@ def _show_work(board: Board, job: Job | None, run_id: str | None) -> None:
     title = run_link(board, str(run_id)) if stored else tag("strong", job.title if job else None)
     with st.container(border=True), reporting():
         with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
-            progress = (read_progress(job.folder) if job else None) or read_progress(folder)
-            show(tag("div", title, _state_badge(state), css="line"), _progress(progress))
+            show(line(title, _state_badge(state)))
             # The key changes with the state, so that a double click is one Cancel.
             pressed = board.access.may_change and st.button(
                 "Stop now" if state == "stopping" else "Cancel",
@@ -74,37 +73,25 @@ def _show_work(board: Board, job: Job | None, run_id: str | None) -> None:
         if pressed:
             job.cancel() if job else stop_run(folder)
             st.rerun()
+        if progress := (job and read_progress(job.folder)) or read_progress(folder):
+            _show_progress(progress)
         if state == "stopping":
             show(muted(_WAITING))
         if job and (log := job.log()):
             st.code("\n".join(log.splitlines()[-_LOG_LINES:]), language=None, wrap_lines=True)
 
 
-def _state_badge(state: str) -> Content:
+def _state_badge(state: str) -> str:
     return badge(state, _TONES.get(state, "warn"))
 
 
-def _progress(progress: dict[str, Any] | None) -> Content:
-    if not progress:
-        return None
-    share = progress["done"] / max(progress["total"], 1)
+def _show_progress(progress: dict[str, Any]) -> None:
+    st.progress(min(progress["done"] / max(progress["total"], 1), 1.0))
     seconds = progress["eta_s"]
     left = seconds and (f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min")
-    parts = [
-        f"{progress['done']:,} of {display.count(progress['total'], 'case')}",
-        display.count(progress["errors"], "error"),
-        f"spent {paid_text(progress)}",
-        f"about {left} left" if left else None,
-    ]
-    bar = tag(
-        "div",
-        tag("div", style=f"width:{share:.1%}"),
-        css="progress",
-        role="progressbar",
-        aria_label="Cases done",
-        aria_valuenow=f"{share * 100:.0f}",
-    )
-    return join([bar, muted(join(parts, " · "))])
+    done = f"{progress['done']:,} of {display.count(progress['total'], 'case')}"
+    parts = [done, display.count(progress["errors"], "error"), f"spent {paid_text(progress)}"]
+    show(muted(join([*parts, f"about {left} left" if left else None], " · ")))
 
 
 def result_address(board: Board, job: Job) -> str | None:
@@ -131,15 +118,9 @@ def show_ending(board: Board, job: Job) -> None:
     state = "imported before" if changed_nothing(board, job) else job.state
     result = result_address(board, job)
     resumable = board.access.may_change and _can_continue(board, job)
+    opens = result and link(result, f"Open {board.name(job.made_run() or '')}")
     notice(
-        tag(
-            "div",
-            tag("strong", job.title),
-            _state_badge(state),
-            muted(moment(job.started_at)),
-            result and link(result, f"Open {board.name(job.made_run() or '')}"),
-            css="line",
-        ),
+        line(tag("strong", job.title), _state_badge(state), muted(moment(job.started_at)), opens),
         "The store already holds these results." if state == "imported before" else None,
         None if job.state in ("done", "cancelled") else _why(job, SPENDING if resumable else {}),
         tone=_TONES.get(state, "warn"),
@@ -149,10 +130,9 @@ def show_ending(board: Board, job: Job) -> None:
 
 
 def _can_continue(board: Board, job: Job) -> bool:
-    if job.command not in _CONTINUED or job.exit_status == 0:
-        return False
+    unfinished = job.command in _CONTINUED and job.exit_status != 0
     same = (each for each in board.jobs.recent() if each.title == job.title)
-    return next(same, None) == job
+    return unfinished and job.arguments[1] in board.runs and next(same, None) == job
 
 
 def _why(job: Job, controls: Controls) -> str:

@@ -52,6 +52,17 @@ def is_model_name(text: Any) -> bool:
     return isinstance(text, str) and bool(_MODEL_NAME.fullmatch(text)) and not is_reference(text)
 
 
+def not_offered(name: str) -> InputError:
+    return InputError(
+        f"Cannot use that {name}: give a listed choice or a model's name. Python files and "
+        "addresses go on the command line, and keys in the environment or .env."
+    )
+
+
+def half_a_price(model: str) -> InputError:
+    return InputError(f"Give both prices of {model}, in and out. Either may be 0.")
+
+
 def judges_for(benchmark: str) -> list[str]:
     """The listed judges, without `rule` where the benchmark has no scorer of its own."""
     own = getattr(component("benchmark", benchmark), "grade", Benchmark.grade)
@@ -77,11 +88,9 @@ def _is_model(role: str, name: str) -> bool:
 
 def options_of(model: type[BaseModel] | None) -> dict[str, Option]:
     """Those that a page may choose."""
-    fields = model.model_fields if model else {}
-    found = {
-        name: _option(name, each.annotation, each.description) for name, each in fields.items()
-    }
-    return {name: option for name, option in found.items() if option}
+    fields = model.model_fields.items() if model else ()
+    found = ((name, _option(name, each.annotation, each.description)) for name, each in fields)
+    return {name: option for name, option in found if option}
 
 
 def _option(name: str, hint: Any, description: str | None) -> Option | None:
@@ -128,6 +137,10 @@ class Draft:
         effective = self.effective
         return {role: effective[role] or NONE for role in ROLES}
 
+    def model(self, role: str) -> type[BaseModel] | None:
+        """Of that component's options."""
+        return getattr(component(role, self.components()[role]), "Options", None)
+
     def options(self, role: str) -> dict[str, Any]:
         """A component's options with their defaults, or as they were given if they are wrong."""
         name, given = self.components()[role], self.effective[f"{role}_options"]
@@ -159,9 +172,14 @@ class Draft:
         if value not in (None, "") and (key in ROLES or value != self.effective.get(key)):
             self.chosen[key] = value
         if key == "preset" and self.original:
-            self._keep(was, "reader", "judge", "top_k")
-        if key in ("reader", "judge"):
-            self._carry_over(key, mine.get(f"{key}_options", {}))
+            # A clone's settings count as the user's own, even those that came from its preset.
+            for each in ("reader", "reader_options", "judge", "judge_options", "top_k"):
+                if was[each] not in (None, self.effective[each]):
+                    self.chosen[each] = was[each]
+        if key in ("reader", "judge") and (options := mine.get(f"{key}_options")):
+            # One model's options suit another.
+            known = options.keys() & options_of(self.model(key))
+            self.chosen[f"{key}_options"] = {name: options[name] for name in known}
         if key in (*ROLES, "preset"):
             # The fields of options and prices, whose keys have dots, go with their component.
             self.unreadable = {k: each for k, each in self.unreadable.items() if "." not in k}
@@ -169,18 +187,6 @@ class Draft:
             for each in ("judge", "judge_options"):
                 self.chosen.pop(each, None)
         self._note_changes(key, was, mine)
-
-    def _keep(self, was: Mapping[str, Any], *keys: str) -> None:
-        """A clone's settings count as the user's own, even those that came from its preset."""
-        for key in (each + suffix for each in keys for suffix in ("", "_options")):
-            if was.get(key) not in (None, self.effective.get(key)):
-                self.chosen[key] = was[key]
-
-    def _carry_over(self, role: str, options: Mapping[str, Any]) -> None:
-        """One model's options suit another."""
-        known = getattr(component(role, self.components()[role]), "Options", None)
-        if kept := {name: options[name] for name in options.keys() & options_of(known)}:
-            self.chosen[f"{role}_options"] = kept
 
     def _note_changes(self, touched: str, was: Mapping[str, Any], mine: Mapping[str, Any]) -> None:
         now = self.effective
@@ -214,13 +220,10 @@ class Draft:
             raise InputError(problem)
         for model, price in self.chosen.get("prices", {}).items():
             if len(price.keys() & {"input", "output"}) == 1:
-                raise InputError(f"Give both prices of {model}, in and out. Either may be 0.")
+                raise half_a_price(model)
         _, refused = self._offered(may_name_files)
         if refused:
-            raise InputError(
-                f"Cannot use that {refused[0]}: give a listed choice or a model's name. Python "
-                "files and addresses go on the command line, and keys in the environment or .env."
-            )
+            raise not_offered(refused[0])
         return parse_spec(self.chosen)
 
     @classmethod
@@ -245,10 +248,9 @@ class Draft:
         refused: list[str] = []
         for key, value in self.chosen.items():
             if (role := key.removesuffix("_options")) != key:
-                model = getattr(component(role, self.components()[role]), "Options", None)
                 own = {name: each for name, each in value.items() if not _ships(key, name, each)}
                 shipped = {name: each for name, each in value.items() if name not in own}
-                kept[key] = shipped | _offered_options(own, model, role, refused)
+                kept[key] = shipped | _offered_options(own, self.model(role), role, refused)
             elif _is_offered(key, value) or (key == "data" and may_name_files):
                 kept[key] = value
             else:

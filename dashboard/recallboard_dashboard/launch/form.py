@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch import paid
-from recallboard_dashboard.launch.draft import Draft, Option, component, judges_for, options_of
+from recallboard_dashboard.launch.draft import Draft, Option, judges_for, options_of
 from recallboard_dashboard.ui import muted, notice, show, tag
 from recallboard_dashboard.ui.address import go, href, showing
 from recallboard_dashboard.ui.forms import number_text, parse_dollars, parse_number, reporting
@@ -38,16 +38,12 @@ _HELP = {
 }
 
 
+@st.fragment
 def show_form(board: Board) -> None:
     show(tag("h2", "New run", css="heading"))
-    if board.access.may_change:
-        _show_form(board)
-    else:
+    if not board.access.may_change:
         notice(board.access.refusal)
-
-
-@st.fragment
-def _show_form(board: Board) -> None:
+        return
     draft: Draft = st.session_state.setdefault(DRAFT, Draft())
     controls = _controls(board)
     with reporting(controls):
@@ -132,28 +128,13 @@ def _show_choices(board: Board, draft: Draft) -> None:
     )
     about = markdown_text(MEMORIES.describe(now["memory"]))
     st.selectbox("Memory", MEMORIES.names(), help=about, **_field(draft, "memory"))
-    st.selectbox(
-        "Reader",
-        paid.model_choices(board, "reader", [*READERS.names(), NONE, now["reader"]]),
-        format_func=lambda name: "none (retrieval only)" if name == NONE else name,
-        accept_new_options=True,
-        help=paid.MODEL_HELP,
-        **_field(draft, "reader"),
-    )
+    readers = [*READERS.names(), NONE, now["reader"]]
+    paid.model_box(board, "Reader", "reader", readers, **_field(draft, "reader"))
     if now["reader"] != NONE:
         judges = ["", *judges_for(now["benchmark"]), now["judge"] or ""]
-        st.selectbox(
-            "Judge",
-            paid.model_choices(board, "judge", judges),
-            format_func=lambda name: name or "The benchmark's keyless one",
-            accept_new_options=True,
-            help=paid.MODEL_HELP,
-            **_field(draft, "judge", ""),
-        )
+        paid.model_box(board, "Judge", "judge", judges, **_field(draft, "judge", ""))
     left, right = st.columns(2)
-    left.number_input(
-        "Sample", min_value=1, value=None, placeholder="All", **_field(draft, "sample")
-    )
+    left.number_input("Sample", 1, value=None, placeholder="All", **_field(draft, "sample"))
     with right:
         write = partial(draft.choose, "max_usd")
         _dollar_field(draft, "form_max_usd", paid.BUDGET, now["max_usd"], write, "No cap")
@@ -162,9 +143,7 @@ def _show_choices(board: Board, draft: Draft) -> None:
 def _show_data_and_prices(board: Board, draft: Draft) -> None:
     if board.access.may_name_files and draft.effective["benchmark"] != "synthetic":
         about = "A file or folder. By default it is sought in RECALLBOARD_DATA and the downloads."
-        st.text_input(
-            "Dataset", placeholder="The usual one", help=about, **_field(draft, "data", "")
-        )
+        st.text_input("Dataset", placeholder="As usual", help=about, **_field(draft, "data", ""))
     _, last = st.session_state.get(_ESTIMATE, (None, None))
     for model in dict.fromkeys([*draft.models(), *(last.unpriced_models if last else ())]):
         show(tag("div", f"Price of {model}, $ per million tokens", css="caption"))
@@ -177,9 +156,7 @@ def _show_data_and_prices(board: Board, draft: Draft) -> None:
 
 def _show_settings(draft: Draft) -> None:
     now = draft.effective
-    st.text_input(
-        "Name", max_chars=200, placeholder="From its settings", **_field(draft, "name", "")
-    )
+    st.text_input("Name", placeholder="From its settings", **_field(draft, "name", ""))
     st.text_input("Categories", placeholder="The usual ones", **_field(draft, "categories", ""))
 
     def write_tags(text: str) -> None:
@@ -194,9 +171,8 @@ def _show_settings(draft: Draft) -> None:
 
 
 def _show_options(draft: Draft, role: str) -> None:
-    """A widget for each option of a component, made from its pydantic model."""
-    name = draft.components()[role]
-    model = getattr(component(role, name), "Options", None)
+    """A widget for each option of a made from its pydantic model."""
+    name, model = draft.components()[role], draft.model(role)
     if not (model and model.model_fields):
         return
 

@@ -25,6 +25,7 @@ from recallboard_dashboard.pages import (
     overview,
     review,
     runs,
+    studies,
 )
 from recallboard_dashboard.ui import address, join, notice, show, tag
 from recallboard_dashboard.ui.address import HOME, href
@@ -47,6 +48,7 @@ class Page(NamedTuple):
 
 
 PAGES = {
+    "studies": Page(studies.show_page, offered=studies.has_studies),
     HOME: Page(leaderboard.show_page),
     "overview": Page(overview.show_page, offered=overview.has_several_benchmarks),
     "compare": Page(compare.show_page),
@@ -90,7 +92,16 @@ def show_page(name: str) -> None:
     address.tell_browser()
 
 
+def _opens_on_studies(board: Board) -> bool:
+    """Until the user has results of their own on real data."""
+    own = any(not (run["published"] or run["synthetic"]) for run in board.listed)
+    return studies.has_studies(board) and not own
+
+
 def _show_view(board: Board, name: str) -> None:
+    if address.here() == href(HOME) and _opens_on_studies(board):
+        name = "studies"
+        address.move_on(href(name), replace=True)
     page = PAGES[name]
     try:
         with reporting():
@@ -104,6 +115,8 @@ def _show_view(board: Board, name: str) -> None:
 def _show_top_bar(board: Board) -> None:
     """Each link keeps to the runs and categories in view."""
     addresses = {name: href(name) for name, page in PAGES.items() if page.offered(board)}
+    if _opens_on_studies(board):
+        addresses[HOME] = board_address(next(iter(board.leaderboards().values()))[0])
     if board.focus:
         run, categories = board.runs[board.focus[-1]], board.focus_categories
         pair = {"run": board.focus} if len(board.focus) > 1 else {"group": run["group"]}

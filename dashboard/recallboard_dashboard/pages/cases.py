@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import streamlit as st
@@ -11,10 +11,10 @@ import streamlit as st
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.pages import case, diagnosis, history, published
 from recallboard_dashboard.pages.labels import LABEL_FILTERS
-from recallboard_dashboard.ui import Content, address, controls, heading, join, notice, page_heading
+from recallboard_dashboard.ui import address, controls, heading, notice, page_heading
 from recallboard_dashboard.ui.address import here, href
 from recallboard_dashboard.ui.charts import show_chart
-from recallboard_dashboard.ui.controls import MOST_RUNS, OUTCOMES, link, retrieval_only, run_link
+from recallboard_dashboard.ui.controls import MOST_RUNS, OUTCOMES, link, retrieval_only
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse, display
 from recallboard_store.charts import causes_chart
@@ -31,12 +31,15 @@ _PAGE_SIZE = 20
 class _Origin(NamedTuple):
     """Cases that another page picked, such as the flips of a comparison."""
 
-    # By case, the repeats of this run and of the other that show why it was picked.
-    repeats: Mapping[str, tuple[int, int]]
-    description: Content
-    way_back: Content
+    # Each has a `case_id`. A flip also names the repeats of both runs that show it.
+    cases: Sequence[Mapping[str, Any]]
+    description: str
+    way_back: str
     # The run whose answer or verdict is shown beside this run's.
     other_run: str | None = None
+
+    def repeats(self, side: str) -> dict[str, int]:
+        return {each["case_id"]: each.get(f"repeat_{side}", 0) for each in self.cases}
 
 
 def show_page(board: Board) -> None:
@@ -54,9 +57,7 @@ def show_page(board: Board) -> None:
     _show_filters(board, run_ids)
     if picked := _origin(board, run_ids[0]):
         everything = here(**dict.fromkeys((*_ORIGINS, controls.PAGE)))
-        notice(
-            picked.description, " ", join([picked.way_back, link(everything, "Show all")], " · ")
-        )
+        notice(picked.description, " ", picked.way_back, " · ", link(everything, "Show all"))
     published.offer_text(board, board.runs[run_ids[0]])
     found = _matches(board, run_ids, picked)
     _show_causes(board, run_ids, found)
@@ -73,8 +74,7 @@ def show_page(board: Board) -> None:
 
 def _open_case(board: Board, run_ids: Sequence[str]) -> None:
     picked, case_id, other = _origin(board, run_ids[0]), address.get("case"), None
-    if picked and picked.other_run and case_id in picked.repeats:
-        repeat = picked.repeats[case_id][1]
+    if picked and picked.other_run and (repeat := picked.repeats("a").get(case_id)) is not None:
         other = browse.case_detail(board.store, picked.other_run, case_id, repeat)
     listed = _matches(board, run_ids, picked)
     case.show_case(board, run_ids, listed, picked.way_back if picked else None, other)
@@ -128,36 +128,32 @@ def _categories(board: Board, run_ids: Sequence[str]) -> list[str]:
 
 
 def _origin(board: Board, run_id: str) -> _Origin | None:
+    def listed(case_ids: Sequence[str]) -> list[dict[str, str]]:
+        return [{"case_id": each} for each in case_ids]
+
     for other in controls.linked_runs(board, "against")[:1]:
         metric, categories = address.get("metric"), address.get_all("category")
         [result] = board.store.compare_all([other, run_id], metric=metric or None, texts=True)
         back = href("compare", run=[other, run_id], metric=metric, category=categories)
-        text = join(["Only the cases that flipped against ", run_link(board, other), "."])
-        flipped = {
-            flip["case_id"]: (flip["repeat_b"], flip["repeat_a"]) for flip in result["flipped"]
-        }
-        return _Origin(flipped, text, link(back, "Comparison"), other)
+        said = f"Only the cases that flipped against {board.name(other)}."
+        return _Origin(result["flipped"], said, link(back, "Comparison"), other)
     for other in controls.linked_runs(board, "disputed")[:1]:
-        disputed = board.store.agreement(run_id, other)["disputed"]
+        disputed = listed(board.store.agreement(run_id, other)["disputed"])
         back = href("judge", run=run_id, tab="agreement", other=other)
-        text = join(["Only the cases that the judge of ", run_link(board, other), " disputes."])
-        return _Origin(dict.fromkeys(disputed, (0, 0)), text, link(back, "Agreement"), other)
+        said = f"Only the cases that the judge of {board.name(other)} disputes."
+        return _Origin(disputed, said, link(back, "Agreement"), other)
     for other in controls.linked_runs(board, "since")[:1]:
-        changed = board.store.history([board.runs[other], board.runs[run_id]])[1]["flipped"]
-        back = history.address_of(board, run_id)
-        text = join(["Only the cases that flipped since ", run_link(board, other), "."])
-        flipped = {flip["case_id"]: (0, 0) for flip in changed}
-        return _Origin(flipped, text, link(back, "History"), other)
+        flipped = board.store.history([board.runs[other], board.runs[run_id]])[1]["flipped"]
+        said = f"Only the cases that flipped since {board.name(other)}."
+        return _Origin(flipped, said, link(history.address_of(board, run_id), "History"), other)
     if found := diagnosis.finding(board, run_id):
         back = diagnosis.address_of(run_id)
-        cases = dict.fromkeys(found["case_ids"], (0, 0))
-        return _Origin(cases, found["text"], link(back, "Diagnosis"))
+        return _Origin(listed(found["case_ids"]), found["text"], link(back, "Diagnosis"))
     if address.get("finding"):
         findings = {each["kind"]: each for each in board.store.audit(run_id)["findings"]}
         if found := findings.get(address.one_of("finding", findings)):
             said = f"Only the cases of the audit's finding “{found['title']}”."
-            cases = dict.fromkeys(found["case_ids"], (0, 0))
-            return _Origin(cases, said, link(href("runs", run=run_id), "Audit"))
+            return _Origin(listed(found["case_ids"]), said, link(href("runs", run=run_id), "Audit"))
     return None
 
 
@@ -175,7 +171,7 @@ def _matches(board: Board, run_ids: Sequence[str], picked: _Origin | None) -> pd
     found = browse.searched(published.with_questions(board, found), address.get("q"))
     if not picked:
         return found
-    wanted = found["case_id"].map({each: own for each, (own, _) in picked.repeats.items()})
+    wanted = found["case_id"].map(picked.repeats("b"))
     return found[wanted.notna() & (wanted == found["repeat"])]
 
 
@@ -183,9 +179,7 @@ def _show_causes(board: Board, run_ids: Sequence[str], found: pd.DataFrame) -> N
     counts = {each: Counter(found["cause"][found["run_id"] == each].dropna()) for each in run_ids}
     if any(counts.values()):
         heading("Misses by cause")
+        chart = causes_chart(counts, {run_id: board.name(run_id) for run_id in run_ids})
         show_chart(
-            board,
-            causes_chart(counts, {run_id: board.name(run_id) for run_id in run_ids}),
-            "causes",
-            link=lambda bar: here(run=bar["run_id"], cause=bar["cause"], page=None),
+            board, chart, "causes", lambda at: here(run=at["run_id"], cause=at["cause"], page=None)
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import streamlit as st
@@ -66,19 +67,14 @@ def show_page(board: Board) -> None:
         case "cost":
             show_table(board, _cost_table(runs), "Cost by stage")
         case "latency":
-            show_chart(
-                board, latency_chart(board.store, runs, categories_in(categories)), "latency"
-            )
+            chart = latency_chart(board.store, runs, categories_in(categories))
+            show_chart(board, chart, "latency")
 
 
 def _choose(board: Board) -> tuple[list[str], str | None, list[str]]:
+    usual = partial(_two_best, board)
     run_ids = controls.choose_runs(
-        board,
-        "Runs, baseline first",
-        lambda: _two_best(board),
-        MOST_RUNS,
-        placeholder="Choose two to six runs",
-        resets=("flips",),
+        board, "Runs, baseline first", usual, MOST_RUNS, resets=["flips"]
     )
     address.settle("group", None)
     board.look_at(run_ids)
@@ -86,9 +82,7 @@ def _choose(board: Board) -> tuple[list[str], str | None, list[str]]:
         return run_ids, None, []
     runs = [board.runs[run_id] for run_id in run_ids]
     shared = [name for name in _metrics(runs[0]) if all(name in _metrics(run) for run in runs)]
-    metrics = {"": "The runs' primary metric"} | {
-        name: display.metric_name(name) for name in shared
-    }
+    metrics = {"": "The runs' own"} | {name: display.metric_name(name) for name in shared}
     with st.container(horizontal=True):
         metric = controls.choice("Metric", "metric", metrics)
         names = {name: name for name in (*runs[0]["by_category"], *SLICES)}

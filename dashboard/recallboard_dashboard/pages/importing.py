@@ -27,17 +27,17 @@ from recallboard_store.figures import Column
 from recallboard_store.formats import markdown_text
 from recallboard_store.tables import Table
 
-_FIELDS_A_ROW = 3
 _NOTES_SHOWN = 3
-_CONTROLS = {
-    "benchmark": "Its benchmark",
-    "data": "Dataset",
-    "name": "Its name",
-    "judge-id": "Its judge",
-    "reader": "Its reader",
-    "time-unit": "Its times are in",
-    "column": "Columns",
+# By flag, a field's label and meaning.
+_FIELDS = {
+    "benchmark": ("Its benchmark", None),
+    "data": ("Dataset", "It supplies questions, gold answers and categories."),
+    "time-unit": ("Its times are in", None),
+    "name": ("Its name", None),
+    "judge-id": ("Its judge", "Imports rank together when this matches."),
+    "reader": ("Its reader", "The model that answered. It gives the file's tokens a price."),
 }
+_CONTROLS = {flag: label for flag, (label, _) in _FIELDS.items()} | {"column": "Columns"}
 _ROWS = (
     Column("question", below=Column("case_id")),
     Column("gold"),
@@ -149,39 +149,25 @@ def _datasets() -> dict[str, tuple[str, str]]:
 
 
 def _about_fields(board: Board, reading: _Reading) -> list[str]:
-    datasets, usual = _datasets(), "As the file says"
+    datasets, may_type = _datasets(), board.access.may_name_files
+
+    def about(flag: str) -> dict[str, Any]:
+        label, meaning = _FIELDS[flag]
+        looks = {"label": label, "help": meaning, "placeholder": "As the file says"}
+        return looks | reading.widget(flag)
+
+    given: dict[str, str | None] = {}
     with st.container(horizontal=True):
-        benchmark = st.selectbox(
-            "Its benchmark",
-            ["", *BENCHMARKS.names()],
-            format_func=lambda name: name or usual,
-            **reading.widget("benchmark"),
+        benchmark = st.selectbox(options=BENCHMARKS.names(), index=None, **about("benchmark"))
+        data = st.selectbox(
+            options=datasets, index=None, accept_new_options=may_type, **about("data")
         )
-        dataset = st.selectbox(
-            "Dataset",
-            ["", *datasets],
-            format_func=lambda title: title or "Its benchmark's, if it is here",
-            accept_new_options=board.access.may_name_files,
-            help="It supplies questions, gold answers and categories."
-            + " You can also type a path." * board.access.may_name_files,
-            **reading.widget("data"),
-        )
+        given["time-unit"] = st.selectbox(options=["s", "ms"], index=None, **about("time-unit"))
     with st.container(horizontal=True):
-        name = st.text_input("Its name", placeholder=usual, **reading.widget("name"))
-        about = "Imports rank together when this matches."
-        judge = st.text_input("Its judge", placeholder=usual, help=about, **reading.widget("judge"))
-        about = "The model that answered. It gives the file's tokens a price."
-        reader = st.text_input(
-            "Its reader", placeholder=usual, help=about, **reading.widget("reader")
-        )
-        unit = st.selectbox(
-            "Its times are in", ["s", "ms"], None, placeholder=usual, **reading.widget("unit")
-        )
-    typed = dataset if dataset and board.access.may_name_files else ""
-    its_benchmark, path = datasets.get(dataset or "", ("", typed))
-    given = {"benchmark": benchmark or its_benchmark, "data": path, "name": name, "judge-id": judge}
-    given |= {"reader": reader, "time-unit": unit or ""}
-    return [f"--{flag}={text}" for flag, value in given.items() if (text := str(value).strip())]
+        given |= {flag: st.text_input(**about(flag)) for flag in ("name", "judge-id", "reader")}
+    its_benchmark, given["data"] = datasets.get(data or "", (None, data if may_type else None))
+    given["benchmark"] = benchmark or its_benchmark
+    return [f"--{flag}={text}" for flag, value in given.items() if (text := (value or "").strip())]
 
 
 def _column_fields(reading: _Reading) -> list[str]:
@@ -193,16 +179,16 @@ def _column_fields(reading: _Reading) -> list[str]:
         example = shortened(found["examples"].get(column), 40)
         return f"{column}: {example}" if example else column or "No column"
 
-    flags, fields = [], [(name, taken or "") for name, taken in found["columns"].items()]
+    flags = []
     wanted = bool(reading.problem and reading.problem.names("column") and not found.get("choices"))
-    with st.expander("Columns", expanded=wanted):
-        for start in range(0, len(fields), _FIELDS_A_ROW):
-            row = fields[start : start + _FIELDS_A_ROW]
-            for place, (name, taken) in zip(st.columns(_FIELDS_A_ROW), row, strict=False):
-                options = list(dict.fromkeys([taken, "", *found["headings"]]))
-                column = place.selectbox(
-                    words(name), options, format_func=shown, **reading.widget(f"{name}={taken}")
-                )
-                flag = f"--column={name}={column}"
-                flags += [flag] if column != taken or flag in reading.flags else []
+    with st.expander("Columns", expanded=wanted), st.container(horizontal=True):
+        for name, taken in found["columns"].items():
+            options = list(dict.fromkeys([taken or "", "", *found["headings"]]))
+            looks: dict[str, Any] = {
+                "format_func": shown,
+                "width": 270,
+                **reading.widget(f"{name}={taken}"),
+            }
+            flag = f"--column={name}={(column := st.selectbox(words(name), options, **looks))}"
+            flags += [flag] if column != options[0] or flag in reading.flags else []
     return flags

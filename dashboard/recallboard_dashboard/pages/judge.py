@@ -4,19 +4,11 @@ from dataclasses import replace
 
 import pandas as pd
 
+from recallboard_dashboard import ui
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch import paid
 from recallboard_dashboard.pages import case, cases, labels, published
-from recallboard_dashboard.ui import (
-    address,
-    controls,
-    figure,
-    grid,
-    heading,
-    notice,
-    page_heading,
-    show,
-)
+from recallboard_dashboard.ui import address, controls, notice, show
 from recallboard_dashboard.ui.address import here
 from recallboard_dashboard.ui.charts import show_chart
 from recallboard_dashboard.ui.controls import case_address, link, retrieval_only
@@ -40,7 +32,7 @@ _ACCEPTED_BY = {
 
 
 def show_page(board: Board) -> None:
-    page_heading("Judge", "A score is only as good as the judge that gave it.")
+    ui.page_heading("Judge", "A score is only as good as the judge that gave it.")
     linked = controls.linked_runs(board)[:1]
     options = controls.run_options(board, linked)
     judged = {each: name for each, name in options.items() if not retrieval_only(board.runs[each])}
@@ -78,15 +70,15 @@ def _show_probes(board: Board, run: Summary) -> None:
         found = audit[key]
         counts = f"{found['misjudged']:,} of {found['n']:,} · {display.percent_range(found['ci'])}"
         below, meaning = counts if found["n"] else "not probed", FIGURES[f"judge_{key}"].help
-        return figure(_RATES[key], display.percent(found["rate"]), below, meaning)
+        return ui.figure(_RATES[key], display.percent(found["rate"]), below, meaning)
 
     def its_probes(row: Row) -> str | None:
         category = row.get("category") if row.get("category") in audit["by_category"] else None
         known = row["kind"] in audit["by_kind"]
         return here(kind=row["kind"], category=category, page=None) if known else None
 
-    heading(f"{judge} on {run['benchmark']}")
-    show(grid(*map(rate, _RATES)))
+    ui.heading(f"{judge} on {run['benchmark']}")
+    show(ui.grid(*map(rate, _RATES)))
     show_chart(board, judge_errors_chart(audit), "judge-errors", link=its_probes)
     _show_misjudged(board, board.store.probes(run["run_id"]))
     rates = judge_errors_table(audit, by_category=True)

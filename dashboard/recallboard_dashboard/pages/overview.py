@@ -1,6 +1,8 @@
 """Every method across benchmarks: the main table of a paper."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import streamlit as st
 
@@ -39,21 +41,13 @@ def show_page(board: Board) -> None:
         return
     with bar:
         report_button(board, lambda: board.store.ranked(runs=run_ids))
-    places = {str(at): column for at, column in enumerate(main["columns"])}
+    links, headings = {}, {}
+    for at, each in enumerate(main["columns"]):
+        links[str(at)] = partial(_cases, str(at), each["category"])
+        headings[str(at)] = href(HOME, group=each["key"], category=each["category"])
+    looks: dict[str, Any] = {"page_size": _PAGE_SIZE, "across": _MOST_USUAL_BOARDS, "bar": bar}
     show_table(
-        board,
-        overview_table(main),
-        "Overview",
-        links={at: _cases(at, column["category"]) for at, column in places.items()},
-        heading_links={
-            at: href(
-                HOME, benchmark=each["benchmark"], group=each["key"], category=each["category"]
-            )
-            for at, each in places.items()
-        },
-        page_size=_PAGE_SIZE,
-        across=_MOST_USUAL_BOARDS,
-        bar=bar,
+        board, overview_table(main), "Overview", links=links, heading_links=headings, **looks
     )
 
 
@@ -66,9 +60,6 @@ def _usual(boards: Mapping[str, Sequence[Summary]]) -> list[str]:
     return own[:_MOST_USUAL_BOARDS] + [group for group in largest.values() if group not in own]
 
 
-def _cases(at: str, category: str | None) -> Callable[[Row], str | None]:
-    def address(row: Row) -> str | None:
-        run_ids = (row.get(at) or {}).get("run_ids")
-        return href("cases", run=run_ids[:MOST_RUNS], category=category) if run_ids else None
-
-    return address
+def _cases(at: str, category: str | None, row: Row) -> str | None:
+    run_ids = (row.get(at) or {}).get("run_ids")
+    return href("cases", run=run_ids[:MOST_RUNS], category=category) if run_ids else None

@@ -1,42 +1,20 @@
 """One run: its figures, how to reproduce it, and what can be done with it."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import streamlit as st
 
+from recallboard_dashboard import ui
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch import Job, activity, paid
 from recallboard_dashboard.launch.draft import Draft
 from recallboard_dashboard.launch.form import DRAFT
-from recallboard_dashboard.ui import (
-    badge,
-    card,
-    controls,
-    facts,
-    figure,
-    footnotes,
-    grid,
-    heading,
-    join,
-    muted,
-    notice,
-    page_heading,
-    prose,
-    show,
-    tag,
-)
+from recallboard_dashboard.ui import badge, card, controls, facts, grid, join, muted, show, tag
 from recallboard_dashboard.ui.address import go, href
-from recallboard_dashboard.ui.controls import (
-    board_address,
-    glyph,
-    link,
-    misses_address,
-    retrieval_only,
-    run_link,
-    source_link,
-)
+from recallboard_dashboard.ui.controls import link, misses_address, run_link, source_link
 from recallboard_dashboard.ui.forms import action, form, in_page_terms, reporting
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner import deleting
@@ -45,16 +23,10 @@ from recallboard_store.caveats import caveats_of
 from recallboard_store.credentials import hide_credentials
 from recallboard_store.display import group_title, moment, setting_text
 from recallboard_store.errors import InputError
-from recallboard_store.figures import columns, result
+from recallboard_store.figures import Column, columns, result
 from recallboard_store.format.names import LONGEST_NAME
 from recallboard_store.results import Summary
-from recallboard_store.tables import says_something
-from recallboard_store.tables.details import (
-    categories_table,
-    decisions_table,
-    particulars,
-    stages_table,
-)
+from recallboard_store.tables import details, says_something
 
 _CARDS = ("n", "usd", "paid_usd", "p50_ms", "audited_accuracy", "corrected_accuracy")
 _TABS = {
@@ -84,21 +56,22 @@ def show_run(board: Board, run: Summary, jobs: Sequence[Job]) -> None:
         if board.access.may_change:
             _show_actions(board, run, manifest["spec"], archived)
     if run["warnings"]:
-        notice(join(map(in_page_terms, run["warnings"]), "\n"), tone="warn")
+        ui.notice(join(map(in_page_terms, run["warnings"]), "\n"), tone="warn")
     _show_findings(run)
     if manifest["command"]:
         show(tag("div", "To reproduce it", css="caption"))
-        st.code(manifest["command"], language=None, wrap_lines=True)
+        # An earlier release kept the cap, which could stop the run again.
+        st.code(re.sub(r" --max-usd[ =]\S+", "", manifest["command"]), None, wrap_lines=True)
     _show_tabs(board, run, manifest, jobs)
 
 
 def _show_heading(board: Board, run: Summary, archived: bool) -> None:
     run_id = run["run_id"]
     ways = {
-        "On the leaderboard": None if archived else board_address(run),
+        "On the leaderboard": None if archived else controls.board_address(run),
         "Its misses": misses_address(run_id),
         "Compare it": href("compare", run=board.focus),
-        "Its judge": None if retrieval_only(run) else href("judge", run=run_id),
+        "Its judge": None if controls.retrieval_only(run) else href("judge", run=run_id),
     }
     state = [
         badge("complete", "good") if run["status"] == "complete" else None,
@@ -109,25 +82,26 @@ def _show_heading(board: Board, run: Summary, archived: bool) -> None:
     back = link(href("runs"), "← All runs", css="spread")
     buttons = (link(address, title, css="button") for title, address in ways.items() if address)
     show(tag("nav", back, *buttons, css="pager", aria_label="This run"))
-    page_heading(join([glyph(board, run_id), board.name(run_id)], " "), join(state, " "))
+    ui.page_heading(
+        join([controls.glyph(board, run_id), board.name(run_id)], " "), join(state, " ")
+    )
 
 
 def _show_figures(run: Summary) -> None:
-    cards = []
-    for each in (result(run["primary"]["metric"]), *columns(*_CARDS)):
-        if says_something(each, [run]):
-            below = (
-                each.below.text(run) if each.below and says_something(each.below, [run]) else None
-            )
-            cards.append(figure(each.heading, each.text(run), below, each.help))
-    show(grid(*cards))
+    def text(column: Column | None) -> str:
+        return column.text(run) if column and says_something(column, [run]) else ""
+
+    shown = filter(text, (result(run["primary"]["metric"]), *columns(*_CARDS)))
+    show(
+        grid(*(ui.figure(each.heading, text(each), text(each.below), each.help) for each in shown))
+    )
 
 
 def _show_stop(board: Board, run: Summary, cap: float | None) -> None:
     resumable = board.access.may_change and run["origin"] == "measured" and not run["parent_run"]
     left = f"{run['pending']:,} pending, {display.count(run['errors'], 'error')}"
     named = paid.SPENDING | {"resume": "Resume"} if resumable else {}
-    notice(f"Incomplete: {left}. ", in_page_terms(run["stop_reason"] or "", named), tone="warn")
+    ui.notice(f"Incomplete: {left}. ", in_page_terms(run["stop_reason"] or "", named), tone="warn")
     if resumable:
         paid.resume_form(board, run, cap)
 
@@ -175,7 +149,7 @@ def _delete_button(board: Board, run: Summary) -> None:
             return
         show(tag("strong", f"Delete {run['label']} for good? Archiving only hides it."))
         consequences = deleting.consequences(board.store, run_id)
-        footnotes(map(in_page_terms, consequences or ["Nothing here depends on it."]))
+        ui.footnotes(map(in_page_terms, consequences or ["Nothing here depends on it."]))
         if st.button("Delete for good", type="primary", key=f"confirm_delete_{run_id}"):
             deleting.delete_run(board.store, run_id)
             go(href("runs"), replace=True)
@@ -184,7 +158,7 @@ def _delete_button(board: Board, run: Summary) -> None:
 def _show_findings(run: Summary) -> None:
     if not run["findings"]:
         return
-    heading("Audit findings", "Facts about the stored cases that bear on the score.")
+    ui.heading("Audit findings", "Facts about the stored cases that bear on the score.")
     cards = []
     for each in run["findings"]:
         cases = href("cases", run=run["run_id"], finding=each["kind"])
@@ -202,16 +176,18 @@ def _show_tabs(board: Board, run: Summary, manifest: dict[str, Any], jobs: Seque
 
     match controls.tabs("tab", _TABS):
         case "figures":
-            table = categories_table(run)
+            table = details.categories_table(run)
             show_table(board, table, "By category", links={"category": misses})
             for own_metrics in table.parts[1:]:
                 show_table(board, own_metrics, "Metrics")
-            lines = ((name, prose(in_page_terms(text))) for name, text in particulars(run))
+            lines = (
+                (name, ui.prose(in_page_terms(text))) for name, text in details.particulars(run)
+            )
             show(card("In detail", facts(lines)))
             if run["confusion"]:
-                show_table(board, decisions_table(run), "Decisions")
+                show_table(board, details.decisions_table(run), "Decisions")
         case "calls" if run["stages"]:
-            show_table(board, stages_table(run), "Calls")
+            show_table(board, details.stages_table(run), "Calls")
         case "calls":
             show(muted("No calls are recorded for this run."))
         case "about":

@@ -1,4 +1,4 @@
-"""The Runs page."""
+"""Every run: those in progress, those stored, and what an empty store shows."""
 
 from collections.abc import Sequence
 

@@ -61,7 +61,7 @@ def notice(*parts: Content, tone: Tone = "info") -> None:
 
 
 def footnotes(lines: Iterable[Content]) -> None:
-    if items := [tag("li", line) for line in lines if line]:
+    if items := [tag("li", each) for each in lines if each]:
         show(tag("ul", *items, css="footnotes"))
 
 
@@ -81,13 +81,12 @@ def folded(summary: Content, *body: Content) -> Markup:
 
 
 def figure(title: str, value: str, below: Content = None, explanation: str = "") -> Markup:
-    return tag(
-        "div",
-        tag("div", explained(title, explanation), css="caption"),
-        tag("div", value, css="number"),
-        tag("div", below, css="below"),
-        css="card figure",
-    )
+    number = tag("div", value, css="number")
+    return card(explained(title, explanation), number, tag("div", below, css="below"))
+
+
+def line(*parts: Content) -> Markup:
+    return tag("div", *parts, css="line")
 
 
 def explained(title: Content, explanation: str) -> Markup:

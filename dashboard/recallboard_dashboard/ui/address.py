@@ -74,10 +74,6 @@ def page() -> str:
     return _view().page
 
 
-def has(name: str) -> bool:
-    return name in _view().parameters
-
-
 def get(name: str) -> str:
     return next(reversed(get_all(name)), "")
 

@@ -1,4 +1,4 @@
-"""Links between views, and the names and marks of runs and cases that every page shows alike."""
+"""What leads from view to view: links, and widgets whose values live in the address."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +16,7 @@ from recallboard_store.results import RankedSummary, Summary
 from recallboard_store.view import is_retrieval
 
 MOST_RUNS = 6
+PAGE = "page"
 OUTCOMES = {
     "correct": "✓ Correct",
     "wrong": "✗ Wrong",
@@ -25,6 +26,10 @@ OUTCOMES = {
     "unscored": "Not scored",
 }
 OUTCOME_TONES: dict[str, Tone] = {"correct": "good", "wrong": "bad", "error": "warn"}
+# An emptied choice of runs must differ from no choice, which means the default runs.
+_NO_RUN = "."
+
+T = TypeVar("T")
 
 
 def link(address: str, *content: Content, css: str = "", **attributes: str | None) -> Markup:
@@ -79,13 +84,6 @@ def board_address(run: Summary, categories: Sequence[str] = ()) -> str:
 
 def misses_address(run_id: str, categories: Iterable[str] = ()) -> str:
     return href("cases", run=run_id, outcome=["wrong", "error"], category=list(categories))
-
-
-PAGE = "page"
-# An emptied choice of runs must differ from no choice, which means the default runs.
-_NO_RUN = "."
-
-T = TypeVar("T")
 
 
 def _bound(name: str, value: Any, resets: Sequence[str] = ()) -> dict[str, Any]:
@@ -150,15 +148,10 @@ def switch(label: str, name: str, explanation: str | None = None) -> bool:
 def tabs(name: str, options: Mapping[str, str], *resets: str) -> str:
     """Only the chosen tab is drawn."""
     value = address.one_of(name, options) or next(iter(options))
-    items = (
-        link(
-            here(**{**dict.fromkeys(resets), name: key}),
-            title,
-            css="stay tab",
-            aria_current="true" if key == value else None,
-        )
-        for key, title in options.items()
-    )
+    items = []
+    for key, title in options.items():
+        to, current = here(**{**dict.fromkeys(resets), name: key}), "true" * (key == value)
+        items.append(link(to, title, css="stay tab", aria_current=current))
     show(tag("nav", *items, css="tabs", aria_label="Sections"))
     return value
 
@@ -178,15 +171,10 @@ def pager(total: int, size: int, name: str = PAGE) -> None:
         return
     rows = page_of(total, size, name)
     number = rows.start // size + 1
-    show(
-        tag(
-            "div",
-            muted(f"{rows.start + 1:,}–{rows.stop:,} of {total:,}"),
-            step("← Previous", here(**{name: number - 1}) if number > 1 else None, "stay"),
-            step("Next →", here(**{name: number + 1}) if rows.stop < total else None, "stay"),
-            css="pager",
-        )
-    )
+    place = muted(f"{rows.start + 1:,}–{rows.stop:,} of {total:,}")
+    back = step("← Previous", here(**{name: number - 1}) if number > 1 else None, "stay")
+    on = step("Next →", here(**{name: number + 1}) if rows.stop < total else None, "stay")
+    show(tag("div", place, back, on, css="pager"))
 
 
 def linked_runs(board: Board, name: str = "run") -> list[str]:

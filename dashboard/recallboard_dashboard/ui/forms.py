@@ -1,4 +1,4 @@
-"""Messages in a page's terms. They name only controls that are there, and no path of the server."""
+"""Forms and buttons, and their messages: these name only controls that are there, and no path."""
 
 import math
 import re
@@ -26,6 +26,12 @@ _TERM = re.compile(
 )
 _SENTENCE_END = re.compile(r"(?<=[.?]) (?=[A-Z`-])")
 _FOLDERS = re.compile(r"(?<![\w.:/~])((?:[A-Za-z]:)?[/\\][^\s/\\]+)(?:[/\\][^\s/\\]+)*[/\\](?=\S)")
+_REFUSAL = "refusal"
+# Leaving a field and following a link are two draws, and a refusal must outlast both.
+_REFUSAL_SECONDS = 5
+# In "1,500" the comma may group digits or begin the decimals.
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_DECIMAL = re.compile(r"-?(\d+[.,]?\d*|[.,]\d+)(e-?\d+)?", re.ASCII)
 
 
 def problem_text(error: RecallboardError, controls: Controls = NO_CONTROLS) -> str:
@@ -51,20 +57,8 @@ def discreet(text: str) -> str:
     text = re.sub(store + r"[/\\](\.jobs[/\\][\w-]+[/\\]upload[/\\])?", "", text)
     text = re.sub(rf"(the store )?{store}(?![\w-])", "the store", text)
     # The path of a request, such as /v1/chat/completions, begins with no folder of this machine.
-    text = _FOLDERS.sub(lambda path: "" if _is_folder(path[1]) else path[0], text)
+    text = _FOLDERS.sub(lambda path: "" if Path(path[1][:200]).is_dir() else path[0], text)
     return str(hide_credentials(text))
-
-
-def _is_folder(name: str) -> bool:
-    return Path(name[:200]).is_dir()
-
-
-_REFUSAL = "refusal"
-# Leaving a field and following a link are two draws, and a refusal must outlast both.
-_REFUSAL_SECONDS = 5
-# In "1,500" the comma may group digits or begin the decimals.
-_AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")
-_DECIMAL = re.compile(r"-?(\d+[.,]?\d*|[.,]\d+)(e-?\d+)?", re.ASCII)
 
 
 @contextmanager

@@ -1,14 +1,13 @@
 """`dashboard`. It starts the app as a process of its own, since the runner may not import it."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option, Typer
 
@@ -16,7 +15,6 @@ from recallboard_runner.cli.options import StoreOption
 from recallboard_store.errors import InputError, RecallboardError
 
 LOOPBACK = "127.0.0.1"
-Mode = Literal["auto", "read-only", "allow-launch"]
 
 _USUAL_PORTS = range(8501, 8601)
 # Addresses that mean every interface, and where a browser on this machine finds them.
@@ -46,44 +44,35 @@ def dashboard(
 
     if read_only and allow_launch:
         raise InputError("Give --read-only or --allow-launch, not both.")
-    mode: Mode = "read-only" if read_only else "allow-launch" if allow_launch else "auto"
-    launch(store_path(store), port, not no_browser, host=host, mode=mode)
+    mode = "read-only" if read_only else "allow-launch" if allow_launch else "auto"
+    launch(store_path(store), port or 0, not no_browser, host, mode)
 
 
 def launch(
-    store: Path,
-    port: int | None = None,
-    browser: bool = True,
-    *,
-    host: str = LOOPBACK,
-    mode: Mode = "auto",
+    store: Path, port: int = 0, browse: bool = True, host: str = LOOPBACK, mode: str = "auto"
 ) -> None:
-    """Serve until Ctrl-C. Runs started from the dashboard carry on afterwards."""
-    port = _free_port(host, port)
-    settings = {"store": store.absolute(), "host": host, "port": port, "mode": mode}
-    flags = [f"--{name}={value}" for name, value in settings.items()]
-    server = subprocess.Popen(
-        [sys.executable, "-P", "-m", "recallboard_dashboard", *flags],
-        stdin=subprocess.DEVNULL,
-        stdout=sys.stderr,
-    )
-    earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with suppress(KeyboardInterrupt):
-            reachable = _WILDCARDS.get(host, host)
+    """Serve until Ctrl-C or SIGTERM. Runs started from the dashboard carry on afterwards."""
+    port, reachable = _free_port(host, port), _WILDCARDS.get(host, host)
+    app = ["recallboard_dashboard", str(store.absolute()), host, str(port), mode]
+    command = [sys.executable, "-P", "-m", *app]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr) as server:
+        try:
             if _comes_up(server, reachable, port):
                 url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{port}"
                 print(f"Dashboard: {url}  (Ctrl-C stops it)", flush=True)
-                if browser:
+                if browse:
                     _open_browser(url)
             if status := server.wait():
                 raise RecallboardError(f"The dashboard stopped with status {status}; see above.")
-    finally:
-        signal.signal(signal.SIGTERM, earlier_handler)
-        _stop(server)
+        except KeyboardInterrupt:
+            server.terminate()
+            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                server.wait(_STOP_SECONDS)
+        finally:
+            server.kill()
 
 
-def _free_port(host: str, wanted: int | None) -> int:
+def _free_port(host: str, wanted: int) -> int:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     cause = None
     for port in [wanted] if wanted else _USUAL_PORTS:
@@ -115,15 +104,6 @@ def _open_browser(url: str) -> None:
     if has_desktop or sys.platform != "linux":
         with suppress(webbrowser.Error):
             webbrowser.open(url)
-
-
-def _stop(server: subprocess.Popen[bytes]) -> None:
-    server.terminate()
-    try:
-        server.wait(_STOP_SECONDS)
-    except (subprocess.TimeoutExpired, KeyboardInterrupt):
-        server.kill()
-        server.wait()
 
 
 def register(app: Typer) -> None:

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from recallboard import Store
 from recallboard_runner.llm import DEFAULT_MODEL
 from recallboard_store import display
+from tests.dashboard.browser.walking import walk
 from tests.support.browser import Visitor, dashboard
 from tests.support.fake_openai import usual
 from tests.support.made_up_store import MARKUP, run_name
@@ -101,20 +102,15 @@ def test_imported_locomo_runs_are_compared_down_to_a_flipped_case(visitor, store
     assert base["run_id"] in visitor.page.url
 
 
-def test_the_offline_demo_leads_to_a_comparison_of_two_published_systems(browser, store_folder):
-    with dashboard(store_folder) as address, closing(Visitor(browser, address)) as visitor:
+def test_the_offline_demo_opens_on_the_studies_which_fit_and_can_be_walked(browser, store_folder):
+    with dashboard(store_folder) as address, closing(Visitor(browser, address, 1024)) as visitor:
         visitor.open().press("Run the demo")
-        visitor.sees("Runs made here: synthetic")
-        expect(visitor.rows("Leaderboard").first).to_contain_text("gpt-4.1-mini")
-        visitor.follow("As published", then="no ranks or bands")
-        expect(visitor.rows("As published").filter(has_text="EverMemOS")).to_contain_text("1,425")
-        visitor.follow("Under one judge", then="What the columns mean")
-        row = visitor.rows("Leaderboard").filter(has_text="Backboard")
-        row.get_by_role("link", name="compare with").click()
-        visitor.sees("Difference by category")
-        expect(visitor.main).to_contain_text("Backboard")
-        expect(visitor.main).to_contain_text("10 histories")
-        visitor.back().follow("synthetic", then="control: ceiling")
+        visitor.sees("The field, study by study")
+        expect(visitor.page).to_have_url(f"{address}/studies")
+        assert (visitor.flaws(), visitor.serious_findings()) == ([], [])
+        walk(visitor, Store(store_folder), "studies", 8)
+        visitor.resize(390, 800)
+        assert (visitor.open("studies").flaws(), visitor.serious_findings()) == ([], [])
 
 
 def _review(visitor, command):
