@@ -91,6 +91,8 @@ def _gather_numbered(table: RawTable) -> None:
     """
     numbered = defaultdict(list)
     for heading in table.headings:
+        if heading in ("num_mem_a", "num_mem_b"):
+            numbered["num_mem_*"].append(heading)
         is_part = JUDGING.search(spaced(heading)) or "speaker" in heading
         if is_part and re.fullmatch(r"[^.\d]*\d[^.\d]*", heading) and not is_depth(heading):
             numbered[re.sub(r"\d", "*", heading)].append(heading)

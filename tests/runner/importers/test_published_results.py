@@ -203,6 +203,8 @@ def test_empty_recalls_count_only_where_they_were_recorded(public_data):
 
     assert recalled("supermemory").count(0) == 260
     assert set(recalled("evermemos")) == {None}
+    mem0 = read(public_data, "studies/mflow/locomo-mem0/conv0_eval.json")[1]
+    assert [each.recalled for each in mem0].count(0) == 9
 
 
 def test_a_files_total_tokens_give_its_list_price(public_data):
