@@ -29,6 +29,7 @@ from recallboard_runner.files import data_files
 from recallboard_runner.files.notes import note
 from recallboard_runner.files.tables import Row, read_table, table_of
 from recallboard_runner.files.values import Formatted, keyword
+from recallboard_runner.judges.matching import is_english
 from recallboard_store import display
 from recallboard_store.errors import Command, InputError, Remedy, Setting, unknown_name
 
@@ -279,6 +280,9 @@ class Custom(Benchmark):
         )
 
     licence = "your own files"
+
+    def judge_for(self, questions: Iterable[str]) -> str:
+        return "local" if is_english(questions) else self.default_judge
 
     def files(self, data: Path) -> list[Path]:
         logs, questions = self._sources(data)

@@ -50,7 +50,7 @@ class Locomo(Benchmark):
     releases = {_CHECKSUM: "locomo10"}
     default_categories = tuple(CATEGORIES[number] for number in (1, 2, 3, 4))
     category_aliases = {str(number): name for number, name in CATEGORIES.items()}
-    default_judge = "f1"
+    default_judge = "local"
     prompts = {
         "single-hop": _PROMPT % "The response passes if it states the reference, in any wording.",
         "multi-hop": _PROMPT % "The response passes if it states every part of the reference.",

@@ -50,6 +50,7 @@ def _remote(name: str, checksum: str) -> tuple[RemoteFile]:
 class LongMemEval(Benchmark):
     family = "longmemeval"
     licence = "MIT"
+    default_judge = "local"
     prompts = {
         "default": _PROMPT % "",
         "temporal": _PROMPT % " A count of days, weeks or months that is off by one still passes.",

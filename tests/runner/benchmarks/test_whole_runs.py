@@ -188,3 +188,13 @@ def test_the_example_runs_as_the_manual_says(cli, monkeypatch):
     assert (summary["n"], summary["histories"], summary["errors"]) == (6, 2, 0)
     assert set(summary["by_category"]) == {"fact", "update", "unanswerable"}
     assert summary["retrieval"]["turn"]["n"] == 5
+
+
+@pytest.mark.parametrize(
+    ("question", "judge"), [("What colour is my boat?", "local-"), ("Welche Farbe?", "match-")]
+)
+def test_own_data_gets_the_judge_for_its_language(cli, tmp_path, question, judge):
+    files.write_json(
+        custom_folder(tmp_path) / "questions.json", [{"question": question, "answer": "red"}]
+    )
+    assert cli.json("run", "custom", "--data", tmp_path)["judge_id"].startswith(judge)
