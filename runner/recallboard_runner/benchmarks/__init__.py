@@ -1,4 +1,4 @@
-"""Benchmarks: each streams histories and says how their answers are graded."""
+"""The benchmarks, a module each. This one finds their data, or downloads it."""
 
 import os
 from pathlib import Path

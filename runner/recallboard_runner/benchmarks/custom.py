@@ -29,7 +29,7 @@ from recallboard_runner.files import data_files
 from recallboard_runner.files.notes import note
 from recallboard_runner.files.tables import Row, read_table, table_of
 from recallboard_runner.files.values import Formatted, keyword
-from recallboard_runner.judges.matching import is_english
+from recallboard_runner.judges.rules import is_english
 from recallboard_store import display
 from recallboard_store.errors import Command, InputError, Remedy, Setting, unknown_name
 

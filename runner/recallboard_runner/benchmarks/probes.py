@@ -11,19 +11,8 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from recallboard_runner import options as component_options
-from recallboard_runner.benchmarks.probes_world import (
-    ATTRIBUTES,
-    DISTRICTS,
-    NOW,
-    PLACES,
-    STATEMENTS,
-    Fact,
-    HistoryBuilder,
-    World,
-    by_date,
-    codes_in,
-    question,
-)
+from recallboard_runner.benchmarks import probes_world as invented
+from recallboard_runner.benchmarks.probes_world import NOW, Fact, World, by_date, codes_in, question
 from recallboard_runner.contracts.benchmark import Benchmark, Case, History, Response, Verdict
 
 LOADS = (4, 16, 64)
@@ -33,54 +22,49 @@ _NAMESAKES = 30
 _FACTS_PER_BULK_SESSION = 20
 
 
-def recall(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+def recall(world: World, cases: int, size: int) -> None:
     profiles = [world.profile(365) for _ in range(cases)]
     facts = [fact for profile in profiles for fact in profile]
-    builder.write(by_date(facts + world.distractors(size, 365)))
+    world.write(by_date(facts + world.distractors(size, 365)))
     for number, (fact, *_) in enumerate(profiles):
-        attribute = ATTRIBUTES[fact.attribute] if number % 4 == 3 else fact.attribute
-        builder.ask(question(fact.person, attribute), [fact], metric="recall_at_3")
+        attribute = invented.ATTRIBUTES[fact.attribute] if number % 4 == 3 else fact.attribute
+        world.ask(question(fact.person, attribute), [fact], metric="recall_at_3")
 
 
-def at_scale(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+def at_scale(world: World, cases: int, size: int) -> None:
     facts = by_date(world.distractors(size, 365))
     for start in range(0, size, _FACTS_PER_BULK_SESSION):
-        builder.write_together(facts[start : start + _FACTS_PER_BULK_SESSION])
+        world.write_together(facts[start : start + _FACTS_PER_BULK_SESSION])
     asked = world.random.sample(facts, min(cases, size))
     # The first read often builds an index, which is not the cost of a read.
-    builder.read(question(facts[0].person, facts[0].attribute), NOW)
+    world.read(question(facts[0].person, facts[0].attribute), NOW)
     for fact in asked:
         text = question(fact.person, fact.attribute)
-        builder.ask(text, [fact], timed=f"recall_ms_{short_count(size)}")
+        world.ask(text, [fact], timed=f"recall_ms_{short_count(size)}")
 
 
 def short_count(count: int) -> str:
     return str(count) if count % 1000 else f"{count // 1000}k"
 
 
-def capacity(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+def capacity(world: World, cases: int, size: int) -> None:
     groups = []
     for number in range(cases):
         person, attribute, wording = world.person(), world.attribute(), world.wording()
         side = round(LOADS[number % len(LOADS)] ** 0.5)
-        sites = product(world.random.sample(DISTRICTS, side), world.random.sample(PLACES, side))
-        groups.append(
-            [
-                world.fact(
-                    person, f"{district} {place} {attribute}", world.days_ago(0, 90), wording
-                )
-                for district, place in sites
-            ]
-        )
+        districts = world.random.sample(invented.DISTRICTS, side)
+        sites = product(districts, world.random.sample(invented.PLACES, side))
+        names = [f"{district} {place} {attribute}" for district, place in sites]
+        groups.append([world.fact(person, name, world.days_ago(0, 90), wording) for name in names])
     facts = [fact for group in groups for fact in group]
-    builder.write(by_date(facts + world.distractors(size, 90)))
+    world.write(by_date(facts + world.distractors(size, 90)))
     for group in groups:
         fact = world.random.choice(group)
         text = question(fact.person, fact.attribute)
-        builder.ask(text, [fact], within=1, metric=f"capacity_{len(group)}")
+        world.ask(text, [fact], within=1, metric=f"capacity_{len(group)}")
 
 
-def association(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+def association(world: World, cases: int, size: int) -> None:
     # Many people have the attribute, so its words alone do not find the fact.
     attribute = world.attribute()
 
@@ -96,12 +80,12 @@ def association(builder: HistoryBuilder, world: World, cases: int, size: int) ->
         )
         facts += [link, fact]
         asked.append((f"What is the {attribute} of {person}'s {relation}?", fact))
-    builder.write(by_date(facts + world.distractors(size, 180)))
+    world.write(by_date(facts + world.distractors(size, 180)))
     for text, fact in asked:
-        builder.ask(text, [fact], metric="association_recall")
+        world.ask(text, [fact], metric="association_recall")
 
 
-def consolidation(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+def consolidation(world: World, cases: int, size: int) -> None:
     facts, asked = [], []
     for _ in range(cases):
         person, attribute, wording = world.person(), world.attribute(), world.wording()
@@ -114,10 +98,10 @@ def consolidation(builder: HistoryBuilder, world: World, cases: int, size: int) 
         once = world.fact(person, rare, world.days_ago(365, 400), wording)
         facts += [first, *repeats, once]
         asked.append((question(person, attribute), once, first))
-    builder.write(by_date(facts + world.distractors(size, 365)))
+    world.write(by_date(facts + world.distractors(size, 365)))
     for text, once, repeated in asked:
         # Any of the repeats will do, so only the single fact counts as gold evidence.
-        builder.ask(text, [once], also=[repeated.code], metric="consolidation_survival")
+        world.ask(text, [once], also=[repeated.code], metric="consolidation_survival")
 
 
 # How long a value stands before it is corrected, in days.
@@ -127,11 +111,11 @@ _CORRECTIONS = (
     "{person}'s {attribute} has been changed, and is now {code}.",
     "Correction: the {attribute} for {person} should read {code}.",
     "From today {person} is using {code} as the {attribute}.",
-    *STATEMENTS[:2],
+    *invented.STATEMENTS[:2],
 )
 
 
-def stale(builder: HistoryBuilder, world: World, cases: int, size: int, *, horizon: str) -> None:
+def stale(world: World, cases: int, size: int, *, horizon: str) -> None:
     span = HORIZONS[horizon]
     pairs = []
     for _ in range(cases):
@@ -142,39 +126,34 @@ def stale(builder: HistoryBuilder, world: World, cases: int, size: int, *, horiz
         pairs.append((old, new))
     in_order, late = pairs[::2], pairs[1::2]
 
-    builder.write(by_date(old for old, _ in in_order))
+    world.write(by_date(old for old, _ in in_order))
     for old, _ in in_order:
         # A memory that caches or reinforces this answer must still let go of it.
-        builder.read(question(old.person, old.attribute), NOW - timedelta(days=span))
-    builder.write(by_date([new for _, new in pairs] + world.distractors(size, span)))
-    builder.write(old for old, _ in late)
+        world.read(question(old.person, old.attribute), NOW - timedelta(days=span))
+    world.write(by_date([new for _, new in pairs] + world.distractors(size, span)))
+    world.write(old for old, _ in late)
     for old, new in pairs:
-        builder.ask(question(new.person, new.attribute), [new], stale=old.code, horizon=horizon)
+        world.ask(question(new.person, new.attribute), [new], stale=old.code, horizon=horizon)
 
 
-def as_of(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+def as_of(world: World, cases: int, size: int) -> None:
     timelines = []
     for _ in range(cases):
         person, attribute = world.person(), world.attribute()
         first, *later = (world.days_ago(days, days + 60) for days in (300, 180, 60))
-        timelines.append(
-            [world.fact(person, attribute, first)]
-            + [
-                world.fact(person, attribute, date, world.random.choice(_CORRECTIONS))
-                for date in later
-            ]
-        )
+        timeline = [world.fact(person, attribute, first)]
+        for date in later:
+            timeline.append(world.fact(person, attribute, date, world.random.choice(_CORRECTIONS)))
+        timelines.append(timeline)
     facts = [fact for timeline in timelines for fact in timeline]
-    builder.write(world.shuffled(facts + world.distractors(size, 365)))
+    world.write(world.shuffled(facts + world.distractors(size, 365)))
     for number, timeline in enumerate(timelines):
         place = number % len(timeline)
         fact, ends = timeline[place], [*(each.date for each in timeline[1:]), NOW]
         # Often nearer to the next value than to its own, so "closest date" is not enough.
         moment = fact.date + (ends[place] - fact.date) * world.random.uniform(0.1, 0.9)
         text = question(fact.person, fact.attribute)
-        builder.ask(
-            text, [fact], as_of=moment.replace(microsecond=0), within=1, metric="as_of_exact"
-        )
+        world.ask(text, [fact], as_of=moment.replace(microsecond=0), within=1, metric="as_of_exact")
 
 
 AGES = (1, 7, 30, 90, 365)
@@ -185,9 +164,7 @@ _IMPORTANT = ("Critical permanent record: ", "Important lasting detail: ")
 _TRIVIAL = ("Trivial passing remark: ", "Unimportant idle chatter: ")
 
 
-def salience(
-    builder: HistoryBuilder, world: World, cases: int, size: int, *, swapped: bool
-) -> None:
+def salience(world: World, cases: int, size: int, *, swapped: bool) -> None:
     """Twin histories differ only in which old fact is read, so luck cancels out exactly."""
     groups = []
     for _ in range(cases):
@@ -199,18 +176,18 @@ def salience(
         )
         groups.append((question(person, attribute), (one, other), rival))
 
-    builder.write(by_date(world.distractors(size, 60, 30)))
-    builder.write(fact for _, old, _ in groups for fact in old)
+    world.write(by_date(world.distractors(size, 60, 30)))
+    world.write(fact for _, old, _ in groups for fact in old)
     for day in range(REHEARSALS):
         for _, old, _ in groups:
             # By its code, the one word that it does not share with the others.
-            builder.read(f"What is {old[swapped].code} for?", world.days_ago(29 - day))
-    builder.write(rival for _, _, rival in groups)
+            world.read(f"What is {old[swapped].code} for?", world.days_ago(29 - day))
+    world.write(rival for _, _, rival in groups)
     for text, old, rival in groups:
-        builder.ask(text, [old[swapped]], within=1, unused=old[not swapped].code, rival=rival.code)
+        world.ask(text, [old[swapped]], within=1, unused=old[not swapped].code, rival=rival.code)
 
 
-def forgetting(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+def forgetting(world: World, cases: int, size: int) -> None:
     groups = []
     for _ in range(cases):
         person, attribute, wording = world.person(), world.attribute(), world.wording()
@@ -220,13 +197,13 @@ def forgetting(builder: HistoryBuilder, world: World, cases: int, size: int) -> 
         ]
         groups.append((question(person, attribute), facts))
     written = [fact for _, facts in groups for fact in facts]
-    builder.write(world.shuffled(written + world.distractors(size, 365)))
+    world.write(world.shuffled(written + world.distractors(size, 365)))
     for text, facts in groups:
         curve = {f"retained_{age}d": fact.code for age, fact in zip(AGES, facts, strict=True)}
-        builder.ask(text, facts[:3], curve=curve)
+        world.ask(text, facts[:3], curve=curve)
 
 
-def importance(builder: HistoryBuilder, world: World, cases: int, size: int) -> None:
+def importance(world: World, cases: int, size: int) -> None:
     written, asked = [], []
     for _ in range(cases):
         person, attribute, wording = world.person(), world.attribute(), world.wording()
@@ -240,9 +217,9 @@ def importance(builder: HistoryBuilder, world: World, cases: int, size: int) -> 
             written.append(world.fact(person, sibling, date, offhand, importance=0.1))
         asked.append((question(person, attribute), fact))
     # Shuffled, so that neither "first written" nor "last written" finds the important fact.
-    builder.write(world.shuffled(written + world.distractors(size, 365)))
+    world.write(world.shuffled(written + world.distractors(size, 365)))
     for text, fact in asked:
-        builder.ask(text, [fact], metric="important_survival")
+        world.ask(text, [fact], metric="important_survival")
 
 
 SHORTLIST = 3
@@ -287,7 +264,7 @@ def _leak_names(details: Mapping[str, Any]) -> tuple[str, str]:
     return "stale_leak_rate", f"stale_leak_rate_{details['horizon']}"
 
 
-Probe = Callable[[HistoryBuilder, World, int, int], None]
+Probe = Callable[[World, int, int], None]
 
 _MAX_FACTS = 1_000_000
 _PROBES: dict[str, Probe] = {
@@ -337,9 +314,9 @@ class Probes(Benchmark):
     def _history(
         self, category: str, number: int, probe: Probe, size: int, world: int = 0
     ) -> History:
-        builder = HistoryBuilder(category, number + 1)
-        probe(builder, World(f"{self.seed}/{category}/{world}"), self.options.cases, size)
-        return builder.history
+        written = World(f"{self.seed}/{category}/{world}", category, number + 1)
+        probe(written, self.options.cases, size)
+        return History(written.id, written.steps)
 
     def grade(self, case: Case, response: Response) -> Verdict:
         codes = codes_in(item.text for item in response.recalled)

@@ -8,10 +8,12 @@ from random import Random
 from typing import Any
 
 from recallboard_runner.contracts import Query, Session, Turn
-from recallboard_runner.contracts.benchmark import Case, Gold, History
+from recallboard_runner.contracts.benchmark import Case, Gold
 
 NOW = datetime(2025, 6, 1, 12)
 SPEAKER = "User"
+# Fixed, so that --top-k cannot change what a probe measures.
+TOP_K = 10
 
 # Attribute → another name for it that shares no word with it.
 ATTRIBUTES = {
@@ -66,13 +68,23 @@ class Fact:
         return Session(f"session-{self.id}", [self.turn], self.date)
 
 
-class World:
-    """The facts of one history. The same seed gives the same facts."""
+def question(person: str, attribute: str) -> str:
+    return f"What is {person}'s {attribute}?"
 
-    def __init__(self, seed: str) -> None:
+
+def by_date(facts: Iterable[Fact]) -> list[Fact]:
+    return sorted(facts, key=lambda fact: fact.date)
+
+
+class World:
+    """One history as it is written. The same seed gives the same facts."""
+
+    def __init__(self, seed: str, category: str, number: int) -> None:
         self.random = Random(seed)
+        self.id, self._category = f"{category}-{number}", category
+        self.steps: list[Session | Query | Case] = []
         self._taken: set[str] = set()
-        self._facts = 0
+        self._facts = self._cases = 0
 
     def person(self) -> str:
         while True:
@@ -127,52 +139,16 @@ class World:
         self.random.shuffle(listed)
         return listed
 
-    def _code(self) -> str:
-        while True:
-            letters = "".join(self.random.choices(_CODE_LETTERS, k=2))
-            code = f"{letters}{self.random.randrange(10_000, 100_000)}"
-            if self._claim(code):
-                return code
-
-    def _claim(self, word: str) -> bool:
-        free = word not in self._taken
-        self._taken.add(word)
-        return free
-
-
-# Fixed, so that --top-k cannot change what a probe measures.
-TOP_K = 10
-
-
-def question(person: str, attribute: str) -> str:
-    return f"What is {person}'s {attribute}?"
-
-
-def by_date(facts: Iterable[Fact]) -> list[Fact]:
-    return sorted(facts, key=lambda fact: fact.date)
-
-
-class HistoryBuilder:
-    def __init__(self, category: str, number: int) -> None:
-        self._category = category
-        self._id = f"{category}-{number}"
-        self._steps: list[Session | Query | Case] = []
-        self._cases = 0
-
-    @property
-    def history(self) -> History:
-        return History(self._id, self._steps)
-
     def write(self, facts: Iterable[Fact]) -> None:
-        self._steps += [fact.session for fact in facts]
+        self.steps += [fact.session for fact in facts]
 
     def write_together(self, facts: Sequence[Fact]) -> None:
         turns = [fact.turn for fact in facts]
-        self._steps.append(Session(f"session-{facts[0].id}", turns, facts[-1].date))
+        self.steps.append(Session(f"session-{facts[0].id}", turns, facts[-1].date))
 
     def read(self, text: str, date: datetime) -> None:
         """A read that is not scored."""
-        self._steps.append(Query(text, date))
+        self.steps.append(Query(text, date))
 
     def ask(
         self, text: str, wanted: Sequence[Fact], *, as_of: datetime | None = None, **details: Any
@@ -186,9 +162,9 @@ class HistoryBuilder:
             details={"wanted": codes, **details},
         )
         self._cases += 1
-        self._steps.append(
+        self.steps.append(
             Case(
-                f"{self._id}-{self._cases}",
+                f"{self.id}-{self._cases}",
                 Query(text, NOW),
                 gold,
                 action="as_of" if as_of else "recall",
@@ -196,3 +172,15 @@ class HistoryBuilder:
                 top_k=TOP_K,
             )
         )
+
+    def _code(self) -> str:
+        while True:
+            letters = "".join(self.random.choices(_CODE_LETTERS, k=2))
+            code = f"{letters}{self.random.randrange(10_000, 100_000)}"
+            if self._claim(code):
+                return code
+
+    def _claim(self, word: str) -> bool:
+        free = word not in self._taken
+        self._taken.add(word)
+        return free

@@ -39,6 +39,8 @@ from recallboard_store.errors import InputError, Remedy, Setting
 SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".xlsx", ".parquet", ".zip")
 _CONVERSATION_WORDS = re.compile("conversation|message|chat|session", re.IGNORECASE)
 _INNER_ZIP_BYTES = 4 * 1024**3
+_FIRST_LINES = 4
+EVERYONE = "all"
 
 
 @dataclass
@@ -222,9 +224,6 @@ def _zipped(path: Path, content: Any = None) -> Iterator[Path]:
         raise InputError(f"{path} is a damaged zip file ({error}). Download it again.") from error
 
 
-EVERYONE = "all"
-
-
 @dataclass(slots=True)
 class Sitting:
     """A session that still knows where its messages came from."""
@@ -308,9 +307,6 @@ def _by_date(
     else:
         tally.add(f"Put {what} in date order", noun, f"'{name}'")
         items.sort(key=lambda each: each.date or datetime.min)
-
-
-_FIRST_LINES = 4
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ from recallboard_store.errors import InputError
 # docs/reference/files.md lists the limits. Sizes count after unpacking.
 MEGABYTE = 1024 * 1024
 FILE_BYTES = 512 * MEGABYTE
+WINDOW = 8 * MEGABYTE
+RECORD_BYTES = 256 * MEGABYTE
+# Counted by commas and brackets. A value takes up to 100 bytes, however short its text is.
+RECORD_VALUES = 16_000_000
 # As deep as orjson writes, so that whatever is read can be stored.
 NESTING_LEVELS = 254
 
@@ -34,6 +38,13 @@ _NOT_TEXT = {
     b"%PDF-": "a PDF",
     b"version https://git-lfs": "a Git LFS pointer (`git lfs pull` fetches the real file)",
 }
+# Python writes NaN and Infinity for values that are missing. Streaming parsers refuse both.
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
+# Files joined with `cat` have a byte order mark at each seam.
+_SPACE = re.compile(r"[ \t\n\ufeff]*")
+_AFTER_ELEMENT = re.compile(r"\s*(?:,\s*|(?=\]))")
+# An opening bracket, unless it begins the first of several lines that are each an array.
+_ARRAY = re.compile(r"[\s\ufeff]*\[(?![^\n]*\][ \t]*\n\s*\[)\s*")
 
 
 class NothingFoundError(InputError):
@@ -166,20 +177,6 @@ def working_in(folder: Path | str | None) -> Iterator[None]:
     finally:
         with suppress(FileNotFoundError):
             os.chdir(before)
-
-
-WINDOW = 8 * MEGABYTE
-RECORD_BYTES = 256 * MEGABYTE
-# Counted by commas and brackets. A value takes up to 100 bytes, however short its text is.
-RECORD_VALUES = 16_000_000
-
-# Python writes NaN and Infinity for values that are missing. Streaming parsers refuse both.
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
-# Files joined with `cat` have a byte order mark at each seam.
-_SPACE = re.compile(r"[ \t\n\ufeff]*")
-_AFTER_ELEMENT = re.compile(r"\s*(?:,\s*|(?=\]))")
-# An opening bracket, unless it begins the first of several lines that are each an array.
-_ARRAY = re.compile(r"[\s\ufeff]*\[(?![^\n]*\][ \t]*\n\s*\[)\s*")
 
 
 def load_json(path: Path) -> Any:
