@@ -30,15 +30,21 @@ _BRACKETED = re.compile(r"\(([a-z])\)", re.IGNORECASE)
 _AFTER_A_LETTER = r"(?:because|since|as|is|was|or|and|fits|suits|matches|seems|would|best \w+s)\b"
 _LETTER = rf"(?:\([a-zA-Z]\)|(?<![\w'’])(?:[B-Zb-z]|[Aa](?! +(?!{_AFTER_A_LETTER})\w))(?![\w'’-]))"
 _LETTERS = rf"({_LETTER}(?:[*_]*(?:,? (?:or|and) |, |/)[*_]*(?:(?i:option) )?{_LETTER})*)"
-_CHOSEN = r"(?:answer|choice|(?:best|correct|right) (?:option|reply|response|fit))"
+_CHOSEN = (
+    r"(?<!wrong )(?<!incorrect )"
+    r"(?:answer|choice|(?:best|correct|right) (?:option|reply|response|fit))"
+)
 # Ways to choose, the most explicit first.
 _CHOICES = [
     re.compile(pattern)
     for pattern in (
         rf"\\boxed\{{(?:\\text\w*\{{)?\s*{_LETTERS}",
-        rf"\b(?i:(?<!wrong )(?<!incorrect )(?:{_CHOSEN}(?: is| would be)?|I(?:'d| would)? "
+        rf"\b(?i:(?:{_CHOSEN}(?: is| would be|(?=\W*[:=]))|I(?:'d| would)? "
         rf"(?:choose|pick|select|go with))[^\w(]+(?:option )?){_LETTERS}",
+        rf"\b(?i:{_CHOSEN}[^\w(]+(?:option )?){_LETTERS}",
         rf"\A[^\w(]*(?i:is\W+)?{_LETTERS}[*_]*[ \t]*(?:\Z|[.):<\n])",
+        rf"{_LETTERS}[*_]* is (?:the )?(?:best|correct|right)\b",
+        rf"\b[Ii]t(?: is|'s) {_LETTERS}(?:\.|\Z)",
     )
 ]
 _MENTIONED = re.compile(

@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
+from operator import attrgetter
 from typing import Literal
 
 from recallboard_runner.chatlogs.messages import is_printed_object
@@ -71,9 +73,10 @@ def into_one_zone(batches: Sequence[Batch]) -> timezone | None:
 
 
 def in_zone(date: datetime | None, zone: timezone | None) -> datetime | None:
-    if date and date.tzinfo:
-        return (date.astimezone(zone) if zone else date).replace(tzinfo=None)
-    return date
+    if date and date.tzinfo and zone:
+        with suppress(OverflowError):  # Go and .NET write the year 1 for a missing date.
+            date = date.astimezone(zone)
+    return date.replace(tzinfo=None) if date and date.tzinfo else date
 
 
 def joined(batches: list[Batch], aliases: dict[str, str]) -> Iterator[Message]:
@@ -86,11 +89,12 @@ def joined(batches: list[Batch], aliases: dict[str, str]) -> Iterator[Message]:
 def _once_each(messages: Iterable[Message], tally: Tally) -> Iterator[Message]:
     """Two exports may overlap."""
     seen: dict[tuple[str | None, str], dict[str, Message]] = defaultdict(dict)
+    said = attrgetter("role", "text", "date")
     for each in messages:
         first = each
         if each.given_id:
             first = seen[each.user, each.conversation].setdefault(each.given_id, each)
-        if first is not each and (first.text, first.date) == (each.text, each.date):
+        if first is not each and said(first) == said(each):
             tally.add("Skipped {} seen before with that id", "message", f"'{each.given_id}'")
         else:
             yield each

@@ -272,6 +272,8 @@ def _kind(key: str, within: str, of_messages: bool) -> str | None:
 def _who(stated: str | None, speaker: str | None) -> tuple[str, str]:
     """The role, and the name to show. A role column may hold people's names."""
     word = keyword(stated or speaker or "user")
+    if word == "developer" and not stated:  # Among speakers it is a person.
+        word = "user"
     role = "assistant" if word in _ASSISTANTS else "user"
     role = "tool" if word in ("tool", "function") else word if word in _PROMPT_ROLES else role
     return role, speaker or (role if stated is None or word == role else stated)

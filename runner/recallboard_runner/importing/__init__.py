@@ -165,7 +165,10 @@ def _manifest(results: Results, request: ImportRequest) -> Manifest:
     warnings = list(run.warnings)
     if not judged and not only_retrieval:
         first = "" if any(record.gold for record in records) else "Import it with --data; then "
-        warnings.append(f"The file has no verdicts. {first}`recallboard rejudge` grades it.")
+        warnings.append(
+            "Found no verdicts. If a column holds them, name it with --column correct=HEADING. "
+            f"{first}`recallboard rejudge` grades the answers."
+        )
     checksum = dataset.checksum if dataset else None
     stated = {"memory": run.memory, "reader": run.reader, "judge": run.judge_model}
     return Manifest(

@@ -180,7 +180,9 @@ def case_from(row: Row) -> ForeignCase:
     if record.recalled is None and isinstance(context := row.get("context"), list):
         record.recalled = len(context)
     retrieved = ids_in(row.get("retrieved_ids"))
-    return ForeignCase(row.place, record, _recalled(row), retrieved, _amount(row, "recall", 1))
+    flag = str(row.get("recall")).lower()
+    recall = float(flag == "true") if flag in ("true", "false") else _amount(row, "recall", 1)
+    return ForeignCase(row.place, record, _recalled(row), retrieved, recall)
 
 
 def _tokens_out(row: Row) -> int | None:

@@ -205,7 +205,7 @@ class _Chooser:
 
         lists = (each for each in self.suggested("retrieved_ids") if each.share(is_ids) == 1)
         self.choose("retrieved_ids", self.usual("retrieved_ids"), lists)
-        rates = [each for each in self.suggested("recall") if each.is_rate]
+        rates = [each for each in self.suggested("recall") if each.is_rate or each.verdicts]
         if self.has("retrieved_ids"):  # Then one of several recalls would say nothing.
             self.choose("recall", self.usual("recall"), rates if len(rates) == 1 else ())
         else:
@@ -219,7 +219,7 @@ class _Chooser:
         heading, read = self.chosen.get(name, ""), majority if name == "correct" else as_text
         alike = headings.siblings(heading, self.possible(name))
         others = [
-            e for e in self.free if e in alike and (e.verdicts if name == "correct" else e.is_rate)
+            e for e in self.free if e in alike and (e.verdicts or (name != "correct" and e.is_rate))
         ]
         results = {e: [read(row.get(e)) for row in self.everything] for e in (heading, *others)}
         if rivals := [

@@ -65,6 +65,7 @@ RULES_OUT = {
     "correct": re.compile(
         rf"{_OVERLAP}|{_RETRIEVAL}|abstain|abstent|refus|error|fail|incorrect|wrong|cache|trunc"
         r"|advers|answerable|skip|token|count|total|index|idx|\bid\b|halluc|\bms\b|time|calls"
+        r"|\b(not|no|non|false|miss\w*|mismatch\w*|invalid|reject\w*|disagree\w*)\b"
     ),
     "score": re.compile(rf"{_OVERLAP}|{_RETRIEVAL}|confiden"),
     "answer": re.compile(
@@ -85,6 +86,8 @@ _STAGES = {
 }
 _UNITS = dict.fromkeys(("ms", "millis", "milliseconds"), 1) | {"min": 60_000, "minutes": 60_000}
 _UNITS |= dict.fromkeys(("s", "sec", "secs", "seconds"), 1000)
+# Only at a heading's end, since `us` is also a region.
+_SMALL_UNITS = {"us": 1e-3, "microseconds": 1e-3, "ns": 1e-6, "nanoseconds": 1e-6}
 
 
 @lru_cache(maxsize=4096)
@@ -113,10 +116,10 @@ def timed_stage(heading: str) -> str | None:
     return next(stages, None) if is_time(heading) and "total" not in spaced(heading) else None
 
 
-def unit_ms(heading: str, otherwise: str | None = None) -> int | None:
+def unit_ms(heading: str, otherwise: str | None = None) -> float | None:
     """The milliseconds in the unit that the heading names."""
-    words = [*reversed(spaced(heading).split()), otherwise]
-    return next((_UNITS[word] for word in words if word in _UNITS), None)
+    words = [*reversed(spaced(heading).split()), otherwise or ""]
+    return _SMALL_UNITS.get(words[0]) or next(filter(None, map(_UNITS.get, words)), None)
 
 
 def is_depth(heading: str) -> bool:

@@ -98,6 +98,8 @@ def read_results(request: ImportRequest, benchmark: str | None = None) -> Result
         with notes.collected(noticed):
             columns = infer_columns(table, dataset, request.columns, request.time_unit)
             _check_enough(columns, table)
+            if not dataset and "answer" not in request.columns:
+                _refuse_questions(columns, path)
             _read_verdicts(table, columns.get("correct"), request.correct_values)
             # Rows that lack a field's heading may have it under another of its usual ones.
             spare = [each for each in table.headings if each not in columns.values()]
@@ -155,6 +157,15 @@ def _check_enough(columns: Mapping[str, str], table: RawTable) -> None:
                 f"In {table.path}, no column {purpose}. Its columns are: {listed(table.headings)}.",
                 remedy=Remedy("Name the column with {}.", Setting("column", f"{names[0]}=HEADING")),
             )
+
+
+def _refuse_questions(columns: Mapping[str, str], path: Path) -> None:
+    graded = columns.keys() & {"gold", *OUTCOME_FIELDS} != {"answer"}
+    if not graded and folded(heading := columns["answer"]) == "answer":
+        raise InputError(
+            f"{path} has no verdicts, so it could be a file of questions with their gold answers.",
+            remedy=Remedy("If a system gave them, add {}.", Setting("column", f"answer={heading}")),
+        )
 
 
 def _read_verdicts(table: RawTable, heading: str | None, correct_values: Sequence[str]) -> None:

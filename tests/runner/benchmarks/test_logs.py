@@ -435,3 +435,16 @@ def test_no_json_gives_anything_but_messages_or_a_clear_error(tmp_path_factory, 
     else:
         assert messages
         assert all(isinstance(each.text, str) and each.text for each in messages)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "speaker,text\nPM,When?\nDeveloper,Friday.",
+        "id,role,text\n1,user,ok\n1,assistant,ok",
+        "text,date\na,0001-01-01T00:00:00+05:00\nb,2024-01-01T00:00:00Z\nc,2024-01-02T00:00:00Z",
+    ],
+)
+def test_odd_rows_are_all_kept(tmp_path, text):
+    (tmp_path / "log.csv").write_text(text)
+    assert len(read(tmp_path / "log.csv")[0]) == text.count("\n")

@@ -134,6 +134,9 @@ def test_only_the_reader_sees_the_options(data, store_folder):
         ("The answer is a walk.", None),
         ("(d)", None),
         ("", None),
+        ("The best answer is (c), since the answer (a) ignores it.", "c"),
+        ("The answer is not (a); it is (b).", "b"),
+        ("(a) is wrong, (c) is best.", "c"),
     ],
 )
 def test_an_answer_must_name_exactly_one_option(answer, letter):

@@ -190,3 +190,30 @@ def test_a_preview_has_a_few_rows_and_few_notes_without_folders(tmp_path):
     [note] = shown["notes"]
     assert "7 more places" in note
     assert str(tmp_path.parent) not in note
+
+
+@pytest.mark.parametrize("heading", ["not_correct", "judge_says_false", "judge_mismatch"])
+def test_a_negated_heading_is_no_verdict(read, heading):
+    records, manifest = read([{"prediction": "x", heading: each} for each in (True, False)])
+    assert [each.correct for each in records] == [None, None]
+    assert "--column correct=" in " ".join(manifest.warnings)
+
+
+def test_microseconds_are_not_scaled_as_another_unit(read):
+    records, _ = read([{"correct": True, "latency_us": 250_000}], time_unit="ms")
+    assert records[0].latency_ms == 250
+
+
+@pytest.mark.parametrize("cells", [[True, False], [1, 0], ["TRUE", "false"]])
+def test_recall_may_be_a_flag(tmp_path, cells):
+    rows = [{"case_id": f"q{at}", "recall_at_5": each} for at, each in enumerate([*cells, None])]
+    (tmp_path / "r.json").write_text(json.dumps(rows))
+    cases = preview(ImportRequest(tmp_path / "r.json"))[1].run.cases
+    assert [each.stated_recall for each in cases] == [1, 0, None]
+
+
+def test_a_file_of_questions_is_not_taken_for_answers(read):
+    rows = [{"question": "Where?", "answer": "attic"}]
+    with pytest.raises(MisreadError, match="could be a file of questions"):
+        read(rows)
+    assert read(rows, columns={"answer": "answer"})[0][0].answer == "attic"
