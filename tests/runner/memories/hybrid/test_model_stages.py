@@ -108,7 +108,10 @@ def test_every_stage_is_in_the_ledger_and_the_estimate(cli, server, store_folder
 
 
 def test_a_failed_reranker_fails_the_case(cli, server):
-    server.respond = lambda request: error(400, "no") if request.path.endswith("rerank") else None
+    def refuse_questions(request):
+        return error(400, "no") if request.body.get("query", "").endswith("?") else None
+
+    server.respond = refuse_questions
     arguments = [*small(1), *EVERY_STAGE, "--base-url", server.url, "--sample", 2]
     summary = cli.json(*arguments, expect=None)
     assert summary["errors"] == summary["n"] == 2
