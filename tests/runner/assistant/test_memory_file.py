@@ -33,7 +33,8 @@ def rows(path, table):
 def embedded(monkeypatch):
     """The texts that reach the embedding model."""
     texts = []
-    monkeypatch.setattr(MiniLM, "load", lambda self: None)
+    for method in ("__init__", "close"):
+        monkeypatch.setattr(MiniLM, method, lambda self, **options: None)
     monkeypatch.setattr(MiniLM, "embed", lambda _, batch: texts.extend(batch) or hash_words(batch))
     return texts
 

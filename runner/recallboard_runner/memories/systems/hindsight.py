@@ -7,7 +7,7 @@ import signal
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import Field
 
@@ -20,7 +20,8 @@ from recallboard_runner.contracts import (
     TransientError,
 )
 from recallboard_runner.contracts.requests import Workload
-from recallboard_runner.embeddings import cores, minilm, model_file
+from recallboard_runner.embeddings import cores, model_file
+from recallboard_runner.embeddings.minilm import CrossEncoder
 from recallboard_runner.memories import systems
 from recallboard_runner.memories.systems import metering
 from recallboard_runner.memories.systems.daemon import Daemon, bare_environment, ours_or_theirs
@@ -34,7 +35,8 @@ from recallboard_store.errors import InputError, RecallboardError, Remedy, Setti
 _API = "venv/bin/hindsight-api"
 _DATABASE = "postgres/bin/postgres"
 _OWN_RERANKER = "hindsight-ai/hs-rerank-1"
-_RERANKER_FILES = ("config.json", "tokenizer_config.json", "tokenizer.json", "onnx/model.onnx")
+_TOKENIZER_FILES = ("config.json", "tokenizer_config.json", "tokenizer.json")
+_RERANKER_FILES = (*_TOKENIZER_FILES, "onnx/model.onnx")
 _NO_RERANKER = {"no reranker": "Its makers run it with one, or neighbours outrank its best hits."}
 # It takes a token limit and no k. A chunk has at most about this many tokens.
 _TOKENS_PER_RESULT = 800
@@ -111,10 +113,11 @@ class HindsightServer:
                 *_, model = (model_file(_OWN_RERANKER, "main", name) for name in _RERANKER_FILES)
                 tokenizer = model.parent.parent
         except RecallboardError as error:
-            self._missing = {"stand-in reranker": f"{error} {minilm.RERANKER} stands in."}
+            self._missing = {"stand-in reranker": f"{error} {CrossEncoder.name} stands in."}
         if model is None:
-            model, tokenizer = folder / "reranker.onnx", minilm.tokenizer_folder()
-            model.write_bytes(minilm.onnx_model())
+            *_, last = map(CrossEncoder.file, _TOKENIZER_FILES)
+            model, tokenizer = folder / "reranker.onnx", last.parent
+            model.write_bytes(cast(bytes, CrossEncoder.graph()))
             settings |= {"BATCH_SIZE": "1", "THREADS": str(cores())}
         settings |= {"MODEL_PATH": str(model), "TOKENIZER_NAME_OR_PATH": str(tokenizer)}
         named = {f"RERANKER_ONNX_{name}": value for name, value in settings.items()}
