@@ -5,12 +5,14 @@ import re
 from collections.abc import Collection, Mapping
 from functools import partial
 from string import Formatter
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from recallboard_store.errors import InputError, Remedy, Setting, unknown_name
+
+M = TypeVar("M", bound=BaseModel)
 
 # Constructor arguments that the run supplies. Only a name or seed can be set in its place.
 _SUPPLIED = frozenset({"options", "context", "benchmark"})
@@ -64,6 +66,15 @@ def explain(
     return InputError(" ".join(problems[:3]))
 
 
+def validated(
+    model: type[M], fields: Mapping[str, Any], what: str, flags: Collection[str] = ()
+) -> M:
+    try:
+        return model.model_validate(dict(fields))
+    except ValidationError as error:
+        raise explain(error, what, model, flags) from None
+
+
 def parse_options(component: Any, given: Mapping[str, Any], name: str) -> Any:
     """The component's `Options`, or a dict of its constructor's arguments if it has none."""
     what = f"{name} option"
@@ -71,10 +82,7 @@ def parse_options(component: Any, given: Mapping[str, Any], name: str) -> Any:
         component.func if isinstance(component, partial) else component, "Options", None
     )
     if inspect.isclass(model) and issubclass(model, BaseModel):
-        try:
-            return model.model_validate(given)
-        except ValidationError as error:
-            raise explain(error, what, model) from None
+        return validated(model, given, what)
     parameters = inspect.signature(component).parameters
     supplied = {key for key in _SUPPLIED if key in parameters and not _is_own(parameters[key])}
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):

@@ -3,20 +3,13 @@
 import json
 import math
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    ValidationError,
-    field_serializer,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
-from recallboard_runner.options import Options, Url, explain
+from recallboard_runner.options import Options, Url, validated
 from recallboard_runner.references import PlugIn
 from recallboard_runner.secrets import refuse_credentials
 from recallboard_store.errors import InputError
@@ -28,14 +21,18 @@ _NOT_PLAIN_FLAGS = {"benchmark", "prices", "cache", "batch", "tags"} | {
     f"{role}_options" for role in ROLES
 }
 
-S = TypeVar("S", bound="ModelSettings")
 # With None, a dear run asks first. "none", or infinity, is the choice to have no cap.
 Cap = Annotated[
     float | None,
     Field(ge=0, allow_inf_nan=True),
     BeforeValidator(lambda value: math.inf if value == NONE else value),
+    PlainSerializer(lambda value: None if value == math.inf else value, when_used="json"),
 ]
 TagName = Annotated[str, Field(pattern=r"^[\w.:/-]{1,64}$")]
+
+
+def _listed(names: Any) -> Any:
+    return list(filter(None, map(str.strip, names.split(",")))) if isinstance(names, str) else names
 
 
 class Price(Options):
@@ -76,10 +73,6 @@ class ModelSettings(Options):
             refuse_credentials({key: each for key, each in fields.items() if key != "prices"})
         return fields
 
-    @field_serializer("max_usd", when_used="json")
-    def _write_cap(self, _: float | None) -> float | None:
-        return self.cap
-
     @property
     def cap(self) -> float | None:
         return None if self.max_usd == math.inf else self.max_usd
@@ -103,7 +96,7 @@ class RunSpec(ModelSettings):
     # Cuts every recall to this many tokens, before it is scored or read.
     context_tokens: int | None = Field(None, ge=1, le=10**9)
     sample: int | None = Field(None, ge=1, le=10**9)
-    categories: list[str] | None = None
+    categories: Annotated[list[str] | None, BeforeValidator(_listed)] = None
     # A fixed half of the questions: one to tune on, and one to report.
     split: Literal["dev", "test"] | None = None
     # Shortens or lengthens every history to this many tokens.
@@ -134,13 +127,6 @@ class RunSpec(ModelSettings):
             fields = fields | {"context_tokens": tokens}
         return fields | {"reader_options": options}
 
-    @field_validator("categories", mode="before")
-    @classmethod
-    def _split_categories(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            return [part.strip() for part in value.split(",") if part.strip()]
-        return value
-
     @model_validator(mode="after")
     def _one_cluster(self) -> Self:
         if self.workers and self.scheduler:
@@ -149,20 +135,13 @@ class RunSpec(ModelSettings):
 
 
 def parse_spec(fields: Mapping[str, Any]) -> RunSpec:
-    return _parsed(RunSpec, fields)
+    return validated(RunSpec, fields, "setting", RunSpec.model_fields.keys() - _NOT_PLAIN_FLAGS)
 
 
 def parse_model_settings(fields: Mapping[str, Any]) -> ModelSettings:
     """Fields that are None keep their defaults."""
-    return _parsed(ModelSettings, {key: each for key, each in fields.items() if each is not None})
-
-
-def _parsed(model: type[S], fields: Mapping[str, Any]) -> S:
-    try:
-        return model.model_validate(dict(fields))
-    except ValidationError as error:
-        flags = model.model_fields.keys() - _NOT_PLAIN_FLAGS
-        raise explain(error, "setting", model, flags) from None
+    given = {key: value for key, value in fields.items() if value is not None}
+    return validated(ModelSettings, given, "setting", given.keys() - _NOT_PLAIN_FLAGS)
 
 
 def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -174,7 +153,7 @@ def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
     return _merged(kept, changes)
 
 
-def given_both_ways(key: str) -> InputError:
+def _given_both_ways(key: str) -> InputError:
     return InputError(
         f"'{key}' is given both as one value and as a table. Give it all as a table, as in "
         f"{key}.model=NAME."
@@ -187,7 +166,7 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
         # A bare name is short for a table's model or method, which other keys must not displace.
         is_partial_table = isinstance(value, dict) and not value.keys() & {"model", "method"}
         if is_partial_table and isinstance(merged.get(key), str):
-            raise given_both_ways(key)
+            raise _given_both_ways(key)
         nested = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = _merged(merged[key], value) if nested else value
     return merged
@@ -210,9 +189,9 @@ def nest_settings(settings: Iterable[tuple[str, Any]]) -> dict[str, Any]:
         for part in path[:-1]:
             table = table.setdefault(part, {})
             if not isinstance(table, dict):
-                raise given_both_ways(part)
+                raise _given_both_ways(part)
         if isinstance(table.get(path[-1]), dict):
-            raise given_both_ways(path[-1])
+            raise _given_both_ways(path[-1])
         table[path[-1]] = value
     return fields
 
@@ -261,36 +240,27 @@ def parse_prices(prices: Iterable[str]) -> dict[str, dict[str, float]]:
     return parsed
 
 
-def _settings(prefix: str, options: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in options.items():
-        is_plain_text = isinstance(value, str) and _value(value) == value
-        text = value if is_plain_text else json.dumps(value, separators=(",", ":"))
-        yield from ("--set", f"{prefix}{key}={text}")
-
-
 def run_arguments(spec: RunSpec) -> list[str]:
     """The arguments after `recallboard` that ask for this run."""
-    fields = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    fields = spec.model_dump(mode="json", exclude_unset=True)
     fields |= {"max_usd": NONE} if spec.max_usd == math.inf else {}
     arguments = ["run", spec.benchmark]
-    for key, value in sorted(
-        fields.items(), key=lambda item: item[0] in ModelSettings.model_fields
-    ):
-        if key not in _NOT_PLAIN_FLAGS:
+    for key in sorted(fields, key=lambda key: key in ModelSettings.model_fields):
+        if key not in _NOT_PLAIN_FLAGS and (value := fields[key]) is not None:
             text = ",".join(value) if isinstance(value, list) else str(value)
             arguments += [f"--{key.replace('_', '-')}", text]
     for role in ROLES:
-        options = spec.model_dump(mode="json")[f"{role}_options"]
-        arguments += _settings("" if role == "memory" else f"{role}.", options)
+        for key, value in fields.get(f"{role}_options", {}).items():
+            is_plain_text = isinstance(value, str) and _value(value) == value
+            text = value if is_plain_text else json.dumps(value, separators=(",", ":"))
+            arguments += ["--set", f"{role}.{key}={text}".removeprefix("memory.")]
     for model, price in spec.prices.items():
-        by_search = price.search is not None
-        amounts = f"{price.search}/search" if by_search else f"{price.input},{price.output}"
-        amounts += f",{price.cached}" * (price.cached is not None and not by_search)
-        arguments += ["--price", f"{model}={amounts}"]
+        amounts = (each for each in (price.input, price.output, price.cached) if each is not None)
+        text = ",".join(map(str, amounts)) if price.search is None else f"{price.search}/search"
+        arguments += ["--price", f"{model}={text}"]
     for key, value in spec.tags.items():
         arguments += ["--tag", f"{key}={value}"]
-    arguments += ["--batch"] * spec.batch
-    return arguments if spec.cache else [*arguments, "--no-cache"]
+    return arguments + ["--batch"] * spec.batch + ["--no-cache"] * (not spec.cache)
 
 
 def run_command(spec: RunSpec) -> str:

@@ -5,14 +5,13 @@ A run's id ends in a hash of what it measures, so the runs in the store say how 
 
 import itertools
 import json
-import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from recallboard_runner import say
 from recallboard_runner.benchmarks.selection import Prepared, prepare
@@ -22,21 +21,18 @@ from recallboard_runner.llm.ledger import total
 from recallboard_runner.llm.session import INTERRUPTED
 from recallboard_runner.plugins.loading import file_hash, module_sources
 from recallboard_runner.plugins.setup import Setup, resolve
-from recallboard_runner.run import resume_run, start_run
+from recallboard_runner.run import StoreLike, resume_run, start_run
 from recallboard_runner.run.manifest import changed_files, new_manifest, watch_opened_files
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import RunSpec, parse_model_settings
-from recallboard_runner.sweep_file import BASE, Sweep, Variant, load_sweep
+from recallboard_runner.sweep_file import Sweep, Variant, blaming, load_sweep
 from recallboard_store.display import dollars
-from recallboard_store.errors import InputError
 from recallboard_store.format.disk import create_store, store_path, write_bytes, writing_to
 from recallboard_store.format.manifest import OPERATIONAL_SETTINGS, Manifest, content_hash
 from recallboard_store.store import Store
 from recallboard_store.tables import sweeps as reports
 from recallboard_store.tables.overview import chosen_rows
-from recallboard_store.tables.sweeps import Report, Stage
 
-_CAPS_FOLDER = ".sweeps"
 _HASH_LENGTH = 10
 _CURVE_FIGURES = ("run_id", "primary", "usd", "usd_per_correct", "p50_ms", "context_tokens")
 # How a run is carried out may be changed in the file between one go and the next.
@@ -44,134 +40,23 @@ _CHANGEABLE = {"data", "concurrency", "timeout", "retries", "workers", "schedule
 
 
 def sweep(
-    file: str | os.PathLike[str],
-    store: str | os.PathLike[str] | None = None,
+    file: str | PathLike[str],
+    store: StoreLike = None,
     *,
-    data: str | os.PathLike[str] | None = None,
+    data: StoreLike = None,
     max_usd: float | None = None,
     name: str | None = None,
     confirm: bool = False,
     progress: bool = False,
     trust: bool = False,
-) -> Report:
+) -> reports.Report:
     """Run a sweep file, or continue it, and return its report. Check the report's `status`."""
     load_environment()
-    loaded = load_sweep(
-        Path(file), Path(data) if data else None, name=name, confirm=confirm or None
-    )
-    return run_sweep(loaded, store_path(store), max_usd=max_usd, progress=progress, trust=trust)
+    loaded = load_sweep(Path(file), Path(data) if data else None, name=name, confirm=confirm)
+    return Sweeper(loaded, store_path(store), max_usd, progress=progress, trust=trust).run()
 
 
-def run_sweep(
-    sweep: Sweep,
-    path: Path,
-    *,
-    max_usd: float | None = None,
-    progress: bool = False,
-    trust: bool = False,
-) -> Report:
-    """Finished runs are kept and unfinished ones resumed, so calling it again continues."""
-    store = Store(path)
-    planner = _Planner(sweep, store, _cap(sweep, path, max_usd))
-    driver = _Driver(planner, progress, trust)
-    report = (_run_suite if sweep.settings.is_suite else _run_variants)(planner, driver)
-    # The last run may have completed as the stop came.
-    return {**report, "stop_reason": None if report["status"] == "complete" else driver.stop_reason}
-
-
-def estimate_sweep(sweep: Sweep, path: Path, max_usd: float | None = None) -> dict[str, Any]:
-    planner = _Planner(sweep, Store(path), _cap(sweep, path, max_usd))
-    runs, problems = [], []
-    for run in _distinct([*planner.screen(), *planner.full, *planner.dearest_confirmation()]):
-        each = estimate(run.spec)
-        runs.append({"name": run.title, **{key: each[key] for key in ("n", "calls", "usd")}})
-        problems += each["problems"]
-    return {
-        "dry_run": True,
-        "name": sweep.settings.name,
-        "calls": sum(run["calls"] for run in runs),
-        "usd": total(run["usd"] for run in runs),
-        "runs": runs,
-        "problems": list(dict.fromkeys(problems)),
-    }
-
-
-def _run_variants(planner: "_Planner", driver: "_Driver") -> Report:
-    store, settings = planner.store, planner.sweep.settings
-    screening, full = planner.screen(), planner.full
-    screen = _as_stage(screening) if screening else None
-    at_most = planner.dearest_confirmation()
-    driver.carry_out(screening, later=[*full, *at_most])
-    dropped: dict[str, reports.Verdict] = {}
-    if screen is None or reports.is_done(store, screen):
-        dropped = reports.screened_out(store, screen, settings.metric) if screen else {}
-        driver.carry_out([run for run in full if run.variant.name not in dropped], later=at_most)
-    confirming = _confirmation(planner, dropped) if settings.confirm else []
-    driver.carry_out(confirming)
-    confirm = _as_stage(confirming) if confirming else None
-    report = reports.sweep_report(
-        store, settings.name, _as_stage(full), screen, dropped, settings.metric, confirm
-    )
-    unused = dict.fromkeys(warning for run in full for warning in run.warnings)
-    notes = report["notes"] + [each for each in unused if each not in "".join(report["notes"])]
-    if settings.confirm and not confirm and report["status"] == "complete":
-        notes.append("No variant beat the base on the dev split, so the test split is unused.")
-    return {**report, "notes": notes}
-
-
-def _confirmation(planner: "_Planner", dropped: Collection[str]) -> list["_PlannedRun"]:
-    """The base and the best variant on the test split, once the dev split has chosen it."""
-    base, *others = (run for run in planner.full if run.variant.name not in dropped)
-    store, stage = planner.store, _as_stage([base, *others])
-    if not reports.is_done(store, stage):
-        return []
-    verdicts = reports.stage_verdicts(store, stage, planner.sweep.settings.metric)
-    gains = {
-        run.variant.name: verdicts[run.variant.name].get("difference") or 0.0
-        for run in others
-        if not store.summary(run.run_id)["control"]
-    }
-    best = max(others, key=lambda run: gains.get(run.variant.name, 0.0), default=base)
-    return planner.on_test(base, best) if gains.get(best.variant.name, 0.0) > 0 else []
-
-
-def _run_suite(planner: "_Planner", driver: "_Driver") -> Report:
-    store, settings = planner.store, planner.sweep.settings
-    published = False if settings.history_tokens else settings.published
-    chosen_rows(store, published)  # So that a misspelt name does not wait for the runs.
-    driver.carry_out(planner.full)
-    run_ids: dict[str, dict[str, list[str]]] = {}
-    for run in planner.full:
-        rows = run_ids.setdefault(run.variant.column or "", {})
-        rows.setdefault(run.variant.name, []).append(run.run_id)
-    report = reports.suite_report(store, settings.name, run_ids, published)
-    if settings.history_tokens:
-        finished = (run for run in planner.full if run.run_id in report["run_ids"])
-        report["curve"] = [_point(run, store.summary(run.run_id)) for run in finished]
-    return report
-
-
-def _point(run: "_PlannedRun", summary: Mapping[str, Any]) -> dict[str, Any]:
-    place = {"name": run.variant.name, "history_tokens": run.spec.history_tokens}
-    return place | {key: summary[key] for key in _CURVE_FIGURES}
-
-
-def _cap(sweep: Sweep, store: Path, flag: float | None) -> float | None:
-    """The cap stays as it was, until the flag gives another or the file's is changed."""
-    in_file, cap, in_file_before = sweep.settings.max_usd, None, None
-    with suppress(FileNotFoundError):
-        cap, in_file_before = json.loads(_cap_path(sweep, store).read_bytes())
-    if flag is not None:
-        return parse_model_settings({"max_usd": flag}).max_usd
-    return cap if in_file in (None, in_file_before) else in_file
-
-
-def _cap_path(sweep: Sweep, store: Path) -> Path:
-    return store / _CAPS_FOLDER / f"{_slug_of(sweep)}.json"
-
-
-@dataclass(frozen=True)
-class _PlannedRun:
+class _Run(NamedTuple):
     variant: Variant
     spec: RunSpec
     run_id: str
@@ -181,187 +66,229 @@ class _PlannedRun:
 
     @property
     def title(self) -> str:
-        name, column = self.spec.name or "", self.variant.column or ""
-        return name if f"({column}" in name or not column else f"{column}: {name}"
+        name, column = self.spec.name or "", self.variant.column
+        return name if not column or f"({column}" in name else f"{column}: {name}"
 
 
-class _Planner:
-    """Gives each configuration the id of the stored run that measured the same, or a new one."""
-
-    def __init__(self, sweep: Sweep, store: Store, cap: float | None) -> None:
+class Sweeper:
+    def __init__(
+        self, sweep: Sweep, store: Path, max_usd: float | None, *, progress: bool, trust: bool
+    ) -> None:
         watch_opened_files()
-        self.sweep, self.store, self.cap = sweep, store, cap
-        slug = _slug_of(sweep)
-        # The second form is that of earlier releases.
-        own = re.compile(f"({slug}_.*_|sweep-{slug}-)[0-9a-f]{{{_HASH_LENGTH}}}")
-        self.stored = list(filter(own.fullmatch, [*store.run_ids(), *store.run_ids(archived=True)]))
-        self._ids = {run_id[-_HASH_LENGTH:]: run_id for run_id in self.stored}
-        # The base comes first.
-        self.full = [self.plan(variant) for variant in (sweep.base, *sweep.variants)]
+        self._settings, self._store = sweep.settings, Store(store)
+        self._progress, self._trust = progress, trust
+        self._approved = False
+        self._stop_reason: str | None = None
+        # Names that differ only in what a slug drops must not share a budget.
+        self._slug = _slug(name := sweep.settings.name, 40)
+        if self._slug != name:
+            self._slug = f"{self._slug or 'sweep'}-{content_hash(name)[:4]}"
+        self._cap_file = store / ".sweeps" / f"{self._slug}.json"
+        self._cap = parse_model_settings({"max_usd": max_usd}).max_usd
+        if max_usd is None:
+            self._cap = self._kept_cap()
+        # Variants that have left the file count too. The second form is of earlier releases.
+        own = re.compile(f"({self._slug}_.*_|sweep-{self._slug}-)[0-9a-f]{{{_HASH_LENGTH}}}")
+        stored = filter(own.fullmatch, self._store.run_ids() + self._store.run_ids(archived=True))
+        self._used = {run_id: reports.budget_used(self._store, run_id) for run_id in stored}
+        self._ids = {run_id[-_HASH_LENGTH:]: run_id for run_id in self._used}
+        # Each stage has the base first.
+        self._full = base, *others = [self._plan(each) for each in (sweep.base, *sweep.variants)]
+        self._screen, self._dearest_test = list[_Run](), list[_Run]()
+        if (size := sweep.settings.screen) and size < base.cases:
+            self._screen = [self._plan(run.variant, " (screen)", sample=size) for run in self._full]
+        if sweep.settings.confirm:  # The forecast is made before the winner is known.
+            dearest = max(others, key=lambda run: estimate(run.spec)["usd"] or 0.0)
+            self._dearest_test = self._on_test(dearest)
 
-    def screen(self) -> list[_PlannedRun]:
-        size = self.sweep.settings.screen
-        if size is None or size >= self.full[0].cases:
-            return []
-        return [self.plan(run.variant, " (screen)", sample=size) for run in self.full]
+    def estimate(self) -> dict[str, Any]:
+        runs, problems = [], []
+        for run in _distinct([*self._screen, *self._full, *self._dearest_test]):
+            each = estimate(run.spec)
+            runs.append({"name": run.title, **{key: each[key] for key in ("n", "calls", "usd")}})
+            problems += each["problems"]
+        return {
+            "dry_run": True,
+            "name": self._settings.name,
+            "calls": sum(run["calls"] for run in runs),
+            "usd": total(run["usd"] for run in runs),
+            "runs": runs,
+            "problems": list(dict.fromkeys(problems)),
+        }
 
-    def dearest_confirmation(self) -> list[_PlannedRun]:
-        """For the forecast, which is made before the winner is known."""
-        if not self.sweep.settings.confirm:
-            return []
-        base, *others = self.full
-        return self.on_test(base, max(others, key=lambda run: estimate(run.spec)["usd"] or 0.0))
+    def run(self) -> reports.Report:
+        """Finished runs are kept and unfinished ones resumed, so calling it again continues."""
+        report = self._run_suite() if self._settings.is_suite else self._run_variants()
+        # The last run may have completed as the stop came.
+        return report | {
+            "stop_reason": self._stop_reason if report["status"] != "complete" else None
+        }
 
-    def on_test(self, *runs: _PlannedRun) -> list[_PlannedRun]:
-        return [self.plan(run.variant, " (test)", split="test") for run in runs]
+    def _run_variants(self) -> reports.Report:
+        store, name, metric = self._store, self._settings.name, self._settings.metric
+        self._carry_out(self._screen, later=[*self._full, *self._dearest_test])
+        screen, dropped, test = _stage(self._screen) if self._screen else None, {}, []
+        if screen is None or reports.is_done(store, screen):
+            dropped = reports.screened_out(store, screen, metric) if screen else {}
+            kept = [run for run in self._full if run.variant.name not in dropped]
+            self._carry_out(kept, later=self._dearest_test)
+            if self._settings.confirm and reports.is_done(store, _stage(kept)):
+                self._carry_out(test := self._confirmation(kept))
+        confirm = _stage(test) if test else None
+        report = reports.sweep_report(
+            store, name, _stage(self._full), screen, dropped, metric, confirm
+        )
+        notes = report["notes"]
+        unused = dict.fromkeys(warning for run in self._full for warning in run.warnings)
+        notes += [each for each in unused if each not in "".join(notes)]
+        if self._settings.confirm and not test and report["status"] == "complete":
+            notes.append("No variant beat the base on the dev split, so the test split is unused.")
+        return report
 
-    def plan(self, variant: Variant, suffix: str = "", **changes: Any) -> _PlannedRun:
-        name = f"{self.sweep.settings.name}: {variant.name}"[:190] + suffix
-        changes |= {"name": variant.spec.name or name, "max_usd": self.cap}
-        spec = variant.spec.model_copy(update=changes)
-        with _blaming(variant):
-            prepared = prepare(spec)
+    def _confirmation(self, on_dev: Sequence[_Run]) -> list[_Run]:
+        """The runs that test the best variant, if any beat the base. A control cannot win."""
+        verdicts = reports.stage_verdicts(self._store, _stage(on_dev), self._settings.metric)
+        gains = [
+            (verdicts[run.variant.name].get("difference") or 0.0, run)
+            for run in on_dev[1:]
+            if not self._store.summary(run.run_id)["control"]
+        ]
+        gain, best = max(gains, key=lambda each: each[0], default=(0.0, on_dev[0]))
+        return self._on_test(best) if gain > 0 else []
+
+    def _on_test(self, run: _Run) -> list[_Run]:
+        return [self._plan(each.variant, " (test)", split="test") for each in (self._full[0], run)]
+
+    def _run_suite(self) -> reports.Report:
+        store, settings = self._store, self._settings
+        published = False if settings.history_tokens else settings.published
+        chosen_rows(store, published)  # So that a misspelt name does not wait for the runs.
+        self._carry_out(self._full)
+        run_ids: dict[str, dict[str, list[str]]] = {}
+        for (name, _, column), _, run_id, *_ in self._full:
+            run_ids.setdefault(column or "", {}).setdefault(name, []).append(run_id)
+        report = reports.suite_report(store, settings.name, run_ids, published)
+        if settings.history_tokens:
+            report["curve"] = [self._point(run) for run in self._full if self._is_complete(run)]
+        return report
+
+    def _point(self, run: _Run) -> dict[str, Any]:
+        summary: Any = self._store.summary(run.run_id)
+        place = {"name": run.variant.name, "history_tokens": run.spec.history_tokens}
+        return place | {key: summary[key] for key in _CURVE_FIGURES}
+
+    def _kept_cap(self) -> float | None:
+        """The cap stays as it was, unless the file's has been changed."""
+        cap: float | None = None
+        in_file, in_file_before = self._settings.max_usd, None
+        with suppress(FileNotFoundError):
+            cap, in_file_before = json.loads(self._cap_file.read_bytes())
+        return cap if in_file in (None, in_file_before) else in_file
+
+    def _plan(self, variant: Variant, suffix: str = "", **changes: Any) -> _Run:
+        """Its id is that of the stored run that measured the same, or else a new one."""
+        name = variant.spec.name or f"{self._settings.name}: {variant.name}"[:190] + suffix
+        spec = variant.spec.model_copy(update=changes | {"name": name, "max_usd": self._cap})
+        with blaming(variant.name, variant.column):
+            run = prepare(spec)
         label = (variant.spec.name or variant.name).replace(",", "") + suffix
-        start = f"{_slug_of(self.sweep)}_{_slug(spec.benchmark, 24)}_{_slug(label, 34)}"
-        measured = _what_is_measured(prepared)
-        # A stored run whose plug-ins read other files then is passed over.
+        start = f"{self._slug}_{_slug(spec.benchmark, 24)}_{_slug(label, 34)}"
+        measured = _what_is_measured(run)
+        # A stored run is passed over if the files that its plug-ins read have changed.
         for attempt in itertools.count():
             digest = content_hash([measured, attempt])[:_HASH_LENGTH]
             run_id = self._ids.setdefault(digest, f"{start}_{digest}")
-            if run_id not in self.stored or not changed_files(self.manifest(run_id).files_read):
+            if run_id not in self._used or not changed_files(self._manifest(run_id).files_read):
                 break
-        setup, cases = prepared.setup, len(prepared.selection.counted)
-        return _PlannedRun(variant, spec, run_id, cases, setup.source_hashes, setup.warnings)
+        cases = len(run.selection.counted)
+        return _Run(variant, spec, run_id, cases, run.setup.source_hashes, run.setup.warnings)
 
-    def manifest(self, run_id: str) -> Manifest:
-        return Manifest.load(self.store.path / run_id)
+    def _manifest(self, run_id: str) -> Manifest:
+        return Manifest.load(self._store.path / run_id)
 
+    def _is_complete(self, run: _Run) -> bool:
+        return run.run_id in self._used and self._manifest(run.run_id).status == "complete"
 
-class _Driver:
-    def __init__(self, planner: _Planner, progress: bool, trust: bool) -> None:
-        self.stop_reason: str | None = None
-        self._planner, self._store, self._cap = planner, planner.store, planner.cap
-        self._progress, self._trust = progress, trust
-        self._approved = False
-        # Runs of variants that have since left the file were paid for too.
-        self._used = {each: reports.budget_used(self._store, each) for each in planner.stored}
-
-    def carry_out(self, runs: Sequence[_PlannedRun], later: Sequence[_PlannedRun] = ()) -> None:
+    def _carry_out(self, runs: Sequence[_Run], later: Sequence[_Run] = ()) -> None:
         """Cases that merely failed do not hold up other runs. `later` counts in the forecast."""
-        waiting = [] if self.stop_reason else self._unfinished(runs)
+        waiting = [run for run in _distinct(runs) if not self._is_complete(run)]
         if waiting and not self._approved:
-            self._approve(self._unfinished([*runs, *later]))
+            self._approve([run for run in _distinct([*runs, *later]) if not self._is_complete(run)])
         try:
             for number, run in enumerate(waiting, 1):
+                if self._stop_reason:
+                    return
                 if self._progress:
                     say(f"[{number}/{len(waiting)}] {run.title}")
-                if reason := self._start_or_resume(run):
-                    self.stop_reason = reason
-                    return
+                self._stop_reason = self._start_or_resume(run)
         except KeyboardInterrupt:
-            self.stop_reason = INTERRUPTED
+            self._stop_reason = INTERRUPTED
 
-    def _unfinished(self, runs: Iterable[_PlannedRun]) -> list[_PlannedRun]:
-        return [
-            run
-            for run in _distinct(runs)
-            if run.run_id not in self._used
-            or self._planner.manifest(run.run_id).status != "complete"
-        ]
-
-    def _approve(self, runs: Sequence[_PlannedRun]) -> None:
+    def _approve(self, runs: Sequence[_Run]) -> None:
         """So that a missing key in the last variant is found before the first is paid for."""
         stages = []
         for run in runs:
-            with _blaming(run.variant):
+            with blaming(run.variant.name, run.variant.column):
                 each = prepare(run.spec, check=Setup.check)
                 stages += forecast(each.setup, each.inventory, each.selection)
         approve(stages, runs[0].spec)
         self._approved = True
         if self._cap is not None:
-            sweep, store = self._planner.sweep, self._store.path
-            with writing_to(store):
-                create_store(store)
-                (path := _cap_path(sweep, store)).parent.mkdir(exist_ok=True)
-                write_bytes(path, json.dumps([self._cap, sweep.settings.max_usd]).encode())
+            with writing_to(self._store.path):
+                create_store(self._store.path)
+                self._cap_file.parent.mkdir(exist_ok=True)
+                write_bytes(
+                    self._cap_file, json.dumps([self._cap, self._settings.max_usd]).encode()
+                )
 
-    def _start_or_resume(self, run: _PlannedRun) -> str | None:
+    def _start_or_resume(self, run: _Run) -> str | None:
         """Why the sweep must stop, if it must."""
-        store, progress, code = self._store.path, self._progress, run.source_hashes
-        with _blaming(run.variant):
-            if code and resolve(run.spec).source_hashes != code:
+        store, cap, run_id = self._store.path, self._cap, run.run_id
+        with blaming(run.variant.name, run.variant.column):
+            if run.source_hashes and resolve(run.spec).source_hashes != run.source_hashes:
                 return f"A plug-in of '{run.variant.name}' was edited while the sweep ran."
-        by_others = sum(usd for run_id, usd in self._used.items() if run_id != run.run_id)
-        left = {"max_usd": None if self._cap is None else max(0.0, self._cap - by_others)}
-        if run.run_id in self._used:
+        by_others = sum(usd for other, usd in self._used.items() if other != run_id)
+        left = {"max_usd": cap and max(0.0, cap - by_others)}
+        how = {"progress": self._progress, "approved": True}
+        if run_id in self._used:
             changes = run.spec.model_dump(include=_CHANGEABLE, exclude_unset=True) | left
-            resume_run(
-                run.run_id, store, changes, progress=progress, trust=self._trust, approved=True
-            )
+            resume_run(run_id, store, changes, trust=self._trust, **how)
         else:
-            spec = run.spec.model_copy(update=left)
-            start_run(spec, store, progress=progress, run_id=run.run_id, approved=True)
-        self._used[run.run_id] = reports.budget_used(self._store, run.run_id)
-        manifest = self._planner.manifest(run.run_id)
-        if manifest.stop_kind != "cap" or self._cap is None:
+            start_run(run.spec.model_copy(update=left), store, run_id=run_id, **how)
+        self._used[run_id] = reports.budget_used(self._store, run_id)
+        manifest, used = self._manifest(run_id), sum(self._used.values())
+        if manifest.stop_kind != "cap" or cap is None:
             return manifest.stop_reason
-        used = sum(self._used.values())
-        spent = f"The sweep has used {dollars(used)} of its {dollars(self._cap)}"
-        risk = ", and the next call might pass that" if used <= self._cap else ""
-        return f"{spent}{risk}. Raise --max-usd."
+        risk = ", and the next call might pass that" if used <= cap else ""
+        return f"The sweep has used {dollars(used)} of its {dollars(cap)}{risk}. Raise --max-usd."
 
 
-def _as_stage(runs: Sequence[_PlannedRun]) -> Stage:
-    return Stage(runs[0].run_id, {run.variant.name: run.run_id for run in runs[1:]})
+def _stage(runs: Sequence[_Run]) -> reports.Stage:
+    return reports.Stage(runs[0].run_id, {run.variant.name: run.run_id for run in runs[1:]})
 
 
-def _distinct(runs: Iterable[_PlannedRun]) -> list[_PlannedRun]:
+def _distinct(runs: Iterable[_Run]) -> list[_Run]:
     """Configurations that come to the same thing are run once, under the first one's name."""
-    first: dict[str, _PlannedRun] = {}
-    for run in runs:
-        first.setdefault(run.run_id, run)
-    return list(first.values())
+    first: dict[str, _Run] = {}
+    return [run for run in runs if first.setdefault(run.run_id, run) is run]
 
 
 def _slug(text: str, length: int) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-")
 
 
-def _slug_of(sweep: Sweep) -> str:
-    """Names that differ only in what a slug drops must not share a budget."""
-    name = sweep.settings.name
-    return (
-        name if (slug := _slug(name, 40)) == name else f"{slug or 'sweep'}-{content_hash(name)[:4]}"
-    )
-
-
 def _what_is_measured(run: Prepared) -> list[Any]:
-    manifest, ignored = new_manifest(run), {*OPERATIONAL_SETTINGS, "preset"}
+    manifest, setup, ignored = new_manifest(run), run.setup, {*OPERATIONAL_SETTINGS, "preset"}
+    modules = {each.__module__ for each in (setup.benchmark, *(c.target for c in setup.components))}
     return [
         {key: value for key, value in manifest.spec.items() if key not in ignored},
         manifest.model_dump(include={"dataset_checksum", "judge_id", "prompt_hashes", "versions"}),
-        run.setup.source_hashes,
-        _built_in_code(run.setup),
+        setup.source_hashes,
+        # A checkout can be edited without a change of version.
+        [_module_hash(each) for each in sorted(modules) if each.startswith("recallboard_runner")],
     ]
-
-
-def _built_in_code(setup: Setup) -> list[str]:
-    """A checkout can be edited without a change of version."""
-    used = [setup.benchmark, *(each.target for each in setup.components)]
-    modules = {each.__module__ for each in used if each.__module__.startswith("recallboard_runner")}
-    return [_module_hash(module) for module in sorted(modules)]
 
 
 @cache
 def _module_hash(module: str) -> str:
     return content_hash({name: file_hash(path) for name, path in module_sources(module).items()})
-
-
-@contextmanager
-def _blaming(variant: Variant) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        place = "The base" if variant.name == BASE else f"Variant '{variant.name}'"
-        place += f" on {variant.column}" if variant.column else ""
-        raise InputError(f"{place}: {error}") from None

@@ -6,16 +6,16 @@ With several benchmarks, seeds or lengths it is a suite: every variant is run on
 import itertools
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from recallboard_runner.files import load_toml
-from recallboard_runner.options import Options, explain
+from recallboard_runner.options import Options, validated
 from recallboard_runner.presets import load_preset
 from recallboard_runner.spec import Cap, RunSpec, nest_settings, overlay, parse_spec
 from recallboard_store.errors import InputError, unknown_name
@@ -23,16 +23,12 @@ from recallboard_store.errors import InputError, unknown_name
 BASE = "base"
 MOST_VARIANTS = 1000
 # Everything else picks the cases or grades them, and must be the same for a paired comparison.
-_VARIABLE = frozenset(
-    {"preset", "memory", "memory_options", "reader", "reader_options", "top_k", "base_url"}
-    | {"context_tokens"}
-)
-_SUITE_AXES = {
-    "benchmark": "benchmarks",
-    "seed": "seeds",
-    "history_tokens": "history_tokens",
-    "history-tokens": "history_tokens",
-}
+_VARIABLE = {"preset", "top_k", "context_tokens", "base_url"}
+_VARIABLE |= {"memory", "memory_options", "reader", "reader_options"}
+_SUITE_AXES = {"benchmark": "benchmarks", "seed": "seeds", "history_tokens": "history_tokens"}
+
+# Each variant's name and its settings.
+_Rows = list[tuple[str, dict[str, Any]]]
 
 
 class SweepFile(Options):
@@ -59,9 +55,10 @@ class SweepFile(Options):
     def _gather_suite_axes(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """A suite's axes may also be listed among the settings to vary."""
         fields = deepcopy(fields)
-        for table in (fields.get(name) for name in ("vary", "grid")):
-            for key, axis in _SUITE_AXES.items():
-                if isinstance(table, dict) and isinstance(table.get(key), list | str | int):
+        for table in (fields.get("vary", {}), fields.get("grid", {})):
+            for key in list(table) if isinstance(table, dict) else ():
+                axis = _SUITE_AXES.get(key.replace("-", "_"))
+                if axis and not isinstance(table[key], dict):
                     if axis in fields:
                         raise ValueError(f"give '{key}' to vary or '{axis}' at the top, not both")
                     values = table.pop(key)
@@ -79,112 +76,104 @@ class SweepFile(Options):
         return bool(self.benchmarks or self.seeds or self.history_tokens)
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
     name: str
     spec: RunSpec
     # In a suite, the title of its column. Its spec then holds the run's name.
     column: str | None = None
 
 
-@dataclass(frozen=True)
-class Sweep:
+class Sweep(NamedTuple):
     settings: SweepFile
     base: Variant
     variants: list[Variant]
 
 
 def load_sweep(path: Path, data: Path | None = None, **overrides: Any) -> Sweep:
-    """`data` and `overrides`, such as name, win over the file unless they are None."""
-    fields = load_toml(path) | {key: each for key, each in overrides.items() if each is not None}
+    """`data` and `overrides`, such as name, win over the file where they are given."""
+    given = {key: each for key, each in overrides.items() if each not in (None, False)}
+    fields = {"name": path.stem} | load_toml(path) | given
     try:
-        settings = _settings({"name": path.stem, **fields})
-        if settings.is_suite:
-            first, *others = _suite_variants(settings, path.parent, data)
-            return Sweep(settings, first, others)
-        base = _base(settings.base, path.parent, data)
-        if settings.confirm and base.setdefault("split", "dev") != "dev":
-            raise InputError("It chooses on the dev split, so remove 'split' from [base].")
-        base_variant = Variant(BASE, parse_spec(base))
-        variants = [_variant(name, base, changes) for name, changes in _changes(settings)]
-        names = [BASE, *(variant.name for variant in variants)]
-        if not variants:
-            raise InputError("It has no variants. Add [vary], [grid] or [variants.NAME].")
+        settings = validated(SweepFile, fields, "sweep setting")
+        base = settings.base.get("preset") or settings.base.get("memory") or "bm25"
+        base_name = (settings.base_name or str(base)) if settings.is_suite else BASE
+        rows = [(base_name, {}), *_changes(settings)]
+        names = [name for name, _ in rows]
         if repeated := next((name for name in names if names.count(name) > 1), None):
-            raise InputError(f"Two variants are called '{repeated}'. Remove or rename one.")
+            kind, remedy = (
+                ("rows", "set base_name") if settings.is_suite else ("variants", "remove it")
+            )
+            raise InputError(f"Two {kind} are called '{repeated}'. Rename one, or {remedy}.")
+        lay_out = _suite_variants if settings.is_suite else _variants
+        first, *others = lay_out(settings, rows, path.parent, data)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return Sweep(settings, base_variant, variants)
+    return Sweep(settings, first, others)
 
 
-def _settings(fields: Mapping[str, Any]) -> SweepFile:
+@contextmanager
+def blaming(variant: str, column: str | None = None) -> Iterator[None]:
     try:
-        return SweepFile.model_validate(fields)
-    except ValidationError as error:
-        raise explain(error, "sweep setting", SweepFile) from None
+        yield
+    except InputError as error:
+        place = "The base" if variant == BASE else f"Variant '{variant}'"
+        raise InputError(f"{place}{f' on {column}' if column else ''}: {error}") from None
 
 
-def _suite_variants(settings: SweepFile, folder: Path, data: Path | None) -> list[Variant]:
+def _variants(settings: SweepFile, rows: _Rows, folder: Path, data: Path | None) -> list[Variant]:
+    base = _base(settings.base, folder, data)
+    if settings.confirm and base.setdefault("split", "dev") != "dev":
+        raise InputError("It chooses on the dev split, so remove 'split' from [base].")
+    if len(rows) == 1:
+        raise InputError("It has no variants. Add [vary], [grid] or [variants.NAME].")
+    return [Variant(name, _spec(name, base, changes)) for name, changes in rows]
+
+
+def _suite_variants(
+    settings: SweepFile, rows: _Rows, folder: Path, data: Path | None
+) -> Iterator[Variant]:
     if settings.screen or settings.metric or settings.confirm:
         raise InputError(
             "A suite shows each run's primary metric, so remove 'screen', 'metric' and 'confirm'."
         )
-    base = settings.base
-    base_name = settings.base_name or str(base.get("preset") or base.get("memory") or "bm25")
-    rows = [(base_name, {}), *_changes(settings)]
-    names = [name for name, _ in rows]
-    if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise InputError(f"Two rows are called '{repeated}'. Rename one, or set base_name.")
-    columns = _columns(settings, folder, data)
-    if settings.history_tokens:
-        if len(columns) > 1:
-            raise InputError("A sweep over 'history_tokens' takes one benchmark.")
-        [only] = columns.values()
-        lengths = sorted(settings.history_tokens)
-        columns = {f"{each:,} tokens": only | {"history_tokens": each} for each in lengths}
+    columns, first_titles = _columns(settings, folder, data), dict[str, str]()
     seeds: list[int | None] = [*settings.seeds] or [None]
     if (count := len(rows) * len(columns) * len(seeds)) > MOST_VARIANTS:
         raise InputError(f"It has {count:,} runs, and the limit is {MOST_VARIANTS:,}.")
-    variants, first_column = [], dict[str, str]()
-    for title, column in columns.items():
-        is_first = first_column.setdefault(column["benchmark"], title) == title
-        is_first &= not settings.history_tokens
-        for (name, changes), seed in itertools.product(rows, seeds):
-            if title not in _columns_of(name, changes.get("only", list(columns)), columns):
-                continue
-            label = name[:120] + ("" if is_first else f" ({title[:50]})")
-            named = (
-                {"name": label}
-                if seed is None
-                else {"name": f"{label} (seed {seed})", "method_seed": seed}
-            )
-            own = {key: value for key, value in changes.items() if key != "only"}
-            variants.append(Variant(name, _variant(name, column | named, own).spec, title))
-    return variants
+    for (title, column), (name, changes), seed in itertools.product(columns.items(), rows, seeds):
+        is_first = first_titles.setdefault(column["benchmark"], title) == title
+        own = dict(changes)
+        only = own.pop("only", list(columns))
+        titles = set(map(str, only if isinstance(only, list) else [only]))
+        if unknown := titles - columns.keys():
+            raise InputError(f"Variant '{name}': {unknown_name('column', min(unknown), columns)}")
+        label = name[:120] + (
+            "" if is_first and not settings.history_tokens else f" ({title[:50]})"
+        )
+        seeded = {} if seed is None else {"name": f"{label} (seed {seed})", "method_seed": seed}
+        if title in titles:
+            yield Variant(name, _spec(name, column | {"name": label} | seeded, own), title)
 
 
 def _columns(settings: SweepFile, folder: Path, data: Path | None) -> dict[str, dict[str, Any]]:
     """With several benchmarks, `data` is the folder that their own paths count from."""
-    if not settings.benchmarks:
+    if settings.benchmarks and data and data.is_dir():
+        folder, data = data, None
+    columns = {
+        title: _base(overlay(settings.base, {"benchmark": title, **own}), folder, data)
+        for title, own in settings.benchmarks.items()
+    }
+    if data and len({str(each["benchmark"]) for each in columns.values()}) > 1:
+        raise InputError("It has several benchmarks, so --data must be a folder.")
+    if not columns:
         base = _base(settings.base, folder, data)
-        return {parse_spec(base).benchmark: base}
-    columns = {}
-    for title, own in settings.benchmarks.items():
-        fields = overlay(settings.base, {"benchmark": title, **own})
-        if data and not data.is_dir():
-            if len({each.get("benchmark", name) for name, each in settings.benchmarks.items()}) > 1:
-                raise InputError("It has several benchmarks, so --data must be a folder.")
-            columns[title] = _base(fields, folder, data)
-        else:
-            columns[title] = _base(fields, data or folder, None)
-    return columns
-
-
-def _columns_of(name: str, only: Any, columns: Mapping[str, Any]) -> list[str]:
-    titles = [str(each) for each in (only if isinstance(only, list) else [only])]
-    if unknown := set(titles) - columns.keys():
-        raise InputError(f"Variant '{name}': {unknown_name('column', min(unknown), columns)}")
-    return titles
+        columns = {parse_spec(base).benchmark: base}
+    if not settings.history_tokens:
+        return columns
+    only, *others = columns.values()
+    if others:
+        raise InputError("A sweep over 'history_tokens' takes one benchmark.")
+    return {f"{n:,} tokens": only | {"history_tokens": n} for n in sorted(settings.history_tokens)}
 
 
 def _base(fields: Mapping[str, Any], folder: Path, data: Path | None) -> dict[str, Any]:
@@ -200,7 +189,6 @@ def _base(fields: Mapping[str, Any], folder: Path, data: Path | None) -> dict[st
 
 
 def _changes(settings: SweepFile) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each variant's name and its settings."""
     vary, grid = (dict(_axes(table)) for table in (settings.vary, settings.grid))
     points = prod(map(len, grid.values())) if grid else 0
     count = sum(map(len, vary.values())) + points + len(settings.variants)
@@ -234,7 +222,7 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def _variant(name: str, base: Mapping[str, Any], changes: Mapping[str, Any]) -> Variant:
+def _spec(name: str, base: Mapping[str, Any], changes: Mapping[str, Any]) -> RunSpec:
     fields: dict[str, Any] = {}
     options = []
     for key, value in changes.items():
@@ -249,10 +237,8 @@ def _variant(name: str, base: Mapping[str, Any], changes: Mapping[str, Any]) -> 
             fields[first] = value
         else:
             options.append((first.removesuffix("_options") + dot + rest, value))
-    try:
+    with blaming(name):
         # Left as it is, the base's memory would win over the preset's and run under its name.
         if "memory" in base and isinstance(preset := fields.get("preset"), str):
             fields.setdefault("memory", load_preset(preset).get("memory", base["memory"]))
-        return Variant(name, parse_spec(overlay(base, overlay(nest_settings(options), fields))))
-    except InputError as error:
-        raise InputError(f"Variant '{name}': {error}") from None
+        return parse_spec(overlay(base, overlay(nest_settings(options), fields)))

@@ -98,9 +98,8 @@ def read_histories(
             remedy=Remedy("Check {} and the benchmark's name.", Setting("data")),
         ) from error
     except OSError as error:
-        raise InputError(
-            f"Cannot read {data}: {error.strerror or error}.", remedy=_CHECK_DATA
-        ) from error
+        cause = f"Cannot read {data}: {error.strerror or error}."
+        raise InputError(cause, remedy=_CHECK_DATA) from error
 
 
 def load_inventory(name: str, benchmark: Benchmark, data: Path) -> Inventory:
@@ -160,9 +159,19 @@ def _take_inventory(name: str, benchmark: Benchmark, data: Path, checksum: str |
         if history.id in sizes:
             raise InputError(f"{data} has the id '{history.id}' twice. Ids must be unique.")
         sizes[history.id] = size_of(history)
-        for case in _listed_cases(history, benchmark):
-            if cases.setdefault(case.id, case) is not case:
+        session_of = session_of_turns(history)
+        for case in (step for step in history.steps if isinstance(step, Case)):
+            if case.id in cases:
                 raise InputError(f"{data} has the case id '{case.id}' twice. Ids must be unique.")
+            cases[case.id] = ListedCase(
+                *(case.id, history.id, case.gold.category, case.auxiliary, case.query.text),
+                gold=case.gold.answer,
+                unanswerable=case.gold.unanswerable,
+                gold_turns=len(set(case.gold.turn_ids)),
+                gold_sessions=len(gold_sessions(case.gold, session_of)),
+                judge_calls=benchmark.judge_calls(case),
+                cluster_id=history.cluster,
+            )
     if not cases:
         raise InputError(f"{data} holds no {name} questions.", remedy=_CHECK_DATA)
     return Inventory(checksum or content.hexdigest(), list(cases.values()), sizes, said)
@@ -174,22 +183,6 @@ def size_of(history: History) -> HistorySize:
     return HistorySize(len(sessions), len(lengths), sum(lengths))
 
 
-def _listed_cases(history: History, benchmark: Benchmark) -> Iterator[ListedCase]:
-    session_of = session_of_turns(history)
-    for case in history.steps:
-        if isinstance(case, Case):
-            gold = case.gold
-            yield ListedCase(
-                *(case.id, history.id, gold.category, case.auxiliary, case.query.text),
-                gold=gold.answer,
-                unanswerable=gold.unanswerable,
-                gold_turns=len(set(gold.turn_ids)),
-                gold_sessions=len(gold_sessions(gold, session_of)),
-                judge_calls=benchmark.judge_calls(case),
-                cluster_id=history.cluster,
-            )
-
-
 def _code(name: str) -> str:
     """A change to any loader, or to the file readers, must not be served an old inventory."""
     folders = (Path(__file__).parents[1] / each for each in ("benchmarks", "chatlogs", "files"))
@@ -199,10 +192,8 @@ def _code(name: str) -> str:
 
 
 def _dataset_checksum(files: list[Path], *, unpacked: bool) -> str:
-    checksums = [_file_checksum(path, unpacked and binary.is_gzipped(path)) for path in files]
-    return (
-        checksums[0] if len(files) == 1 else hashlib.sha256("".join(checksums).encode()).hexdigest()
-    )
+    each = "".join(_file_checksum(path, unpacked and binary.is_gzipped(path)) for path in files)
+    return each if len(files) == 1 else hashlib.sha256(each.encode()).hexdigest()
 
 
 def _file_checksum(path: Path, unpack: bool) -> str:

@@ -62,7 +62,7 @@ class Resizer:
                     resized = self._shortened(history, sessions[:count], needs)
                 else:
                     resized = self._lengthened(history, sessions[:count], needs)
-                own_id = f"{history.id}~{_lot(str(count), *sorted(needs)).hex()[:8]}"
+                own_id = f"{history.id}~{lot(str(count), *sorted(needs)).hex()[:8]}"
                 yield History(own_id, [*resized, *asked], history.cluster or history.id)
 
     def _shortened(
@@ -99,7 +99,7 @@ class Resizer:
         # Each borrowed session follows one of the history's own, whose date it takes.
         after: dict[int, list[Session]] = defaultdict(list)
         for session in self._filling(history, own, safe):
-            after[int.from_bytes(_lot(session.id, history.id)) % len(own)].append(session)
+            after[int.from_bytes(lot(session.id, history.id)) % len(own)].append(session)
         return [
             replace(session, date=first.date)
             for at, first in enumerate(own)
@@ -110,7 +110,7 @@ class Resizer:
         self, history: History, kept: Sequence[Session], offered: Sequence[Session]
     ) -> Iterator[Session]:
         room = self._room - sum(map(_characters, kept))
-        for session in sorted(offered, key=lambda each: _lot(history.id, each.id)):
+        for session in sorted(offered, key=lambda each: lot(history.id, each.id)):
             if (size := _characters(session)) <= room:
                 room -= size
                 yield session
@@ -184,5 +184,6 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.casefold()))
 
 
-def _lot(*names: str) -> bytes:
+def lot(*names: str) -> bytes:
+    """A place in an order that looks random, but is the same on every machine."""
     return hashlib.sha256("\0".join(names).encode(errors="replace")).digest()

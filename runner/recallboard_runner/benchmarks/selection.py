@@ -1,6 +1,5 @@
 """Which cases a run asks: the dataset's, narrowed to the chosen categories, split and sample."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from recallboard_runner.benchmarks.inventory import (
     read_histories,
     size_of,
 )
-from recallboard_runner.benchmarks.lengths import Resizer
+from recallboard_runner.benchmarks.lengths import Resizer, lot
 from recallboard_runner.contracts.benchmark import Benchmark, Case, History
 from recallboard_runner.contracts.requests import rough_tokens
 from recallboard_runner.files import working_in
@@ -44,21 +43,30 @@ class Prepared:
 
     asked: RunSpec
     setup: Setup
+    # Where relative paths count from. A plug-in may change the working folder as it loads.
+    folder: Path
     data: Path
     inventory: Inventory
     selection: Selection
+
+    def histories(self, case_ids: Collection[str]) -> Iterator[History]:
+        """As the run's memories get them. Those that hold none of the cases may be left out."""
+        spec, benchmark = self.setup.spec, self.setup.benchmark
+        read = partial(read_histories, spec.benchmark, benchmark, self.data)
+        if spec.history_tokens:
+            return Resizer(benchmark, read, spec.history_tokens).histories(case_ids)
+        return read()
 
 
 def prepare(
     spec: RunSpec, *, apply_preset: bool = True, check: Callable[[Setup], None] | None = None
 ) -> Prepared:
     """`check` comes before the data is looked for, which may take a download."""
-    here = Path.cwd()
-    setup = resolve(spec, apply_preset=apply_preset)
+    here, setup = Path.cwd(), resolve(spec, apply_preset=apply_preset)
     if check:
         check(setup)
-    benchmark = setup.benchmark
-    with working_in(here):  # A plug-in may have changed folder as it loaded.
+    benchmark, tokens = setup.benchmark, setup.spec.history_tokens
+    with working_in(here):
         data = find_data(spec.benchmark, benchmark, setup.spec.data)
         inventory = load_inventory(spec.benchmark, benchmark, data)
         if spec.judge is None and setup.reader and setup.spec.judge == benchmark.default_judge:
@@ -66,24 +74,17 @@ def prepare(
             if judge != benchmark.default_judge:
                 chosen = spec.model_copy(update={"judge": judge})
                 return replace(prepare(chosen, apply_preset=apply_preset, check=check), asked=spec)
-        return Prepared(spec, setup, data, *narrowed(setup, data, inventory))
+        run = Prepared(
+            spec, setup, here, data, inventory, _select(inventory, benchmark, setup.spec)
+        )
+        return _resized(run, tokens) if tokens else run
 
 
-def histories_of(setup: Setup, data: Path, case_ids: Collection[str]) -> Iterator[History]:
-    """As the run's memories get them. Those that hold none of the cases may be left out."""
-    read = partial(read_histories, setup.spec.benchmark, setup.benchmark, data)
-    if tokens := setup.spec.history_tokens:
-        return Resizer(setup.benchmark, read, tokens).histories(case_ids)
-    return read()
-
-
-def narrowed(setup: Setup, data: Path, inventory: Inventory) -> tuple[Inventory, Selection]:
-    """The run's cases, and the inventory with the sizes that their histories will have."""
-    selection, tokens = select(inventory, setup.benchmark, setup.spec), setup.spec.history_tokens
-    if tokens is None:
-        return inventory, selection
+def _resized(run: Prepared, tokens: int) -> Prepared:
+    """With the histories that its cases will have, and their sizes."""
+    inventory, selection = run.inventory, run.selection
     cases, sizes = {case.id: case for case in selection.cases}, {}
-    for history in histories_of(setup, data, cases):
+    for history in run.histories(cases):
         sizes[history.id] = size_of(history)
         for id in (step.id for step in history.steps if isinstance(step, Case)):
             cases[id] = cases[id]._replace(history_id=history.id, cluster_id=history.cluster)
@@ -100,10 +101,10 @@ def narrowed(setup: Setup, data: Path, inventory: Inventory) -> tuple[Inventory,
         "to keep all that may be their evidence."
     ] * bool(longer)
     inventory = replace(inventory, histories=sizes, notes=inventory.notes + notes)
-    return inventory, replace(selection, cases=list(cases.values()))
+    return replace(run, inventory=inventory, selection=replace(selection, cases=[*cases.values()]))
 
 
-def select(inventory: Inventory, benchmark: Benchmark, spec: RunSpec) -> Selection:
+def _select(inventory: Inventory, benchmark: Benchmark, spec: RunSpec) -> Selection:
     present = {case.category for case in inventory.cases if not case.auxiliary}
     usual = present & set(benchmark.default_categories or present)
     chosen = _named(spec.categories, present, benchmark) if spec.categories else usual
@@ -166,13 +167,9 @@ def _half(cases: Sequence[ListedCase], split: str) -> list[ListedCase]:
     for case in cases:
         stratum = case.auxiliary, "" if by_history else cluster(case), case.category
         strata[unit(case)] = min(stratum, strata.get(unit(case), stratum))
-    order = sorted(strata, key=lambda name: (strata[name], _lot(f"split:{name}")))
+    order = sorted(strata, key=lambda name: (strata[name], lot(f"split:{name}")))
     chosen = set(order[split == "test" :: 2])
     return [case for case in cases if unit(case) in chosen]
-
-
-def _lot(text: str) -> bytes:
-    return hashlib.sha256(text.encode(errors="replace")).digest()
 
 
 def _named(names: Sequence[str], present: set[str], benchmark: Benchmark) -> set[str]:
@@ -205,8 +202,8 @@ def stratified_sample(cases: Sequence[ListedCase], size: int, seed: int) -> list
     for _ in range(size - sum(taken.values())):
         neediest = max(taken, key=lambda name: len(strata[name]) * size / len(cases) - taken[name])
         taken[neediest] += 1
-
-    def lot(case: ListedCase) -> bytes:
-        return _lot(f"{seed}:{case.id}")
-
-    return [case for name, n in taken.items() for case in sorted(strata[name], key=lot)[:n]]
+    return [
+        case
+        for name, count in taken.items()
+        for case in sorted(strata[name], key=lambda each: lot(f"{seed}:{each.id}"))[:count]
+    ]

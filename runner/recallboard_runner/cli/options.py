@@ -5,7 +5,6 @@ Nothing heavy is imported here, so that `--help` is quick.
 
 import json
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,35 +16,33 @@ if TYPE_CHECKING:
     from recallboard_runner.spec import ModelSettings, RunSpec
     from recallboard_store.store import Store
 
-QUESTIONS, SYSTEM, MONEY, CALLS, MACHINES, OUTPUT = GROUPS = (
-    "Which questions",
-    "What answers and grades them",
-    "Money",
-    "Model calls",
-    "Many machines",
-    "Output",
-)
+# The other flags come last, under "Output".
+_HELP_GROUPS = {
+    "Arguments": "benchmark run",
+    "Which questions": "data column categories split sample history_tokens seed repeat",
+    "What answers and grades them": "memory reader judge preset config settings top_k "
+    "context_tokens method_seed",
+    "Money": "dry_run max_usd price batch no_cache",
+    "Model calls": "base_url concurrency timeout retries rpm tpm",
+    "Many machines": "workers scheduler",
+}
 
 
-def option(flag: str, metavar: str | None, text: str, group: str = OUTPUT, **more: Any) -> Any:
+def option(flag: str, metavar: str | None, text: str, **more: Any) -> Any:
     """`flag` may list several spellings."""
-    details = {"metavar": metavar, "help": text, "rich_help_panel": group, "show_default": False}
-    return typer.Option(*flag.split(), **details, **more)
+    return typer.Option(*flag.split(), metavar=metavar, help=text, show_default=False, **more)
 
 
 class GroupedHelp(TyperCommand):
     """For `app.command(cls=...)`: a command with so many flags that its help groups them."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        groups = defaultdict(list)
-        for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                is_argument = parameter.param_type_name == "argument"
-                group = getattr(parameter, "rich_help_panel", None) or OUTPUT
-                groups["Arguments" if is_argument else group].append(record)
-        for group in filter(groups.get, ("Arguments", *GROUPS)):
+        records = {each.name: each.get_help_record(ctx) for each in self.get_params(ctx)}
+        for group, names in (*_HELP_GROUPS.items(), ("Output", " ".join(map(str, records)))):
             with formatter.section(group):
-                formatter.write_dl(groups[group])
+                formatter.write_dl(
+                    [row for name in names.split() if (row := records.pop(name, None))]
+                )
 
 
 def _cap(text: str) -> float:
@@ -82,78 +79,70 @@ MetricOption = Annotated[
 
 # What `run_spec` reads, from parameters named as their flags are.
 DataOption = Annotated[
-    Path | None,
-    option("--data", "PATH", "The dataset. Default: $RECALLBOARD_DATA, or a download.", QUESTIONS),
+    Path | None, option("--data", "PATH", "The dataset. Default: $RECALLBOARD_DATA, or a download.")
 ]
 ColumnOption = Annotated[
     list[str] | None,
-    option("--column", "FIELD=PATH", "Where chat logs keep a field: user=account.id.", QUESTIONS),
+    option("--column", "FIELD=PATH", "Where chat logs keep a field: user=account.id."),
 ]
 CategoriesOption = Annotated[
-    str | None, option("--categories", "A,B|all", "Ask only these categories.", QUESTIONS)
+    str | None, option("--categories", "A,B|all", "Ask only these categories.")
 ]
 SplitOption = Annotated[
-    str | None,
-    option("--split", "dev|test", "A fixed half: tune on dev, and report test.", QUESTIONS),
+    str | None, option("--split", "dev|test", "A fixed half: tune on dev, and report test.")
 ]
 SeedOption = Annotated[
-    int | None, option("--seed", "N", "For sampling and generated data. Default: 42.", QUESTIONS)
+    int | None, option("--seed", "N", "For sampling and generated data. Default: 42.")
 ]
-PresetOption = Annotated[str | None, option("--preset", "NAME", "A shipped configuration.", SYSTEM)]
+PresetOption = Annotated[str | None, option("--preset", "NAME", "A shipped configuration.")]
 ConfigOption = Annotated[
-    Path | None, option("--config", "FILE.toml", "Settings. Flags override them.", SYSTEM)
+    Path | None, option("--config", "FILE.toml", "Settings. Flags override them.")
 ]
 MemoryOption = Annotated[
-    str | None, option("--memory", "NAME", "A name or file.py:Class. Default: bm25.", SYSTEM)
+    str | None, option("--memory", "NAME", "A name or file.py:Class. Default: bm25.")
 ]
 SetOption = Annotated[
     list[str] | None,
-    option("--set", "KEY=VALUE", "A memory option, or reader., judge. or benchmark.KEY.", SYSTEM),
+    option("--set", "KEY=VALUE", "A memory option, or reader., judge. or benchmark.KEY."),
 ]
 TopKOption = Annotated[
-    int | None, option("--top-k", "N", "Items recalled per question. Default: 10.", SYSTEM)
+    int | None, option("--top-k", "N", "Items recalled per question. Default: 10.")
 ]
 ReaderOption = Annotated[
-    str | None, option("--reader", "MODEL|extractive|none", "Default: extractive.", SYSTEM)
+    str | None, option("--reader", "MODEL|extractive|none", "Default: extractive.")
 ]
 JudgeOption = Annotated[
-    str | None, option("--judge", "MODEL|NAME", "Default: the benchmark's keyless one.", SYSTEM)
+    str | None, option("--judge", "MODEL|NAME", "Default: the benchmark's keyless one.")
 ]
 
 # What `model_settings` reads.
 MaxUsdOption = Annotated[
-    float | None,
-    option("--max-usd", "X|none", "Stop before the spend can pass this.", MONEY, parser=_cap),
+    float | None, option("--max-usd", "X|none", "Stop before the spend can pass this.", parser=_cap)
 ]
-DryRunOption = Annotated[bool, option("--dry-run", None, "Only estimate calls and dollars.", MONEY)]
+DryRunOption = Annotated[bool, option("--dry-run", None, "Only estimate calls and dollars.")]
 PriceOption = Annotated[
-    list[str] | None,
-    option("--price", "MODEL=IN,OUT[,CACHED]", "Dollars per million tokens.", MONEY),
+    list[str] | None, option("--price", "MODEL=IN,OUT[,CACHED]", "Dollars per million tokens.")
 ]
 BatchOption = Annotated[
     bool | None,
-    option("--batch/--no-batch", None, "Use the Batch API: cheaper, up to a day a round.", MONEY),
+    option("--batch/--no-batch", None, "Use the Batch API: cheaper, up to a day a round."),
 ]
-NoCacheOption = Annotated[
-    bool, option("--no-cache", None, "Neither use nor keep cached replies.", MONEY)
-]
-BaseUrlOption = Annotated[
-    str | None, option("--base-url", "URL", "An OpenAI-compatible endpoint.", CALLS)
-]
+NoCacheOption = Annotated[bool, option("--no-cache", None, "Neither use nor keep cached replies.")]
+BaseUrlOption = Annotated[str | None, option("--base-url", "URL", "An OpenAI-compatible endpoint.")]
 ConcurrencyOption = Annotated[
-    int | None, option("--concurrency", "N", "Model calls in flight. Default: 16.", CALLS)
+    int | None, option("--concurrency", "N", "Model calls in flight. Default: 16.")
 ]
 TimeoutOption = Annotated[
-    float | None, option("--timeout", "SECONDS", "Longest wait for a reply. Default: 120.", CALLS)
+    float | None, option("--timeout", "SECONDS", "Longest wait for a reply. Default: 120.")
 ]
 RetriesOption = Annotated[
-    int | None, option("--retries", "N", "Retries of a failed call. Default: 6.", CALLS)
+    int | None, option("--retries", "N", "Retries of a failed call. Default: 6.")
 ]
 RpmOption = Annotated[
-    float | None, option("--rpm", "N", "Requests a minute per model. Default: from headers.", CALLS)
+    float | None, option("--rpm", "N", "Requests a minute per model. Default: from headers.")
 ]
 TpmOption = Annotated[
-    float | None, option("--tpm", "N", "Tokens a minute per model. Default: from headers.", CALLS)
+    float | None, option("--tpm", "N", "Tokens a minute per model. Default: from headers.")
 ]
 
 
@@ -190,9 +179,7 @@ def run_spec(params: Mapping[str, Any]) -> "RunSpec":
         fields = overlay(fields, {"benchmark_options": {"columns": parse_columns(columns)}})
     fields.pop("description", None)
     if "benchmark" not in fields:
-        raise InputError(
-            "Name a benchmark, as in `recallboard run locomo`. See `recallboard list`."
-        )
+        raise InputError("Name a benchmark, as in `run locomo`. See `recallboard list`.")
     return parse_spec(fields)
 
 

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,21 +15,15 @@ from typer import Argument
 
 from recallboard_runner import say
 from recallboard_runner.cli import options as shared
-from recallboard_runner.cli.options import (
-    MACHINES,
-    QUESTIONS,
-    SYSTEM,
-    open_store,
-    option,
-    print_json,
-)
+from recallboard_runner.cli.options import open_store, option, print_json
+from recallboard_runner.cli.planning import show_estimate
 from recallboard_store.errors import InputError
 
 _Workers = Annotated[
-    int | None, option("--workers", "N", "Run memories in N processes (extra: dask).", MACHINES)
+    int | None, option("--workers", "N", "Run memories in N processes (extra: dask).")
 ]
 _Scheduler = Annotated[
-    str | None, option("--scheduler", "ADDRESS", "Run memories on a Dask cluster.", MACHINES)
+    str | None, option("--scheduler", "ADDRESS", "Run memories on a Dask cluster.")
 ]
 
 
@@ -46,15 +41,21 @@ def output_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-def run_and_report(work: Callable[[], str], store: Path | None, as_json: bool) -> None:
+def _run_or_estimate(
+    context: typer.Context, work: Callable[[], str], estimate: Callable[[], Any]
+) -> None:
     from recallboard_runner.run import Interrupted
 
+    store, as_json, dry_run = (context.params[key] for key in ("store", "as_json", "dry_run"))
     try:
         with output_to_stderr():
-            run_id = work()
+            outcome = estimate() if dry_run else work()
     except Interrupted as interrupted:
-        run_id = interrupted.run_id
-    report_run(run_id, store, as_json)
+        outcome = interrupted.run_id
+    if dry_run:
+        show_estimate(outcome, as_json)
+    else:
+        report_run(outcome, store, as_json)
 
 
 def report_run(run_id: str, store: Path | None, as_json: bool) -> None:
@@ -88,15 +89,14 @@ def run(
     categories: shared.CategoriesOption = None,
     split: shared.SplitOption = None,
     sample: Annotated[
-        int | None, option("--sample", "N", "Ask N questions, stratified by category.", QUESTIONS)
+        int | None, option("--sample", "N", "Ask N questions, stratified by category.")
     ] = None,
     history_tokens: Annotated[
-        int | None,
-        option("--history-tokens", "N", "Shorten or lengthen histories to N tokens.", QUESTIONS),
+        int | None, option("--history-tokens", "N", "Shorten or lengthen histories to N tokens.")
     ] = None,
     seed: shared.SeedOption = None,
     repeat: Annotated[
-        int | None, option("--repeat", "N", "Run N times, to measure variation.", QUESTIONS)
+        int | None, option("--repeat", "N", "Run N times, to measure variation.")
     ] = None,
     memory: shared.MemoryOption = None,
     reader: shared.ReaderOption = None,
@@ -106,10 +106,10 @@ def run(
     settings: shared.SetOption = None,
     top_k: shared.TopKOption = None,
     context_tokens: Annotated[
-        int | None, option("--context-tokens", "N", "Cut every recall to N tokens.", SYSTEM)
+        int | None, option("--context-tokens", "N", "Cut every recall to N tokens.")
     ] = None,
     method_seed: Annotated[
-        int | None, option("--method-seed", "N", "For memory and reader. Default: --seed.", SYSTEM)
+        int | None, option("--method-seed", "N", "For memory and reader. Default: --seed.")
     ] = None,
     dry_run: shared.DryRunOption = False,
     max_usd: shared.MaxUsdOption = None,
@@ -139,21 +139,13 @@ def run(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Run a memory through a benchmark."""
-    spec = shared.run_spec(context.params)
-    if dry_run:
-        from recallboard_runner.cli.planning import show_estimate
-        from recallboard_runner.estimate import estimate
-
-        with output_to_stderr():
-            estimated = estimate(spec)
-        show_estimate(estimated, as_json)
-        return
-
+    from recallboard_runner.estimate import estimate
     from recallboard_runner.run import start_run
     from recallboard_store.format.disk import store_path
 
-    path = store_path(store)
-    run_and_report(lambda: start_run(spec, path, progress=True, run_id=run_id), store, as_json)
+    spec, path = shared.run_spec(context.params), store_path(store)
+    work = partial(start_run, spec, path, progress=True, run_id=run_id)
+    _run_or_estimate(context, work, partial(estimate, spec))
 
 
 def resume(
@@ -162,7 +154,7 @@ def resume(
     data: shared.DataOption = None,
     settings: Annotated[
         list[str] | None,
-        option("--set", "KEY=FILE", "A file that has moved: benchmark.questions=FILE.", QUESTIONS),
+        option("--set", "KEY=FILE", "A file that has moved: benchmark.questions=FILE."),
     ] = None,
     dry_run: shared.DryRunOption = False,
     max_usd: shared.MaxUsdOption = None,
@@ -187,17 +179,9 @@ def resume(
     from recallboard_runner.run import estimate_resume, resume_run
     from recallboard_store.format.disk import store_path
 
-    changes, path = shared.given_fields(context.params), store_path(store)
-    if dry_run:
-        from recallboard_runner.cli.planning import show_estimate
-
-        with output_to_stderr():
-            estimated = estimate_resume(run, path, changes, trust=trust)
-        show_estimate(estimated, as_json)
-        return
-    run_and_report(
-        lambda: resume_run(run, path, changes, progress=True, trust=trust), store, as_json
-    )
+    asked = run, store_path(store), shared.given_fields(context.params)
+    work = partial(resume_run, *asked, progress=True, trust=trust)
+    _run_or_estimate(context, work, partial(estimate_resume, *asked, trust=trust))
 
 
 def sweep(
@@ -229,30 +213,27 @@ def sweep(
     Repeat the command to continue. The cap covers all the sweep's runs, and stays until changed.
     """
     from recallboard_runner.cli.terminal import show
-    from recallboard_runner.sweep import estimate_sweep, run_sweep
+    from recallboard_runner.sweep import Sweeper
     from recallboard_runner.sweep_file import load_sweep
     from recallboard_store.export import chart_writer, table_writer
     from recallboard_store.format.disk import store_path
     from recallboard_store.tables.sweeps import sweep_table
 
     write, draw = out and table_writer(out), chart and chart_writer(chart)
-    loaded, path = (
-        load_sweep(file, data=data, name=name, confirm=confirm or None),
-        store_path(store),
-    )
+    loaded = load_sweep(file, data=data, name=name, confirm=confirm)
     if draw and not loaded.settings.history_tokens:
         raise InputError(f"--chart draws against history_tokens, which {file} does not list.")
-    if dry_run:
-        with output_to_stderr():
-            estimated = estimate_sweep(loaded, path, max_usd)
-        (print_json if as_json else _print_sweep_estimate)(estimated)
-        return
     with output_to_stderr():
-        report = run_sweep(loaded, path, max_usd=max_usd, progress=True, trust=trust)
+        sweeper = Sweeper(loaded, store_path(store), max_usd, progress=True, trust=trust)
+        report = sweeper.estimate() if dry_run else sweeper.run()
     if as_json:
         print_json(report)
+    elif dry_run:
+        _print_sweep_estimate(report)
     else:
         show(sweep_table(report, by_category))
+    if dry_run:
+        return
     if write:
         write(sweep_table(report, by_category))
     if draw and report["curve"]:

@@ -1,25 +1,25 @@
-"""Runs a benchmark. To follow a case, read `api`, `scheduler`, `history` and `case`."""
+"""Starts and resumes runs. To follow a case from here, read `scheduler`, `history` and `case`."""
 
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recallboard_runner import say
 from recallboard_runner import trust as trusting
-from recallboard_runner.benchmarks.selection import histories_of, narrowed, prepare
+from recallboard_runner.benchmarks.selection import Prepared, prepare
 from recallboard_runner.estimate import cap_advice, estimate, forecast
 from recallboard_runner.files import working_in
 from recallboard_runner.llm.forecast import approve
 from recallboard_runner.llm.session import open_session
-from recallboard_runner.plugins.setup import Setup, resolve
+from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.run import resuming
 from recallboard_runner.run.manifest import new_manifest, planned_rows, watch_opened_files
-from recallboard_runner.run.pool import Assignment, Owner, Pool, ThreadPool
-from recallboard_runner.run.scheduler import Scheduler, preload_writing
+from recallboard_runner.run.scheduler import Scheduler, preload
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import RunSpec, nest_settings
 from recallboard_store.errors import InputError, StoreError
@@ -30,11 +30,10 @@ from recallboard_store.format.writer import RunWriter
 
 if TYPE_CHECKING:
     from recallboard_store.results import Summary
-
+    from recallboard_store.store import Store
 
 StoreLike = str | os.PathLike[str] | None
 
-_COUNTS = ("n", "calls", "tokens_in", "tokens_out")
 _RUN_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,119}", re.ASCII)
 
 
@@ -48,7 +47,9 @@ class Interrupted(KeyboardInterrupt):
 
 def run(spec: RunSpec, store: StoreLike = None, *, progress: bool = False) -> "Summary":
     """Run a benchmark and return its summary. Check `status`: a stopped run is `incomplete`."""
-    return _summary(store, lambda path: start_run(spec, path, progress=progress))
+    load_environment()
+    run_id = start_run(spec, path := store_path(store), progress=progress)
+    return _open(path).summary(run_id)
 
 
 def resume(
@@ -57,43 +58,20 @@ def resume(
     *,
     progress: bool = False,
     trust: bool = False,
-    data: StoreLike = None,
-    max_usd: float | None = None,
-    concurrency: int | None = None,
-    prices: Mapping[str, Any] | None = None,
-    timeout: float | None = None,
-    retries: int | None = None,
-    batch: bool | None = None,
-    rpm: float | None = None,
-    tpm: float | None = None,
-    base_url: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
     settings: Mapping[str, Any] | None = None,
-    benchmark: Any = None,
-    memory: Any = None,
-    reader: Any = None,
-    judge: Any = None,
+    **changes: Any,
 ) -> "Summary":
     """Finish a run's pending and retryable cases.
 
-    `max_usd` counts what the run has already spent, and `math.inf` removes the cap. `settings`
-    gives the new place of a file, as in `{"benchmark.questions": "q.csv"}`. Pass a plug-in
-    again if the run was given it as a Python object that cannot be imported.
+    `changes` are the command's flags, named as in `RunSpec`. `max_usd` counts what the run has
+    already spent, and `math.inf` removes the cap. `settings` gives the new place of a file, as in
+    `{"benchmark.questions": "q.csv"}`. Pass a plug-in again, as in `memory=MyMemory`, if the run
+    was given it as a Python object that cannot be imported.
     """
-    changes = {name: value for name, value in locals().items() if name in RunSpec.model_fields}
-    changes |= nest_settings((settings or {}).items())
-    return _summary(
-        store, lambda path: resume_run(run, path, changes, progress=progress, trust=trust)
-    )
-
-
-def _summary(store: StoreLike, work: Callable[[Path], str]) -> "Summary":
     load_environment()
-    run_id = work(path := store_path(store))
-    from recallboard_store.store import Store
-
-    return Store(path).summary(run_id)
+    changes |= nest_settings((settings or {}).items())
+    run_id = resume_run(run, path := store_path(store), changes, progress=progress, trust=trust)
+    return _open(path).summary(run_id)
 
 
 def start_run(
@@ -102,21 +80,17 @@ def start_run(
     """`approved` if the user has already seen what it will cost."""
     if run_id and not _RUN_ID.fullmatch(run_id):
         raise InputError("A run id has only letters, digits, '.', '_' and '-'.")
-    store, here = store.absolute(), Path.cwd()
+    store = store.absolute()
     watch_opened_files()
     # A plug-in may change the working folder. It keeps its choice, but only for the run.
-    with working_in(here):
-        prepared = prepare(spec, check=_check)
-        setup, selection = prepared.setup, prepared.selection
+    with working_in(Path.cwd()):
+        run = prepare(spec, check=_check)
         if not approved:
-            approve(forecast(setup, prepared.inventory, selection), setup.spec)
-        with working_in(here):
-            manifest = new_manifest(prepared)
+            approve(forecast(run.setup, run.inventory, run.selection), run.setup.spec)
+        manifest = new_manifest(run)
         manifest.run_id = run_id
-        rows = planned_rows(selection, setup.spec.repeat)
-        with RunWriter.create(store, manifest, rows) as writer:
-            trusting.trust(store, manifest)
-            return _execute(setup, prepared.data, here, writer, progress=progress, is_new=True)
+        with RunWriter.create(store, manifest, planned_rows(run)) as writer:
+            return _execute(run, writer, progress=progress, is_new=True)
 
 
 def resume_run(
@@ -129,12 +103,8 @@ def resume_run(
     approved: bool = False,
 ) -> str:
     """`changes` are spec fields. Those that are None stay as they were."""
-    from recallboard_store.store import Store
-
-    load_environment()
     watch_opened_files()
-    store = store.absolute()
-    folder = store / Store(store).resolve(run)
+    folder = store.absolute() / _open(store).resolve(run)
     if Manifest.load(folder).status == "complete":
         return folder.name
     with RunWriter.reopen(folder) as writer:
@@ -142,30 +112,24 @@ def resume_run(
         if manifest.status == "complete":  # Another process has just finished it.
             return folder.name
         spec, changed = resuming.spec_to_resume(manifest, writer.journal, changes)
-        trusting.require_trust(store, manifest, trust)
+        trusting.require_trust(folder.parent, manifest, trust)
         # Plug-ins and prompt files may have been named relative to where the run began.
         with working_in(manifest.working_folder):
-            here = Path.cwd()
-            setup = resolve(spec, apply_preset=False)
-            _check(setup)
-            with working_in(here):
-                data, inventory = resuming.check_unchanged(setup, writer)
-            if not approved and setup.models():
-                stages = forecast(setup, *narrowed(setup, data, inventory))
-                approve(stages, setup.spec, resuming.share_left(writer.journal))
-            manifest.spec |= setup.spec.model_dump(mode="json", include=changed)
-            manifest.no_cap = setup.spec.max_usd == math.inf
-            trusting.trust(store, manifest)
-            return _execute(setup, data, here, writer, progress=progress, is_new=False)
+            resuming.require_questions(spec)
+            prepared = prepare(spec, apply_preset=False, check=_check)
+            resuming.check_unchanged(prepared, writer)
+            if not approved:
+                stages = forecast(prepared.setup, prepared.inventory, prepared.selection)
+                approve(stages, spec, resuming.share_left(writer.journal))
+            manifest.spec |= prepared.setup.spec.model_dump(mode="json", include=changed)
+            return _execute(prepared, writer, progress=progress, is_new=False)
 
 
 def estimate_resume(
     run: str, store: Path, changes: Mapping[str, Any], *, trust: bool
 ) -> dict[str, Any]:
     """As `estimate` gives for a new run, of the cases that are left."""
-    from recallboard_store.store import Store
-
-    folder = store / Store(store).resolve(run)
+    folder = store / _open(store).resolve(run)
     manifest, journal = Manifest.load(folder), Journal(folder)
     if manifest.status == "complete":
         raise InputError(f"Run {manifest.run_id} is complete, so nothing is left to pay for.")
@@ -176,8 +140,15 @@ def estimate_resume(
     share = resuming.share_left(journal)
     for part in (whole, *whole["stages"]):
         part["usd"] = part["usd"] and part["usd"] * share
-        part |= {key: round(part[key] * share) for key in _COUNTS if key in part}
+        for key in part.keys() & {"n", "calls", "tokens_in", "tokens_out"}:
+            part[key] = round(part[key] * share)
     return whole
+
+
+def _open(store: Path) -> "Store":
+    from recallboard_store.store import Store
+
+    return Store(store)
 
 
 def _check(setup: Setup) -> None:
@@ -190,24 +161,16 @@ def _check(setup: Setup) -> None:
         connect(setup.spec).close()
 
 
-def _make_pool(owner: Owner) -> Pool:
-    if not (owner.assignment.spec.workers or owner.assignment.spec.scheduler):
-        return ThreadPool(owner)
-    from recallboard_runner.run.cluster import ClusterPool
-
-    return ClusterPool(owner)
-
-
-def _execute(
-    setup: Setup, data: Path, here: Path, writer: RunWriter, *, progress: bool, is_new: bool
-) -> str:
-    spec, manifest = setup.spec, writer.manifest
-    run_id, cache = manifest.run_id, writer.folder.parent / CACHE_FOLDER if spec.cache else None
-    assignment = Assignment(setup.memory, spec, cache, manifest.dataset_checksum or "")
+def _execute(run: Prepared, writer: RunWriter, *, progress: bool, is_new: bool) -> str:
+    spec, manifest, store = run.setup.spec, writer.manifest, writer.folder.parent
+    run_id, cache = manifest.run_id, store / CACHE_FOLDER if spec.cache else None
+    manifest.no_cap = spec.max_usd == math.inf
+    trusting.trust(store, manifest)
     warn = manifest.warnings.append
     with open_session(spec, writer.journal, cache, user=run_id, warn=warn) as session:
         try:
-            session.try_models(setup.models(), manifest.models, meanwhile=preload_writing)
+            writing = partial(preload, "pyarrow.parquet", "recallboard_store.store")
+            session.try_models(run.setup.models(), manifest.models, meanwhile=writing)
         except InputError:
             if is_new:
                 writer.discard()
@@ -219,8 +182,8 @@ def _execute(
                 say(f"Run {run_id}")
             # With --batch, each round queues the calls whose replies the next round will find.
             for _ in session.rounds():
-                scheduler = Scheduler(setup, writer, session, assignment, here, shown=progress)
-                scheduler.run(histories_of(setup, data, scheduler.case_ids), _make_pool)
+                scheduler = Scheduler(run, writer, session, cache, shown=progress)
+                scheduler.run()
             manifest.models |= session.describe_models()
             reason, manifest.stop_kind = session.stop_reason, session.stop_kind
             if session.stop_kind == "cap":

@@ -10,13 +10,15 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
+from itertools import count
 
 from recallboard_runner.contracts import Query, Recalled, Session, Turn
 from recallboard_runner.contracts.benchmark import Action, Case, History
 
 # Room for a date or a heading around a short quotation.
 _HEADING_CHARACTERS = 80
+_MOST_RECENT_CITATIONS = 64
 _OPAQUE_ID = re.compile(r"h[0-9a-f]{8}s\d+(?:t\d+)?")
 _PART_OF_A_WORD = re.compile(r"[0-9A-Za-zÀ-ɏЀ-ӿ]{2}")
 
@@ -67,61 +69,53 @@ class Citation:
     session_only: bool = False
 
 
-@dataclass(frozen=True)
-class _Given:
-    """The dataset's own turns and sessions, by the ids that a memory was given."""
-
-    turns: dict[str, tuple[Turn, Session]]
-    sessions: dict[str, Session]
-
-
 class Citations:
-    """Resolves the ids that a memory was given for one history."""
+    """Resolves the ids that a memory was given for one history, to the dataset's own."""
 
     def __init__(self) -> None:
-        self._given = _Given({}, {})
+        self._turns: dict[str, tuple[Turn, Session]] = {}
+        self._sessions: dict[str, Session] = {}
         # A memory that returns whole sessions returns the same ones for many questions.
-        # Not a bound method, whose cycle would keep the history alive until a full collection.
-        self._of_sessions = lru_cache(maxsize=64)(partial(_search, self._given))
+        self._recent: dict[tuple[str, ...], Citation] = {}
 
     def register(self, given: Session, original: Session) -> None:
-        self._given.sessions[given.id] = original
+        self._sessions[given.id] = original
         for opaque, turn in zip(given.turns, original.turns, strict=True):
-            self._given.turns[opaque.id] = turn, original
+            self._turns[opaque.id] = turn, original
 
     def of(self, item: Recalled) -> Citation:
         """Ids that we never gave out stand for nothing."""
-        sources = item.source_ids
-        if len(sources) == 1 and (named := self._given.turns.get(sources[0])):
+        if len(item.source_ids) == 1 and (named := self._turns.get(item.source_ids[0])):
             return Citation((named[0].id,), (named[1].id,))
-        if any(id in self._given.sessions for id in sources):
-            return self._of_sessions(item.text, tuple(sources))
-        return _search(self._given, item.text, tuple(sources))
+        if len(self._recent) > _MOST_RECENT_CITATIONS:
+            self._recent.clear()
+        if (citation := self._recent.get(key := (item.text, *item.source_ids))) is None:
+            citation = self._recent[key] = self._search(item.text, item.source_ids)
+        return citation
 
-
-def _search(given: _Given, text: str, sources: tuple[str, ...]) -> Citation:
-    searchable = SearchableText(text)
-    known = [id for id in dict.fromkeys(sources) if id in given.turns or id in given.sessions]
-    named = Counter(given.turns[id][1].id for id in known if id in given.turns)
-    earned: dict[str, Turn] = {}
-    sessions: dict[str, None] = {}
-    unquoted = False
-    for id in known:
-        if session := given.sessions.get(id):
-            turns, trusted = session.turns, False
-        else:
-            turn, session = given.turns[id]
-            # Naming every turn of a session says no more than naming the session.
-            turns, trusted = [turn], not 1 < len(session.turns) == named[session.id]
-        sessions[session.id] = None
-        for turn in turns:
-            if trusted or searchable.holds(turn):
-                earned[turn.id] = turn
-            elif turn.text.strip():
-                unquoted = True
-    quoted = sum(len(turn.line) for turn in earned.values())
-    is_excerpt = bool(earned) and 2 * quoted + _HEADING_CHARACTERS >= len(text)
-    return Citation(list(earned), list(sessions), unquoted and not is_excerpt)
+    def _search(self, text: str, sources: Sequence[str]) -> Citation:
+        searchable = SearchableText(text)
+        known = [id for id in dict.fromkeys(sources) if id in self._turns or id in self._sessions]
+        named = Counter(self._turns[id][1].id for id in known if id in self._turns)
+        earned: dict[str, Turn] = {}
+        sessions: dict[str, None] = {}
+        unquoted = False
+        for id in known:
+            if session := self._sessions.get(id):
+                turns, trusted = session.turns, False
+            else:
+                turn, session = self._turns[id]
+                # Naming every turn of a session says no more than naming the session.
+                turns, trusted = [turn], not 1 < len(session.turns) == named[session.id]
+            sessions[session.id] = None
+            for turn in turns:
+                if trusted or searchable.holds(turn):
+                    earned[turn.id] = turn
+                elif turn.text.strip():
+                    unquoted = True
+        quoted = sum(len(turn.line) for turn in earned.values())
+        is_excerpt = bool(earned) and 2 * quoted + _HEADING_CHARACTERS >= len(text)
+        return Citation(list(earned), list(sessions), unquoted and not is_excerpt)
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,11 +158,7 @@ class AnswerKey:
         self.history_id = history.id
         # Starts every id, so that one history's ids mean nothing in another. The same in every run.
         self.prefix = f"h{hashlib.sha256(history.id.encode(errors='replace')).hexdigest()[:8]}"
-        self.cases = {
-            step.id: step
-            for step in history.steps
-            if isinstance(step, Case) and step.id in selected
-        }
+        self.cases: dict[str, Case] = {}
         self.turns: dict[str, tuple[Turn, Session]] = {}
         self.citations = Citations()
         self.positions: dict[str, int] = {}
@@ -178,16 +168,17 @@ class AnswerKey:
         self.characters_before: dict[str, int] = {}
         self._opaque: dict[str, str] = {}
         self._steps: list[Session | Query | Case] = []
-        sessions = 0
+        session_ids = (f"{self.prefix}s{number}" for number in count())
         for step in history.steps:
             if isinstance(step, Session):
-                self._steps.append(self._relabel(step, f"{self.prefix}s{sessions}"))
-                sessions += 1
-            elif isinstance(step, Query) or step.id in selected:
+                self._steps.append(self._relabel(step, next(session_ids)))
+            elif isinstance(step, Query):
                 self._steps.append(step)
-                if isinstance(step, Case):
-                    self.turns_before[step.id] = len(self.turns)
-                    self.characters_before[step.id] = self.characters
+            elif step.id in selected:
+                self._steps.append(step)
+                self.cases[step.id] = step
+                self.turns_before[step.id] = len(self.turns)
+                self.characters_before[step.id] = self.characters
 
     def _relabel(self, session: Session, opaque_id: str) -> Session:
         turns = []

@@ -1,11 +1,10 @@
 """Cuts a recall to the context budget, sets it against the gold evidence, and keeps both."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 from recallboard_runner.contracts import Decision, Recalled
 from recallboard_runner.contracts.requests import rough_tokens
@@ -19,6 +18,8 @@ from recallboard_store.view import gold_ranks
 
 # As in `rough_tokens`, which gives the figure that is shown.
 _CHARACTERS_PER_TOKEN = 4
+# A whole history per case would fill the store. The reader's prompt is kept whole regardless.
+_MOST_KEPT_CHARACTERS = {"ranked": 1_000_000, "unranked": 8_000}
 
 
 def within_budget(recall: Recall, key: AnswerKey, tokens: int | None) -> Recall:
@@ -32,11 +33,8 @@ def within_budget(recall: Recall, key: AnswerKey, tokens: int | None) -> Recall:
     kept, citation = [], None
     for item in recall.items[::direction]:
         if len(item.text) > room:
-            text = (
-                item.text[:room].rstrip()
-                if recall.ranked
-                else item.text[len(item.text) - room :].lstrip()
-            )
+            start = 0 if recall.ranked else len(item.text) - room
+            text = item.text[start : start + room].strip()
             if text:
                 kept.append(replace(item, text=text))
                 citation = _what_is_left(key.citations.of(item), text, key)
@@ -54,11 +52,7 @@ def _what_is_left(whole: Citation, text: str, key: AnswerKey) -> Citation:
     return Citation(turn_ids, list(sessions) or whole.session_ids[:1], whole.session_only)
 
 
-# A whole history per case would fill the store. The reader's prompt is kept whole regardless.
-_MOST_KEPT_CHARACTERS = {"ranked": 1_000_000, "unranked": 8_000}
-
-
-def context_tokens(items: Sequence[Recalled]) -> int:
+def _tokens(items: Sequence[Recalled]) -> int:
     return rough_tokens(sum(len(item.text) for item in items))
 
 
@@ -96,20 +90,27 @@ class Evidence:
             record.evidence_role = "mixed" if others else role
         vars(record).update(evidence_facts(self.case.query.text, [turn.line for turn in turns]))
 
-    def origin(self, turn_ids: Sequence[str]) -> dict[str, Any]:
-        """Where in the history an item's turns stand, and who spoke them."""
-        speakers = {self.key.turns[id][0].speaker for id in turn_ids}
-        return {
-            "position": min(map(self.key.positions.__getitem__, turn_ids), default=None),
-            "speaker": speakers.pop() if len(speakers) == 1 else None,
-        }
+    def stored_item(self, item: Recalled, session_ids: Sequence[str]) -> EvidenceItem:
+        """Of an item whose sources are the dataset's turns."""
+        turn_ids, key = list(item.source_ids), self.key
+        speakers = {key.turns[id][0].speaker for id in turn_ids}
+        return EvidenceItem(
+            text=item.text,
+            turn_ids=turn_ids,
+            date=_iso(item.date),
+            score=item.score,
+            gold=not self._gold_turns.isdisjoint(turn_ids),
+            session_ids=list(session_ids),
+            position=min((key.positions[id] for id in turn_ids), default=None),
+            speaker=speakers.pop() if len(speakers) == 1 else None,
+        )
 
     def score_retrieval(self, record: CaseRecord, top_k: int) -> None:
         case, recall, citations = self.case, self.recall, self.citations
         if recall.failure or not recall.supported:
             return
         record.recalled = len(recall.items)
-        record.context_tokens = context_tokens(recall.items)
+        record.context_tokens = _tokens(recall.items)
         record.session_only = sum(each.session_only for each in citations)
         if recall.ranked and not recall.may_be_empty and case.action in ("recall", "as_of"):
             wanted = min(case.top_k or top_k, self._turns_so_far())
@@ -137,7 +138,7 @@ class Evidence:
 
     def score_reading(self, record: CaseRecord, items_read: int | None, prompt: str | None) -> None:
         read = self.recall.items[:items_read]
-        record.context_tokens = context_tokens(read)
+        record.context_tokens = _tokens(read)
         recalled = self._recalled(len(read))
         everything = len(self.citations)
         cut = self._recalled(everything) - recalled if len(read) < everything else ()
@@ -203,17 +204,8 @@ def evidence_row(evidence: Evidence, repeat: int, *, always_replayable: bool) ->
         if room > 0:
             cut = f"\n[… and {len(item.text) - room:,} more characters]" * (len(item.text) > room)
             turn_ids = [id for id in citation.turn_ids if ranked or id in gold]
-            kept.append(
-                EvidenceItem(
-                    text=item.text[:room] + cut,
-                    turn_ids=turn_ids,
-                    date=_iso(item.date),
-                    score=item.score,
-                    gold=not gold.isdisjoint(turn_ids),
-                    session_ids=list(citation.session_ids) if ranked else [],
-                    **evidence.origin(turn_ids),
-                )
-            )
+            shown = Recalled(item.text[:room] + cut, turn_ids, item.score, item.date)
+            kept.append(evidence.stored_item(shown, citation.session_ids if ranked else ()))
         room -= len(item.text) + 1
     record = EvidenceRecord(
         case_id=case.id,
@@ -222,14 +214,7 @@ def evidence_row(evidence: Evidence, repeat: int, *, always_replayable: bool) ->
         recalled=kept,
         options=list(case.options) or None,
         gold_evidence=[
-            EvidenceItem(
-                text=turn.line,
-                turn_ids=[turn.id],
-                date=_iso(session.date),
-                gold=True,
-                session_ids=[session.id],
-                **evidence.origin([turn.id]),
-            )
+            evidence.stored_item(Recalled(turn.line, [turn.id], date=session.date), [session.id])
             for turn, session in evidence.gold
         ],
         gold_details=encode(dict(case.gold.details)).decode() if case.gold.details else None,
@@ -237,14 +222,9 @@ def evidence_row(evidence: Evidence, repeat: int, *, always_replayable: bool) ->
     sources = [item.source_ids for item in recall.items]
     replay = vars(replace(recall, items=[])) | {"sources": sources, "prefixed": True}
     if room < 0 and always_replayable:
-        replay["items"] = [
-            {"text": item.text, "score": item.score, "date": _iso(item.date)}
-            for item in recall.items
-        ]
-    return vars(record) | {
-        "prompt": None,
-        "replay": replay if (room >= 0 or always_replayable) and not recall.failure else None,
-    }
+        replay["items"] = [asdict(item) | {"date": _iso(item.date)} for item in recall.items]
+    replayable = (room >= 0 or always_replayable) and not recall.failure
+    return vars(record) | {"replay": replay if replayable else None}
 
 
 def journalled_recall(row: Row, key: AnswerKey, ranked: bool) -> Recall:

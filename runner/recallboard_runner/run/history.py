@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Protocol
 
 from recallboard_runner.contracts import Capabilities, Decision, Query, Recalled, Session
@@ -51,17 +52,12 @@ class Ingest:
 class Report(Protocol):
     """Where a history's results go: to the scheduler, directly or from a Dask worker."""
 
-    def recalled(self, recall: Recall) -> None: ...
-
-    def ingested(self, ingest: Ingest) -> None: ...
-
-    def described(self, capabilities: Capabilities) -> None:
-        """The memory says something new of itself, such as that a part is off."""
-
-    def failed(self, failure: Failure) -> None:
+    def recalled(self, recall: Recall, /) -> None: ...
+    def ingested(self, ingest: Ingest, /) -> None: ...
+    def described(self, capabilities: Capabilities, /) -> None: ...
+    def warn(self, text: str, /) -> None: ...
+    def failed(self, failure: Failure, /) -> None:
         """Of every case that has not been recalled."""
-
-    def warn(self, text: str) -> None: ...
 
 
 def run_history(task: Task, memory: "MeasuredMemory", report: Report) -> None:
@@ -94,13 +90,9 @@ def run_history(task: Task, memory: "MeasuredMemory", report: Report) -> None:
 
 def _is_listed_afterwards(steps: Sequence[HistoryStep], session_at: int) -> bool:
     """Whether a question asks what this session made the memory store."""
-    for at in range(session_at + 1, len(steps)):
-        step = steps[at]
-        if isinstance(step, Session):
-            break
-        if isinstance(step, Question) and step.action == "stored":
-            return True
-    return False
+    following = (steps[at] for at in range(session_at + 1, len(steps)))
+    before_the_next = takewhile(lambda step: not isinstance(step, Session), following)
+    return any(isinstance(step, Question) and step.action == "stored" for step in before_the_next)
 
 
 @dataclass

@@ -1,7 +1,6 @@
-"""The manifest and planned rows of a new run: what was run, on what, and with which code."""
+"""A run's manifest: what was run, on what, and with which code and files."""
 
 import hashlib
-import math
 import os
 import platform
 import subprocess
@@ -10,13 +9,14 @@ import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any
 
-from recallboard_runner.benchmarks.selection import Prepared, Selection
+from recallboard_runner.benchmarks.selection import Prepared
 from recallboard_runner.contracts import Capabilities
 from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.presets import run_name, tuned_on
@@ -30,63 +30,27 @@ from recallboard_store.format.manifest import (
 )
 from recallboard_store.format.records import CaseRecord
 
-_SECONDS_FOR_GIT = 20
-
-
-def git(folder: Path, *arguments: str) -> str | None:
-    """None if git is missing or fails, as it does outside a repository."""
-    command = ["git", "-C", str(folder), "--no-optional-locks", *arguments]
-    try:
-        output = subprocess.check_output(
-            command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=_SECONDS_FOR_GIT
-        )
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return output.decode(errors="replace").strip()
-
-
-def project_fields(folder: Path, plug_in_files: list[Path]) -> dict[str, Any]:
-    """Manifest fields. Untracked files make a project dirty only if they are plug-ins."""
-    head = git(folder, "log", "-1", "--no-show-signature", "--format=%H %cI")
-    root = head and git(folder, "rev-parse", "--show-toplevel")
-    if not head or not root:
-        return {}
-    changed = git(folder, "status", "--porcelain", "--untracked-files=no")
-    inside = [str(path) for path in plug_in_files if path.resolve().is_relative_to(root)]
-    if changed == "" and inside:
-        changed = git(folder, "ls-files", "--others", "--exclude-standard", "--", *inside)
-    commit, _, committed_at = head.partition(" ")
-    return {
-        "project_commit": commit,
-        "project_committed_at": committed_at,
-        "project_branch": git(folder, "branch", "--show-current") or None,
-        "project_dirty": None if changed is None else bool(changed),
-    }
-
-
+# Of Recallboard itself. An installed copy has only its version.
+_CHECKOUT = Path(__file__).parents[3]
 _PACKAGES = ("recallboard", "openai", "genai-prices", "PyStemmer", "onnxruntime", "numpy")
 _LATER = {"context_tokens", "method_seed", "tags", "batch", "rpm", "tpm", "split", "history_tokens"}
+_HASHED_BYTES = 64_000_000
+_MOST_IN_A_FOLDER = 1000
+_OURS = ("recallboard_runner", "recallboard_store")
+_CODE = (".py", ".pyc", ".so", ".pyd")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", *map(sysconfig.get_path, ("stdlib", "purelib")))
+
+# By the source file whose code opened them, since a module is imported once for all its runs.
+_opened: dict[str, set[Path]] = defaultdict(set)
 
 
-def planned_rows(selection: Selection, repeats: int) -> list[CaseRecord]:
-    return [
-        CaseRecord(
-            case_id=case.id,
-            history_id=case.history_id,
-            category=case.category,
-            cluster_id=case.cluster_id,
-            repeat=repeat,
-            auxiliary=case.auxiliary,
-            question=case.question,
-            gold=case.gold,
-            unanswerable=case.unanswerable,
-            gold_turns=case.gold_turns,
-            gold_sessions=case.gold_sessions,
-            history_questions=case.history_questions,
-        )
-        for repeat in range(repeats)
-        for case in selection.cases
-    ]
+def planned_rows(run: Prepared) -> list[CaseRecord]:
+    rows = []
+    for repeat, case in product(range(run.setup.spec.repeat), run.selection.cases):
+        fields = case._asdict()
+        del fields["judge_calls"]
+        rows.append(CaseRecord(case_id=fields.pop("id"), repeat=repeat, **fields))
+    return rows
 
 
 def prompt_hashes(setup: Setup) -> dict[str, str]:
@@ -99,8 +63,8 @@ def prompt_hashes(setup: Setup) -> dict[str, str]:
 def new_manifest(run: Prepared) -> Manifest:
     asked, setup, inventory, selection = run.asked, run.setup, run.inventory, run.selection
     spec, benchmark = setup.spec, setup.benchmark
-    named = named_paths([getattr(spec, f"{role}_options") for role in ROLES])
-    needs_folder = setup.source_hashes or not all(path.is_absolute() for path in named)
+    named = _named_paths([getattr(spec, f"{role}_options") for role in ROLES], run.folder)
+    needs_folder = setup.source_hashes or not all(map(Path.is_absolute, named))
     stored = spec.model_dump(mode="json") | {"data": None if benchmark.synthetic else str(run.data)}
     # Unused, the later settings stay out, so that a spec keeps the hash it had before them.
     for key in _LATER - spec.model_dump(include=_LATER, exclude_defaults=True).keys():
@@ -132,11 +96,8 @@ def new_manifest(run: Prepared) -> Manifest:
         tuned_on=tuned_on(spec, selection.history_ids),
         sees_gold=setup.memory.capabilities.sees_gold,
         versions=versions(setup),
-        commit=_commit(),
+        commit=_git(_CHECKOUT, "rev-parse", "HEAD") if (_CHECKOUT / ".git").exists() else None,
         run_tags=spec.tags,
-        **project_fields(
-            Path.cwd(), [at for code in setup.code.values() for at in code.files.values()]
-        ),
         machine={
             "system": platform.system(),
             "processor": platform.machine(),
@@ -144,8 +105,8 @@ def new_manifest(run: Prepared) -> Manifest:
             "python": platform.python_version(),
         },
         warnings=_warnings(run),
-        working_folder=str(Path.cwd()) if needs_folder else None,
-        no_cap=spec.max_usd == math.inf,
+        working_folder=str(run.folder) if needs_folder else None,
+        **_project_fields(run),
     )
     for component in filter(None, (setup.reader, setup.judge)):
         _note_hidden_spend(manifest, component.name, component.capabilities)
@@ -172,9 +133,7 @@ def _note_hidden_spend(manifest: Manifest, name: str | None, capabilities: Capab
     if manifest.spend_visible and not capabilities.cost_visible:
         manifest.spend_visible = False
         if manifest.spec["max_usd"] is not None:
-            manifest.warnings.append(
-                f"--max-usd does not cover what {name} spends out of our sight."
-            )
+            manifest.warnings.append(f"--max-usd cannot cap what {name} spends out of our sight.")
 
 
 def _default_name(asked: RunSpec, setup: Setup) -> str:
@@ -209,10 +168,36 @@ def versions(setup: Setup) -> dict[str, str]:
     return found
 
 
-def _commit() -> str | None:
-    """Of Recallboard's own checkout. An installed copy has only its version."""
-    checkout = Path(__file__).parents[3]
-    return git(checkout, "rev-parse", "HEAD") if (checkout / ".git").exists() else None
+def _git(folder: Path, *arguments: str) -> str | None:
+    """None if git is missing or fails, as it does outside a repository."""
+    command = ["git", "-C", str(folder), "--no-optional-locks", *arguments]
+    with suppress(OSError, subprocess.SubprocessError):
+        output = subprocess.check_output(command, stdin=DEVNULL, stderr=DEVNULL, timeout=20)
+        return output.decode(errors="replace").strip()
+    return None
+
+
+def _project_fields(run: Prepared) -> dict[str, Any]:
+    """Of the user's repository. Untracked files make it dirty only if they are plug-ins."""
+    git = partial(_git, run.folder)
+    head = git("log", "-1", "--no-show-signature", "--format=%H %cI")
+    if not head or not (root := git("rev-parse", "--show-toplevel")):
+        return {}
+    changed = git("status", "--porcelain", "--untracked-files=no")
+    inside = [str(path) for path in _sources(run.setup) if path.resolve().is_relative_to(root)]
+    if changed == "" and inside:
+        changed = git("ls-files", "--others", "--exclude-standard", "--", *inside)
+    commit, _, committed_at = head.partition(" ")
+    return {
+        "project_commit": commit,
+        "project_committed_at": committed_at,
+        "project_branch": git("branch", "--show-current") or None,
+        "project_dirty": None if changed is None else bool(changed),
+    }
+
+
+def _sources(setup: Setup) -> list[Path]:
+    return [path for code in setup.code.values() for path in code.files.values()]
 
 
 def _warnings(run: Prepared) -> list[str]:
@@ -221,13 +206,8 @@ def _warnings(run: Prepared) -> list[str]:
     histories = {case.history_id for case in selection.counted}
     able = setup.memory.capabilities
     covered = sum(inventory.histories[id].turns <= spec.top_k for id in histories)
-    if (
-        covered
-        and not spec.context_tokens
-        and able.ranked
-        and not able.sees_gold
-        and spec.memory != NONE
-    ):
+    is_control = able.sees_gold or spec.memory == NONE
+    if covered and able.ranked and not is_control and not spec.context_tokens:
         warnings.append(
             f"Top-k {spec.top_k} covers the whole of {covered} of {len(histories)} histories, "
             "so recall there says little about the memory."
@@ -239,19 +219,9 @@ def _warnings(run: Prepared) -> list[str]:
     return warnings
 
 
-_HASHED_BYTES = 64_000_000
-_MOST_IN_A_FOLDER = 1000
-_OURS = ("recallboard_runner", "recallboard_store")
-_CODE = (".py", ".pyc", ".so", ".pyd")
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", *map(sysconfig.get_path, ("stdlib", "purelib")))
-
-# By the source file whose code opened them, since a module is imported once for all its runs.
-_opened: dict[str, set[Path]] = defaultdict(set)
-
-
 @cache
 def watch_opened_files() -> None:
-    """From now on, for the life of the process."""
+    """From now on, for the life of the process, so that `files_read` knows them."""
     sys.addaudithook(_note_opening)
 
 
@@ -268,52 +238,50 @@ def _note_opening(event: str, arguments: tuple[Any, ...]) -> None:
             frame = frame.f_back
 
 
-def named_paths(options: Any) -> Iterator[Path]:
+def _named_paths(options: Any, folder: Path) -> Iterator[Path]:
     """The files and folders that options name, whole or as a word of a command."""
     if isinstance(options, dict | list):
         for each in options.values() if isinstance(options, dict) else options:
-            yield from named_paths(each)
+            yield from _named_paths(each, folder)
     elif isinstance(options, str):
         for word in {options, *options.replace("=", " ").split()}:
             with suppress(OSError, ValueError, RuntimeError):  # Most words are no paths.
-                if word.strip("./~") and (path := Path(word).expanduser()).exists():
+                if word.strip("./~") and (folder / (path := Path(word).expanduser())).exists():
                     yield path
 
 
-def files_read(setup: Setup, folder: Path, since: float) -> dict[str, str]:
-    """Path from `folder` → fingerprint. What has changed `since` the run began is its output."""
-    spec, found = setup.spec, {}
-    named = named_paths([spec.memory_options, spec.reader_options, spec.judge_options])
-    sources = (source for code in setup.code.values() for source in code.files.values())
-    for path in {*named, *(path for source in sources for path in _opened[str(source)].copy())}:
-        path = folder / path
+def files_read(run: Prepared, since: float) -> dict[str, str]:
+    """Fingerprints of the data that plug-ins opened or their options name, such as weights.
+
+    What has changed `since` the run began is its output.
+    """
+    spec, folder, found = run.setup.spec, run.folder, {}
+    named = _named_paths([spec.memory_options, spec.reader_options, spec.judge_options], folder)
+    opened = (path for source in _sources(run.setup) for path in _opened[str(source)].copy())
+    for path in {folder / each for each in (*named, *opened)}:
         name = path.relative_to(folder) if path.is_relative_to(folder) else path
         # Such as .env: a new key must not keep a run from being resumed.
-        if any(part.startswith(".") and part != ".." for part in name.parts):
-            continue
+        is_hidden = any(part.startswith(".") and part != ".." for part in name.parts)
         with suppress(OSError):
-            if max(each.stat().st_mtime for each in (path, *_inside(path))) < since:
+            if not is_hidden and all(each.stat().st_mtime < since for each in _within(path)):
                 found[str(name)] = _fingerprint(path)
     return found
 
 
 def changed_files(before: Mapping[str, str]) -> list[str]:
     """Those that differ or are gone."""
-    same = set()
-    for name, fingerprint in before.items():
-        with suppress(OSError):
-            if _fingerprint(Path(name)) == fingerprint:
-                same.add(name)
-    return sorted(before.keys() - same)
+    return [name for name, fingerprint in before.items() if _fingerprint(Path(name)) != fingerprint]
 
 
-def _inside(path: Path) -> list[Path]:
+def _within(path: Path) -> list[Path]:
+    """The path, and what it holds if it is a folder."""
     found = islice(path.rglob("*"), _MOST_IN_A_FOLDER) if path.is_dir() else ()
-    return sorted(each for each in found if "__pycache__" not in each.parts)
+    return [path, *sorted(each for each in found if "__pycache__" not in each.parts)]
 
 
 def _fingerprint(path: Path) -> str:
-    if path.is_file() and path.stat().st_size <= _HASHED_BYTES:
-        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-    files = filter(Path.is_file, (path, *_inside(path)))
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size <= _HASHED_BYTES:
+            return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    files = filter(os.path.isfile, _within(path))
     return content_hash([(each.name, each.stat().st_size, each.stat().st_mtime) for each in files])

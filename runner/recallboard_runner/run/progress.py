@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from recallboard_runner import say
 from recallboard_runner.llm.ledger import Ledger
@@ -22,26 +22,21 @@ if TYPE_CHECKING:
 PROGRESS_FILE = "progress.json"
 
 _TICK_SECONDS = 0.5
-_LOG_EVERY_SECONDS = 5.0
+_TICKS_BETWEEN_LINES = 10
 
 
 class Progress:
     def __init__(
-        self, writer: RunWriter, ledger: Ledger, done: int, total: int, *, shown: bool
+        self, writer: RunWriter, ledger: Ledger, done: int, total: int, shown: bool
     ) -> None:
-        self.done = self._done_before = done
-        self.errors = 0
-        self.total = total
-        self._path = writer.folder / PROGRESS_FILE
-        self._ledger = ledger
-        self._sync = writer.journal.sync
-        self._shown = shown
-        self._bar: rich.progress.Progress | None = None
-        self._started = self._logged = time.monotonic()
+        self.done, self.total, self.errors = done, total, 0
+        self._writer, self._ledger, self._shown = writer, ledger, shown
+        self._done_before, self._started = done, time.monotonic()
         self._finished = threading.Event()
         self._ticker = threading.Thread(target=self._tick_until_finished, daemon=True)
+        self._bar: rich.progress.Progress | None = None
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> None:
         if self._shown and sys.stderr.isatty():
             from rich import console, progress
 
@@ -57,7 +52,6 @@ class Progress:
             self._bar.start()
         self._report()
         self._ticker.start()
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._finished.set()
@@ -65,29 +59,29 @@ class Progress:
         if self._bar:
             self._bar.stop()
         with suppress(OSError):
-            self._path.unlink()
+            (self._writer.folder / PROGRESS_FILE).unlink()
 
     def _tick_until_finished(self) -> None:
+        ticks = 0
         while not self._finished.wait(_TICK_SECONDS):
-            self._report()
+            line, ticks = self._report(), ticks + 1
+            if self._bar:
+                self._bar.update(self._bar.task_ids[0], completed=self.done, description=line)
+                self._bar.refresh()
+            elif self._shown and ticks % _TICKS_BETWEEN_LINES == 0:
+                say(line)
             # A disk that fails here fails the next write too, which reports it.
             with suppress(StoreError, ValueError):
-                self._sync()
+                self._writer.journal.sync()
 
-    def _report(self) -> None:
-        moment, new = time.monotonic(), self.done - self._done_before
-        eta = (self.total - self.done) * (moment - self._started) / new if new else None
+    def _report(self) -> str:
+        seconds, new = time.monotonic() - self._started, self.done - self._done_before
+        eta = (self.total - self.done) * seconds / new if new else None
         state = {"done": self.done, "total": self.total, "errors": self.errors, "eta_s": eta}
-        state_of_process = {"pid": os.getpid(), "updated_at": now()}
-        write_cache(self._path, encode(state | state_of_process | self._ledger.figures))
-        left = "–" if eta is None else timedelta(seconds=int(eta))
-        line = (
-            f"{self.done:,}/{self.total:,} cases · ETA {left} · {self.errors} errors · "
-            f"spent {self._ledger.paid_text}"
+        process = {"pid": os.getpid(), "updated_at": now()}
+        write_cache(
+            self._writer.folder / PROGRESS_FILE, encode(state | process | self._ledger.figures)
         )
-        if self._bar:
-            self._bar.update(self._bar.task_ids[0], completed=self.done, description=line)
-            self._bar.refresh()
-        elif self._shown and moment - self._logged >= _LOG_EVERY_SECONDS:
-            self._logged = moment
-            say(line)
+        left = "–" if eta is None else timedelta(seconds=int(eta))
+        spent = f"{self.errors} errors · spent {self._ledger.paid_text}"
+        return f"{self.done:,}/{self.total:,} cases · ETA {left} · {spent}"

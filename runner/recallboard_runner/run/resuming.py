@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from recallboard_runner.benchmarks import find_data
-from recallboard_runner.benchmarks.inventory import Inventory, load_inventory
+from recallboard_runner.benchmarks.selection import Prepared
 from recallboard_runner.llm import resolve_endpoint
 from recallboard_runner.plugins import JUDGES
 from recallboard_runner.plugins.setup import Setup
@@ -16,8 +15,8 @@ from recallboard_runner.run.answer_key import AnswerKey
 from recallboard_runner.run.evidence import journalled_recall
 from recallboard_runner.run.history import Recall
 from recallboard_runner.run.manifest import changed_files, prompt_hashes, versions
-from recallboard_runner.spec import ROLES, RunSpec, parse_spec
-from recallboard_store.errors import InputError, Remedy, Setting, StoreError
+from recallboard_runner.spec import ROLES, ModelSettings, RunSpec, parse_spec
+from recallboard_store.errors import InputError, Remedy, Setting, StoreError, unknown_name
 from recallboard_store.format.journal import (
     CaseKey,
     Journal,
@@ -28,6 +27,9 @@ from recallboard_store.format.journal import (
 )
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.writer import RunWriter
+
+# How a run is carried out, and where its parts are. Anything else would be another experiment.
+_CHANGEABLE = {*ModelSettings.model_fields, "data", "workers", "scheduler", *ROLES} - {"cache"}
 
 
 def spec_to_resume(
@@ -50,6 +52,8 @@ def spec_to_resume(
     if "max_context_tokens" in options and options.get("max_tokens") == 512:
         stored["reader_options"] = options | {"max_tokens": None}
     changes = {key: value for key, value in asked.items() if value is not None}
+    if fixed := {key.removesuffix("_options") for key in changes} - _CHANGEABLE:
+        raise unknown_name("setting to resume with", min(fixed), _CHANGEABLE)
     if "data" in changes:
         changes["data"] = Path(changes["data"]).expanduser().absolute()
     if manifest.no_cap:
@@ -91,11 +95,19 @@ def _moved_file(role: str, option: str, value: Any) -> str:
     return str(path)
 
 
-def check_unchanged(setup: Setup, writer: RunWriter) -> tuple[Path, Inventory]:
-    """Refuse changes that would mix two experiments, and note the rest. Returns the data."""
-    manifest = writer.manifest
-    data = _same_data(setup, manifest)
-    judge = setup.judge
+def require_questions(spec: RunSpec) -> None:
+    questions = spec.benchmark_options.get("questions")
+    if spec.benchmark == "custom" and questions and not Path(questions).exists():
+        remedy = Remedy("Give its new place with {}.", Setting("set", "benchmark.questions=FILE"))
+        raise InputError(f"{questions} is gone.", remedy=remedy)
+
+
+def check_unchanged(run: Prepared, writer: RunWriter) -> None:
+    """Refuse changes that would mix two experiments, and note the rest."""
+    manifest, setup, judge, found = writer.manifest, run.setup, run.setup.judge, run.inventory
+    if manifest.dataset_checksum not in {found.checksum, found.packed_checksum} - {None}:
+        remedy = Remedy("Give the original with {}.", Setting("data"))
+        raise InputError(f"{run.data} is not the data that this run began on.", remedy=remedy)
     judge_changed = (judge.id if judge else None) != manifest.judge_id
     is_free = judge and not judge.capabilities.models and not JUDGES.is_plug_in(judge.name)
     if prompt_hashes(setup) != manifest.prompt_hashes or (judge_changed and not is_free):
@@ -103,7 +115,7 @@ def check_unchanged(setup: Setup, writer: RunWriter) -> tuple[Path, Inventory]:
             "The judge or a prompt has changed since this run began, and one run cannot mix two. "
             "Restore it, or start a new run: the cache keeps the replies that still apply."
         )
-    edited = [name for name in changed_files(manifest.files_read) if Path(name).exists()]
+    edited = [name for name in changed_files(manifest.files_read) if (run.folder / name).exists()]
     if changed := _changed_code(setup, manifest) + edited:
         if any(not row["retryable"] for row in latest_cases(writer.journal).values()):
             raise InputError(
@@ -125,26 +137,6 @@ def check_unchanged(setup: Setup, writer: RunWriter) -> tuple[Path, Inventory]:
         )
         manifest.judge_id, manifest.primary = judge.id, judge.primary
     manifest.warnings += [note for note in _drift(setup, manifest) if note not in manifest.warnings]
-    return data
-
-
-def _same_data(setup: Setup, manifest: Manifest) -> tuple[Path, Inventory]:
-    questions = setup.spec.benchmark_options.get("questions")
-    if manifest.benchmark == "custom" and questions and not Path(questions).exists():
-        raise InputError(
-            f"{questions} is gone.",
-            remedy=Remedy(
-                "Give its new place with {}.", Setting("set", "benchmark.questions=FILE")
-            ),
-        )
-    data = find_data(manifest.benchmark, setup.benchmark, setup.spec.data)
-    inventory = load_inventory(manifest.benchmark, setup.benchmark, data)
-    if manifest.dataset_checksum not in {inventory.checksum, inventory.packed_checksum} - {None}:
-        raise InputError(
-            f"{data} is not the data that this run began on.",
-            remedy=Remedy("Give the original with {}.", Setting("data")),
-        )
-    return data, inventory
 
 
 def _changed_code(setup: Setup, manifest: Manifest) -> list[str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from recallboard import RunSpec, Session, Store
-from recallboard_runner.benchmarks.selection import histories_of, prepare
+from recallboard_runner.benchmarks.selection import prepare
 from recallboard_runner.contracts.benchmark import Case
 from tests.support.fake_openai import error
 from tests.support.small_runs import small, untimed_cases, with_models
@@ -16,7 +16,7 @@ def by_case(benchmark="synthetic", **settings):
     ids = {case.id for case in run.selection.cases}
     return {
         case.id: (case, [step for step in history.steps if isinstance(step, Session)])
-        for history in histories_of(run.setup, run.data, ids)
+        for history in run.histories(ids)
         for case in history.steps
         if isinstance(case, Case) and case.id in ids
     }
