@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from recallboard_dashboard import Access
 from recallboard_dashboard.launch import Jobs
@@ -13,29 +13,13 @@ from recallboard_store.results import RankedSummary, Summary
 from recallboard_store.store import Store, newest_entries
 
 # Plotly's symbol, then the same shape as text: filled and hollow.
-_SHAPES = (
-    ("circle", "●", "○"),
-    ("diamond", "◆", "◇"),
-    ("triangle-up", "▲", "△"),
-    ("square", "■", "□"),
-    ("triangle-down", "▼", "▽"),
-)
+_SHAPES = ("circle ● ○", "diamond ◆ ◇", "triangle-up ▲ △", "square ■ □", "triangle-down ▼ ▽")
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(NamedTuple):
     colour: str
     symbol: str
     glyph: str
-
-
-def _mark_at(place: int, *, hollow: bool = False) -> Mark:
-    """Once the colours are used up, the shape changes."""
-    lap, colour = divmod(place, len(COLOURS))
-    symbol, filled, outline = _SHAPES[lap % len(_SHAPES)]
-    if hollow:
-        return Mark(COLOURS[colour], f"{symbol}-open", outline)
-    return Mark(COLOURS[colour], symbol, filled)
 
 
 _SERIES = {
@@ -65,13 +49,10 @@ class Board:
         self.focus, self.focus_categories = list(run_ids), list(categories)
 
     @cached_property
-    def _oldest_first(self) -> list[Summary]:
-        return sorted(self.runs.values(), key=lambda run: (run["created_at"], run["run_id"]))
-
-    @cached_property
     def _places(self) -> dict[str, int]:
         # Archived runs keep their places, so archiving or adding a run recolours no other.
-        return {run["run_id"]: place for place, run in enumerate(self._oldest_first)}
+        oldest_first = sorted((run["created_at"], run_id) for run_id, run in self.runs.items())
+        return {run_id: place for place, (_, run_id) in enumerate(oldest_first)}
 
     def ranked(self, run_ids: Collection[str], categories: Collection[str]) -> list[RankedSummary]:
         """Of those that are listed. Only figures that this look lacks send it back to the store."""
@@ -87,9 +68,8 @@ class Board:
         groups = defaultdict(list)
         for run in self.listed:
             groups[run["group"]].append(run)
-        return dict(
-            sorted(groups.items(), key=lambda each: (each[1][0]["synthetic"], -len(each[1])))
-        )
+        ordered = sorted(groups.values(), key=lambda runs: (runs[0]["synthetic"], -len(runs)))
+        return {runs[0]["group"]: runs for runs in ordered}
 
     def name(self, run_id: str) -> str:
         """The label that tells the run from any other of the same name."""
@@ -104,5 +84,8 @@ class Board:
         if run_id in _SERIES:
             return _SERIES[run_id]
         # A run that began during this redraw is not listed yet, and is the newest.
-        imported = run_id in self.runs and self.runs[run_id]["origin"] == "imported"
-        return _mark_at(self._places.get(run_id, len(self.runs)), hollow=imported)
+        lap, colour = divmod(self._places.get(run_id, len(self.runs)), len(COLOURS))
+        symbol, filled, hollow = _SHAPES[lap % len(_SHAPES)].split()
+        if run_id in self.runs and self.runs[run_id]["origin"] == "imported":
+            return Mark(COLOURS[colour], f"{symbol}-open", hollow)
+        return Mark(COLOURS[colour], symbol, filled)

@@ -40,12 +40,11 @@ class Alert(str):
 
 
 def caveats_of(run: Run) -> list[Caveat]:
-    return list(dict.fromkeys([*_standing(run), *_measure(run), *_doubts(run)]))
+    return list(dict.fromkeys([*_standing(run), *_measure(run)]))
 
 
 def marks_of(run: Run) -> list[str]:
-    found = (*_standing(run), *_doubts(run))
-    return list(dict.fromkeys(each.badge for each in found if each.marks))
+    return list(dict.fromkeys(each.badge for each in _standing(run) if each.marks))
 
 
 def marked_label(run: Run) -> str:
@@ -82,6 +81,9 @@ def _standing(run: Run) -> Iterator[Caveat]:
     if run["status"] != "complete":
         text = "The run is unfinished and unranked; cases without a verdict count as not correct."
         yield Caveat(run["status"], text, "info", marks=True)
+    for finding in run.get("findings", ()):
+        if finding["serious"]:
+            yield Caveat("serious finding", without_quotations(finding["text"]), "bad", marks=True)
 
 
 def _measure(run: Run) -> Iterator[Caveat]:
@@ -90,9 +92,7 @@ def _measure(run: Run) -> Iterator[Caveat]:
     if primary["interval"] is not None:
         # Where every case has the same value both intervals are Wilson's, clustered or not.
         shared = run.get("clusters", run["histories"]) < run["n"] and primary["cluster_ci"]
-        how = (
-            "clustered by history, because cases share their histories" if shared else "over cases"
-        )
+        how = "clustered by history, since cases share histories" if shared else "over cases"
         yield Caveat("interval", f"The interval is 95%, {how}.")
     if run["synthetic"]:
         text = "The benchmark is synthetic, so it says little about real conversations."
@@ -110,17 +110,10 @@ def _measure(run: Run) -> Iterator[Caveat]:
         yield Caveat("judge unknown", "The judge is unknown, so the run ranks alone.")
     if run["judge_audit"] and run["judge_fpr"] is not None:
         rates = run["judge_audit"]["by_kind"].items()
-        kinds = ", ".join(
-            f"{kind} {percent(r['rate'])}" for kind, r in rates if not r["known_right"]
-        )
+        wrong = ((kind, its) for kind, its in rates if not its["known_right"])
+        kinds = ", ".join(f"{kind} {percent(its['rate'])}" for kind, its in wrong)
         text = f"The judge accepted {percent(run['judge_fpr'])} of known-wrong answers ({kinds})."
         yield Caveat("judge", text)
-
-
-def _doubts(run: Run) -> Iterator[Caveat]:
-    for finding in run.get("findings", ()):
-        if finding["serious"]:
-            yield Caveat("serious finding", without_quotations(finding["text"]), "bad", marks=True)
     for warning in run["warnings"]:
         yield Caveat("warning", without_quotations(warning), "warn")
 

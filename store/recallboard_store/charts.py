@@ -1,37 +1,47 @@
 """What each chart shows. Plotly paints it on a page and Matplotlib for print; neither decides."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from itertools import compress, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from recallboard_store import display
 from recallboard_store.caveats import marked_label, marks_of, with_marks
-from recallboard_store.display import percent, with_interval
-from recallboard_store.errors import InputError, unknown_name
-from recallboard_store.figures import FIGURES, Column, Row, result
+from recallboard_store.display import amount, percent, with_interval
+from recallboard_store.errors import InputError
+from recallboard_store.figures import FIGURES, Row
 from recallboard_store.history import Point as Commit
 from recallboard_store.metrics.figures import timed
 from recallboard_store.reported import ReportedRow
 from recallboard_store.results import Comparison, RankedSummary, SettingGroup, Summary
 from recallboard_store.stats.paired import pareto_front
 from recallboard_store.store import Store
+from recallboard_store.tables import Table
 from recallboard_store.tables.comparisons import commit_label, comparison_parts
 from recallboard_store.tables.details import chosen_cases
-from recallboard_store.tables.runs import setting_label
+from recallboard_store.tables.runs import by_category_table, setting_label
 from recallboard_store.view import CAUSES
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Black and yellow vanish on
 # one ground each, so a violet and an olive stand in their place.
 COLOURS = ("#1f7fc4", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7f5fd0", "#999933")
 NEUTRAL = "#8a93a3"
+# Kind → the figure that the result is drawn against, and the title of its axis.
+TRADE_OFFS = {
+    "cost": ("share_usd", "List cost of these cases, in dollars"),
+    "latency": ("p50_ms", "Median latency, in ms"),
+    "context": ("context_tokens", "Context tokens a case"),
+}
+BOARD_CHARTS = ("intervals", "categories", *TRADE_OFFS)
 
 _LOG_SCALE_RATIO = 30
-_MOST_STEPS = 6
+_MOST_STEPS = 5
+_MOST_NAMED = 30
+_MOST_COMMITS_NAMED = 8
 _LABEL_HEIGHT = 17
 
 
@@ -50,136 +60,116 @@ class Axis(NamedTuple):
         return (at - start) / (end - start)
 
 
-@dataclass(frozen=True)
-class Point:
-    x: float
-    y: float
+class Point(NamedTuple):
     name: str
     # Its figures in words.
     text: str
     # Points of one series share a colour. It is a run's id where there is one, and grey if empty.
-    series: str = ""
+    series: str
+    x: float
+    y: float = 0
     # A thin line and a thick one through the point, along the axis of its value.
     interval: Sequence[float] | None = None
     box: Sequence[float] | None = None
-    hollow: bool = False
     strong: bool = False
     # The y at which its name stands, if it is named in the plot.
     label_y: float | None = None
     # What a link from it needs, such as `run_id` and `category`.
-    about: Mapping[str, Any] = field(default_factory=dict)
+    about: Row = {}
 
 
-class Line(NamedTuple):
-    xs: Sequence[float]
-    ys: Sequence[float]
-    # Dotted and grey if empty.
-    series: str = ""
-
-
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     title: str
     x: Axis
     y: Axis
     points: Sequence[Point]
     # Of the plot, in a page's pixels.
     height: int = 300
-    lines: Sequence[Line] = ()
+    # The corners of a line, by series. That of no series is dotted.
+    lines: Mapping[str, Sequence[tuple[float, float]]] = {}
     # Values to draw across the plot, by name: a control's result, or zero.
-    bounds: Mapping[str, float] = field(default_factory=dict)
+    bounds: Mapping[str, float] = {}
     # The names of the series that no axis or label names.
-    legend: Mapping[str, str] = field(default_factory=dict)
+    legend: Mapping[str, str] = {}
     notes: Sequence[str] = ()
 
-    @property
-    def upright(self) -> bool:
-        """Whether the values, and so the intervals and bounds, are on the y axis."""
-        return not self.y.named
-
-    def along(self, point: Point, span: Sequence[float]) -> tuple[Sequence[float], Sequence[float]]:
-        """The xs and ys of a point's interval or box."""
-        return ([point.x] * 2, span) if self.upright else (span, [point.y] * 2)
+    def along(self, point: Point, span: Sequence[float]) -> list[tuple[float, float]]:
+        """The ends of a point's interval or box. Values are on the y axis unless that is named."""
+        return [(end, point.y) if self.y.named else (point.x, end) for end in span]
 
 
 def amounts(
-    title: str, values: Sequence[float], write: Callable[[float], str], *, zero: bool = False
+    title: str, values: Sequence[float], write: Callable[[float], str] = amount, zero: bool = False
 ) -> Axis:
     """Two ticks at least. With `zero` it starts at 0, or is logarithmic if the range is wide."""
     low, high = min(values), max(values)
     if zero and low > 0 and high / low > _LOG_SCALE_RATIO:
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-        ticks = [10.0**power for power in powers]
-        labels = {tick: write(tick) for tick in ticks}
-        return Axis(f"{title}, log scale", labels, (ticks[0] / 1.2, ticks[-1] * 1.2), log=True)
+        return _logarithmic(title, [10.0**power for power in powers])
     low, high = (min(low, 0), max(high, 0)) if zero else (low, high)
-    least = (high - low) / (_MOST_STEPS - 1) or 0.05
+    least = (high - low) / _MOST_STEPS or 0.05
     unit = 10.0 ** math.floor(math.log10(least))
     step = next(unit * each for each in (1, 2, 5, 10) if unit * each >= least * 0.999)
     first = math.floor(round(low / step, 9))
-    ticks = [
-        round(at * step, 12) for at in range(first, max(math.ceil(high / step), first + 1) + 1)
-    ]
-    margin = (ticks[-1] - ticks[0]) * 0.025
-    return Axis(
-        title, {tick: write(tick) for tick in ticks}, (ticks[0] - margin, ticks[-1] + margin)
-    )
+    last = max(math.ceil(high / step), first + 1)
+    ticks = {at * step: write(round(at * step, 12)) for at in range(first, last + 1)}
+    margin = (last - first) * step * 0.025
+    return Axis(title, ticks, (first * step - margin, last * step + margin))
 
 
-def rates(title: str, values: Sequence[float]) -> Axis:
+def _logarithmic(title: str, ticks: Sequence[float]) -> Axis:
+    ends = ticks[0] / 1.2, ticks[-1] * 1.2
+    return Axis(f"{title}, log scale", {tick: amount(tick) for tick in ticks}, ends, log=True)
+
+
+def _rates(title: str, values: Sequence[float]) -> Axis:
     return amounts(title, values, lambda rate: f"{rate * 100:z.4g}%")
 
 
-def names(labels: Sequence[str], *, downwards: bool = True) -> Axis:
+def _names(labels: Sequence[str], *, downwards: bool = True) -> Axis:
     """The first is at 0, the next at 1, and so on."""
     ticks = {float(at): display.one_line(label) for at, label in enumerate(labels)}
     ends = (len(labels) - 0.5, -0.5) if downwards else (-0.5, len(labels) - 0.5)
     return Axis("", ticks, ends, named=True)
 
 
-def in_rows(
-    title: str,
-    rows: Sequence[tuple[str, Sequence[Point]]],
-    axis: Callable[[list[float]], Axis],
-    **more: Any,
+def _heights(points: Sequence[Point]) -> list[float]:
+    return [y for point in points for y in (point.y, *(point.interval or ()))]
+
+
+def _in_rows(
+    title: str, rows: Sequence[Sequence[Point]], axis: Callable[[list[float]], Axis]
 ) -> Chart:
-    """A row for each name, whose points are set slightly apart. Their `y` is filled in."""
-    most = max(len(points) for _, points in rows)
+    """A row is named after its first point, and its points are set slightly apart."""
+    most = max(map(len, rows))
     points = [
-        replace(point, y=place + (at - (len(row) - 1) / 2) * 0.75 / most)
-        for place, (_, row) in enumerate(rows)
+        point._replace(y=place + (at - (len(row) - 1) / 2) * 0.75 / most)
+        for place, row in enumerate(rows)
         for at, point in enumerate(row)
     ]
-    values = [value for point in points for value in (point.x, *(point.interval or ()))]
-    x = axis([*values, *more.get("bounds", {}).values()])
-    return Chart(
-        title, x, names([name for name, _ in rows]), points, (24 + 12 * most) * len(rows), **more
-    )
+    x = axis([value for point in points for value in (point.x, *(point.interval or ()))])
+    y = _names([row[0].name for row in rows])
+    return Chart(title, x, y, points, (24 + 12 * most) * len(rows))
 
 
-def labelled(chart: Chart, named: Sequence[Point]) -> Chart:
+def _by_name(points: Iterable[Point]) -> list[list[Point]]:
+    rows = defaultdict(list)
+    for point in points:
+        rows[point.name].append(point)
+    return list(rows.values())
+
+
+def labelled(chart: Chart) -> Chart:
     """Gives each name a line of its own near its point, so that none overlap at any width."""
-    height = max(chart.height, _LABEL_HEIGHT * (len(named) + 2))
-    bottom, top = chart.y.ends
-    gap, named = (top - bottom) * _LABEL_HEIGHT / height, sorted(named, key=lambda each: -each.y)
-    places, y = {}, top + gap / 2
+    points = sorted(chart.points, key=lambda point: not point.strong)
+    named = sorted(points[:_MOST_NAMED], key=lambda point: -point.y)
+    height, (bottom, top) = max(chart.height, _LABEL_HEIGHT * (len(named) + 2)), chart.y.ends
+    gap = (top - bottom) * _LABEL_HEIGHT / height
+    y = top + gap / 2
     for at, point in enumerate(named):
         y = min(point.y, y - gap)
-        places[id(point)] = max(y, bottom + gap * (len(named) - at - 0.5))
-    points = [replace(point, label_y=places.get(id(point))) for point in chart.points]
-    return replace(chart, points=points, height=height)
-
-
-# Kind → the figure that the result is drawn against, and the title of its axis.
-TRADE_OFFS = {
-    "cost": ("share_usd", "List cost of these cases, in dollars"),
-    "latency": ("p50_ms", "Median latency, in ms"),
-    "context": ("context_tokens", "Context tokens a case"),
-}
-BOARD_CHARTS = ("intervals", "categories", *TRADE_OFFS)
-
-_MOST_NAMED = 30
-_MOST_TICKS = 8
+        named[at] = point._replace(label_y=max(y, bottom + gap * (len(named) - at - 0.5)))
+    return chart._replace(points=named + points[_MOST_NAMED:], height=height)
 
 
 def board_chart(
@@ -189,287 +179,204 @@ def board_chart(
     quoted: Sequence[ReportedRow] = (),
 ) -> Chart:
     """Of one ranking group. With `groups`, intervals and categories are theirs."""
-    if kind not in BOARD_CHARTS:
-        raise unknown_name("chart", kind, BOARD_CHARTS)
     if not (runs := [run for run in board if run["primary"]["value"] is not None]):
         raise InputError("None of these runs has a result to draw.")
+    metric, scope = display.words(runs[0]["primary"]["metric"]), display.group_title(runs[0])
     if kind in TRADE_OFFS:
-        return _trade_off(kind, runs)
-    rows: list[Row] = [
-        {**group, "name": setting_label(group), "series": "" if group.get("control") else "group"}
-        for group in groups
-    ] or list(map(_as_group, runs))
-    metric, scope = display.metric_name(runs[0]["primary"]["metric"]), display.group_title(runs[0])
+        return _trade_off(kind, runs, metric)._replace(title=f"{metric} against {kind}: {scope}")
     if kind == "categories":
-        return _heat_map(f"{metric} by category: {scope}", rows)
-    rows += [
-        {"name": f"{row.name} [reported]", "value": row.accuracy, "interval": row.ci, "series": ""}
-        for row in quoted
-    ]
-    axis = partial(rates, f"{metric}, with 95% interval")
-    return in_rows(f"{metric}: {scope}", [(row["name"], [_estimate(row)]) for row in rows], axis)
+        return _heat_map(by_category_table(runs, groups), scope)
+    points = [
+        _estimate(setting_label(each), "" if each["control"] else "group", each, each["runs"])
+        for each in groups
+    ] or list(map(_result, runs))
+    for claim in quoted:
+        stated = {"value": claim.accuracy, "interval": claim.ci}
+        points.append(_estimate(f"{claim.name} [reported]", "", stated, []))
+    axis = partial(_rates, f"{metric}, with 95% interval")
+    return _in_rows(f"{metric}: {scope}", [[point] for point in points], axis)
 
 
-def _as_group(run: RankedSummary) -> Row:
-    rates = {name: part["primary"]["value"] for name, part in run["by_category"].items()}
-    about = {"name": marked_label(run), "series": run["run_id"] if run["rank"] else ""}
-    return {**run["primary"], **about, "runs": [run["run_id"]], "by_category": rates}
+def _estimate(name: str, series: str, rate: Row, runs: Sequence[str]) -> Point:
+    value, ci = rate["value"], rate["interval"]
+    return Point(name, with_interval(value, ci), series, value, interval=ci, about={"runs": runs})
 
 
-def _estimate(row: Row) -> Point:
-    text, series = with_interval(row["value"], row["interval"]), row["series"]
-    about = {"run_id": row.get("runs")}
-    return Point(
-        row["value"], 0, row["name"], text, series, row["interval"], None, not series, about=about
-    )
+def _result(run: Row) -> Point:
+    series = run["run_id"] if run["rank"] else ""
+    return _estimate(marked_label(run), series, run["primary"], [run["run_id"]])
 
 
-def _heat_map(title: str, rows: Sequence[Row]) -> Chart:
+def _heat_map(table: Table, scope: str) -> Chart:
     """Both axes are named, so each point is a cell, shaded by its `rate`."""
-    categories = sorted({name for row in rows for name in row["by_category"]})
+    (first, *columns), rows = table.columns, table.some_rows()
     cells = [
-        Point(x, y, row["name"], percent(rate), about={"rate": rate})
+        Point("", percent(rate), "", x, y, about={"rate": rate})
         for y, row in enumerate(rows)
-        for x, name in enumerate(categories)
-        if (rate := row["by_category"].get(name)) is not None
+        for x, column in enumerate(columns)
+        if (rate := column.value(row)) is not None
     ]
-    across, down = names(categories, downwards=False), names([row["name"] for row in rows])
-    return Chart(title, across, down, cells, 36 * len(rows))
+    x, y = _names([each.key for each in columns], downwards=False), _names([*map(first.text, rows)])
+    return Chart(f"{table.title}: {scope}", x, y, cells, 36 * len(rows))
 
 
-def _trade_off(kind: str, runs: Sequence[RankedSummary]) -> Chart:
+def _trade_off(kind: str, runs: Sequence[RankedSummary], metric: str) -> Chart:
     key, title = TRADE_OFFS[kind]
     figure, ranked = FIGURES[key], [run for run in runs if run["rank"]]
-    known = [run for run in ranked if figure.value(run) is not None]
+    known: list[Row] = [run for run in ranked if figure.value(run) is not None]
     if not any(map(figure.value, known)):
         raise InputError(f"There is no {kind} chart, as no ranked run has a known {kind} above 0.")
-    pairs = np.array([(figure.value(run), run["primary"]["value"]) for run in known]).round(12)
     # A published figure that covers other work than ours cannot beat ours, or be beaten.
-    alike = np.array([not run.get(f"{kind}_covers") for run in known])
-    front_marks = np.zeros(len(known), dtype=bool)
-    front_marks[alike] = pareto_front(pairs[alike] * (1, -1)) if alike.any() else []
-    points = [
-        Point(
-            x,
-            y,
-            marked_label(run),
-            f"{with_interval(y, run['primary']['interval'])}, {figure.text(run)}",
-            run["run_id"],
-            run["primary"]["interval"] if len(known) <= _MOST_NAMED else None,
-            strong=bool(on_front),
-            about={"run_id": run["run_id"]},
-        )
-        for run, (x, y), on_front in zip(known, pairs.tolist(), front_marks, strict=True)
-    ]
-    front = sorted((point.x, point.y) for point in points if point.strong)
-    steps = [*front[:1], *(at for (_, y), end in pairwise(front) for at in ((end[0], y), end))]
-    bounds = {
-        marked_label(run): run["primary"]["value"] or 0
-        for run in runs
-        if run["control"] and run["status"] == "complete"
-    }
-    metric = display.metric_name(runs[0]["primary"]["metric"])
-    heights = [y for point in points for y in (point.y, *(point.interval or ()))]
-    notes = ["A dotted line joins the runs, in bold, that no other beats on both axes."] * bool(
-        front
-    )
-    if covers := {str(each) for run in known if (each := run.get(f"{kind}_covers"))}:
+    alike = [run for run in known if not run.get(f"{kind}_covers")]
+    costs = np.array([(run[key], -run["primary"]["value"]) for run in alike]).round(12)
+    front = {run["run_id"] for run in compress(alike, pareto_front(costs) if alike else ())}
+    points = []
+    for run in known:
+        point = _result(run)
+        point = point._replace(x=run[key], y=point.x, text=f"{point.text}, {figure.text(run)}")
+        interval = point.interval if len(known) <= _MOST_NAMED else None
+        points.append(point._replace(strong=run["run_id"] in front, interval=interval))
+    best = sorted((point.x, point.y) for point in points if point.strong)
+    steps = [*best[:1], *(at for (_, y), end in pairwise(best) for at in ((end[0], y), end))]
+    controls = (run for run in runs if run["control"] and run["status"] == "complete")
+    bounds = {marked_label(run): run["primary"]["value"] or 0 for run in controls}
+    notes = ["A dotted line joins the runs, in bold, that no other beats on both."] * bool(front)
+    if covers := {each for run in known if (each := run.get(f"{kind}_covers"))}:
         notes.append(f"A published {kind} covers {'; or '.join(sorted(covers))}.")
     if unknown := len(ranked) - len(known):
         notes.append(f"Left out, as the {kind} is unknown: {display.count(unknown, 'run')}.")
-    chart = Chart(
-        f"{metric} against {kind}: {display.group_title(runs[0])}",
-        amounts(title, [point.x for point in points], display.amount, zero=True),
-        rates(metric, [*heights, *bounds.values()]),
-        points,
-        lines=[Line([x for x, _ in steps], [y for _, y in steps])],
-        bounds=bounds,
-        notes=notes,
-    )
-    return labelled(chart, sorted(points, key=lambda point: not point.strong)[:_MOST_NAMED])
+    x = amounts(title, [point.x for point in points], zero=True)
+    y = _rates(metric, [*_heights(points), *bounds.values()])
+    lines = {"": steps} if steps else {}
+    return labelled(Chart("", x, y, points, lines=lines, bounds=bounds, notes=notes))
 
 
 def difference_chart(results: Sequence[Comparison]) -> Chart:
     """Runs against one base, overall and by category."""
-    rows: dict[str, list[Point]] = {}
+    base, points = results[0], []
     for each in results:
-        run_id = each["b"]["run_id"]
+        b, label = each["b"]["run_id"], each["b"]["label"]
+        pair = {"run_id": b, "against": base["a"]["run_id"], "metric": each["metric"]}
         for name, part in comparison_parts(each):
-            text = (
-                f"{display.points(part['difference'])} points ({display.points_range(part['ci'])})"
-            )
-            about = {"run_id": run_id, "against": each["a"]["run_id"], "metric": each["metric"]}
-            category = {"category": each["slice"] if part is each else name}
-            rows.setdefault(name, []).append(
-                Point(
-                    part["difference"],
-                    0,
-                    each["b"]["label"],
-                    text,
-                    run_id,
-                    part["ci"],
-                    about=about | category,
-                )
-            )
-    base = results[0]
-    title = f"{display.metric_name(base['metric'])}: difference in points"
-    return in_rows(
-        f"Difference from {base['a']['label']}" + f", only {base['scope']}" * bool(base["slice"]),
-        list(rows.items()),
-        lambda values: amounts(title, values, lambda each: f"{round(each * 100, 6):z.4g}"),
-        bounds={"": 0},
-        legend={each["b"]["run_id"]: each["b"]["label"] for each in results},
-        notes=[
-            "Right of the line is better. Bars are 95% intervals, not adjusted for their number."
-        ],
+            x, ci = part["difference"], part["ci"]
+            text = f"{display.points(x)} points ({display.points_range(ci)})"
+            text = f"{label}: " * (len(results) > 1) + text
+            about = pair | {"category": each["slice"] if part is each else name}
+            points.append(Point(name, text, b, x, interval=ci, about=about))
+
+    def axis(values: list[float]) -> Axis:
+        title = f"{display.words(base['metric'])}: difference in points"
+        return amounts(title, [0, *values], lambda each: f"{round(each * 100, 6):z.4g}")
+
+    title = f"Difference from {base['a']['label']}" + f", only {base['scope']}" * bool(
+        base["slice"]
     )
+    legend = {each["b"]["run_id"]: each["b"]["label"] for each in results}
+    note = "Right of the line is better. Bars are 95% intervals, not adjusted for their number."
+    chart = _in_rows(title, _by_name(points), axis)
+    return chart._replace(bounds={"": 0}, legend=legend, notes=[note])
 
 
 def latency_chart(store: Store, runs: Sequence[Summary], categories: Collection[str] = ()) -> Chart:
     rows, notes = [], ["The median, the middle half, and the 5th to the 95th percentile."]
     for run in runs:
-        cases, name = timed(chosen_cases(store, run, categories)), marked_label(run)
-        if not len(times := cases.floats("latency_ms")):
+        if not len(times := timed(chosen_cases(store, run, categories)).floats("latency_ms")):
             notes.append(f"No timings were recorded for {run['label']}.")
             continue
         p5, p25, p50, p75, p95 = np.quantile(times, [0.05, 0.25, 0.5, 0.75, 0.95]).tolist()
-        text, about = (
-            f"p50 {display.duration(p50)}, p95 {display.duration(p95)}",
-            {"run_id": run["run_id"]},
-        )
-        rows.append(
-            (name, [Point(p50, 0, name, text, run["run_id"], (p5, p95), (p25, p75), about=about)])
-        )
+        text = f"p50 {display.duration(p50)}, p95 {display.duration(p95)}"
+        point = Point(marked_label(run), text, run["run_id"], p50, about=run)
+        rows.append([point._replace(interval=(p5, p95), box=(p25, p75))])
     if not rows:
         raise InputError("None of these runs has a timed answer to draw.")
-    axis = partial(amounts, "Milliseconds a question", write=display.amount, zero=True)
-    return in_rows("Latency", rows, axis, notes=notes)
+    axis = partial(amounts, "Milliseconds a question", zero=True)
+    return _in_rows("Latency", rows, axis)._replace(notes=notes)
 
 
 def history_chart(commits: Sequence[Commit], kind: str) -> Chart:
     """`kind` is result, cost or latency."""
-    metric = display.metric_name(commits[-1]["run"]["primary"]["metric"])
-    title, key, interval, changed = {
+    metric = display.words(commits[-1]["run"]["primary"]["metric"])
+    title, key, ci, changed = {
         "result": (metric, "value", "interval", "significant"),
-        "cost": (
-            "Dollars per correct answer",
-            "usd_per_correct",
-            "usd_per_correct_ci",
-            "cost_changed",
-        ),
+        "cost": ("$/correct", "usd_per_correct", "usd_per_correct_ci", "cost_changed"),
         "latency": ("Median latency, in ms", "p50_ms", "p50_ci", "latency_changed"),
     }[kind]
-    write = percent if kind == "result" else FIGURES[key].write or str
     rows: list[Row] = [{**each["run"], **each["run"]["primary"], **each} for each in commits]
-    points = [
-        Point(
-            at,
-            row[key],
-            commit_label(row),
-            write(row[key]),
-            "changed" if row[changed] else "same",
-            row[interval],
-            strong=row[changed],
-            about=row,
-        )
-        for at, row in enumerate(row for row in rows if row[key] is not None)
-    ]
+    points = []
+    for at, row in enumerate(row for row in rows if row[key] is not None):
+        text = percent(row[key]) if kind == "result" else FIGURES[key].text(row)
+        point = Point(commit_label(row), text, "changed" if row[changed] else "same", at, row[key])
+        points.append(point._replace(interval=row[ci], strong=row[changed], about=row))
     if not points:
         raise InputError(f"None of these runs has a {kind} to draw.")
-    across = names([point.name for point in points], downwards=False)
-    ticks = dict(list(across.ticks.items())[:: -math.ceil(len(points) / _MOST_TICKS)])
-    values = [y for point in points for y in (point.y, *(point.interval or ()))]
+    x = _names([point.name for point in points], downwards=False)
+    x = x._replace(ticks=dict([*x.ticks.items()][:: -math.ceil(len(points) / _MOST_COMMITS_NAMED)]))
+    y = _rates(title, _heights(points)) if kind == "result" else amounts(title, _heights(points))
     test = "by a paired test" if kind == "result" else "as the intervals do not overlap"
-    return Chart(
-        f"{title} over commits",
-        across._replace(ticks=ticks),
-        rates(title, values) if kind == "result" else amounts(title, values, display.amount),
-        points,
-        height=240,
-        lines=[Line([point.x for point in points], [point.y for point in points], "same")],
-        notes=[f"Bars are 95% intervals. A larger point differs from the run before it, {test}."],
-    )
+    note = f"Bars are 95% intervals. A larger point differs from the run before it, {test}."
+    line = {"same": [(point.x, point.y) for point in points]}
+    return Chart(f"{title} over commits", x, y, points, 240, line, notes=[note])
 
 
 def length_chart(methods: Mapping[str, Sequence[Summary]]) -> list[Chart]:
     """Three panels: each method's result, cost and latency against the length of the history."""
-    runs = [
-        (name, run["config"]["history_tokens"], run)
+    runs: list[Row] = [
+        {**run, **run["primary"], "method": name, "length": length}
+        | {"a_question": run["share_usd"] and run["share_usd"] / run["n"]}
         for name, its in methods.items()
-        for run in sorted(its, key=lambda run: run["config"].get("history_tokens") or 0)
-        if run["config"].get("history_tokens") and run["primary"]["value"] is not None
+        for run in its
+        if (length := run["config"].get("history_tokens")) and run["primary"]["value"] is not None
     ]
     if not runs:
         raise InputError("None of these runs has a result at a set --history-tokens.")
-    lengths = sorted({length for _, length, _ in runs})
-    ticks = {length: f"{length:,}" for length in lengths}
-    x = Axis("History tokens, log scale", ticks, (lengths[0] / 1.2, lengths[-1] * 1.2), log=True)
-    metric = result(runs[0][2]["primary"]["metric"])
-    cost = Column(
-        "Dollars a question", read=lambda run: run["share_usd"] and run["share_usd"] / run["n"]
-    )
-    if not any(run["usd"] for *_, run in runs):
-        cost = FIGURES["context_tokens"]
+    x = _logarithmic("History tokens", sorted({run["length"] for run in runs}))
+    legend = {run["method"]: with_marks(run["method"], marks_of(run)) for run in runs}
+    metric, paid = display.words(runs[0]["metric"]), any(run["usd"] for run in runs)
+    heading = f"{runs[0]['benchmark']}: {metric}, cost and latency by length of history"
 
-    def panel(figure: Column, title: str) -> Chart:
+    def panel(key: str, title: str) -> Chart:
+        known, rate = [run for run in runs if run[key] is not None], key == "value"
         points = [
-            Point(
-                length, y, name, "", name, run["primary"]["interval"] if figure is metric else None
+            Point("", "", run["method"], run["length"], run[key], run["interval"] if rate else None)
+            for run in known
+        ]
+        heights = _heights(points) or [0]
+        y = _rates(title, heights) if rate else amounts(title, heights, zero=True)
+        lines = {
+            run["method"]: sorted(
+                (each.x, each.y) for each in points if each.series == run["method"]
             )
-            for name, length, run in runs
-            if (y := figure.value(run)) is not None
-        ]
-        values = [y for point in points for y in (point.y, *(point.interval or ()))] or [0]
-        y = (
-            rates(title, values)
-            if figure is metric
-            else amounts(title, values, display.amount, zero=True)
-        )
-        series = ([point for point in points if point.series == name] for name in methods)
-        lines = [
-            Line([p.x for p in its], [p.y for p in its], its[0].series) for its in series if its
-        ]
-        return Chart(title, x, y, points, 190, lines, legend=legend)
+            for run in known
+        }
+        return Chart(heading, x, y, points, 190, lines, legend=legend)
 
-    legend = {name: with_marks(name, marks_of(run)) for name, _, run in runs}
-    first = panel(metric, f"{metric.heading}, with 95% interval")
-    title = f"{runs[0][2]['benchmark']}: {metric.heading}, cost and latency by length of history"
-    others = panel(cost, cost.heading), panel(FIGURES["p50_ms"], "Median latency, in ms")
-    return [replace(first, title=title), *others]
+    cost = ("a_question", "Dollars a question") if paid else ("context_tokens", "Context tokens")
+    return [panel("value", metric), panel(*cost), panel(*TRADE_OFFS["latency"])]
 
 
-def judge_errors_chart(audit: Mapping[str, Any]) -> Chart:
+def judge_errors_chart(audit: Row) -> Chart:
     rows = []
     for kind, each in audit["by_kind"].items():
         if each["n"]:
             mistake = "rejected" if each["known_right"] else "accepted"
-            name, text = (
-                f"{display.words(kind)} ({mistake})",
-                with_interval(each["rate"], each["ci"]),
-            )
-            rows.append(
-                (
-                    name,
-                    [Point(each["rate"], 0, name, text, mistake, each["ci"], about={"kind": kind})],
-                )
-            )
+            rate = {"value": each["rate"], "interval": each["ci"]}
+            point = _estimate(f"{display.words(kind)} ({mistake})", mistake, rate, [])
+            rows.append([point._replace(about={"kind": kind})])
     if not rows:
         raise InputError("The judge gave no verdict on any probe.")
     title = "Share misjudged, with 95% interval"
-    return in_rows("Judge errors by kind of probe", rows, lambda values: rates(title, [0, *values]))
+    return _in_rows("Judge errors by kind of probe", rows, lambda rates: _rates(title, [0, *rates]))
 
 
 def causes_chart(counts: Mapping[str, Mapping[str, float]], labels: Mapping[str, str]) -> Chart:
     """Misses by run id and cause. `labels` names the runs."""
-    rows: dict[str, list[Point]] = {}
+    points = []
     for run_id, by_cause in counts.items():
         for cause, n in by_cause.items():
             about = {"run_id": run_id, "cause": cause}
-            point = Point(n, 0, labels[run_id], display.whole(n), run_id, box=(0, n), about=about)
-            rows.setdefault(CAUSES[cause], []).append(point)
-    return in_rows(
-        "Misses by cause",
-        sorted(rows.items(), key=lambda row: -sum(point.x for point in row[1])),
-        lambda values: amounts("Cases", [0, 5, *values], display.amount),
-        legend={run_id: labels[run_id] for run_id in counts} if len(counts) > 1 else {},
-    )
+            points.append(
+                Point(CAUSES[cause], display.whole(n), run_id, n, box=(0, n), about=about)
+            )
+    rows = sorted(_by_name(points), key=lambda row: -sum(point.x for point in row))
+    chart = _in_rows("Misses by cause", rows, lambda values: amounts("Cases", [0, 5, *values]))
+    return chart._replace(legend=labels if len(counts) > 1 else {})

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, combinations, pairwise
+from functools import cached_property
+from itertools import accumulate, islice, pairwise, permutations, product
 from typing import Annotated, Any, NamedTuple
 
 import pandas as pd
 from pydantic import BaseModel, Field
 
-from recallboard_store import display
 from recallboard_store.caveats import Alert, marked_label
-from recallboard_store.charts import Chart, Line, Point, amounts, labelled
-from recallboard_store.display import count, dollars, percent
+from recallboard_store.charts import Chart, Point, amounts, labelled
+from recallboard_store.display import count, dollars
 from recallboard_store.errors import unknown_name
 from recallboard_store.figures import FIGURES, Column, Row, result
 from recallboard_store.format.stored_run import StoredRun
@@ -34,7 +34,7 @@ _METHOD = (
 )
 
 
-class Workload(BaseModel, frozen=True, allow_inf_nan=False):
+class Workload(BaseModel, allow_inf_nan=False):
     users: Annotated[int, Field(gt=0, le=10**10)]
     # These three are each user's. A history is by default as long as the first run's were.
     questions_per_day: Annotated[float, Field(gt=0, le=10**6)]
@@ -58,70 +58,66 @@ class _Call(NamedTuple):
     model: str
     # For each question asked, or each history written.
     number: float
+    usd: float | None
     tokens_in: float
     cached: float
     tokens_out: float
-    usd: float | None
 
 
-def _mean_calls(ledger: pd.DataFrame, units: int) -> list[_Call]:
-    return [
-        _Call(
-            str(stage),
-            str(model),
-            len(calls) / units,
-            float(calls["tokens_in"].sum()) / len(calls),
-            float(calls["tokens_cached"].sum()) / len(calls),
-            float(calls["tokens_out"].sum()) / len(calls),
-            None if calls["usd"].isna().any() else float(calls["usd"].mean()),
+def _mean_calls(ledger: pd.DataFrame, units: int) -> Iterator[_Call]:
+    for (stage, model), calls in ledger.groupby(["stage", "model"]):
+        usd = None if calls["usd"].isna().any() else float(calls["usd"].mean())
+        tokens = (
+            float(calls[f"tokens_{key}"].sum()) / len(calls) for key in ("in", "cached", "out")
         )
-        for (stage, model), calls in ledger.groupby(["stage", "model"])
-    ]
+        yield _Call(str(stage), str(model), len(calls) / units, usd, *tokens)
+
+
+def _mean(values: pd.Series) -> float | None:
+    return None if values.isna().all() else float(values.mean())
 
 
 class _Meter:
-    """One run's measured calls, priced for a history of any length."""
+    """One run's measured calls, priced for a workload."""
 
-    def __init__(self, run: Summary, stored: StoredRun, rates: Rates, workload: Workload) -> None:
-        self.run, self._rates, self._models = run, rates, workload.models
+    def __init__(self, run: Summary, stored: StoredRun, rates: Rates, load: Workload) -> None:
+        self.run, self.load, self._rates = run, load, rates
         # Batches are cheaper, but no user waits for one.
         self._batched = bool(stored.manifest.spec.get("batch"))
-        cases, ledger = stored.cases(), stored.calls()
-        cases, ledger = cases[cases["status"] != "pending"], ledger[ledger["listed"]]
+        cases, ledger = stored.cases().query("status != 'pending'"), stored.calls().query("listed")
         histories = cases.drop_duplicates(["history_id", "repeat"])
-        for_checks = ledger["case_id"].isin(stored.checks()["case_id"])
-        asked = ledger[(ledger["phase"] == "answer") & ~for_checks]
-        self.answering = _mean_calls(asked, len(cases))
-        self.writing = _mean_calls(ledger[ledger["phase"] == "ingest"], len(histories))
+        ledger = ledger[~ledger["case_id"].isin(stored.checks()["case_id"])]
+        self.answering = list(_mean_calls(ledger.query("phase == 'answer'"), len(cases)))
+        self.writing = list(_mean_calls(ledger.query("phase == 'ingest'"), len(histories)))
+        self.calls = self.answering + self.writing
         recorded = run["origin"] == "measured" and bool(len(ledger) or run["usd"] == 0)
-        self.visible = recorded and stored.manifest.spend_visible
-        self.context = run["context_tokens"] or 0.0
+        self._visible = recorded and stored.manifest.spend_visible
+        self._context = run["context_tokens"] or 0.0
         # Runs from before these were recorded have neither.
-        self.written, self.length = (
-            _mean(histories["ingest_tokens"]),
-            _mean(cases["history_tokens"]),
-        )
-        if run["memory"] == "full-context":
-            self.length = self.length or self.context
-        whole = self.length and self.context >= _WHOLE_HISTORY * self.length
-        self.reads_everything = bool(whole and not run["retrieval"])
+        self._written = _mean(histories["ingest_tokens"])
+        whole = run["memory"] == "full-context"
+        self.length = _mean(cases["history_tokens"]) or self._context * whole
+        self._reads_all = not run["retrieval"] and 0 < _WHOLE_HISTORY * self.length <= self._context
 
-    def priced_as(self, call: _Call) -> str:
-        everyone = self._models.get("") if call.tokens_out else None
-        return self._models.get(call.model) or everyone or call.model
+    def _history(self, months: float) -> float:
+        start = self.length if self.load.history_tokens is None else self.load.history_tokens
+        return start + self.load.tokens_per_day * DAYS_A_MONTH * months
 
-    def prompt(self, call: _Call, history: float | None) -> float:
-        if not (history is not None and self.length and self.reads_everything):
-            return call.tokens_in
+    def _priced_as(self, call: _Call) -> str:
+        everyone = self.load.models.get("") if call.tokens_out else None
+        return self.load.models.get(call.model) or everyone or call.model
+
+    def _prompt(self, call: _Call, months: float) -> float:
         budget = self.run["config"].get("context_tokens") or math.inf
-        growth = min(history - self.length, budget - self.context)
-        return max(call.tokens_in + growth, 1) if call.stage == "read" else call.tokens_in
+        growth = min(self._history(months) - self.length, budget - self._context)
+        grows = self._reads_all and call.stage == "read"
+        return max(call.tokens_in + growth, 1) if grows else call.tokens_in
 
-    def room(self, call: _Call) -> float:
-        return (self._rates.window(self.priced_as(call)) or math.inf) - call.tokens_out
+    def _room(self, call: _Call) -> float:
+        return (self._rates.window(self._priced_as(call)) or math.inf) - call.tokens_out
 
-    def _price(self, call: _Call, prompt: float) -> float | None:
-        model, prompt = self.priced_as(call), min(prompt, self.room(call))
+    def _price(self, call: _Call, months: float) -> float | None:
+        model, prompt = self._priced_as(call), min(self._prompt(call, months), self._room(call))
         growth = prompt / call.tokens_in if call.tokens_in else 1.0
         as_billed = model == call.model and call.usd is not None and not self._batched
         if as_billed and growth == 1:
@@ -131,157 +127,121 @@ class _Meter:
         # A gateway's own bill has no rates to go by, but nearly all of a long call's is input.
         return (call.usd or 0) * growth if usd is None and as_billed else usd
 
-    def _total(self, calls: Sequence[_Call], history: float | None) -> float | None:
-        prices = [self._price(call, self.prompt(call, history)) for call in calls]
-        if None in prices or not self.visible:
+    def _total(self, calls: Sequence[_Call], months: float = 0) -> float | None:
+        prices = [self._price(call, months) for call in calls]
+        if None in prices or not self._visible:
             return None
         return sum(call.number * (usd or 0) for call, usd in zip(calls, prices, strict=True))
 
-    def question(self, history: float | None) -> float | None:
-        return self._total(self.answering, history)
-
-    def write(self, tokens: float | None) -> float | None:
+    def _write(self, tokens: float | None) -> float | None:
         """Of so many tokens, or else of a history as long as the measured ones."""
-        usd = self._total(self.writing, None)
-        if tokens == 0:
-            return 0.0
+        usd = 0.0 if tokens == 0 else self._total(self.writing)
         if not usd or tokens is None:
             return usd
-        return usd * tokens / self.written if self.written else None
+        return usd * tokens / self._written if self._written else None
 
+    @cached_property
+    def spent(self) -> list[float]:
+        """The one-off bill, and then all that is spent by each month's end. Empty if unknown."""
+        one_off = self._write(self.load.history_tokens)
+        writing = self._write(self.load.tokens_per_day * DAYS_A_MONTH)
+        # A month's questions meet the history as it is halfway through.
+        asking = [self._total(self.answering, month + 0.5) for month in range(_MONTHS_SEARCHED)]
+        if one_off is None or writing is None or None in asking:
+            return []
+        months = (
+            writing + (usd or 0) * self.load.questions_per_day * DAYS_A_MONTH for usd in asking
+        )
+        return [usd * self.load.users for usd in accumulate(months, initial=one_off)]
 
-def _mean(values: pd.Series) -> float | None:
-    return None if values.isna().all() else float(values.mean())
+    def bill(self) -> dict[str, Any]:
+        load, spent = self.load, self.spent[: self.load.months + 1]
+        questions = load.users * load.questions_per_day * DAYS_A_MONTH * load.months
+        correct = questions * (self.run["accuracy"] or 0)
+        return {
+            "run_id": self.run["run_id"],
+            "label": self.run["label"],
+            "usd_per_million_written": self._write(1e6),
+            "usd_per_question": self._total(self.answering),
+            "one_off_usd": spent[0] if spent else None,
+            "monthly_usd": spent[1] - spent[0] if spent else None,
+            "total_usd": spent[-1] if spent else None,
+            "usd_per_correct": spent[-1] / correct if spent and correct else None,
+            "running_usd": spent,
+            "fits": not any(self._overflows()),
+            "extrapolated": list(self._extrapolations()),
+        }
+
+    def _extrapolations(self) -> Iterator[str]:
+        ends = (self._history(0), self._history(self.load.months)) if self.length else ()
+        ratios = (end / self.length for end in ends if end)
+        ratio = max(ratios, key=lambda each: abs(math.log(each)), default=1)
+        if max(ratio, 1 / ratio) > _UNLIKE_MEASURED:
+            yield f"to histories {ratio:.3g} times the measured length"
+        if others := {name for call in self.calls if (name := self._priced_as(call)) != call.model}:
+            yield f"to the rates of {', '.join(sorted(others))}"
+
+    def _overflows(self) -> Iterator[str]:
+        for month, call in product(range(self.load.months + 1), self.answering):
+            if (prompt := self._prompt(call, month)) > (room := self._room(call)):
+                when = f"In month {month} the history outgrows" if month else "The history exceeds"
+                yield (
+                    f"{when} the window of {self._priced_as(call)}: {prompt:,.0f} tokens against "
+                    f"{room:,.0f}. It does not fit, so the bill is for the part that does."
+                )
+
+    def notes(self) -> Iterator[str]:
+        yield from islice(self._overflows(), 1)
+        for call in self.answering:
+            prompt, model = self._prompt(call, self.load.months), self._priced_as(call)
+            if prompt > _UNLIKE_MEASURED * call.tokens_in and math.isinf(self._room(call)):
+                yield f"Prompts reach {prompt:,.0f} tokens, and the window of {model} is unknown."
+        if not self._visible:
+            yield "Its bill is unknown, because no ledger here saw all of its calls."
+        elif self._total(self.calls) is None:
+            yield "Its bill is unknown: a model has no price, or counted no tokens. Give --price."
+        elif self._write(1) is None:
+            yield "It was stored without the lengths of its histories. Run it again for its bill."
+        elif not any(call.stage == "read" for call in self.calls):
+            yield "It had no model as its reader, so the bill has none."
+        if any(call.cached for call in self.answering):
+            yield "Some of its input came from the provider's cache, which may be rarer in service."
 
 
 def forecast(
-    store: Store, runs: Sequence[Summary], workload: Workload, rates: Callable[[Summary], Rates]
+    store: Store, runs: Sequence[Summary], load: Workload, rates: Callable[[Summary], Rates]
 ) -> dict[str, Any]:
     """What `recallboard cost --json` prints."""
-    meters = [_Meter(run, open_run(store, run["run_id"]), rates(run), workload) for run in runs]
-    used = {call.model for each in meters for call in (*each.answering, *each.writing)}
-    if unused := workload.models.keys() - used - {""}:
+    load = load.model_copy()
+    meters = [_Meter(run, open_run(store, run["run_id"]), rates(run), load) for run in runs]
+    used = {call.model for meter in meters for call in meter.calls}
+    if unused := load.models.keys() - used - {""}:
         raise unknown_name("model of these runs", min(unused), used)
-    if workload.history_tokens is None:
-        usual = next((round(each.length) for each in meters if each.length), None)
-        workload = workload.model_copy(update={"history_tokens": usual})
-    totals = [_running_totals(meter, workload) for meter in meters]
-    bills = [_bill(meter, workload, total) for meter, total in zip(meters, totals, strict=True)]
-    known = [(bill, total) for bill, total in zip(bills, totals, strict=True) if total]
-    overtakes = [found for a, b in combinations(known, 2) for found in _overtakes(a, b, workload)]
+    if load.history_tokens is None:
+        load.history_tokens = next((round(each.length) for each in meters if each.length), None)
+    pairs = permutations([meter for meter in meters if meter.spent], 2)
+    overtakes = (found for pair in pairs for found in _overtakes(*pair))
     return {
-        "workload": workload.model_dump(),
-        "runs": bills,
+        "workload": load.model_dump(),
+        "runs": [meter.bill() for meter in meters],
         "overtakes": sorted(overtakes, key=lambda each: each["days"]),
-        "notes": [
-            f"{each.run['label']}: {note}" for each in meters for note in _notes(each, workload)
-        ],
+        "notes": [f"{meter.run['label']}: {note}" for meter in meters for note in meter.notes()],
     }
 
 
-def _history(workload: Workload, months: float) -> float | None:
-    start = workload.history_tokens
-    return None if start is None else start + workload.tokens_per_day * DAYS_A_MONTH * months
-
-
-def _running_totals(meter: _Meter, workload: Workload) -> list[float]:
-    """The one-off bill, and then all that is spent by the end of each month. Empty if unknown."""
-    one_off = meter.write(workload.history_tokens)
-    writing = meter.write(workload.tokens_per_day * DAYS_A_MONTH)
-    # A month's questions meet the history as it is halfway through.
-    asking = [meter.question(_history(workload, at + 0.5)) for at in range(_MONTHS_SEARCHED)]
-    if one_off is None or writing is None or None in asking:
-        return []
-    months = (writing + (usd or 0) * workload.questions_per_day * DAYS_A_MONTH for usd in asking)
-    return [usd * workload.users for usd in accumulate(months, initial=one_off)]
-
-
-def _bill(meter: _Meter, workload: Workload, totals: Sequence[float]) -> dict[str, Any]:
-    run, total = meter.run, totals[workload.months] if totals else None
-    questions = workload.users * workload.questions_per_day * DAYS_A_MONTH * workload.months
-    correct = questions * (run["accuracy"] or 0)
-    return {
-        "run_id": run["run_id"],
-        "label": run["label"],
-        "usd_per_million_written": meter.write(1e6),
-        "usd_per_question": meter.question(workload.history_tokens),
-        "one_off_usd": totals[0] if totals else None,
-        "monthly_usd": totals[1] - totals[0] if totals else None,
-        "total_usd": total,
-        "usd_per_correct": total / correct if total is not None and correct else None,
-        "running_usd": totals[: workload.months + 1],
-        "fits": _overflow(meter, workload) is None,
-        "extrapolated": list(_extrapolations(meter, workload)),
-    }
-
-
-def _extrapolations(meter: _Meter, workload: Workload) -> Iterator[str]:
-    ends = (_history(workload, 0), _history(workload, workload.months))
-    if meter.length and (lengths := [each / meter.length for each in ends if each]):
-        ratio = max(lengths, key=lambda each: max(each, 1 / each))
-        if max(ratio, 1 / ratio) > _UNLIKE_MEASURED:
-            yield f"to histories {ratio:.3g} times the measured length"
-    calls = (*meter.answering, *meter.writing)
-    if others := {name for call in calls if (name := meter.priced_as(call)) != call.model}:
-        yield f"to the rates of {', '.join(sorted(others))}"
-
-
-def _overflow(meter: _Meter, workload: Workload) -> str | None:
-    """When a prompt first outgrows its model's window, in words."""
-    for month in range(workload.months + 1):
-        for call in meter.answering:
-            if (prompt := meter.prompt(call, _history(workload, month))) > meter.room(call):
-                when = (
-                    f"In month {month} the history outgrows"
-                    if month
-                    else "The history does not fit"
-                )
-                window = meter.room(call) + call.tokens_out
-                return (
-                    f"{when} the window of {meter.priced_as(call)}: {prompt:,.0f} tokens against "
-                    f"{window:,.0f}. The bill is for the part that fits, and accuracy would fall."
-                )
-    return None
-
-
-def _notes(meter: _Meter, workload: Workload) -> Iterator[str]:
-    calls = (*meter.answering, *meter.writing)
-    if overflow := _overflow(meter, workload):
-        yield overflow
-    for call in meter.answering:
-        prompt = meter.prompt(call, _history(workload, workload.months))
-        if prompt > _UNLIKE_MEASURED * call.tokens_in and math.isinf(meter.room(call)):
-            model = meter.priced_as(call)
-            yield f"Its prompts reach {prompt:,.0f} tokens, and the window of {model} is not known."
-    if not meter.visible:
-        yield "Its bill is unknown, because no ledger here saw all of its calls."
-    elif meter.question(None) is None or meter.write(None) is None:
-        yield "Its bill is unknown: a model has no price, or counted no tokens. Give --price."
-    elif meter.write(1) is None:
-        yield "It was stored without the lengths of its histories. Run it again for its bill."
-    elif not any(call.stage == "read" for call in calls):
-        yield "It had no model as its reader, so the bill has none."
-    if cached := sum(call.cached * call.number for call in meter.answering):
-        share = percent(cached / sum(call.tokens_in * call.number for call in meter.answering))
-        yield f"{share} of its input came from the provider's cache, which may be rarer in service."
-
-
-def _overtakes(
-    a: tuple[dict[str, Any], list[float]], b: tuple[dict[str, Any], list[float]], workload: Workload
-) -> Iterator[dict[str, Any]]:
-    """Where the one that has cost more so far becomes the cheaper."""
-    gaps = [round(first - second, 9) for first, second in zip(a[1], b[1], strict=True)]
+def _overtakes(a: _Meter, b: _Meter) -> Iterator[dict[str, Any]]:
+    """Where A, which has cost more so far, becomes the cheaper."""
+    gaps = [round(first - second, 9) for first, second in zip(a.spent, b.spent, strict=True)]
     for month, (before, after) in enumerate(pairwise(gaps)):
-        if before and before * after <= 0:
-            (cheaper, _), (dearer, _) = (a, b) if before > 0 else (b, a)
+        if before > 0 >= after:
             days = (month + before / (before - after)) * DAYS_A_MONTH
-            questions = days * workload.questions_per_day
+            questions = days * a.load.questions_per_day
             yield {
-                "run_id": cheaper["run_id"],
-                "overtakes": dearer["run_id"],
+                "run_id": a.run["run_id"],
+                "overtakes": b.run["run_id"],
                 "days": days,
                 "questions_per_user": questions,
-                "sentence": f"{cheaper['label']} becomes cheaper than {dearer['label']} after "
+                "sentence": f"{a.run['label']} becomes cheaper than {b.run['label']} after "
                 f"{days:,.1f} days, or {questions:,.1f} questions a user.",
             }
 
@@ -302,9 +262,7 @@ def bills_table(forecast: Mapping[str, Any], runs: Sequence[Summary]) -> Table:
         money("one_off_usd", "One-off", "Writing the histories that users already have."),
         money("monthly_usd", "First month", "Answering questions, and writing new messages."),
         money("total_usd", f"Over {period}", "The one-off bill and every month's."),
-        Column(
-            "usd_per_correct", "$/correct", dollars, f"The bill over {period} ÷ correct answers."
-        ),
+        Column("usd_per_correct", "$/correct", dollars, "The period's bill ÷ its correct answers."),
         Column("extrapolated", read=lambda bill: "; ".join(bill["extrapolated"]) or None),
     ]
     title = [
@@ -316,9 +274,7 @@ def bills_table(forecast: Mapping[str, Any], runs: Sequence[Summary]) -> Table:
     lead = [*_cheapest(bills, period), *(each["sentence"] for each in forecast["overtakes"])]
     notes = [*map(Alert, forecast["notes"]), _METHOD]
     if len({run["group"] for run in runs}) > 1:
-        notes.append(
-            "These runs differ in dataset, cases or judge, so their results do not compare."
-        )
+        notes.append("Their results do not compare: they differ in dataset, cases or judge.")
     return Table(", ".join(filter(None, title)), shown, rows, notes, runs, "\n".join(lead))
 
 
@@ -338,16 +294,14 @@ def _cheapest(bills: Sequence[Row], period: str) -> list[str]:
 
 def bills_chart(forecast: Mapping[str, Any], runs: Sequence[Summary]) -> Chart | None:
     """All that is spent, month by month. None if no bill is known and above 0."""
-    pairs = [(run, bill["running_usd"]) for run, bill in zip(runs, forecast["runs"], strict=True)]
-    if not any(any(totals) for _, totals in pairs):
-        return None
-    months = forecast["workload"]["months"]
-    lines = [Line(range(months + 1), usd, run["run_id"]) for run, usd in pairs if usd]
-    ends = [
-        Point(months, usd[-1], marked_label(run), dollars(usd[-1]), run["run_id"])
-        for run, usd in pairs
-        if usd
-    ]
-    x = amounts("Months", [0, months], display.amount)
-    y = amounts("Spent so far, in dollars", [0, *(end.y for end in ends)], display.amount)
-    return labelled(Chart("The bill over time", x, y, ends, lines=lines), ends)
+    months, lines, ends = forecast["workload"]["months"], {}, []
+    for run, bill in zip(runs, forecast["runs"], strict=True):
+        if spent := bill["running_usd"]:
+            lines[run["run_id"]] = list(enumerate(spent))
+            ends.append(
+                Point(marked_label(run), dollars(spent[-1]), run["run_id"], months, spent[-1])
+            )
+    x = amounts("Months", [0, months])
+    y = amounts("Spent so far, in dollars", [0, *(end.y for end in ends)])
+    chart = Chart("The bill over time", x, y, ends, lines=lines)
+    return labelled(chart) if any(end.y for end in ends) else None

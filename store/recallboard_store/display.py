@@ -10,7 +10,6 @@ from typing import Any
 
 MISSING = "–"
 _NOT_PRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_KEY_WORDS = {"ci": "interval", "usd": "dollars", "ms": "milliseconds", "n": "cases", "url": "URL"}
 
 
 class Strong(str):
@@ -81,10 +80,6 @@ def amount(value: float) -> str:
     return f"{value:,.10f}".rstrip("0").rstrip(".")
 
 
-def number(value: float) -> str:
-    return f"{value:z.3f}" if abs(value) < 100 else f"{value:,.0f}"
-
-
 def readable(value: Any) -> str:
     if isinstance(value, str):
         return value
@@ -134,8 +129,7 @@ def words(name: str) -> str:
     return name.replace("_", " ").capitalize()
 
 
-def metric_name(metric: str) -> str:
-    return words(metric)
+metric_name = words
 
 
 def judge_name(judge_id: str | None) -> str:
@@ -145,14 +139,6 @@ def judge_name(judge_id: str | None) -> str:
     return re.sub(r"@([0-9a-f]{8})\b", r" (prompt version \1)", judge_id).replace("@", " in ")
 
 
-def heading(key: str) -> str:
-    """A column's key in words. Any other heading stays as it is."""
-    if not re.fullmatch(r"[a-z][a-z\d_@]*", key):
-        return key
-    text = " ".join(_KEY_WORDS.get(word, word) for word in key.split("_"))
-    return text if re.match(r"p\d", text) else text[0].upper() + text[1:]
-
-
 def recalls_text(recalls: Mapping[str, Any]) -> str:
     return (
         f"{percent(recalls['empty'])} of {count(recalls['n'], 'recall')} were empty and "
@@ -160,28 +146,25 @@ def recalls_text(recalls: Mapping[str, Any]) -> str:
     )
 
 
-def group_title(summary: Mapping[str, Any]) -> str:
+def group_title(run: Mapping[str, Any]) -> str:
     """What the runs of one ranking group have in common."""
-    name = summary["benchmark"]
-    study = (summary.get("published") or {}).get("study")
-    in_study = study and summary["published"]["view"] == "as published"
-    parts = [name + " (synthetic)" * (summary["synthetic"] and name != "synthetic")]
-    cases, subset = count(summary["n"], "case"), summary["subset"]
-    if categories := ", ".join(summary["slice"] or ()):
+    name, metric, subset = run["benchmark"], run["primary"]["metric"], run["subset"]
+    about, cases = run.get("published") or {}, count(run["n"], "case")
+    if categories := ", ".join(run["slice"] or ()):
         # The whole run's subset has a count of its own, which would contradict this one.
-        of_subset = " of a subset" if subset != categories else ""
-        parts.append(f"{cases}{of_subset}, only {categories}")
-    else:
-        parts.append(cases + (f" ({subset})" if subset else ""))
-    metric = summary["primary"]["metric"]
-    if in_study:
-        parts[1:1] = [study]
-        parts.append(f"judge {summary['published']['judge']}")
-    elif "recall@" in metric:
-        parts.append("retrieval only" + ", by session" * metric.startswith("session"))
-    else:
-        parts.append(f"judge {judge_name(summary['judge_id'])}")
-    return " · ".join(parts)
+        cases += f"{' of a subset' * (subset != categories)}, only {categories}"
+    elif subset:
+        cases += f" ({subset})"
+    study = about.get("study") if about.get("view") == "as published" else None
+    judge = f"judge {about['judge'] if study else judge_name(run['judge_id'])}"
+    if "recall@" in metric:
+        judge = "retrieval only" + ", by session" * metric.startswith("session")
+    name += " (synthetic)" * (run["synthetic"] and name != "synthetic")
+    return dotted(name, study, cases, judge)
+
+
+def dotted(*parts: str | None) -> str:
+    return " · ".join(filter(None, parts))
 
 
 def html_table(lines: Mapping[str, str]) -> str:

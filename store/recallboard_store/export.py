@@ -1,4 +1,4 @@
-"""Tables, runs and whole stores as files for other tools."""
+"""What can be exported, and how it reaches a file."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -80,9 +80,8 @@ class Export:
             return _hypotheses(store, self.runs[0])
         table = self._table(store)
         unread = [f"Run {run} could not be read in full." for run in store.problems]
-        parts = [replace(part, notes=[*unread, *part.notes]) for part in table.parts[:1]]
-        table = replace(table, notes=[*unread, *table.notes], parts=[*parts, *table.parts[1:]])
-        return table_bytes(table, format_name)
+        parts = [replace(part, notes=[*unread, *part.notes]) for part in table.parts]
+        return table_bytes(replace(table, notes=[*unread, *table.notes], parts=parts), format_name)
 
     def _table(self, store: Store) -> Table:
         if self.subject == "leaderboard":

@@ -1,7 +1,7 @@
 """Each figure's heading, format and meaning, for the terminal, the pages and the exports alike."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from recallboard_store import display
@@ -31,7 +31,7 @@ class Column:
     usual: str = MISSING
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "heading", self.heading or display.heading(self.key))
+        object.__setattr__(self, "heading", self.heading or display.words(self.key))
 
     def value(self, row: Row) -> Any:
         return self.read(row) if self.read else row.get(self.key)
@@ -92,22 +92,6 @@ def recall(k: int, level: str = "turn") -> Column:
     return Column(f"{name}@{k}", write=percent, help=_METRICS[name], read=read)
 
 
-def own_metric(name: str) -> Column:
-    """One of a benchmark's own metrics. Most are rates, but not all, so none is a percentage."""
-    return Column(
-        name,
-        name,
-        duration if name.endswith("_ms") else display.number,
-        read=at("metrics", name),
-        unknown=lambda row: "not supported" * (name in row["metrics"]),
-    )
-
-
-def _run_by(row: Row) -> str | None:
-    about = run_of(row).get("published")
-    return about["run_by"] if about else None
-
-
 def _unknown_bills(row: Row) -> str | None:
     if not row.get("unknown_calls"):
         return None
@@ -129,9 +113,8 @@ def _why_no_cost(row: Row) -> str:
 
 
 def _why_no_time(row: Row) -> str:
-    return (
-        "not published" if row.get("published") or row.get("origin") == "imported" else "not timed"
-    )
+    theirs = row.get("published") or row.get("origin") == "imported"
+    return "not published" if theirs else "not timed"
 
 
 def _why_no_fpr(row: Row) -> str:
@@ -140,9 +123,8 @@ def _why_no_fpr(row: Row) -> str:
 
 def _p_value(row: Row) -> float | None:
     """Under different judges it would test the judges too."""
-    return (
-        None if row["verdict"] == "different judges" else row.get("p_adjusted", row.get("p_value"))
-    )
+    tested = row["verdict"] != "different judges"
+    return row.get("p_adjusted", row.get("p_value")) if tested else None
 
 
 def _short_recalls(row: Row) -> float | None:
@@ -150,157 +132,90 @@ def _short_recalls(row: Row) -> float | None:
     return recalls["short"] + recalls["empty"] if recalls else None
 
 
-_COLUMNS = (
-    Column(
-        "run",
-        read=lambda row: marked_label(run_of(row)),
-        below=Column("run_by", help="Who ran the system and published its answers.", read=_run_by),
+def _spread(rates: list[float]) -> str:
+    spread = display.percent_range([min(rates), max(rates)])
+    return f"{len(rates)}: {spread}" if len(rates) > 1 else MISSING
+
+
+_RUN_BY = Column("run_by", read=lambda row: at("published", "run_by")(run_of(row)))
+_LOCAL = at("second_opinion", "value"), interval("second_opinion", "interval")
+_COST_COVERS, _TIME_COVERS = Column("cost_covers"), Column("latency_covers")
+_MAYBE_BILLED = Column("also", read=_unknown_bills)
+_MEANINGS = {
+    Column("run", read=lambda row: marked_label(run_of(row)), below=_RUN_BY): "",
+    Column("rank", write=whole): "Place among complete runs of the same cases and judge.",
+    Column("band", write=whole, tone=lambda row: "good" if row["band"] == 1 else "plain"): (
+        "Each run in a band is tested against the band's best run, and is not significantly below "
+        "it (paired test over histories, Holm-adjusted). The order in a band may be noise."
     ),
-    Column("rank", "Rank", whole, "Place among complete runs of the same cases and judge."),
-    Column(
-        "band",
-        write=whole,
-        help="Each run in a band is tested against the band's best run, and is not significantly "
-        "below it (paired test over histories, Holm-adjusted). The order in a band may be noise.",
-        tone=lambda row: "good" if row["band"] == 1 else "plain",
+    Column("pareto", write=display.readable, usual="yes"): (
+        "Whether no other run beats it on result, cost and latency together."
     ),
-    Column(
-        "pareto",
-        write=display.readable,
-        help="Whether no other run beats it on result, cost and latency together.",
-        usual="yes",
+    Column("reader", unknown=lambda _: "not stated"): "The model that wrote the answers.",
+    Column("second_opinion", "Under local", percent, "", *_LOCAL): (
+        "The same answers, graded by the local judge. A lead counts only if it holds under both."
     ),
-    Column("reader", help="The model that wrote the answers.", unknown=lambda _: "not stated"),
-    Column(
-        "second_opinion",
-        "Under local",
-        percent,
-        "The same answers, graded by the local judge. A lead counts only if it holds under both.",
-        at("second_opinion", "value"),
-        interval("second_opinion", "interval"),
+    Column("repeats", write=_spread, read=at("variation", "values")): (
+        "The number of repeats, and their lowest and highest results."
     ),
-    Column(
-        "repeats",
-        write=lambda values: f"{len(values)}: {display.percent_range([min(values), max(values)])}",
-        help="The number of repeats, and their lowest and highest results.",
-        read=lambda row: (
-            values if len(values := at("variation", "values")(row) or ()) > 1 else None
-        ),
+    Column("accuracy", write=percent): _METRICS["accuracy"],
+    Column("audited_accuracy", "Audited", percent): (
+        "Accuracy without the cases whose answer key the imported errata call wrong."
     ),
-    Column("accuracy", write=percent, help=_METRICS["accuracy"]),
-    Column(
-        "audited_accuracy",
-        "Audited",
-        percent,
-        "Accuracy without the cases whose answer key the imported errata call wrong.",
-        below=interval("audited", "interval"),
-    ),
-    Column(
-        "corrected_accuracy",
-        "Corrected",
-        percent,
+    Column("corrected_accuracy", "Corrected", percent, below=interval("corrected", "ci")): (
         "Accuracy corrected for the judge's errors, estimated from your labels on a random sample. "
-        "Cases that you chose to label do not count.",
-        below=interval("corrected", "ci"),
+        "Cases that you chose to label do not count."
     ),
-    Column("n", "Cases", whole, "Planned cases. Repeats do not raise their number."),
-    Column("correct", write=whole, help="Correct answers. With repeats, their mean."),
-    Column("errors", write=whole, help="Cases that failed. They count as not correct.", usual="0"),
-    Column(
-        "usd_per_correct",
-        "$/correct",
-        dollars,
+    Column("n", "Cases", whole): "Planned cases. Repeats do not raise their number.",
+    Column("correct", write=whole): "Correct answers. With repeats, their mean.",
+    Column("errors", write=whole, usual="0"): "Cases that failed. They count as not correct.",
+    Column("usd_per_correct", "$/correct", dollars, below=_COST_COVERS, unknown=_why_no_cost): (
         "List cost of ingest and answering ÷ correct answers. Judging is not included. "
-        "In-process models cost $0. Spend is unknown if a price or a call went unseen.",
-        below=Column("cost_covers", help="What a published cost includes."),
-        unknown=_why_no_cost,
+        "In-process models cost $0. Spend is unknown if a price or a call went unseen."
     ),
-    Column(
-        "usd",
-        "List cost",
-        dollars,
-        "The cost of ingest and answering at list prices, without judging.",
-        unknown=lambda _: "unknown",
+    Column("usd", "List cost", dollars, unknown=lambda _: "unknown"): (
+        "The cost of ingest and answering at list prices, without judging."
     ),
-    Column("share_usd", "List cost", dollars, "With ingest charged as on the whole benchmark."),
-    Column("judge_usd", "Judging", dollars, "Not part of the configuration's cost.", usual="$0"),
-    Column(
-        "paid_usd",
-        "Paid",
-        dollars,
-        "What the run really paid, judging included. Cached calls are free.",
-        below=Column("unknown_bills", "Also", read=_unknown_bills),
-        unknown=lambda row: None if row.get("origin") == "imported" else "unknown",
+    Column("share_usd", "List cost", dollars): "With ingest charged as on the whole benchmark.",
+    Column("judge_usd", "Judging", dollars, usual="$0"): "Not part of the configuration's cost.",
+    Column("paid_usd", "Paid", dollars, below=_MAYBE_BILLED, unknown=lambda _: "unknown"): (
+        "What the run really paid, judging included. Cached calls are free."
     ),
-    Column(
-        "p50_ms",
-        "p50",
-        duration,
-        "The median time to recall and answer one question. Queueing, back-off and judging are "
-        "left out.",
-        below=Column("latency_covers", help="What a published time includes."),
-        unknown=_why_no_time,
+    Column("p50_ms", "p50", duration, below=_TIME_COVERS, unknown=_why_no_time): (
+        "The median time to recall and answer a question, without queueing, back-off or judging."
     ),
-    Column("p95_ms", "p95", duration, "95% of questions took no longer.", unknown=_why_no_time),
-    Column("mean_ms", "Mean latency", duration),
-    Column("ingest_ms", "Ingest time", duration, "The time to write every history to the memory."),
-    Column("baseline_ratio", "× baseline", "{:.3g}".format, "Mean latency ÷ the stated baseline."),
-    Column(
-        "judge_fpr",
-        "Judge FPR",
-        percent,
-        "The judge's false-positive rate: the share of known-wrong answers that it accepted.",
-        unknown=_why_no_fpr,
+    Column("p95_ms", "p95", duration, unknown=_why_no_time): "95% of questions took no longer.",
+    Column("mean_ms", "Mean latency", duration): "",
+    Column("ingest_ms", "Ingest time", duration): "The time to write every history to the memory.",
+    Column("baseline_ratio", "× baseline", "{:.3g}".format): "Mean latency ÷ the stated baseline.",
+    Column("judge_fpr", "Judge FPR", percent, unknown=_why_no_fpr): (
+        "The judge's false-positive rate: the share of known-wrong answers that it accepted."
     ),
-    Column("judge_fnr", "Judge FNR", percent, "The share of known-right answers that it rejected."),
-    Column(
-        "context_tokens",
-        "Context tokens",
-        "{:,.0f}".format,
-        "Tokens that the memory recalled for a question, on average. More can buy accuracy.",
+    Column("judge_fnr", "Judge FNR", percent): "The share of known-right answers that it rejected.",
+    Column("context_tokens", write="{:,.0f}".format): (
+        "Tokens that the memory recalled for a question, on average. More can buy accuracy."
     ),
-    Column(
-        "short_recalls",
-        write=percent,
-        help="The share of recalls with fewer items than were asked for, or with none.",
-        read=_short_recalls,
-        usual="0.0%",
+    Column("short_recalls", write=percent, read=_short_recalls, usual="0.0%"): (
+        "The share of recalls with fewer items than were asked for, or with none."
     ),
-    Column(
-        "difference",
-        write=display.points,
-        help="This run minus the baseline on the cases they share, in percentage points.",
-        below=interval("ci", write=display.points_range),
+    Column("difference", write=display.points, below=interval("ci", write=display.points_range)): (
+        "This run minus the baseline on the cases they share, in percentage points."
     ),
-    Column(
-        "p",
-        "p",
-        lambda p: display.p_value(p).removeprefix("= "),
+    Column("p", "p", lambda p: display.p_value(p).removeprefix("= "), read=_p_value): (
         "How often chance alone gives a difference this large, by a paired test over histories. "
-        "Where several are tested at once it is Holm-adjusted.",
-        _p_value,
+        "Where several are tested at once it is Holm-adjusted."
+    ),
+    Column("flips", "Won/lost", str, read=lambda row: f"{row['wins']:,}/{row['losses']:,}"): (
+        "Cases where this run did better than the baseline, and where it did worse."
     ),
     Column(
-        "flips",
-        "Won/lost",
-        "{0[0]:,}/{0[1]:,}".format,
-        "Cases where this run did better than the baseline, and where it did worse.",
-        lambda row: (row["wins"], row["losses"]),
-    ),
-    Column(
-        "verdict",
-        help="Undecided does not mean equal.",
-        tone=lambda row: _VERDICT_TONES.get(row["verdict"]),
-    ),
-    Column("cause", help="The first rule that explains the miss, from what the run stored."),
-    Column(
-        "kappa",
-        write="{:z.2f}".format,
-        help="Cohen's kappa: agreement beyond chance. 1 is perfect and 0 is chance.",
-    ),
-)
+        "verdict", tone=lambda row: _VERDICT_TONES.get(row["verdict"])
+    ): "Undecided is not equal.",
+    Column("cause"): "The first rule that explains the miss, from what the run stored.",
+    Column("kappa", write="{:z.2f}".format): "Agreement beyond chance: 1 is perfect, 0 is chance.",
+}
 _VERDICT_TONES: dict[str, Tone] = {"better": "good", "worse": "bad"}
-FIGURES = {column.key: column for column in _COLUMNS}
+FIGURES = {column.key: replace(column, help=meaning) for column, meaning in _MEANINGS.items()}
 
 
 def columns(*keys: str) -> list[Column]:

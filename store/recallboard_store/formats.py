@@ -1,4 +1,4 @@
-"""Tables for people to read. Text from datasets and models is escaped, so it stays text."""
+"""A table as a file. Every format carries its title and caveats, and its text stays text."""
 
 import csv
 import io
@@ -8,7 +8,6 @@ import re
 import unicodedata
 from collections.abc import Callable
 from datetime import date
-from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +85,7 @@ def markdown_text(text: str) -> str:
 
 def markdown(table: Table, level: int = 3) -> str:
     blocks = []
-    for page in map(page_of, table.parts or [table]):
+    for page in map(page_of, table.pages):
         heading, *rows = (list(map(_markdown_cell, row)) for row in (page.headings, *page.rows))
         rule = ["---:" if figure else "---" for figure in page.figures]
         blocks += [
@@ -106,7 +105,7 @@ def _markdown_cell(text: str) -> str:
 def latex(table: Table) -> str:
     """It compiles with pdfLaTeX. A long table goes on over several pages."""
     lines = [r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit."]
-    for page in map(page_of, table.parts or [table]):
+    for page in map(page_of, table.pages):
         texts = [page.headings, *page.rows]
         heading, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in texts)
         longest = [max(map(len, column)) for column in zip(*texts, strict=True)]
@@ -114,7 +113,7 @@ def latex(table: Table) -> str:
             r"p{0.3\linewidth}" if length > _LONGEST_LINE else "r" if figure else "l"
             for length, figure in zip(longest, page.figures, strict=True)
         )
-        a_page = max(1, _LINES_A_PAGE // max(1, ceil(max(longest, default=0) / _LONGEST_LINE)))
+        a_page = max(1, _LINES_A_PAGE // max(1, math.ceil(max(longest, default=0) / _LONGEST_LINE)))
         for start in range(0, len(rows) or 1, a_page):
             caption = _latex_text(page.title + (" (continued)" if start else ""))
             notes = [*page.lead.splitlines(), *page.caveats] * (start + a_page >= len(rows))

@@ -16,6 +16,7 @@ from recallboard_store.charts import COLOURS, NEUTRAL, Chart
 from recallboard_store.scrub import scrub
 
 _SHAPES = "oD^sv"
+_LEADER: dict[str, Any] = {"arrowstyle": "-", "color": NEUTRAL, "lw": 0.5}
 _WIDTH_INCHES = 6.5
 _PIXELS_AN_INCH = 115
 _STYLE: dict[Any, Any] = {
@@ -72,11 +73,11 @@ def _paint(chart: Chart, axes: Axes) -> None:
         name: (COLOURS[at % len(COLOURS)], _SHAPES[at % len(_SHAPES) * bool(chart.legend)])
         for at, name in enumerate(series)
     } | {"": (NEUTRAL, "o")}
-    for line in chart.lines:
-        colour = styles.get(line.series, styles[""])[0]
-        axes.plot(line.xs, line.ys, "-" if line.series else ":", color=colour, linewidth=1)
+    for name, corners in chart.lines.items():
+        colour = styles.get(name, styles[""])[0]
+        axes.plot(*zip(*corners, strict=True), "-" if name else ":", color=colour, linewidth=1)
     for name, value in chart.bounds.items():
-        (axes.axhline if chart.upright else axes.axvline)(value, c=NEUTRAL, lw=0.8, ls="--")
+        (axes.axvline if chart.y.named else axes.axhline)(value, c=NEUTRAL, lw=0.8, ls="--")
         if name:
             place = axes.get_yaxis_transform()
             axes.text(1, value, _wrapped(name, 60, 1), ha="right", va="bottom", transform=place)
@@ -91,10 +92,9 @@ def _paint(chart: Chart, axes: Axes) -> None:
             continue
         for span, width in ((point.interval, 1.2), (point.box, 7)):
             if span:
-                axes.plot(
-                    *chart.along(point, span), c=colour, lw=width, alpha=0.55, solid_capstyle="butt"
-                )
-        fill = "white" if point.hollow else colour
+                xs, ys = zip(*chart.along(point, span), strict=True)
+                axes.plot(xs, ys, c=colour, lw=width, alpha=0.55, solid_capstyle="butt")
+        fill = colour if point.series else "white"
         axes.plot(point.x, point.y, shape, color=colour, mfc=fill, ms=7 if point.strong else 5)
         if point.label_y is not None:
             share = chart.x.share(point.x)
@@ -107,12 +107,7 @@ def _paint(chart: Chart, axes: Axes) -> None:
                 va="center",
                 fontsize=7.5,
                 fontweight="bold" if point.strong else "normal",
-                arrowprops={
-                    "arrowstyle": "-",
-                    "color": NEUTRAL,
-                    "lw": 0.5,
-                    "relpos": (share > 0.5, 0.5),
-                },
+                arrowprops=_LEADER | {"relpos": (share > 0.5, 0.5)},
             )
     _paint_axes(chart, axes)
     for name, label in chart.legend.items():

@@ -1,4 +1,7 @@
-"""One published run: `summary.json`, and `scores.csv` with the values behind its intervals."""
+"""Results that can be kept in git, and the check of their figures against their cases.
+
+They hold no dataset text, answers, private ids, credentials or paths.
+"""
 
 import json
 import math
@@ -28,26 +31,179 @@ from recallboard_store.formats import inert, json_bytes, markdown, markdown_text
 from recallboard_store.index import RunEntry
 from recallboard_store.metrics.figures import estimate, figures, timed
 from recallboard_store.metrics.summary import in_categories
-from recallboard_store.results import RankedSummary, Summary
+from recallboard_store.results import Summary
 from recallboard_store.scrub import aliases, is_public, scrub
 from recallboard_store.store import Store, open_run
 from recallboard_store.tables.runs import by_category_table, by_group, leaderboard_table
 
-IDS = ("case_id", "history_id", "category")
+LEADERBOARD_FILE = "LEADERBOARD.md"
+SUMMARY_FILE = "summary.json"
+SCORES_FILE = "scores.csv"
+RECORDS_FILE = "records.parquet"
+PUBLISHED_FORMAT = 1
+
+_IDS = ("case_id", "history_id", "category")
+_WORDS_KEPT = {*_IDS, "run_id", "cluster_id", "status", "error_stage", "metrics"}
+_PROVENANCE = {"prompt_hashes", "versions", "commit", "bootstrap_resamples"}
+# Error messages can quote a dataset or a model, and a label depends on the folder's other runs.
+_LEFT_OUT = {"stop_reason", "audit_problems", "label"}
+_LABEL = re.compile(r"[^\s@]{1,60}")
+_MOST_LABELS = 30
+_MADE_INERT = r"^'(\s*[=+@-])"
+_TIME = re.compile(r"(.+_)?ms|p\d+_ci|baseline_ratio|latency_cv")
+# These rest on labels, errata, probes or free text, none of which is published.
+_NOT_FROM_RECORDS = re.compile(r"causes|(audited|corrected)(_accuracy)?|judge_f[pn]r|tags")
+_ONCE_BY_CASE = ("usd_per_correct_ci", "p50_ci", "p95_ci")
+_MARK = "<!-- Written by `recallboard publish`, which overwrites any edit. -->"
+_INTRODUCTION = f"""# Leaderboard
+
+Each table holds runs on the same data and cases, with the same metric and judge. Figures from
+different tables cannot be compared. Bands come from the paired test of `compare`, with Holm's
+correction. Pareto marks the runs that no other run beats on the metric, cost and latency together.
+Latency depends on the machine and its load.
+
+Each run's folder has its figures in `{SUMMARY_FILE}`, and in `{SCORES_FILE}` the per-case values
+from which its intervals can be recomputed. Commands give files by name, without their folders."""
 
 
-def id_aliases(run: StoredRun, *, private: bool) -> dict[str, dict[str, str]]:
-    """By column, what stands for each id of a private dataset. Those are often users' names."""
+def publish(
+    store: Store,
+    runs: Sequence[str],
+    folder: Path,
+    *,
+    latency: bool = True,
+    bundle: Callable[[Manifest], dict[str, bytes]] | None = None,
+) -> dict[str, Any]:
+    """With no `runs`, every listed run that can be ranked. `bundle` gives a run's further files."""
+    summaries = list(map(store.summary, runs)) or store.summaries()
+    skipped = dict(store.problems)
+    # All is made before anything is written, since a file may turn out to hold a key.
+    files: dict[str, dict[str, bytes]] = {}
+    for summary in summaries:
+        run, place = open_run(store, summary["run_id"]), folder / summary["run_id"]
+        if obstacle := _obstacle(summary):
+            if runs:
+                raise InputError(f"Run {run.run_id} cannot be published. {obstacle}")
+            skipped[run.run_id] = obstacle
+            continue
+        if not is_published(place) and any(place.glob("[!.]*")):
+            raise InputError(f"{place} holds files that `publish` did not write. Move them away.")
+        skipped.pop(run.run_id, None)
+        further = bundle(run.manifest) if bundle else {}
+        records = bool(further) or (place / RECORDS_FILE).exists()
+        files[run.run_id] = _run_files(run, summary, latency=latency, records=records) | further
+    page = folder / LEADERBOARD_FILE
+    # Outside the folder, which is kept in git.
+    lock = Path(tempfile.gettempdir()) / f"recallboard-{content_hash(str(folder.resolve()))}.lock"
+    try:
+        with FileLock(lock):
+            if page.exists() and not page.read_bytes().startswith(_MARK.encode()):
+                raise InputError(
+                    f"`publish` did not write {page}. Move it, or choose another --out."
+                )
+            for run_id, its in files.items():
+                for name, content in its.items():
+                    (folder / run_id / name).parent.mkdir(parents=True, exist_ok=True)
+                    write_bytes(folder / run_id / name, content, shared=True)
+            entries = list(map(read_run, filter(is_published, sorted(folder.glob("*/")))))
+            if not entries and not page.exists():
+                raise InputError(f"{store.path} has no complete, scored run to publish.")
+            write_bytes(page, _leaderboard_page(entries).encode(), shared=True)
+    except OSError as error:
+        cause = error.strerror or error
+        raise StoreError(f"Cannot write to {folder}: {cause}. Choose another --out.") from error
+    listed = {"leaderboard": str(page), "runs": len(entries)}
+    return listed | {"published": list(files), "skipped": skipped}
+
+
+def _obstacle(summary: Summary) -> str | None:
+    if summary["status"] != "complete":
+        return "It is not complete; `recallboard resume` finishes it."
+    return "It has no score to rank it by." if summary["primary"]["value"] is None else None
+
+
+def _leaderboard_page(entries: Sequence[RunEntry]) -> str:
+    labels = distinct_labels(titles_of(each.summary for each in entries))
+    for entry in entries:
+        entry.summary["label"] = scrub(labels[entry.summary["run_id"]])
+    blocks = [_MARK, _INTRODUCTION]
+    for group in by_group(leaderboard.rank(entries)):
+        board, *others = leaderboard_table(group).parts
+        others += [by_category_table(group)] * (len(group[0]["by_category"]) > 1)
+        blocks += [markdown(board, 2), *map(markdown, others), "Files and commands:"]
+        blocks.append("\n".join(map(_reproduction, group)))
+    return "\n\n".join(block.rstrip() for block in blocks) + "\n"
+
+
+def _reproduction(summary: Summary) -> str:
+    link = f"- [{markdown_text(summary['label'])}](<{summary['run_id']}/{SUMMARY_FILE}>)"
+    command = " ".join(scrub(summary.get("command") or "", "command").splitlines())
+    fence = "`" * (1 + max(map(len, re.findall("`+", command)), default=0))
+    return f"{link}: {fence}{command}{fence}" if command else link
+
+
+def rerun_command(run: StoredRun) -> str | None:
+    """A child run's command follows its parent's, and names the parent: ids differ on a rerun."""
+    own: str | None = scrub(run.manifest.command, "command")
+    if own and run.manifest.parent_run:
+        with suppress(StoreError):
+            parent = StoredRun(run.folder.with_name(run.manifest.parent_run))
+            is_older = parent.manifest.created_at < run.manifest.created_at
+            if is_older and (first := rerun_command(parent)):
+                name = shlex.quote(scrub(parent.manifest.name))
+                return " && ".join(dict.fromkeys([first, own.replace(parent.run_id, name)]))
+    return own
+
+
+def _records(run: StoredRun, *, private: bool) -> pa.Table:
+    """The cases and then the checks. A private dataset's ids, often users' names, are numbered."""
     tables = run.table("cases"), run.table("checks")
-    keys = ("case_id", "history_id", "cluster_id") if private else ()
-    return {key: aliases(key, *(table[key].to_pylist() for table in tables)) for key in keys}
+    records = pa.concat_tables(tables)
+    for key in ("case_id", "history_id", "cluster_id") if private else ():
+        names = aliases(key, *(table[key].to_pylist() for table in tables))
+        ids = pa.array(map(names.get, records[key].to_pylist()), pa.string())
+        records = records.set_column(records.column_names.index(key), key, ids)
+    return records
 
 
-def _score_sheet(run: StoredRun, summary: Summary) -> pd.DataFrame:
+def _cases_and_checks(records: pa.Table, manifest: Manifest) -> tuple[Cases, Cases]:
+    is_check = records["auxiliary"].to_numpy(zero_copy_only=False).astype(bool)
+    return Cases(records.filter(~is_check), manifest), Cases(records.filter(is_check), manifest)
+
+
+def _run_files(
+    run: StoredRun, summary: Summary, *, latency: bool, records: bool
+) -> dict[str, bytes]:
+    table = _records(run, private=not is_public(summary))
+    for at, field in enumerate(table.schema):
+        has_text = "string" in str(field.type) and field.name not in _WORDS_KEPT
+        if has_text or (field.name.endswith("_ms") and not latency):
+            table = table.set_column(at, field, pa.nulls(len(table), field.type))
+    sheet = _score_sheet(_cases_and_checks(table, run.manifest)[0].scored, summary)
+    if errata := Annotations.of(run).errata:
+        ids = run.table("cases")["case_id"].to_pylist()
+        public_ids = dict(zip(ids, table["case_id"].to_pylist(), strict=False))
+        sheet["bad_key"] = (
+            sheet["case_id"].isin([*map(public_ids.get, bad_keys(errata))]).astype(int)
+        )
+    sheet = sheet.assign(**{name: sheet[name].map(inert) for name in _IDS})
+    public = _public_summary(summary, run)
+    if not latency:
+        public = _without_times(public)
+        public["warnings"].append("Its latency was left out when it was published.")
+    scores = sheet.to_csv(index=False, float_format="%.12g", lineterminator="\n")
+    # The summary is first: it marks the folder as ours, so an interrupted publish can be repeated.
+    files = {SUMMARY_FILE: json_bytes(public), SCORES_FILE: scores.encode()}
+    if records:
+        pq.write_table(table, sink := pa.BufferOutputStream(), compression="zstd")
+        files[RECORDS_FILE] = sink.getvalue().to_pybytes()
+    return files
+
+
+def _score_sheet(cases: Cases, summary: Summary) -> pd.DataFrame:
     """One row per case, averaged over repeats. Latency has a column for each repeat."""
-    cases = Cases.of(run).scored
     columns = {"value": values_of(cases)}
-    if run.manifest.primary != "accuracy" and cases.judged:
+    if cases.manifest.primary != "accuracy" and cases.judged:
         columns["correct"] = values_of(cases, "accuracy")
     if summary["usd"]:
         usd = np.nansum([cases.floats("ingest_usd"), cases.floats("answer_usd")], axis=0)
@@ -59,95 +215,30 @@ def _score_sheet(run: StoredRun, summary: Summary) -> pd.DataFrame:
         part = answered.where(answered.floats("repeat") == repeat)
         name = f"latency_ms_{repeat + 1}" if repeat else "latency_ms"
         columns[name] = per_case(part, part.floats("latency_ms").round(3))
-
     sheet = cases.select("case_id", cases.cluster, "category").to_pandas()
-    sheet = sheet.set_axis(IDS, axis="columns").drop_duplicates("case_id")
+    sheet = sheet.set_axis(_IDS, axis="columns").drop_duplicates("case_id")
     for name, each in columns.items():
         sheet[name] = sheet["case_id"].map(pd.Series(each.values, each.cases.texts("case_id")))
-    if errata := Annotations.of(run).errata:
-        sheet["bad_key"] = sheet["case_id"].isin(list(bad_keys(errata))).astype(int)
-    if names := id_aliases(run, private=not is_public(summary)):
-        sheet["case_id"] = sheet["case_id"].map(names["case_id"])
-        sheet["history_id"] = sheet["history_id"].map(names[cases.cluster])
-    return sheet.assign(**{name: sheet[name].map(inert) for name in IDS})
+    return sheet
 
 
-def sheet_cases(sheet: pd.DataFrame, resamples: int = 10_000) -> Cases:
-    """A run that is known only by its sheet, with the primary metric as each case's score."""
-    known = sheet.dropna(subset="value")
-    columns = {name: pa.array(known[name], pa.string()) for name in IDS}
-    scores, statuses = pa.array(known["value"], pa.float64()), pa.repeat("ok", len(known))
-    by_score = Manifest(
-        name="", benchmark="", case_set="", primary="score", bootstrap_resamples=resamples
-    )
-    return Cases(pa.table(columns | {"score": scores, "status": statuses}), by_score)
+def _public_summary(summary: Summary, run: StoredRun) -> dict[str, Any]:
+    private, cases = not is_public(summary), run.table("cases")
+    ids = {each for key in _IDS[:2] if private for each in cases[key].to_pylist()}
 
+    def without_free_text(figures: Mapping[str, Any]) -> dict[str, Any]:
+        tags = {
+            name: counts
+            for name, counts in figures["tags"].items()
+            if len(counts) <= _MOST_LABELS and all(map(_LABEL.fullmatch, counts))
+            if ids.isdisjoint(counts)
+        }
+        return {key: figures[key] for key in figures if key not in _LEFT_OUT} | {"tags": tags}
 
-SUMMARY_FILE = "summary.json"
-SCORES_FILE = "scores.csv"
-PUBLISHED_FORMAT = 1
-
-_PROVENANCE = {"prompt_hashes", "versions", "commit", "bootstrap_resamples"}
-# Error messages can quote a dataset or a model.
-_MAY_HOLD_TEXT = {"stop_reason", "audit_problems"}
-_LABEL = re.compile(r"[^\s@]{1,60}")
-_MADE_INERT = r"^'(\s*[=+@-])"
-_MOST_LABELS = 30
-_TIME = re.compile(r"(.+_)?ms|p\d+_ci|baseline_ratio|latency_cv")
-
-
-def write_run(run: StoredRun, summary: Summary, folder: Path, *, latency: bool = True) -> None:
-    if not is_published(folder) and any(folder.glob("[!.]*")):
-        raise InputError(f"{folder} holds files that `publish` did not write. Move them away.")
-    sheet, public = _score_sheet(run, summary), _public_summary(summary, run)
-    if not latency:
-        sheet = sheet.drop(columns=[name for name in sheet if name.startswith("latency_ms")])
-        public = _without_times(public)
-        public["warnings"].append("Its latency was left out when it was published.")
-    scores = sheet.to_csv(index=False, float_format="%.12g", lineterminator="\n")
-    folder.mkdir(parents=True, exist_ok=True)
-    # The summary marks the folder as ours, so an interrupted publish can be repeated.
-    write_bytes(folder / SUMMARY_FILE, json_bytes(public), shared=True)
-    write_bytes(folder / SCORES_FILE, scores.encode(), shared=True)
-
-
-def is_published(folder: Path) -> bool:
-    try:
-        with (folder / SUMMARY_FILE).open("rb") as file:
-            return b'"published_format"' in file.read(100)
-    except OSError:
-        return False
-
-
-def read_scores(folder: Path) -> pd.DataFrame:
-    scores = pd.read_csv(
-        folder / SCORES_FILE,
-        dtype=dict.fromkeys(IDS, "str") | {"value": "float64"},
-        keep_default_na=False,
-        na_values={"value": [""]},
-    )
-    exact = {name: scores[name].str.replace(_MADE_INERT, r"\1", regex=True) for name in IDS}
-    return scores.assign(**exact)
-
-
-def read_run(folder: Path) -> RunEntry:
-    """As the leaderboard takes a run, so that runs from different stores get their bands."""
-    try:
-        summary = json.loads((folder / SUMMARY_FILE).read_bytes())
-        if summary["published_format"] > PUBLISHED_FORMAT:
-            raise StoreError(f"{folder} was published by a newer Recallboard. Upgrade to read it.")
-        scores = read_scores(folder)
-        if scores["value"].count() != summary["primary"]["n"]:
-            raise ValueError(f"{SCORES_FILE} does not have the cases that its summary counts")
-        totals = pack_totals(sheet_cases(scores))
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise StoreError(
-            f"{folder} is damaged ({error}). Publish that run again, or remove its folder."
-        ) from error
-    if summary["primary"]["metric"].startswith("session"):
-        # The other runs' scores are by turn, so these need a table of their own.
-        summary["group"] += "-session"
-    return RunEntry(summary | {"run_id": folder.name}, totals)
+    parts = {name: without_free_text(part) for name, part in summary["by_category"].items()}
+    public = without_free_text(summary) | run.manifest.model_dump(include=_PROVENANCE)
+    about = {"published_format": PUBLISHED_FORMAT, "command": rerun_command(run)}
+    return {**about, "opaque_ids": private, **scrub(public | {"by_category": parts})}
 
 
 def _without_times(value: Any, key: str = "") -> Any:
@@ -160,85 +251,56 @@ def _without_times(value: Any, key: str = "") -> Any:
     return value
 
 
-def rerun_command(run: StoredRun) -> str | None:
-    """A child run's command follows its parent's, and names the parent: ids differ on a rerun."""
-    manifest = run.manifest
-    own: str | None = scrub(manifest.command, "command")
-    if own and manifest.parent_run:
-        with suppress(StoreError):
-            parent = StoredRun(run.folder.with_name(manifest.parent_run))
-            if parent.manifest.created_at < manifest.created_at and (
-                first := rerun_command(parent)
-            ):
-                name = shlex.quote(scrub(parent.manifest.name))
-                return " && ".join(dict.fromkeys([first, own.replace(parent.run_id, name)]))
-    return own
+def is_published(folder: Path) -> bool:
+    try:
+        with (folder / SUMMARY_FILE).open("rb") as file:
+            return b'"published_format"' in file.read(100)
+    except OSError:
+        return False
 
 
-def _public_summary(summary: Summary, run: StoredRun) -> dict[str, Any]:
-    names = id_aliases(run, private=not is_public(summary))
-    private_ids = {each for column in names.values() for each in column}
-
-    def without_free_text(figures: Mapping[str, Any]) -> dict[str, Any]:
-        tags = {
-            name: counts
-            for name, counts in figures["tags"].items()
-            if len(counts) <= _MOST_LABELS and all(map(_LABEL.fullmatch, counts))
-            if private_ids.isdisjoint(counts)
-        }
-        return {key: figures[key] for key in figures if key not in _MAY_HOLD_TEXT} | {"tags": tags}
-
-    public = without_free_text(summary) | run.manifest.model_dump(include=_PROVENANCE)
-    public["by_category"] = {
-        name: without_free_text(part) for name, part in summary["by_category"].items()
-    }
-    del public["label"]
-    return {
-        "published_format": PUBLISHED_FORMAT,
-        "command": rerun_command(run),
-        "opaque_ids": bool(names),
-        **scrub(public),
-    }
+def read_scores(folder: Path) -> pd.DataFrame:
+    types, blank = dict.fromkeys(_IDS, "str") | {"value": "float64"}, {"value": [""]}
+    scores = pd.read_csv(folder / SCORES_FILE, dtype=types, keep_default_na=False, na_values=blank)
+    exact = {name: scores[name].str.replace(_MADE_INERT, r"\1", regex=True) for name in _IDS}
+    return scores.assign(**exact)
 
 
-RECORDS_FILE = "records.parquet"
-
-_ONCE_BY_CASE = ("usd_per_correct_ci", "p50_ci", "p95_ci")
-_WORDS_KEPT = {
-    *("run_id", "case_id", "history_id", "cluster_id", "category"),
-    *("status", "error_stage", "metrics"),
-}
-# These rest on labels, errata, probes or free text, none of which is published.
-_NOT_FROM_RECORDS = {
-    *("causes", "audited", "audited_accuracy", "corrected", "corrected_accuracy"),
-    *("judge_fpr", "judge_fnr", "tags"),
-}
+def _sheet_cases(sheet: pd.DataFrame, resamples: int = 10_000) -> Cases:
+    """A run that is known only by its sheet, with the primary metric as each case's score."""
+    known = sheet.dropna(subset="value")
+    columns = {name: pa.array(known[name], pa.string()) for name in _IDS}
+    scores, statuses = pa.array(known["value"], pa.float64()), pa.repeat("ok", len(known))
+    about = Manifest(name="", benchmark="", case_set="", primary="score")
+    about.bootstrap_resamples = resamples
+    return Cases(pa.table(columns | {"score": scores, "status": statuses}), about)
 
 
-def write_records(run: StoredRun, summary: Summary, folder: Path, *, latency: bool = True) -> None:
-    """Every number of every case, and no text."""
-    table = pa.concat_tables([run.table("cases"), run.table("checks")])
-    names = id_aliases(run, private=not is_public(summary))
-    for at, field in enumerate(table.schema):
-        if field.name in names:
-            ids = [names[field.name].get(each) for each in table[field.name].to_pylist()]
-            table = table.set_column(at, field, pa.array(ids, field.type))
-        has_text = "string" in str(field.type) and field.name not in _WORDS_KEPT
-        if has_text or (field.name.endswith("_ms") and not latency):
-            table = table.set_column(at, field, pa.nulls(len(table), field.type))
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd")
-    write_bytes(folder / RECORDS_FILE, sink.getvalue().to_pybytes(), shared=True)
+def read_run(folder: Path) -> RunEntry:
+    """As the leaderboard takes a run, so that runs from different stores get their bands."""
+    try:
+        summary = json.loads((folder / SUMMARY_FILE).read_bytes())
+        if summary["published_format"] > PUBLISHED_FORMAT:
+            raise StoreError(f"{folder} was published by a newer Recallboard. Upgrade to read it.")
+        scores = read_scores(folder)
+        if scores["value"].count() != summary["primary"]["n"]:
+            raise ValueError(f"{SCORES_FILE} does not have the cases that its summary counts")
+        totals = pack_totals(_sheet_cases(scores))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise StoreError(
+            f"{folder} is damaged ({error}). Publish it again, or remove it."
+        ) from error
+    if summary["primary"]["metric"].startswith("session"):
+        # The other runs' scores are by turn, so these need a table of their own.
+        summary["group"] += "-session"
+    return RunEntry(summary | {"run_id": folder.name}, totals)
 
 
 def recompute(folder: Path) -> tuple[int, list[str]]:
     """How many figures were recomputed, and a sentence for each that differs from the summary."""
     try:
         summary = json.loads((folder / SUMMARY_FILE).read_bytes())
-        scores = read_scores(folder)
-        pairs = list(_from_scores(summary, scores))
-        if (folder / RECORDS_FILE).exists():
-            pairs += _from_records(summary, scores, folder / RECORDS_FILE)
+        pairs = list(_stated_and_found(folder, summary))
     except (OSError, ValueError, KeyError, TypeError, StoreError) as error:
         return 0, [f"Its files cannot be read: {error}"]
     if "opaque_ids" not in summary:
@@ -252,14 +314,41 @@ def recompute(folder: Path) -> tuple[int, list[str]]:
     return len(pairs), list(dict.fromkeys(problems))
 
 
+def _stated_and_found(folder: Path, summary: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    scores, metric = read_scores(folder), summary["primary"]["metric"]
+    cases = _sheet_cases(scores, summary["bootstrap_resamples"])
+    yield from _pairs("primary", summary["primary"], estimate(values_of(cases)))
+    for name, part in cases.by_category().items():
+        stated = summary["by_category"][name]["primary"]
+        yield from _pairs(f"by_category.{name}.primary", stated, estimate(values_of(part), True))
+    if not (folder / RECORDS_FILE).exists():
+        return
+    kept = ("name", "origin", "benchmark", "case_set", "top_k", "repeats", "bootstrap_resamples")
+    manifest = Manifest(
+        **{key: summary[key] for key in kept},
+        primary="recall"
+        if "recall@" in metric
+        else "accuracy"
+        if metric == "accuracy"
+        else "score",
+        judge_id="f1" if metric == "f1" else None,
+        cost_covers=summary.get("cost_covers"),
+        spec={"baseline_ms": summary["baseline_ms"]},
+    )
+    cases, checks = _cases_and_checks(read_table(folder / RECORDS_FILE, schema("cases")), manifest)
+    departing = len(_differing(scores, cases))
+    yield f"The number of cases where {SCORES_FILE} departs from the records", 0, departing
+    yield from _pairs("", summary, figures(cases, checks, sliced=False))
+    for name, part in cases.by_category().items():
+        found = figures(part, in_categories(checks, [name]), sliced=True)
+        yield from _pairs(f"by_category.{name}", summary["by_category"][name], found)
+
+
 def differing_cases(folder: Path, rerun: StoredRun) -> list[str]:
-    """The ids of the cases that a rerun scores otherwise than the published run."""
+    """The published ids of the cases that a rerun scores otherwise than the published run."""
     private = json.loads((folder / SUMMARY_FILE).read_bytes()).get("opaque_ids", False)
-    names = id_aliases(rerun, private=private).get("case_id", {})
-    scores = read_scores(folder)
-    real = {alias: case_id for case_id, alias in names.items()}
-    scores["case_id"] = scores["case_id"].map(lambda each: real.get(each, each))
-    return _differing(scores, Cases.of(rerun))
+    cases, _ = _cases_and_checks(_records(rerun, private=private), rerun.manifest)
+    return _differing(read_scores(folder), cases)
 
 
 def _differing(scores: pd.DataFrame, cases: Cases) -> list[str]:
@@ -269,44 +358,10 @@ def _differing(scores: pd.DataFrame, cases: Cases) -> list[str]:
     return sorted(id for id in stated | found if not _same(stated.get(id), found.get(id)))
 
 
-Pair = tuple[str, Any, Any]
-
-
-def _from_scores(summary: Mapping[str, Any], scores: pd.DataFrame) -> Iterator[Pair]:
-    cases = sheet_cases(scores, summary["bootstrap_resamples"])
-    yield from _pairs("primary", summary["primary"], estimate(values_of(cases)))
-    for name, part in cases.by_category().items():
-        stated = summary["by_category"][name]["primary"]
-        yield from _pairs(f"by_category.{name}.primary", stated, estimate(values_of(part), True))
-
-
-def _from_records(summary: Mapping[str, Any], scores: pd.DataFrame, path: Path) -> Iterator[Pair]:
-    metric = summary["primary"]["metric"]
-    manifest = Manifest(
-        **{key: summary[key] for key in ("name", "origin", "benchmark", "case_set", "top_k")},
-        repeats=summary["repeats"],
-        bootstrap_resamples=summary["bootstrap_resamples"],
-        primary=metric if metric in ("accuracy", "score") else "recall",
-        spec={"baseline_ms": summary["baseline_ms"]},
-    )
-    table = read_table(path, schema("cases"), None)
-    is_check = table["auxiliary"].to_numpy(zero_copy_only=False).astype(bool)
-    cases, checks = (Cases(table.filter(rows), manifest) for rows in (~is_check, is_check))
-    yield (
-        f"The number of cases where {SCORES_FILE} departs from the records",
-        0,
-        len(_differing(scores, cases)),
-    )
-    yield from _pairs("", summary, figures(cases, checks, sliced=False))
-    for name, part in cases.by_category().items():
-        found = figures(part, in_categories(checks, [name]), sliced=True)
-        yield from _pairs(f"by_category.{name}", summary["by_category"][name], found)
-
-
-def _pairs(name: str, stated: Any, found: Any) -> Iterator[Pair]:
+def _pairs(name: str, stated: Any, found: Any) -> Iterator[tuple[str, Any, Any]]:
     """A figure that the summary does not have is one that its release did not compute."""
     if isinstance(found, Mapping) and isinstance(stated, Mapping):
-        for key in (key for key in found if key in stated and key not in _NOT_FROM_RECORDS):
+        for key in (key for key in found if key in stated and not _NOT_FROM_RECORDS.fullmatch(key)):
             yield from _pairs(f"{name}.{key}".lstrip("."), stated[key], found[key])
     # A cost that was published as unknown claims nothing.
     elif stated is not None or (found is not None and "usd" not in name):
@@ -319,110 +374,3 @@ def _same(stated: Any, found: Any) -> bool:
     if isinstance(stated, int | float) and isinstance(found, int | float):
         return math.isclose(stated, found, rel_tol=1e-9, abs_tol=1e-9)
     return bool(stated == found)
-
-
-MARK = "<!-- Written by `recallboard publish`, which overwrites any edit. -->"
-
-_INTRODUCTION = f"""# Leaderboard
-
-Each table holds runs on the same data and cases, with the same metric and judge. Figures from
-different tables cannot be compared. Bands come from the paired test of `compare`, with Holm's
-correction. Pareto marks the runs that no other run beats on
-the metric, cost and latency together. Latency depends on the machine and its load.
-
-Each run's folder has its figures in `{SUMMARY_FILE}`, and in `{SCORES_FILE}` the per-case values
-from which its intervals can be recomputed. Commands give files by name, without their folders."""
-
-
-def _leaderboard_page(ranked: Sequence[RankedSummary]) -> str:
-    blocks = [MARK, _INTRODUCTION]
-    for group in by_group(ranked):
-        board, *others = leaderboard_table(group).parts
-        others += [by_category_table(group)] * (len(group[0]["by_category"]) > 1)
-        blocks += [markdown(board, 2), *map(markdown, others), "Files and commands:"]
-        blocks.append("\n".join(map(_reproduction, group)))
-    return "\n\n".join(block.rstrip() for block in blocks) + "\n"
-
-
-def _reproduction(summary: Summary) -> str:
-    link = f"- [{markdown_text(scrub(summary['label']))}](<{summary['run_id']}/{SUMMARY_FILE}>)"
-    if not (stored := scrub(summary.get("command"), "command")):
-        return link
-    command = " ".join(str(stored).splitlines())
-    fence = "`" * (1 + max(map(len, re.findall("`+", command)), default=0))
-    return f"{link}: {fence}{command}{fence}"
-
-
-LEADERBOARD_FILE = "LEADERBOARD.md"
-
-
-def publish(
-    store: Store,
-    runs: Sequence[str],
-    folder: Path,
-    *,
-    latency: bool = True,
-    bundle: Callable[[Manifest], dict[str, bytes]] | None = None,
-) -> dict[str, Any]:
-    """With no `runs`, every listed run that can be ranked. `bundle` gives a run's further files."""
-    chosen, skipped = _choose(store, runs)
-    stored = [open_run(store, summary["run_id"]) for summary in chosen]
-    # Before anything is written, since a file may turn out to hold a key.
-    further = [bundle(run.manifest) if bundle else {} for run in stored]
-    page = folder / LEADERBOARD_FILE
-    # Outside the folder, which is kept in git.
-    lock = Path(tempfile.gettempdir()) / f"recallboard-{content_hash(str(folder.resolve()))}.lock"
-    try:
-        with FileLock(lock):
-            if page.exists() and not page.read_bytes().startswith(MARK.encode()):
-                raise InputError(
-                    f"{page} was not written by `publish`. Move it, or choose another --out."
-                )
-            for run, summary, files in zip(stored, chosen, further, strict=True):
-                place = folder / run.run_id
-                write_run(run, summary, place, latency=latency)
-                if files or (place / RECORDS_FILE).exists():
-                    write_records(run, summary, place, latency=latency)
-                for name, content in files.items():
-                    (place / name).parent.mkdir(parents=True, exist_ok=True)
-                    write_bytes(place / name, content, shared=True)
-            published = filter(is_published, sorted(folder.glob("*/")))
-            entries = [read_run(each) for each in published]
-            if not entries and not page.exists():
-                raise InputError(f"{store.path} has no complete, scored run to publish.")
-            labels = distinct_labels(titles_of(each.summary for each in entries))
-            for entry in entries:
-                entry.summary["label"] = labels[entry.summary["run_id"]]
-            write_bytes(page, _leaderboard_page(leaderboard.rank(entries)).encode(), shared=True)
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write to {folder}: {error.strerror or error}. Choose another --out."
-        ) from error
-    return {
-        "leaderboard": str(page),
-        "published": [summary["run_id"] for summary in chosen],
-        "skipped": skipped,
-        "runs": len(entries),
-    }
-
-
-def _choose(store: Store, runs: Sequence[str]) -> tuple[list[Summary], dict[str, str]]:
-    summaries = [store.summary(run) for run in runs] if runs else store.summaries()
-    chosen, skipped = [], dict(store.problems)
-    for summary in summaries:
-        if (obstacle := _obstacle(summary)) is None:
-            chosen.append(summary)
-            skipped.pop(summary["run_id"], None)
-        elif runs:
-            raise InputError(f"Run {summary['run_id']} cannot be published. {obstacle}")
-        else:
-            skipped[summary["run_id"]] = obstacle
-    return chosen, skipped
-
-
-def _obstacle(summary: Summary) -> str | None:
-    if summary["status"] != "complete":
-        return "It is not complete; `recallboard resume` finishes it."
-    if summary["primary"]["value"] is None:
-        return "It has no score to rank it by."
-    return None

@@ -126,6 +126,14 @@ def test_private_ids_are_numbered_and_text_stays_text(store, results, release, f
     assert differing_cases(results / "run", open_run(store, "run")) == []
 
 
+def test_a_bundle_of_an_f1_run_recomputes(store, results):
+    rows = [case(at, at % 2, score=at / 10) for at in range(10)]
+    write_run(store, "run", rows, primary="score", judge_id="f1-v2")
+    publish(store, [], results, bundle=lambda _: {"bundle.json": b"{}"})
+    assert "| F1 |" in (results / "LEADERBOARD.md").read_text()
+    assert recompute(results / "run")[1] == []
+
+
 def test_other_peoples_files_are_left_alone(store, results):
     write_run(store, "run", cases([1, 0]))
     for name in ("notes.md", "study/summary.json", "run/notes.md", "LEADERBOARD.md"):

@@ -20,6 +20,7 @@ Link = Callable[[Mapping[str, Any]], str | None]
 
 _GRID = "rgba(138,147,163,0.2)"
 _AXES_HEIGHT = 76
+_GAP = None, None
 _FORMATS = {"svg": ("SVG", ".svg", "image/svg+xml"), "pdf": ("PDF", ".pdf", "application/pdf")}
 
 
@@ -29,9 +30,7 @@ def show_chart(board: Board, chart: Chart, name: str, link: Link = lambda _: Non
     figure = go.Figure(_traces(board, chart, link), _layout(chart))
     st.plotly_chart(figure, key=f"chart_{name}", config=settings, alt=chart.title)
     if chart.legend:
-        names = (
-            tag("span", glyph(board, key), text, css="run") for key, text in chart.legend.items()
-        )
+        names = (tag("span", glyph(board, k), text, css="run") for k, text in chart.legend.items())
         show(tag("div", *names, css="line legend"))
     with st.container(horizontal=True, wrap=False, horizontal_alignment="right"):
         footnotes(chart.notes)
@@ -57,30 +56,20 @@ def _wrapped(text: str, width: int, lines: int) -> str:
 
 
 def _traces(board: Board, chart: Chart, link: Link) -> list[dict[str, Any]]:
-    traces: list[dict[str, Any]] = [
-        {
-            "x": list(line.xs),
-            "y": list(line.ys),
-            "line": {"color": board.mark(line.series).colour, "width": 1.5}
-            | ({} if line.series else {"dash": "dot"}),
-        }
-        for line in chart.lines
-    ]
-    # One trace a colour, not one an interval: traces are what make a chart slow.
-    bars: dict[tuple[str, float], list[tuple[float | None, float | None]]] = defaultdict(list)
     marks = [board.mark(point.series) for point in chart.points]
+    # One trace a colour, not one an interval: traces are what make a chart slow.
+    lines: dict[tuple[str, float, str], list[Any]] = defaultdict(list)
+    for series, corners in chart.lines.items():
+        lines[board.mark(series).colour, 1.5, "solid" if series else "dot"] += [*corners, _GAP]
     for point, mark in zip(chart.points, marks, strict=True):
         for span, width in ((point.interval, 2), (point.box, 11)):
             if span:
-                bars[mark.colour, width] += [
-                    *zip(*chart.along(point, span), strict=True),
-                    (None, None),
-                ]
-    for (colour, thickness), ends in bars.items():
-        xs, ys = zip(*ends, strict=True)
-        traces.append(
-            {"x": xs, "y": ys, "line": {"color": colour, "width": thickness}, "opacity": 0.5}
-        )
+                lines[mark.colour, width, "solid"] += [*chart.along(point, span), _GAP]
+    traces = [
+        dict(zip("xy", zip(*corners, strict=True), strict=True))
+        | {"line": {"color": colour, "width": thickness, "dash": dash}, "opacity": 0.6}
+        for (colour, thickness, dash), corners in lines.items()
+    ]
     colours = [mark.colour for mark in marks]
     points = {
         "x": [point.x for point in chart.points],
@@ -101,10 +90,11 @@ def _traces(board: Board, chart: Chart, link: Link) -> list[dict[str, Any]]:
 
 
 def _layout(chart: Chart) -> dict[str, Any]:
-    value, other = ("y", "x") if chart.upright else ("x", "y")
+    value, other = ("x", "y") if chart.y.named else ("y", "x")
     dashes = {"type": "line", "line": {"color": NEUTRAL, "width": 1, "dash": "dash"}}
-    across = {f"{other}ref": "paper", f"{other}0": 0, f"{other}1": 1}
+    line = dashes | {f"{other}ref": "paper", f"{other}0": 0, f"{other}1": 1}
     corner = {"x": 1, "xref": "paper", "xanchor": "right", "yanchor": "bottom", "showarrow": False}
+    names = [corner | {"text": _wrapped(k, 40, 1), "y": y} for k, y in chart.bounds.items() if k]
     return {
         "height": chart.height + _AXES_HEIGHT,
         "margin": {"l": 8, "r": 20, "t": 20, "b": 8},
@@ -113,17 +103,8 @@ def _layout(chart: Chart) -> dict[str, Any]:
         "hoverlabel": {"align": "left"},
         "xaxis": _axis(chart.x),
         "yaxis": _axis(chart.y),
-        "shapes": [
-            dashes | across | {f"{value}0": at, f"{value}1": at} for at in chart.bounds.values()
-        ],
-        "annotations": [
-            *(
-                {"text": _wrapped(name, 40, 1), "y": y, **corner}
-                for name, y in chart.bounds.items()
-                if name
-            ),
-            *(_label(chart, point) for point in chart.points if point.label_y is not None),
-        ],
+        "shapes": [line | {f"{value}0": at, f"{value}1": at} for at in chart.bounds.values()],
+        "annotations": names + [_label(chart, p) for p in chart.points if p.label_y is not None],
     }
 
 

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from itertools import starmap
 
 import streamlit as st
 from markupsafe import Markup
@@ -34,7 +33,7 @@ from recallboard_store.figures import Column, Row, run_of
 from recallboard_store.formats import FORMATS, table_bytes
 from recallboard_store.reported import ReportedRow
 from recallboard_store.results import RankedSummary
-from recallboard_store.tables import Table, says_something
+from recallboard_store.tables import Table
 
 Address = Callable[[Row], str | None]
 Cell = Callable[[Row], Content]
@@ -48,10 +47,10 @@ def show_table(
     table: Table,
     name: str,
     *,
-    links: Mapping[str, Address] | None = None,
-    heading_links: Mapping[str, str] | None = None,
-    cells: Mapping[str, Cell] | None = None,
-    under: Mapping[str, Cell] | None = None,
+    links: Mapping[str, Address] = {},
+    heading_links: Mapping[str, str] = {},
+    cells: Mapping[str, Cell] = {},
+    under: Mapping[str, Cell] = {},
     page_size: int | None = None,
     page: str = controls.PAGE,
     across: int | None = None,
@@ -70,29 +69,40 @@ def show_table(
     if not (total := len(table.rows)):
         return
     rows = table.some_rows(controls.page_of(total, page_size or total, page))
-    shown = table.filled(rows)
-    shared = None
-    if not (table.runs and any(column.key == "run" for column in shown)):
-        notes = table.caveats
-    else:
-        # A caveat stands under the table if it holds for every row, and else on its own rows.
-        runs = [run_of(row) for row in rows]
-        each_runs = [caveats_of(run) for run in runs]
-        shared = [each for each in each_runs[0] if all(each in found for found in each_runs)]
-        in_rows = {run["run_id"] for run in runs}
-        others = (
-            []
-            if table.rows is table.runs
-            else [r for r in table.runs if r["run_id"] not in in_rows]
-        )
-        notes = [*table.notes, *(each.text for each in shared)]
-        notes += [
-            f"{run['label']}: {text}" for run in others for text in run_caveats([run], brief=True)
-        ]
-    painter = _Painter(board, links or {}, heading_links or {}, cells or {}, under or {}, shared)
-    step = across or len(shown)
+    shown, (notes, shared) = table.filled(rows), _footnotes(table, rows)
+
+    def title(column: Column) -> Markup:
+        text, address = explained(column.heading, column.help), heading_links.get(column.key)
+        content = link(address, text, css="stay sort") if address else text
+        return tag("th", content, css=styles[column.key], scope="col")
+
+    def cell(row: Row, column: Column) -> Markup:
+        more = under[column.key](row) if column.key in under else None
+        if column.key in cells:
+            content = cells[column.key](row)
+        elif column.key == "run":
+            content = _run(board, run_of(row), more, shared)
+        else:
+            content = _text(row, column, links)
+            below = join([_text(row, column.below, links) if column.below else None, more], " ")
+            content = stacked(content, below) if content and below else content
+        if not content:
+            return tag("td", MISSING, css=f"{styles[column.key]} missing")
+        # On a phone each row becomes a card, whose cells repeat their headings.
+        return tag("td", content, css=styles[column.key], data_title=column.heading)
+
+    styles, step = {column.key: _style(column, rows) for column in shown}, across or len(shown)
     for start in range(1, max(len(shown), 2), step):
-        show(painter.table(name, [shown[0], *shown[start : start + step]], rows))
+        columns, lines = [shown[0], *shown[start : start + step]], []
+        for before, row in zip([rows[0], *rows], rows, strict=False):
+            if section := row.get("section"):
+                lines.append(
+                    tag("tr", tag("td", section, css="section", colspan=f"{len(columns)}"))
+                )
+            lines.append(tag("tr", *map(partial(cell, row), columns), css=_row_style(row, before)))
+        head = tag("thead", tag("tr", *map(title, columns)))
+        whole = tag("table", head, tag("tbody", *lines), aria_label=name)
+        show(tag("div", whole, css="table", tabindex="0"))
     controls.pager(total, page_size or total, page)
     footnotes(tag("span", in_page_terms(n), css="strong" * isinstance(n, Alert)) for n in notes)
     if len(helps := {each.heading: each.help for each in shown if each.help}) > 2:
@@ -100,89 +110,45 @@ def show_table(
         show(folded("What the columns mean", facts(helps.items())))
 
 
-@dataclass(frozen=True)
-class _Painter:
-    board: Board
-    links: Mapping[str, Address]
-    heading_links: Mapping[str, str]
-    cells: Mapping[str, Cell]
-    under: Mapping[str, Cell]
-    # None if the rows carry no caveats.
-    shared: Sequence[Caveat] | None
+def _footnotes(table: Table, rows: Sequence[Row]) -> tuple[list[str], list[Caveat] | None]:
+    """Where rows are runs, only the caveats that all share, which are also returned."""
+    if not (table.runs and any(column.key == "run" for column in table.columns)):
+        return table.caveats, None
+    first, *others = (caveats_of(run_of(row)) for row in rows)
+    shared = [each for each in first if all(each in found for found in others)]
+    notes = [*table.notes, *(each.text for each in shared)]
+    # Such as a comparison's baseline.
+    in_rows = {run_of(row)["run_id"] for row in table.some_rows()}
+    for run in (run for run in table.runs if run["run_id"] not in in_rows):
+        notes += [f"{run['label']}: {text}" for text in run_caveats([run], brief=True)]
+    return notes, shared
 
-    def table(self, name: str, columns: Sequence[Column], rows: Sequence[Row]) -> Markup:
-        styles = [_style(column, rows) for column in columns]
-        columns = [
-            each if each.below and says_something(each.below, rows) else replace(each, below=None)
-            for each in columns
-        ]
-        lines = []
-        for before, row in zip([rows[0], *rows], rows, strict=False):
-            if section := row.get("section"):
-                lines.append(
-                    tag("tr", tag("td", section, css="section", colspan=str(len(columns))))
-                )
-            cells = map(partial(self.cell, row), columns, styles)
-            lines.append(tag("tr", *cells, css=_row_style(row, before)))
-        head = tag("thead", tag("tr", *map(self.heading, columns, styles)))
-        whole = tag("table", head, tag("tbody", *lines), aria_label=name)
-        return tag("div", whole, css="table", tabindex="0")
 
-    def heading(self, column: Column, style: str) -> Markup:
-        title = explained(column.heading, column.help)
-        if address := self.heading_links.get(column.key):
-            title = link(address, title, css="stay sort")
-        return tag("th", title, css=style, scope="col")
+def _text(row: Row, column: Column, links: Mapping[str, Address]) -> Content:
+    if (text := column.text(row)) == MISSING:
+        return None
+    if column.value(row) is None:
+        return tag("span", text, css="muted loose")
+    strong = isinstance(text, Strong) or bool(column.write and column.below and column.below.write)
+    content, tone = shortened(text, _LONGEST_TEXT), column.tone and column.tone(row)
+    css = "strong " * strong + "loose" * (column.write is None)
+    content = badge(content, tone) if tone else tag("span", content, css=css)
+    address = links[column.key](row) if column.key in links else None
+    return link(address, content) if address else content
 
-    def cell(self, row: Row, column: Column, style: str) -> Markup:
-        more = self.under[column.key](row) if column.key in self.under else None
-        if column.key in self.cells:
-            content = self.cells[column.key](row)
-        elif column.key == "run":
-            content = self.run(run_of(row), more)
-        else:
-            below = self.text(row, column.below) if column.below else None
-            if below and column.below and not column.below.write:
-                below = tag("span", below, css="loose")
-            main = self.text(row, column)
-            content = stacked(main, join([below, more], " ")) if main and (below or more) else main
-        if not content:
-            return tag("td", MISSING, css=f"{style} missing")
-        # On a phone each row becomes a card, whose cells repeat their headings.
-        return tag("td", content, css=style, data_title=column.heading)
 
-    def text(self, row: Row, column: Column) -> Content:
-        if (text := column.text(row)) == MISSING:
-            return None
-        if column.value(row) is None:
-            return tag("span", text, css="muted loose")
-        strong = isinstance(text, Strong) or bool(column.write and column.below)
-        content = shortened(text, _LONGEST_TEXT)
-        if tone := column.tone and column.tone(row):
-            content = badge(content, tone)
-        elif strong:
-            content = tag("span", content, css="strong")
-        address = self.links[column.key](row) if column.key in self.links else None
-        return link(address, content) if address else content
-
-    def run(self, run: Row, more: Content) -> Markup:
-        caveats, about = caveats_of(run), run.get("published")
-        own = [] if self.shared is None else [each for each in caveats if each not in self.shared]
-        badges = {
-            each.badge: badge(each.badge, each.tone)
-            for each in caveats
-            if each.marks or each in own
-        }
-        notes = join(badges.values(), " ")
-        if own:
-            notes = folded(notes, *(tag("div", in_page_terms(each.text)) for each in own))
-        name = link(href("runs", run=run["run_id"]), run["label"], css="name")
-        source = about and source_link(f"Run by {about['run_by']}", about.get("url"))
-        below = join([join([source, more], " · "), notes], " ")
-        return stacked(
-            tag("span", glyph(self.board, run["run_id"]), name, css="run"),
-            below and tag("div", below, css="indent"),
-        )
+def _run(board: Board, run: Row, more: Content, shared: Sequence[Caveat] | None) -> Markup:
+    """Its name and marks, and folded under them the caveats that are not `shared`."""
+    caveats, about = caveats_of(run), run.get("published")
+    own = [] if shared is None else [each for each in caveats if each not in shared]
+    badges = {each.badge: each.tone for each in caveats if each.marks or each in own}
+    notes = join(starmap(badge, badges.items()), " ")
+    notes = folded(notes, *(tag("div", in_page_terms(each.text)) for each in own)) if own else notes
+    source = about and source_link(f"Run by {about['run_by']}", about.get("url"))
+    below = join([join([source, more], " · "), notes], " ")
+    name = link(href("runs", run=run["run_id"]), run["label"], css="name")
+    named = tag("span", glyph(board, run["run_id"]), name, css="run")
+    return stacked(named, below and tag("div", below, css="indent"))
 
 
 def _style(column: Column, rows: Sequence[Row]) -> str:
@@ -208,15 +174,9 @@ def download_menu(
     stem = re.sub(r"\W+", "-", name.lower())
     with st.popover(title, icon=":material/download:", key=f"export_{stem}", type="tertiary"):
         for format_name, (label, suffix, mime) in formats.items():
-            st.download_button(
-                label,
-                partial(make, format_name),
-                file_name=f"{stem}{suffix}",
-                mime=mime,
-                key=f"export_{stem}_{format_name}",
-                on_click="ignore",
-                type="tertiary",
-            )
+            file = partial(make, format_name), stem + suffix, mime
+            key = f"export_{stem}_{format_name}"
+            st.download_button(label, *file, key=key, on_click="ignore", type="tertiary")
 
 
 def report_button(
@@ -228,7 +188,7 @@ def report_button(
     def make(kind: str) -> bytes:
         from recallboard_store.report import report_html
 
-        cases: Literal["missed"] | None = "missed" if kind == "cases" else None
+        cases = "missed" if kind == "cases" else None
         return report_html(board.store, ranked(), scope, cases=cases, quoted=quoted)
 
     kinds = {"figures": "Without dataset text", "cases": "With missed cases"}

@@ -1,6 +1,6 @@
-"""`runs`, `show`, `leaderboard`, `compare`, `history`, `cost`, `sql`."""
+"""Commands that read stored runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +8,7 @@ import typer
 
 from recallboard_runner import say
 from recallboard_runner.cli import options as shared
-from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json
+from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, option, print_json
 from recallboard_store.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
@@ -45,20 +45,13 @@ def runs(
     as_json: JsonOption = False,
 ) -> None:
     """List the runs, newest first."""
+    from recallboard_store.history import matching
     from recallboard_store.tables.runs import runs_table
 
     opened = open_store(store)
-    found = _matching(opened.summaries(archived=archived, brief=not as_json), tags, commit)
+    found = matching(opened.summaries(archived=archived, brief=not as_json), tags or (), commit)
     # A list to find a run in. `show` gives its caveats.
     _print(opened, found, as_json, lambda: replace(runs_table(found), runs=()))
-
-
-def _matching(found: Sequence[Any], tags: list[str] | None, commit: str | None) -> Sequence[Any]:
-    if not (tags or commit):
-        return found
-    from recallboard_store.history import matching
-
-    return matching(found, tags or (), commit)
 
 
 def show(run: shared.RunArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
@@ -78,6 +71,7 @@ def leaderboard(
     as_json: JsonOption = False,
 ) -> None:
     """Rank the runs that share their data, cases and judge."""
+    from recallboard_store.history import matching
     from recallboard_store.store import ranked_runs
     from recallboard_store.tables.runs import leaderboard_table
 
@@ -87,7 +81,7 @@ def leaderboard(
     else:
         ranked = opened.ranked(benchmark, categories=chosen, brief=not as_json)
     if filters := [*(f"tag {tag}" for tag in tags or ()), *[f"commit {commit}"] * bool(commit)]:
-        kept = [run["run_id"] for run in _matching(ranked, tags, commit)]
+        kept = [run["run_id"] for run in matching(ranked, tags or (), commit)]
         ranked = ranked_runs(opened, kept, benchmark, chosen, brief=not as_json) if kept else []
     if benchmark and not ranked:
         from recallboard_runner.plugins import BENCHMARKS
@@ -111,9 +105,8 @@ def compare(
 
     opened = open_store(store)
     found = opened.compare(a, b, metric=metric, categories=listed(categories))
-    _print(
-        opened, found, as_json, lambda: comparison_table([found], [*map(opened.summary, (a, b))])
-    )
+    both = map(opened.summary, (a, b))
+    _print(opened, found, as_json, lambda: comparison_table([found], list(both)))
 
 
 def history(
@@ -140,15 +133,10 @@ def cost(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...")],
     users: Annotated[int, typer.Option(metavar="N", help="Each has a history of their own.")],
     questions_per_day: Annotated[float, typer.Option(metavar="Q", help="That each user asks.")],
-    history_tokens: Annotated[
-        int | None, typer.Option(metavar="N", help="That each has at first. Default: as measured.")
-    ] = None,
+    history_tokens: Annotated[int | None, typer.Option(metavar="N", help="That each has.")] = None,
     tokens_per_day: Annotated[int, typer.Option(metavar="N", help="That each history gains.")] = 0,
     months: Annotated[int, typer.Option(metavar="N", help="To add up.")] = 12,
-    model: Annotated[
-        list[str] | None,
-        typer.Option(metavar="[OLD=]NEW", help="Price the same tokens at this model's rates."),
-    ] = None,
+    model: Annotated[list[str] | None, option("--model", "[OLD=]NEW", "Use its rates.")] = None,
     price: shared.PriceOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -177,9 +165,7 @@ def sql(
     try:
         rows = table.to_pylist(maps_as_pydicts="lossy")
     except (OverflowError, ValueError) as error:
-        raise InputError(
-            f"A value cannot be shown ({error}). Cast its column to VARCHAR."
-        ) from None
+        raise InputError(f"Cannot show a value ({error}). Cast its column to VARCHAR.") from None
     if as_json:
         print_json(rows)
     else:

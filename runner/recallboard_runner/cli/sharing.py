@@ -8,19 +8,31 @@ import typer
 
 from recallboard_runner import say
 from recallboard_runner.cli import options as shared
-from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, print_json
+from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, option, print_json
 from recallboard_runner.cli.results import listed, warn_of_problems
+from recallboard_store.display import count, group_title
 from recallboard_store.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
-    from recallboard_store.charts import Chart
     from recallboard_store.store import Store
 
 _REPORT = Path("report.html")
+_CHARTS = (
+    "intervals, categories, cost, latency, context, latency-spread, or compare with the first."
+)
+_FORMATS = "csv, markdown, latex, xlsx, json or parquet. Default: by FILE's suffix, or csv."
+_SUBJECTS = (
+    "leaderboard, runs, reported or store; categories, cases, calls, run or hypotheses with one "
+    "RUN; compare with two."
+)
 
 
 def _out(help_text: str, metavar: str = "FILE") -> Any:
     return typer.Option("--out", "--output", "-o", metavar=metavar, help=help_text)
+
+
+def _flag(name: str, help_text: str) -> Any:
+    return option(name, None, help_text)
 
 
 def _tell_written(store: "Store", out: Path, as_json: bool) -> None:
@@ -38,10 +50,7 @@ def report(
     cases: Annotated[bool, typer.Option("--cases", help="Add every case's text.")] = False,
     misses: Annotated[bool, typer.Option("--misses", help="Add the missed cases' text.")] = False,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The heading.")] = None,
-    quote: Annotated[
-        list[str] | None,
-        shared.option("--quote", "NAME", "Set this claim of `reported` beside the runs."),
-    ] = None,
+    quote: Annotated[list[str] | None, option("--quote", "NAME", "Add a reported claim.")] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -54,37 +63,21 @@ def report(
     if out is None and _REPORT.is_file() and SIGNATURE not in _REPORT.read_bytes():
         raise InputError(f"{_REPORT} was not written by `report`. Name a file with --out.")
     if out and out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(
-            "A report is HTML, so end --out in .html. For a PDF, print it from a browser."
-        )
+        raise InputError("End --out in .html. For a PDF of the report, print it from a browser.")
     opened = open_store(store)
     ranked = ranked_runs(opened, runs or (), benchmark, listed(categories))
     benchmarks, names = {run["benchmark"] for run in ranked}, set(quote or ())
-    claims = (
-        [row for row in reported_rows(opened.path) if row.benchmark in benchmarks] if names else []
-    )
+    claims = [r for r in (reported_rows(opened.path) if names else ()) if r.benchmark in benchmarks]
     if unknown := names - {row.name for row in claims}:
         raise unknown_name("claim on these benchmarks", min(unknown), {row.name for row in claims})
-    content = report_html(
-        opened,
-        ranked,
-        cases="missed" if misses else "all" if cases else None,
-        title=title,
-        quoted=[row for row in claims if row.name in names],
-    )
-    save(out or _REPORT, content)
+    quoted = [row for row in claims if row.name in names]
+    which = "missed" if misses else "all" if cases else None
+    save(out or _REPORT, report_html(opened, ranked, cases=which, title=title, quoted=quoted))
     _tell_written(opened, out or _REPORT, as_json)
 
 
 def chart(
-    kind: Annotated[
-        str,
-        typer.Argument(
-            metavar="KIND",
-            help="intervals, categories, cost, latency, context or latency-spread; or compare, "
-            "which draws the other runs against the first.",
-        ),
-    ],
+    kind: Annotated[str, typer.Argument(metavar="KIND", help=_CHARTS)],
     out: Annotated[Path, _out("Ends in .svg or .pdf.")],
     runs: shared.RunsArgument = None,
     benchmark: shared.OnlyBenchmarkOption = None,
@@ -94,60 +87,37 @@ def chart(
     as_json: JsonOption = False,
 ) -> None:
     """Save a chart as SVG or PDF."""
+    from recallboard_store import charts
     from recallboard_store.export import chart_writer
+    from recallboard_store.store import ranked_runs
 
-    write, opened = chart_writer(out, titled=title), open_store(store)
-    write(_chart(opened, kind, runs or [], benchmark, listed(categories)))
+    write, opened, chosen = chart_writer(out, titled=title), open_store(store), listed(categories)
+    if kind not in (known := [*charts.BOARD_CHARTS, "latency-spread", "compare"]):
+        raise unknown_name("chart", kind, known)
+    if kind == "compare":
+        write(charts.difference_chart(opened.compare_all(runs or (), categories=chosen)))
+    else:
+        board = ranked_runs(opened, runs or (), benchmark, chosen)
+        if len(titles := {run["group"]: group_title(run) for run in board}) > 1:
+            raise InputError(
+                f"These runs are on {len(titles)} leaderboards, which cannot share a chart: "
+                f"{'; '.join(list(titles.values())[:5])}. Name the runs, or give --benchmark."
+            )
+        if kind == "latency-spread":
+            write(charts.latency_chart(opened, board, chosen))
+        else:
+            write(charts.board_chart(kind, board))
     _tell_written(opened, out, as_json)
 
 
-def _chart(
-    store: "Store", kind: str, runs: list[str], benchmark: str | None, categories: list[str]
-) -> "Chart":
-    from recallboard_store import charts as kinds
-    from recallboard_store.display import group_title
-    from recallboard_store.store import ranked_runs
-
-    if kind == "compare":
-        return kinds.difference_chart(store.compare_all(runs, categories=categories))
-    if kind not in (known := [*kinds.BOARD_CHARTS, "latency-spread"]):
-        raise unknown_name("chart", kind, [*known, "compare"])
-    board = ranked_runs(store, runs, benchmark, categories)
-    titles = {run["group"]: group_title(run) for run in board}
-    if len(titles) > 1:
-        raise InputError(
-            f"These runs are on {len(titles)} leaderboards, whose figures cannot share a chart: "
-            f"{'; '.join(list(titles.values())[:5])}. Name the runs to draw, or give --benchmark."
-        )
-    if kind == "latency-spread":
-        return kinds.latency_chart(store, board, categories)
-    return kinds.board_chart(kind, board)
-
-
 def export(
-    what: Annotated[
-        str,
-        typer.Argument(
-            metavar="WHAT",
-            help="leaderboard, runs, reported or store; categories, cases, calls, run or "
-            "hypotheses with one RUN; compare with two.",
-        ),
-    ],
+    what: Annotated[str, typer.Argument(metavar="WHAT", help=_SUBJECTS)],
     runs: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")] = None,
     out: Annotated[Path | None, _out("Default: standard output.")] = None,
-    format_name: Annotated[
-        str | None,
-        typer.Option(
-            "--format",
-            metavar="FORMAT",
-            help="csv, markdown, latex, xlsx, json or parquet. Default: by FILE's suffix, or csv.",
-        ),
-    ] = None,
+    format_name: Annotated[str | None, option("--format", "FORMAT", _FORMATS)] = None,
     benchmark: shared.OnlyBenchmarkOption = None,
     categories: shared.OnlyCategoriesOption = "",
-    evidence: Annotated[
-        bool, typer.Option("--evidence", help="With `run`: add recalled text and prompts.")
-    ] = False,
+    evidence: Annotated[bool, _flag("--evidence", "With `run`: add recalls and prompts.")] = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -171,23 +141,16 @@ def export(
 
 
 def publish(
-    runs: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="Default: every complete run.")
-    ] = None,
+    runs: shared.RunsArgument = None,
     out: Annotated[Path, _out("The results folder.", "DIR")] = Path("results"),
-    bundle: Annotated[
-        bool, typer.Option("--bundle", help="Add the files and versions needed to rerun them.")
-    ] = False,
-    without_latency: Annotated[
-        bool, typer.Option("--without-latency", help="Leave out times, as from a busy machine.")
-    ] = False,
+    bundle: Annotated[bool, _flag("--bundle", "Add what is needed to rerun them.")] = False,
+    without_latency: Annotated[bool, _flag("--without-latency", "Leave out times.")] = False,
     trust: shared.TrustOption = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Add runs, without dataset text, to a results folder."""
     from recallboard_store import publish as publishing
-    from recallboard_store.display import count
 
     opened = open_store(store)
 

@@ -35,7 +35,7 @@ def print_line(text: str = "", style: str | None = None) -> None:
 
 
 def show(*tables: "Table") -> None:
-    for at, table in enumerate(part for each in tables for part in each.parts or [each]):
+    for at, table in enumerate(part for each in tables for part in each.pages):
         print_line("\n" * bool(at) + table.title, "bold")
         if table.lead:
             print_line(f"{table.lead}\n")
@@ -97,19 +97,15 @@ def _print_cells(
         console.print(table)
         return
     # Rich takes seconds for a few thousand rows, so a table with nothing to wrap goes without it.
-    heading, *lines = (
-        (" " * _GAP)
-        .join(
-            (text.rjust if figure else text.ljust)(width + len(text) - cell_len(text))
-            for text, width, figure in zip(row, widths, figures, strict=True)
-        )
-        .rstrip()
-        for row in texts
-    )
+    heading, *lines = ((" " * _GAP).join(map(_padded, r, widths, figures)).rstrip() for r in texts)
     if heading:
         print_line(heading, "bold")
         print_line(("-" if console.options.ascii_only else "─") * width)
     print("".join(f"{line}\n" for line in lines), end="", flush=True)
+
+
+def _padded(text: str, width: int, figure: bool) -> str:
+    return (text.rjust if figure else text.ljust)(width + len(text) - cell_len(text))
 
 
 def print_leaderboard(ranked: Sequence["RankedSummary"]) -> None:
@@ -121,14 +117,10 @@ def print_leaderboard(ranked: Sequence["RankedSummary"]) -> None:
 def print_summary(run: "Summary") -> None:
     from recallboard_store.tables import details
 
-    about = [
-        display.group_title(run),
-        *(f"{key}={value}" for key, value in run["run_tags"].items()),
-    ]
+    about = [display.group_title(run), *map("=".join, run["run_tags"].items())]
     if commit := run["project_commit"]:
         about.append(f"commit {commit[:10]}" + " with changes" * bool(run["project_dirty"]))
-    categories = details.categories_table(run)
-    whole, *own_metrics = categories.parts or [categories]
+    whole, *own_metrics = details.categories_table(run).pages
     title = f"{marked_label(run)}  {run['run_id']}"
     show(replace(whole, title=title, lead=" · ".join(about), runs=()))
     print_line()
@@ -139,6 +131,5 @@ def print_summary(run: "Summary") -> None:
             print_line()
             show(table)
     # In full: a table leaves out what a warning quotes.
-    print_caveats(
-        [*run_caveats([run | {"warnings": []}], brief=True), *map(Alert, run["warnings"])]
-    )
+    print_caveats(run_caveats([run | {"warnings": []}], brief=True))
+    print_caveats(map(Alert, run["warnings"]))

@@ -1,8 +1,8 @@
 """A table with its caveats. The terminal, the pages, the exports and the report only render it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from recallboard_store.caveats import Run, run_caveats
 from recallboard_store.display import MISSING, Heading
@@ -34,18 +34,26 @@ class Table:
     def caveats(self) -> list[str]:
         return list(dict.fromkeys([*self.notes, *run_caveats(self.runs)]))
 
+    @property
+    def pages(self) -> Sequence["Table"]:
+        return self.parts or [self]
+
     def some_rows(self, part: slice = slice(None)) -> Sequence[Row]:
         rows = self.rows
         return rows[part] if isinstance(rows, Sequence) else _records(rows.iloc[part])
 
     def filled(self, rows: Sequence[Row]) -> list[Column]:
-        """The columns that say something about these rows."""
-        return [column for column in self.columns if says_something(column, rows)]
+        """The columns, and the lines below them, that say something about these rows."""
+        return [
+            each if each.below and says_something(each.below, rows) else replace(each, below=None)
+            for each in self.columns
+            if says_something(each, rows)
+        ]
 
     def cells(self) -> tuple[list[Column], list[list[str]]]:
         """For people: every column side by side, and each row's texts."""
         rows = self.some_rows()
-        shown = [each for each in _flat(self.filled(rows)) if says_something(each, rows)]
+        shown = _flat(self.filled(rows))
         lines: list[list[str]] = []
         for row in rows:
             if section := row.get("section"):
@@ -60,7 +68,7 @@ class Table:
             return list(map(str, rows.columns)), _records(rows.rename(columns=str))
         if not self.data:
             rows = [{each.key: each.value(row) for each in _flat(self.columns)} for row in rows]
-        rows = [dict(_with_bounds(row)) for row in rows]
+        rows = [{k: v for pair in row.items() for k, v in _split(*pair)} for row in rows]
         keys = dict.fromkeys(key for row in rows for key in row)
         return list(keys) or [column.key for column in self.columns], rows
 
@@ -80,9 +88,7 @@ def _records(frame: "pd.DataFrame") -> list[Row]:
     return [dict(zip(keys, row, strict=True)) for row in cells]
 
 
-def _with_bounds(row: Row) -> Iterator[tuple[str, object]]:
-    for key, value in row.items():
-        if (key == "ci" or key.endswith("interval")) and not isinstance(value, str):
-            yield from zip((f"{key}_low", f"{key}_high"), value or (None, None), strict=True)
-        else:
-            yield key, value
+def _split(key: str, value: Any) -> Iterable[tuple[str, Any]]:
+    if (key == "ci" or key.endswith("interval")) and not isinstance(value, str):
+        return zip((f"{key}_low", f"{key}_high"), value or (None, None), strict=True)
+    return [(key, value)]

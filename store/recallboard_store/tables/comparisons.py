@@ -28,19 +28,14 @@ def comparison_parts(comparison: Comparison) -> list[tuple[str, Difference]]:
 def comparison_table(results: Sequence[Comparison], runs: Sequence[Summary]) -> Table:
     """Each result's B against the A that they share. `runs` are the summaries of them all."""
     by_id, first, several = {run["run_id"]: run for run in runs}, results[0], len(results) > 1
-    rows: list[dict[str, Any]] = [
-        {
-            **part,
-            **{side: marked_label(by_id[each[side]["run_id"]]) for side in ("a", "b")},
-            "run": by_id[each["b"]["run_id"]],
-            "against": each["a"]["run_id"],
-            "metric": each["metric"],
-            "category": name,
-            "categories": each["slice"] if part is each else [name],
-        }
-        for each in results
-        for name, part in comparison_parts(each)
-    ]
+    a = by_id[first["a"]["run_id"]]
+    rows: list[dict[str, Any]] = []
+    for each in results:
+        b = by_id[each["b"]["run_id"]]
+        pair = {"a": marked_label(a), "b": marked_label(b), "run": b, "against": a["run_id"]}
+        for name, part in comparison_parts(each):
+            chosen = {"category": name, "categories": each["slice"] if part is each else [name]}
+            rows.append({**part, **pair, **chosen, "metric": each["metric"]})
     metric = result(first["metric"])
     shown = [
         *[replace(FIGURES["run"], heading="Run (B)")] * several,
@@ -57,42 +52,29 @@ def comparison_table(results: Sequence[Comparison], runs: Sequence[Summary]) -> 
     notes = [
         f"Paired over {display.count(first['histories'], 'history')}. The categories' p-values are "
         "adjusted for testing them all (Holm); the intervals are not.",
-        *(
-            Alert(f"With {each['b']['label']} as B: " * several + note)
-            for each in results
-            for note in each["notes"]
-        ),
     ]
-    lead = "\n".join(each["sentence"] for each in results)
-    table = Table(title, shown, rows, notes, runs, lead)
-    settings = settings_table(results)
-    return replace(
-        table,
-        data=lambda: [{key: row.get(key) for key in _FOR_PROGRAMS} for row in rows],
-        parts=[table, settings] if len(settings.rows) else [],
-    )
+    for each in results:
+        notes += [Alert(f"With {each['b']['label']} as B: " * several + n) for n in each["notes"]]
+    table = Table(title, shown, rows, notes, runs, "\n".join(each["sentence"] for each in results))
+    records = [{key: row.get(key) for key in _FOR_PROGRAMS} for row in rows]
+    parts = [table, settings] if len((settings := settings_table(results)).rows) else []
+    return replace(table, data=lambda: records, parts=parts)
 
 
 def settings_table(results: Sequence[Comparison]) -> Table:
     """A column for the baseline and for each other run. Among several, what differs is bold."""
-    base = hide_credentials(
-        {key: pair["a"] for each in results for key, pair in each["settings"].items()}
-    )
-    values = {results[0]["a"]["label"]: base} | {
-        each["b"]["label"]: base
-        | hide_credentials({key: pair["b"] for key, pair in each["settings"].items()})
-        for each in results
-    }
-
-    def cell(key: str, value: Any) -> str:
-        text = display.setting_text(value)
-        return display.Strong(text) if value != base[key] and len(results) > 1 else text
-
-    rows = [
-        {"setting": key} | {label: cell(key, its[key]) for label, its in values.items()}
-        for key in sorted(base)
-    ]
-    shown = [Column("setting"), *(Column(label, label) for label in values)]
+    labels, rows = [results[0]["a"]["label"], *(each["b"]["label"] for each in results)], []
+    base = {key: pair["a"] for each in results for key, pair in each["settings"].items()}
+    for key, usual in sorted(base.items()):
+        row, others = (
+            {"setting": key},
+            (each["settings"].get(key, {"b": usual}) for each in results),
+        )
+        for label, value in zip(labels, [usual, *(pair["b"] for pair in others)], strict=True):
+            text = display.setting_text(hide_credentials({key: value})[key])
+            row[label] = display.Strong(text) if value != usual and results[1:] else text
+        rows.append(row)
+    shown = [Column("setting"), *(Column(label, label) for label in labels)]
     lead = "" if rows else "The recorded settings are the same."
     return Table("Settings that differ", shown, rows, lead=lead)
 
@@ -111,26 +93,19 @@ def history_table(points: Sequence[Point]) -> Table:
         | {"verdict": at("change", "verdict")(point) or point["note"]}
         for run, point in zip(runs, points, strict=True)
     ]
-    change = replace(
-        FIGURES["difference"],
-        heading="Change",
-        help="In points, on the questions that did not change.",
-        read=at("change", "difference"),
-        below=interval("change", "ci", write=display.points_range),
-    )
+    change = Column("change", write=display.points, read=at("change", "difference"))
+    about = "In points, on the questions that did not change."
     shown = [
         Column("commit", read=commit_label, below=Column("about", "Made", read=_made)),
-        *(_result_of(metric) for metric in dict.fromkeys(run["primary"]["metric"] for run in runs)),
-        change,
+        *map(_result_of, dict.fromkeys(run["primary"]["metric"] for run in runs)),
+        replace(change, help=about, below=interval("change", "ci", write=display.points_range)),
         FIGURES["verdict"],
-        Column(
-            "flipped", "Flipped", display.whole, read=lambda row: len(row["flipped"]), usual="0"
-        ),
-        Column("new_cases", "New cases", display.whole, usual="0"),
+        Column("flipped", write=display.whole, read=lambda row: len(row["flipped"]), usual="0"),
+        Column("new_cases", write=display.whole, usual="0"),
         *columns("usd_per_correct" if runs[0]["correct"] is not None else "usd", "p50_ms"),
     ]
     notes = ["A + marks a run with uncommitted changes."] * any(each["dirty"] for each in points)
-    named = [run | {"label": commit_label(point)} for run, point in zip(runs, points, strict=True)]
+    named = [point["run"] | {"label": commit_label(point)} for point in points]
     return Table(f"{runs[0]['name']} on {runs[0]['benchmark']}", shown, rows, notes, named)
 
 
@@ -143,4 +118,4 @@ def _result_of(metric: str) -> Column:
 def _made(row: Row) -> str:
     tags = (f"{key}={value}" for key, value in row["run_tags"].items())
     when = display.moment(row["at"]) if row["commit"] else "no commit"
-    return " · ".join(filter(None, [row["project_branch"], *tags, when]))
+    return display.dotted(row["project_branch"], *tags, when)

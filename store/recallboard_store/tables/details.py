@@ -1,6 +1,6 @@
 """Tables of one run: its categories, cases, calls, misses and judge, and its other particulars."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 from recallboard_store import display
 from recallboard_store.cases import Cases
 from recallboard_store.display import count, dollars, duration, percent, whole, with_interval
-from recallboard_store.figures import FIGURES, Column, at, interval, result
+from recallboard_store.figures import FIGURES, Column, Row, at, interval, result
 from recallboard_store.metrics.benchmark_metrics import routing_lines
 from recallboard_store.metrics.spending import paid_text
 from recallboard_store.metrics.summary import in_categories
@@ -23,6 +23,18 @@ from recallboard_store.view import CAUSES, headline_cutoff
 
 Lines = Iterator[tuple[str, str]]
 
+CASE_COLUMNS = [
+    Column("case_id", "Case"),
+    Column("repeat", write=lambda repeat: str(repeat + 1), usual="1"),
+    *map(Column, ("category", "question", "gold", "answer", "outcome")),
+    replace(FIGURES["cause"], read=lambda case: CAUSES.get(case["cause"])),
+]
+
+_USAGE = [
+    *(Column(key, write=whole, usual="0") for key in ("tokens_in", "tokens_out")),
+    Column("ms", "Time", duration),
+    replace(FIGURES["usd"], help="At list prices, for one repeat."),
+]
 _MOST_TAG_VALUES = 8
 _OF_THE_WHOLE_RUN = ("paid_usd", "unknown_calls", "unknown_usd", "group", "created_at")
 
@@ -30,12 +42,11 @@ _OF_THE_WHOLE_RUN = ("paid_usd", "unknown_calls", "unknown_usd", "group", "creat
 def categories_table(run: Summary) -> Table:
     """The whole run, and then each category."""
     parts: list[Any] = [
-        {**run, **part, "category": name} for name, part in run["by_category"].items()
+        {**run, **its, "category": name} for name, its in run["by_category"].items()
     ]
-    category = Column("category")
+    rows, category = [{**run, "category": "all"}, *parts * (len(parts) > 1)], Column("category")
     figures = [replace(column, unknown=None) for column in figure_columns([run])]
     shown = [category, FIGURES["n"], result(run["primary"]["metric"]), *figures]
-    rows = [{**run, "category": "all"}, *parts * (len(parts) > 1)]
     table = Table(f"{run['label']}, by category", shown, rows, runs=[run])
 
     def data() -> pd.DataFrame:
@@ -57,13 +68,7 @@ def cases_table(run: Summary, cases: pd.DataFrame) -> Table:
     for name in ("metrics", "tags"):
         spread = pd.DataFrame([each or {} for each in cases[name]], index=cases.index)
         cases = cases.drop(columns=name).join(spread.add_prefix(f"{name}."))
-    shown = [
-        Column("case_id", "Case"),
-        Column("repeat", write=lambda repeat: str(repeat + 1), usual="1"),
-        *map(Column, ("category", "question", "gold", "answer", "outcome")),
-        replace(FIGURES["cause"], read=lambda case: CAUSES.get(case["cause"])),
-    ]
-    return Table(f"{run['label']}, cases", shown, cases, runs=[run], data=lambda: cases)
+    return Table(f"{run['label']}, cases", CASE_COLUMNS, cases, runs=[run])
 
 
 def calls_table(run: Summary, calls: pd.DataFrame) -> Table:
@@ -71,41 +76,23 @@ def calls_table(run: Summary, calls: pd.DataFrame) -> Table:
     calls = calls.assign(error=calls["error"].map(error_kind, na_action="ignore"))
     for key in () if is_public(run) else ("case_id", "history_id"):
         calls[key] = calls[key].map(aliases(key, calls[key].dropna()))
-    shown = [
-        Column("case_id", "Case"),
-        *map(Column, ("stage", "model")),
-        *(Column(key, write=whole) for key in ("tokens_in", "tokens_out")),
-        FIGURES["usd"],
-        Column("ms", "Time", duration),
-        Column("error"),
-    ]
-    return Table(f"{run['label']}, calls", shown, calls, runs=[run], data=lambda: calls)
+    shown = [CASE_COLUMNS[0], *map(Column, ("stage", "model")), *_USAGE, Column("error")]
+    return Table(f"{run['label']}, calls", shown, calls, runs=[run])
 
 
 def stages_table(run: Summary) -> Table:
-    def name(stage: Mapping[str, Any]) -> str:
-        return " · ".join(
-            filter(None, dict.fromkeys(stage[k] for k in ("phase", "stage", "model")))
-        )
+    def name(stage: Row) -> str:
+        return display.dotted(*dict.fromkeys(stage[key] for key in ("phase", "stage", "model")))
 
-    counts = ("calls", "cached", "failed", "tokens_in", "tokens_out")
-    shown = [
-        Column("stage", read=name),
-        *(Column(key, write=whole, usual="0") for key in counts),
-        Column("ms", "Time", duration),
-        replace(FIGURES["usd"], help="At list prices, for one repeat."),
-        FIGURES["paid_usd"],
-    ]
+    counts = (Column(key, write=whole, usual="0") for key in ("calls", "cached", "failed"))
+    shown = [Column("stage", read=name), *counts, *_USAGE, FIGURES["paid_usd"]]
     return Table("Calls by stage", shown, run["stages"], data=lambda: run["stages"])
 
 
 def decisions_table(run: Summary) -> Table:
     confusion = run["confusion"] or {"actions": [], "counts": {}, "best_constant": None}
     rows = [{"expected": name, **chosen} for name, chosen in confusion["counts"].items()]
-    shown = [
-        Column("expected"),
-        *(Column(action, action, whole) for action in confusion["actions"]),
-    ]
+    shown = [Column("expected"), *(Column(each, each, whole) for each in confusion["actions"])]
     lead = f"Rows are expected, columns chosen. Best constant answer: {confusion['best_constant']}."
     return Table("Decisions", shown, rows, lead=lead)
 
@@ -122,7 +109,7 @@ def causes_table(runs: Sequence[Summary]) -> Table:
     return Table("Misses by cause", [FIGURES["cause"], *names], rows)
 
 
-def judge_errors_table(audit: Mapping[str, Any], *, by_category: bool = False) -> Table:
+def judge_errors_table(audit: Row, *, by_category: bool = False) -> Table:
     """How often the judge misjudged each kind of answer that is known to be wrong, or right."""
     parts = {"all": audit, **(audit["by_category"] if by_category else {})}
     rows = [
@@ -153,13 +140,14 @@ def judge_errors_table(audit: Mapping[str, Any], *, by_category: bool = False) -
             f"({wording['flipped']:,} of {count(wording['n'], 'verdict')} changed)."
         )
     if pairs := audit.get("pairs"):
-        kinds = ", ".join(
-            f"{kind} {percent(its['rate'])}" for kind, its in pairs["by_kind"].items()
-        )
-        rate = with_interval(pairs["rate"], pairs["ci"])
+        rate, kinds = with_interval(pairs["rate"], pairs["ci"]), _rates(pairs["by_kind"].items())
         lead.append(f"Minimal pairs with both halves right: {rate} of {pairs['n']:,}; {kinds}.")
     notes = [f"The probes come from: {', '.join(audit['sources'])}."]
     return Table("Judge error rates", shown, rows, notes, lead="\n".join(lead))
+
+
+def _rates(kinds: Iterable[tuple[str, Row]]) -> str:
+    return ", ".join(f"{kind} {with_interval(its['rate'], its['ci'])}" for kind, its in kinds)
 
 
 def particulars(run: Summary) -> list[tuple[str, str]]:
@@ -167,7 +155,7 @@ def particulars(run: Summary) -> list[tuple[str, str]]:
     return [line for part in (_trust, _retrieval, _cost, _latency, _labels) for line in part(run)]
 
 
-def corrected_text(corrected: Mapping[str, Any]) -> str:
+def corrected_text(corrected: Row) -> str:
     if corrected["accuracy"] is None:
         return f"needs {count(corrected['needed'], 'more random label')} (`label RUN --draw N`)"
     aside = f", {corrected['set_aside']:,} set aside" if corrected["set_aside"] else ""
@@ -190,13 +178,10 @@ def _trust(run: Summary) -> Lines:
         yield "Audited accuracy", f"{rate}, without {count(audited['excluded'], 'bad key')}"
     if run["corrected"]:
         yield "Corrected accuracy", corrected_text(run["corrected"])
+    kinds = (at("judge_audit", "by_kind")(run) or {}).items()
     for label, known_right in (("Judge FPR", False), ("Judge FNR", True)):
-        if kinds := [
-            f"{kind} {with_interval(each['rate'], each['ci'])}"
-            for kind, each in (at("judge_audit", "by_kind")(run) or {}).items()
-            if each["known_right"] == known_right
-        ]:
-            yield label, ", ".join(kinds)
+        if text := _rates(each for each in kinds if each[1]["known_right"] == known_right):
+            yield label, text
     if (spread := run["variation"]) and spread["sd"] is not None:
         values = ", ".join(map(percent, spread["values"]))
         changed = f"{count(spread['unstable_cases'], 'case')} changed"
@@ -207,9 +192,7 @@ def _retrieval(run: Summary) -> Lines:
     k = str(headline_cutoff(run["top_k"]))
     for level in ("turn", "session"):
         if found := at("retrieval", level)(run):
-            recalls = ", ".join(
-                f"@{each} {percent(rate)}" for each, rate in found["recall"].items()
-            )
+            recalls = ", ".join(f"@{n} {percent(rate)}" for n, rate in found["recall"].items())
             ranks = (
                 f"at {k}: recall-all {percent(found['recall_all'][k])}, MRR {found['mrr'][k]:.3f}, "
                 f"NDCG {found['ndcg'][k]:.3f}; {count(found['n'], 'case')} with evidence"
@@ -221,7 +204,9 @@ def _retrieval(run: Summary) -> Lines:
 
 def _cost(run: Summary) -> Lines:
     text, measured = dollars(run["usd"]), run["origin"] == "measured"
-    if run["usd"]:
+    if covers := run["cost_covers"]:
+        text += f" ({covers})"
+    elif run["usd"]:
         text += f" (ingest {dollars(run['ingest_usd'])}, answers {dollars(run['answer_usd'])})"
     if {run["usd"], run["judge_usd"], run["paid_usd"], run["unknown_calls"]} != {0}:
         text += f"; judge {dollars(run['judge_usd'])}" * (measured or run["judge_usd"] is not None)
@@ -240,6 +225,7 @@ def _latency(run: Summary) -> Lines:
         p50 = _within(duration, run["p50_ms"], run["p50_ci"])
         p95 = _within(duration, run["p95_ms"], run["p95_ci"])
         text = f"mean {duration(run['mean_ms'])}, p50 {p50}, p95 {p95}"
+        text += f" ({run['latency_covers']})" * bool(run["latency_covers"])
         if reason := run["latency_baseline"]["reason"]:
             text += f"\none-off, as {reason}"
         elif run["variation"]:

@@ -1,168 +1,179 @@
-"""A paper's main table: a row for each method, and a column for each benchmark or category."""
+"""A paper's main table: a row for each method, and a column for each benchmark or category.
+
+It is a dict of `columns`, `rows`, `reported` and `notes`, as a suite's JSON shows it. A row has a
+cell for each column, with the mean and standard deviation over its seeds.
+"""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, stdev
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 import numpy as np
 
 from recallboard_store import display
 from recallboard_store.caveats import marks_of, ranking_caveats, run_caveats, with_marks
 from recallboard_store.errors import unknown_name
-from recallboard_store.figures import Column, Row
+from recallboard_store.figures import Column, Row, at
 from recallboard_store.format.manifest import content_hash
 from recallboard_store.index import RunEntry
 from recallboard_store.leaderboard import ranked_value, ranking_groups
 from recallboard_store.reported import ReportedRow, reported_rows
-from recallboard_store.results import Figures
-from recallboard_store.slices import Totals, unpack
+from recallboard_store.slices import unpack
 from recallboard_store.stats import paired
 from recallboard_store.store import Store, ranked_entries
 from recallboard_store.tables import Table
 from recallboard_store.view import is_retrieval
 
-TIED = "†"
-_PUBLISHED = "Published figures, not rerun"
+# Method → its runs, one for each seed.
+Methods = Mapping[str, Sequence[RunEntry]]
+
 _SEED_SUFFIX = re.compile(r" \(seed \d+\)")
 # Settings that say what a method was run on, and not what it is.
-_NOT_THE_METHOD = {
-    *("benchmark", "judge", "seed", "method_seed", "sample", "categories", "repeat", "prices"),
-}
+_NOT_THE_METHOD = re.compile(
+    r"(benchmark|judge|seed|method_seed|sample|categories|repeat|prices)\b"
+)
+_JUDGED = ("accuracy", "score")
 _FOR_PROGRAMS = (
     *("method", "kind", "marks", "title", "benchmark", "category", "metric", "n", "mean", "sd"),
     *("seeds", "mark", "run_ids", "source"),
 )
-
-# Method → its runs, one for each seed.
-Runs = Mapping[str, Sequence[RunEntry]]
-
-
-class Benchmark(TypedDict):
-    # The leaderboard's group.
-    key: str
-    title: str
-    benchmark: str
-    category: str | None
-    metric: str
-    n: int
+_MARKS = (
+    "Each column's best is bold or starred. † marks a method that cannot be told apart from it "
+    "(paired over histories, on the seeds' mean, with Holm's correction)."
+)
+_QUOTED = (
+    "Published figures are quoted from their sources. Their readers, judges, cases or measures "
+    "differ from those above, so they cannot be ranked with them."
+)
 
 
-class Cell(TypedDict):
-    mean: float
-    # The sample standard deviation over seeds. None with one seed.
-    sd: float | None
-    seeds: int
-    run_ids: list[str]
-    mark: Literal["best", "tied"] | None
+def overview(store: Store, runs: Sequence[str] = (), by_category: bool = False) -> dict[str, Any]:
+    """A column for each leaderboard. Runs with one name and method share a row, seed by seed."""
+    groups = ranking_groups(ranked_entries(store, runs)) if runs or store.run_ids() else []
+    groups.sort(key=lambda group: any(each.summary["published"] for each in group))
+    boards = Counter(group[0].summary["benchmark"] for group in groups)
+    names: dict[str, str] = {}
+    columns: dict[str, Methods] = {}
+    for group in groups:
+        newest: dict[str, dict[Any, RunEntry]] = {_row_name(each, names): {} for each in group}
+        for entry in sorted(group, key=lambda entry: entry.summary["created_at"]):
+            if ranked_value(entry) is not None:
+                run, seed = entry.summary, entry.summary["config"].get("method_seed")
+                newest[_row_name(entry, names)][run["seed"] if seed is None else seed] = entry
+        first = group[0].summary
+        title = display.group_title(first) if boards[first["benchmark"]] > 1 else first["benchmark"]
+        title += f" ({first['group'][:4]})" if title in columns else ""
+        columns[title] = {name: list(seeds.values()) for name, seeds in newest.items()}
+    return _main_table(columns, reported_rows(store.path), by_category)
 
 
-class Method(TypedDict):
-    name: str
-    kind: Literal["measured", "imported", "control"]
-    # What sets its runs apart, such as "run by a rival".
-    marks: list[str]
-    cells: list[Cell | None]
+def _row_name(entry: RunEntry, names: dict[str, str]) -> str:
+    run, name = entry.summary, _SEED_SUFFIX.sub("", entry.summary["name"])
+    settings = ((key, value) for key, value in run["config"].items() if value is not None)
+    method = {key: value for key, value in settings if not _NOT_THE_METHOD.match(key)}
+    if (key := content_hash([name, method, run["origin"]])) not in names:
+        names[key] = f"{name} ({run['run_id'][-4:]})" if name in names.values() else name
+    return names[key]
 
 
-class PublishedRow(TypedDict):
-    name: str
-    source: str
-    cells: list[float | None]
-
-
-class MainTable(TypedDict):
-    columns: list[Benchmark]
-    rows: list[Method]
-    reported: list[PublishedRow]
-    notes: list[str]
-
-
-def main_table(
-    runs: Mapping[str, Runs],
+def suite_table(
+    store: Store,
+    run_ids: Mapping[str, Mapping[str, Sequence[str]]],
     *,
     by_category: bool = False,
-    order: Sequence[str] = (),
-) -> MainTable:
-    """`runs` is by column title. Unfinished runs are left out. `order` is that of the rows."""
-    columns: list[Benchmark] = []
-    cells: list[dict[str, Cell]] = []
-    kinds: dict[str, Literal["measured", "imported", "control"]] = {}
-    marks: dict[str, list[str]] = defaultdict(list)
-    notes: list[str] = []
-    for title, given in runs.items():
-        scored = {
-            name: [e for e in each if ranked_value(e) is not None] for name, each in given.items()
+    published: bool | Sequence[str] = True,
+) -> dict[str, Any]:
+    """`run_ids` is by column, then by row. `published` may name the published rows to show."""
+    columns: dict[str, Methods] = {}
+    stored = {*store.run_ids(), *store.run_ids(archived=True)}
+    for title, methods in run_ids.items():
+        started = stored.intersection(run for each in methods.values() for run in each)
+        found = ranked_entries(store, list(started)) if started else []
+        done = {each.summary["run_id"]: each for each in found if ranked_value(each) is not None}
+        columns[title] = {
+            name: [done[r] for r in its if r in done] for name, its in methods.items()
         }
-        if not (methods := {name: each for name, each in scored.items() if each}):
+    return _main_table(columns, chosen_rows(store, published), by_category)
+
+
+def chosen_rows(store: Store, published: bool | Sequence[str]) -> list[ReportedRow]:
+    rows = reported_rows(store.path) if published else []
+    if isinstance(published, bool):
+        return rows
+    if unknown := set(published) - {row.name for row in rows}:
+        raise unknown_name("published row", min(unknown), {row.name for row in rows})
+    return [row for row in rows if row.name in published]
+
+
+def _main_table(
+    runs: Mapping[str, Methods], claims: Sequence[ReportedRow], by_category: bool
+) -> dict[str, Any]:
+    columns, cells = [], []
+    notes: list[str] = []
+    by_method: dict[str, list[Row]] = defaultdict(list)
+    for title, given in runs.items():
+        for name, entries in given.items():
+            by_method[name] += [entry.summary for entry in entries]
+        if not (methods := {name: entries for name, entries in given.items() if entries}):
             continue
-        kinds |= {name: _kind(each[0]) for name, each in methods.items()}
-        for name, entries in methods.items():
-            found = (mark for entry in entries for mark in marks_of(entry.summary))
-            marks[name] = list(dict.fromkeys([*marks[name], *found]))
-        [(group, _)] = Counter(each[0].summary["group"] for each in methods.values()).most_common(1)
-        usual = next(each[0] for each in methods.values() if each[0].summary["group"] == group)
+        groups = Counter(entries[0].summary["group"] for entries in methods.values())
+        usual = max((its[0] for its in methods.values()), key=lambda e: groups[e.summary["group"]])
+        about = {"key": usual.summary["group"], "benchmark": usual.summary["benchmark"]}
         for category in (None, *(usual.summary["by_category"] if by_category else ())):
-            if (figures := _figures(usual, category)) is None:
-                continue
-            columns.append(
-                Benchmark(
-                    key=group,
-                    title=title,
-                    benchmark=usual.summary["benchmark"],
-                    category=category,
-                    metric=figures["primary"]["metric"],
-                    n=figures["primary"]["n"],
-                )
-            )
-            cells.append(_cells(methods, columns[-1], usual, notes))
-    names = [name for name in dict.fromkeys([*order, *kinds]) if name in kinds]
-    names.sort(key=lambda name: kinds[name] == "control")
-    rows = [
-        Method(name=name, kind=kinds[name], marks=marks[name], cells=[at.get(name) for at in cells])
-        for name in names
+            if primary := _primary(usual, category):
+                size = {"metric": primary["metric"], "n": primary["n"]}
+                columns.append({"title": title, "category": category, **about, **size})
+                cells.append(_cells(methods, columns[-1], usual, notes))
+        summaries = [entry.summary for entries in methods.values() for entry in entries]
+        caveats = ranking_caveats(summaries) + run_caveats(summaries, brief=True)
+        notes += [f"{title}: {caveat}" for caveat in caveats]
+    rows: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "kind": "control" if its[0]["control"] else its[0]["origin"],
+            "marks": list(dict.fromkeys(mark for run in its for mark in marks_of(run))),
+            "cells": [column.get(name) for column in cells],
+        }
+        for name, its in by_method.items()
+        if its
     ]
-    return MainTable(columns=columns, rows=rows, reported=[], notes=list(dict.fromkeys(notes)))
+    rows.sort(key=lambda row: row["kind"] == "control")
+    reported = list(_published(columns, claims))
+    filled = [cell for column in cells for cell in column.values()]
+    legend = [_MARKS] * any(cell["mark"] for cell in filled) + [_QUOTED] * bool(reported)
+    if seeds := " or ".join(map(str, sorted({cell["seeds"] for cell in filled} - {1}))):
+        legend.insert(0, f"A figure with ± is the mean and standard deviation over {seeds} seeds.")
+    notes = list(dict.fromkeys(legend + notes))
+    return {"columns": columns, "rows": rows, "reported": reported, "notes": notes}
 
 
-def _kind(entry: RunEntry) -> Literal["measured", "imported", "control"]:
-    return "control" if entry.summary["control"] else entry.summary["origin"]
+def _primary(entry: RunEntry, category: str | None) -> Row | None:
+    found = at(*(("by_category", category) if category else ()), "primary")(entry.summary)
+    return found if found and found["value"] is not None else None
 
 
-def _figures(entry: RunEntry, category: str | None) -> Figures | None:
-    found = entry.summary if category is None else entry.summary["by_category"].get(category)
-    return found if found and found["primary"]["value"] is not None else None
-
-
-def _totals(entry: RunEntry, category: str | None) -> Totals:
-    return entry.totals if category is None else entry.category_totals[category]
-
-
-def _cells(methods: Runs, column: Benchmark, usual: RunEntry, notes: list[str]) -> dict[str, Cell]:
+def _cells(methods: Methods, column: Row, usual: RunEntry, notes: list[str]) -> dict[str, Any]:
     category, title = column["category"], column["title"]
-    like = _totals(usual, category)
-    cells, sums = {}, {}
+    like = usual.category_totals[category] if category else usual.totals
+    cells: dict[str, Any] = {}
+    sums = {}
     for name, entries in methods.items():
-        primaries = [each["primary"] for entry in entries if (each := _figures(entry, category))]
+        primaries = [each for entry in entries if (each := _primary(entry, category))]
         if len(primaries) < len(entries):
             continue
         if (metric := primaries[0]["metric"]) != column["metric"]:
             notes.append(f"{name} is left out of {title}, because it is scored by {metric}.")
             continue
-        values = [each["value"] or 0.0 for each in primaries]
-        cells[name] = Cell(
-            mean=fmean(values),
-            sd=stdev(values) if len(values) > 1 else None,
-            seeds=len(values),
-            run_ids=[entry.summary["run_id"] for entry in entries],
-            mark=None,
-        )
-        totals = [_totals(entry, category) for entry in entries]
+        values, run_ids = [p["value"] for p in primaries], [e.summary["run_id"] for e in entries]
+        spread = {"mean": fmean(values), "sd": stdev(values) if values[1:] else None}
+        cells[name] = {**spread, "seeds": len(values), "run_ids": run_ids, "mark": None}
+        totals = [each.category_totals[category] if category else each.totals for each in entries]
         same_cases = all(each["pairing"] == like["pairing"] for each in totals)
         if not same_cases or any(each.summary["group"] != column["key"] for each in entries):
             notes.append(f"{name} is not ranked in {title}, because its cases or its judge differ.")
-        elif _kind(entries[0]) != "control":
+        elif not entries[0].summary["control"]:
             sums[name] = np.mean([unpack(each["sums"]) for each in totals], axis=0)
     if len(sums) < 2 or not any(cells[name]["mean"] for name in sums):
         return cells
@@ -181,158 +192,35 @@ def _cells(methods: Runs, column: Benchmark, usual: RunEntry, notes: list[str]) 
     return cells
 
 
-def overview(store: Store, runs: Sequence[str] = (), by_category: bool = False) -> MainTable:
-    """A column for each leaderboard. Runs with one name and method share a row, seed by seed."""
-    groups = ranking_groups(ranked_entries(store, runs)) if runs or store.run_ids() else []
-    groups.sort(key=lambda group: any(each.summary["published"] for each in group))
-    titles = Counter(group[0].summary["benchmark"] for group in groups)
-    names: dict[str, str] = {}
-    columns: dict[str, Runs] = {}
-    for group in groups:
-        newest: dict[str, dict[Any, RunEntry]] = defaultdict(dict)
-        scored = [entry for entry in group if ranked_value(entry) is not None]
-        for entry in sorted(scored, key=lambda entry: entry.summary["created_at"]):
-            run = entry.summary
-            seed = run["config"].get("method_seed")
-            newest[_row_name(entry, names)][run["seed"] if seed is None else seed] = entry
-        first = group[0].summary
-        title = (
-            first["benchmark"] if titles[first["benchmark"]] == 1 else display.group_title(first)
-        )
-        title += f" ({first['group'][:4]})" if title in columns else ""
-        columns[title] = {name: list(seeds.values()) for name, seeds in newest.items()}
-    order = [_row_name(entry, names) for group in groups for entry in group]
-    return _with_notes(columns, reported_rows(store.path), by_category, order)
-
-
-def _row_name(entry: RunEntry, names: dict[str, str]) -> str:
-    run = entry.summary
-    name = _SEED_SUFFIX.sub("", run["name"])
-    method = {
-        key: value
-        for key, value in run["config"].items()
-        if key.split(".")[0] not in _NOT_THE_METHOD and value is not None
-    }
-    if (key := content_hash([name, method, run["origin"]])) not in names:
-        names[key] = f"{name} ({run['run_id'][-4:]})" if name in names.values() else name
-    return names[key]
-
-
-def suite_table(
-    store: Store,
-    run_ids: Mapping[str, Mapping[str, Sequence[str]]],
-    *,
-    by_category: bool = False,
-    published: bool | Sequence[str] = True,
-) -> MainTable:
-    """`run_ids` is by column, then by row. `published` may name the published rows to show."""
-    columns: dict[str, Runs] = {}
-    stored = {*store.run_ids(), *store.run_ids(archived=True)}
-    for title, methods in run_ids.items():
-        started = [run for each in methods.values() for run in each if run in stored]
-        found = ranked_entries(store, list(dict.fromkeys(started))) if started else []
-        entries = {entry.summary["run_id"]: entry for entry in found}
-        columns[title] = {
-            name: [entries[run] for run in each if run in entries] for name, each in methods.items()
-        }
-    order = [name for methods in run_ids.values() for name in methods]
-    return _with_notes(columns, chosen_rows(store, published), by_category, order)
-
-
-def chosen_rows(store: Store, published: bool | Sequence[str]) -> list[ReportedRow]:
-    rows = reported_rows(store.path) if published else []
-    if isinstance(published, bool):
-        return rows
-    known = {row.name for row in rows}
-    if unknown := set(published) - known:
-        raise unknown_name("published row", min(unknown), known)
-    return [row for row in rows if row.name in published]
-
-
-def _with_notes(
-    columns: Mapping[str, Runs], rows: list[ReportedRow], by_category: bool, order: list[str]
-) -> MainTable:
-    table = main_table(columns, by_category=by_category, order=order)
-    table["reported"] = list(_published(table["columns"], rows))
-    cells = [cell for row in table["rows"] for cell in row["cells"] if cell]
-    legend: list[str] = []
-    if seeds := sorted({cell["seeds"] for cell in cells} - {1}):
-        counts = " or ".join(map(str, seeds))
-        legend.append(f"A figure with ± is the mean and standard deviation over {counts} seeds.")
-    if any(cell["mark"] for cell in cells):
-        legend.append(
-            f"Each column's best is bold or starred. {TIED} marks a method that cannot be told "
-            "apart from it (paired over histories, on the seeds' mean, with Holm's correction)."
-        )
-    notes = legend + table["notes"]
-    if table["reported"]:
-        notes.append(
-            "Published figures are quoted from their sources. Their readers, judges or cases "
-            "differ from those above, so they cannot be ranked with them."
-        )
-        notes += [
-            f"{column['title']}: the published figures are each source's own measure, mostly a "
-            "model judge's accuracy, and need not be the score of the rows above."
-            for at, column in enumerate(table["columns"])
-            if column["metric"] == "score"
-            and column["category"] is None
-            and any(row["cells"][at] is not None for row in table["reported"])
-        ]
-    for title, methods in columns.items():
-        summaries = [entry.summary for entries in methods.values() for entry in entries]
-        caveats = ranking_caveats(summaries) + run_caveats(summaries, brief=True)
-        notes += [f"{title}: {caveat}" for caveat in caveats]
-    table["notes"] = notes
-    return table
-
-
-def _published(columns: list[Benchmark], rows: Sequence[ReportedRow]) -> Iterator[PublishedRow]:
-    """Published figures are of answers, so none stands under a column of recall."""
+def _published(columns: Sequence[Row], claims: Sequence[ReportedRow]) -> Iterator[Row]:
+    """Published figures are of judged answers, so none stands under a column of recall or F1."""
     merged: dict[tuple[str, str, int], list[float | None]] = {}
     seen: Counter[tuple[str, str, str]] = Counter()
-    for row in rows:
-        name = (
-            f"{row.name}, {row.reader}" if row.reader and row.reader not in row.name else row.name
-        )
-        seen[name, row.source, row.benchmark] += 1
-        key = name, row.source, seen[name, row.source, row.benchmark]
-        for at, column in enumerate(columns):
-            if column["benchmark"] == row.benchmark and not is_retrieval(column["metric"]):
-                value = (
-                    row.by_category.get(column["category"]) if column["category"] else row.accuracy
-                )
-                merged.setdefault(key, [None] * len(columns))[at] = value
-    for (name, source, _), cells in merged.items():
-        yield PublishedRow(name=name, source=source, cells=cells)
+    for claim in claims:
+        name, reader = claim.name, claim.reader or ""
+        name += f", {reader}" * (reader not in name)
+        seen[name, claim.source, claim.benchmark] += 1
+        key = name, claim.source, seen[name, claim.source, claim.benchmark]
+        rates: dict[Any, float] = {None: claim.accuracy, **claim.by_category}
+        for place, column in enumerate(columns):
+            if column["benchmark"] == claim.benchmark and column["metric"] in _JUDGED:
+                merged.setdefault(key, [None] * len(columns))[place] = rates.get(column["category"])
+    return ({"name": name, "source": by, "cells": cells} for (name, by, _), cells in merged.items())
 
 
-def overview_table(main: MainTable, title: str = "Overview") -> Table:
+def overview_table(main: Row, title: str = "Overview") -> Table:
     """A row's cells are under their column's place, as "0", "1" and so on."""
-    several = len({column["title"] for column in main["columns"]}) > 1
-    shown = [Column("method")] + [
-        Column(
-            str(at),
-            f"{each['title']}: " * several + each["category"]
-            if each["category"]
-            else f"{each['title']} ({display.metric_name(each['metric']).lower()})",
-            _cell_text,
-            f"On {display.count(each['n'], 'case')}.",
-        )
-        for at, each in enumerate(main["columns"])
-    ]
-    rows: list[dict[str, Any]] = [
-        {"method": with_marks(row["name"], row["marks"]), **row} for row in main["rows"]
-    ] + [
-        {
-            **row,
-            "method": f"{row['name']} ({row['source']})",
-            "kind": "reported",
-            "section": None if at else _PUBLISHED,
-            "cells": [None if rate is None else {"mean": rate, "n": None} for rate in row["cells"]],
-        }
-        for at, row in enumerate(main["reported"])
-    ]
-    rows = [row | {str(at): cell for at, cell in enumerate(row["cells"])} for row in rows]
+    several, shown = len({column["title"] for column in main["columns"]}) > 1, [Column("method")]
+    for place, each in enumerate(main["columns"]):
+        heading = f"{each['title']} ({each['metric'].replace('_', ' ').replace('f1', 'F1')})"
+        heading = f"{each['title']}: " * several + each["category"] if each["category"] else heading
+        shown.append(Column(str(place), heading, _cell_text, f"On {each['n']:,} cases."))
+    rows = [{"method": with_marks(row["name"], row["marks"]), **row} for row in main["rows"]]
+    for place, row in enumerate(main["reported"]):
+        cells = [None if rate is None else {"mean": rate, "n": None} for rate in row["cells"]]
+        quoted = {"method": f"{row['name']} ({row['source']})", "kind": "reported", "cells": cells}
+        rows.append(row | quoted | {"section": None if place else "Published figures, not rerun"})
+    rows = [row | {str(place): cell for place, cell in enumerate(row["cells"])} for row in rows]
     records = [
         {key: {**row, **column, **cell, "method": row["name"]}.get(key) for key in _FOR_PROGRAMS}
         for row in rows
@@ -345,4 +233,4 @@ def overview_table(main: MainTable, title: str = "Overview") -> Table:
 def _cell_text(cell: Row) -> str:
     spread, mark = cell.get("sd"), cell.get("mark")
     text = display.percent(cell["mean"]) + ("" if spread is None else f" ± {spread * 100:.1f}")
-    return display.Strong(text) if mark == "best" else text + TIED * (mark == "tied")
+    return display.Strong(text) if mark == "best" else text + "†" * (mark == "tied")

@@ -115,9 +115,8 @@ def test_an_axis_holds_its_values_between_two_ticks_or_more(values, zero):
 def test_a_charts_front_is_the_leaderboards(board):
     for kind in ("cost", "latency"):
         chart = kinds.board_chart(kind, board.ranked())
-        assert [point.strong for point in chart.points] == [
-            run[f"pareto_{kind}"] for run in board.ranked()
-        ]
+        front = {run["run_id"]: run[f"pareto_{kind}"] for run in board.ranked()}
+        assert {point.series: point.strong for point in chart.points} == front
 
 
 def test_a_report_of_misses_holds_no_other_case(cli, store_folder):
@@ -216,7 +215,7 @@ def test_the_chart_against_length_has_a_line_for_each_method(store_folder):
         rows = cases(verdicts, latency_ms=length / 100, context_tokens=50)
         write_run(store, f"at-{length}", rows, spec={"history_tokens": length})
     panels = kinds.length_chart({"bm25": store.summaries()})
-    assert [(line.xs, line.ys) for panel in panels for line in panel.lines] == [
-        ([1000, 8000], ys) for ys in ([1, 0.5], [50, 50], [10, 80])
+    assert [panel.lines for panel in panels] == [
+        {"bm25": [(1000, short), (8000, long)]} for short, long in ([1, 0.5], [50, 50], [10, 80])
     ]
     assert b"Context tokens" in chart_bytes(*panels, format_name="svg")
