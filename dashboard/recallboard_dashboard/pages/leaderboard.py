@@ -22,9 +22,7 @@ from recallboard_dashboard.ui import (
 )
 from recallboard_dashboard.ui.address import here, href
 from recallboard_dashboard.ui.charts import save_menu, show_chart
-from recallboard_dashboard.ui.controls import (
-    link,
-)
+from recallboard_dashboard.ui.controls import link
 from recallboard_dashboard.ui.tables import report_button, show_table
 from recallboard_store import display
 from recallboard_store.charts import TRADE_OFFS, board_chart
@@ -66,7 +64,7 @@ def show_page(board: Board) -> None:
     if not ranked:
         notice("No run has all of these settings. Remove a filter.")
         return
-    board.look_at(parts.two_best(sorted(ranked, key=lambda run: run["rank"] or 0)), categories)
+    board.look_at(controls.two_best(sorted(ranked, key=lambda run: run["rank"] or 0)), categories)
     with bar:
         quoted = _choose_reported(board, benchmark)
         report_button(board, lambda: ranked, scope, quoted)
@@ -176,7 +174,7 @@ def _ways_in(board: Board, ranked: Sequence[RankedSummary], run: Row) -> Content
     # The list of cases goes by categories alone, and by the run's own metric.
     counted = metric == board.runs[run_id]["primary"]["metric"] and categories == chosen
     text = display.count(misses, "miss", "misses") if counted else "misses"
-    links = [link(parts.misses_address(run_id, categories), text) if misses else None]
+    links = [link(controls.misses_address(run_id, categories), text) if misses else None]
     # The run that it was tested against, or for a band's best run the best of all.
     leader = run["band_leader"] if run["band_leader"] != run_id else None
     rivals = (each for each in ranked if leader in (None, each["run_id"]))
@@ -221,12 +219,14 @@ def _choose_reported(board: Board, benchmark: str) -> list[ReportedRow]:
 def _claim(row: Row) -> Content:
     remarks = [row["quoted_from"] and f"Quoted from {row['quoted_from']}.", row["note"]]
     notes = folded("Notes", join(remarks, " ")) if any(remarks) else None
-    return stacked(row["system"], join([parts.source_link(row["source"], row["url"]), notes], " "))
+    return stacked(
+        row["system"], join([controls.source_link(row["source"], row["url"]), notes], " ")
+    )
 
 
 def _cases_address(about: Row) -> str | None:
     chosen = about.get("category") or categories_in(address.get_all("category"))
-    runs = about["runs"][: parts.MOST_RUNS]
+    runs = about["runs"][: controls.MOST_RUNS]
     return href("cases", run=runs, category=chosen) if runs else None
 
 
@@ -284,5 +284,5 @@ def _show_other_groups(board: Board, groups: Sequence[Sequence[Summary]]) -> Non
     shown = [Column("leaderboard", read=group_title), metric, Column("runs", read=names)]
     lead = "These runs of the benchmark differ in dataset file, cases, metric or judge."
     table = Table("Ranked apart", shown, [{**runs[0], "runs": runs} for runs in groups], lead=lead)
-    links = {"leaderboard": lambda run: parts.board_address(run)}
+    links = {"leaderboard": lambda run: controls.board_address(run)}
     show_table(board, table, "Other leaderboards", links=links, page_size=_FEW, page="others")
