@@ -24,7 +24,6 @@ from recallboard_store.slices import unpack
 from recallboard_store.stats import paired
 from recallboard_store.store import Store, ranked_entries
 from recallboard_store.tables import Table
-from recallboard_store.view import is_retrieval
 
 # Method → its runs, one for each seed.
 Methods = Mapping[str, Sequence[RunEntry]]
