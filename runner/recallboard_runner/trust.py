@@ -38,10 +38,13 @@ def trust(store: Path, manifest: Manifest) -> None:
 
 def untrusted(store: Path, manifest: Manifest) -> list[str]:
     """What the user has yet to agree to, a line each. No plug-in is loaded."""
-    if _mark(store, manifest).exists() or not (lines := named_by(manifest.spec)):
+    if _mark(store, manifest).exists():
         return []
-    folder = manifest.working_folder
-    return lines + ([f"looks for its files, and a .env, in {folder!r}"] if folder else [])
+    lines, folder = named_by(manifest.spec), manifest.working_folder
+    # Another folder's .env could say where this process sends its keys from then on.
+    if folder and (lines or (Path(folder) != Path.cwd() and Path(folder, ".env").is_file())):
+        lines.append(f"looks for its files, and a .env, in {folder!r}")
+    return lines
 
 
 def require_trust(store: Path, manifest: Manifest, agreed: bool = False) -> None:

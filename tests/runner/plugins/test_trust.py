@@ -50,6 +50,16 @@ def test_a_copied_store_is_resumed_only_after_agreeing(cli):
         assert cli.json("resume", run_id, "--store", store)["status"] == "complete"
 
 
+def test_another_folders_dotenv_is_not_read_unasked(tmp_path):
+    run = manifest(memory="bm25")
+    (folder := tmp_path / "theirs").mkdir()
+    run.working_folder = str(folder)
+    assert not untrusted(tmp_path, run)
+    (folder / ".env").touch()
+    (line,) = untrusted(tmp_path, run)
+    assert ".env" in line
+
+
 def test_a_changed_address_has_to_be_agreed_to_again(tmp_path):
     run = manifest(judge="m", judge_options={"base_url": "http://127.0.0.1:1/v1"})
     trust(tmp_path, run)
