@@ -3,7 +3,8 @@
     cd scripts && python -m judge_training.fit FOLDER
 
 FOLDER holds the public files that verdicts.py names. Then set `ID` in judges/local.py to the
-printed id, and run judge_training.measure.
+printed id, and run judge_training.measure. The shipped model came from these three passes, but
+some of the written examples were added only for the last.
 """
 
 import hashlib

@@ -6,8 +6,11 @@ scripts/judge_training fits it and writes the model's file, which holds the toke
 import asyncio
 import gzip
 import math
+import os
+import sys
 import threading
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +19,7 @@ import numpy as np
 
 from recallboard_runner.contracts import Capabilities, Models
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, Response, Verdict
-from recallboard_runner.embeddings import load_session, thread_for_each_core
+from recallboard_runner.embeddings import cores, load_session
 from recallboard_runner.judges.rules import has_other_script, is_rubric
 
 MODEL_FILE = Path(__file__).with_name("local.onnx.gz")
@@ -76,7 +79,7 @@ class LocalJudge:
 
     def __init__(self, benchmark: Benchmark) -> None:
         self._is_generous = benchmark.family == "locomo"
-        self._threads = thread_for_each_core("judge")
+        self._threads = ThreadPoolExecutor(cores(), "judge", _give_way)
         self.warnings = []
         if benchmark.family not in ("locomo", "longmemeval"):
             self.warnings.append(
@@ -110,3 +113,9 @@ def _why_not(gold: Gold) -> str | None:
     if not gold.unanswerable and has_other_script(gold.answer):
         return "The local judge cannot read the script of this key."
     return None
+
+
+def _give_way() -> None:
+    """So that grading does not slow a memory that is being timed. Only Linux has it by thread."""
+    if sys.platform == "linux":
+        os.nice(10)

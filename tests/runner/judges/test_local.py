@@ -1,5 +1,7 @@
 import asyncio
 import hashlib
+import os
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -79,6 +81,14 @@ def test_a_verdict_is_the_same_alone_among_others_and_in_a_run():
     assert (
         asyncio.run(local.grade(Case("q", Query(WHAT), gold), Response("a boat"), None)) == alone[0]
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux gives a thread its own priority")
+def test_grading_gives_way_to_the_memory_that_is_being_timed(monkeypatch):
+    before = os.nice(0)
+    monkeypatch.setattr(LocalJudge, "verdict", lambda *_: os.nice(0))
+    assert judge().verdicts([(WHAT, Gold("a tent", "any"), "a tent")]) == [min(before + 10, 19)]
+    assert os.nice(0) == before
 
 
 @settings(max_examples=25, deadline=None)
