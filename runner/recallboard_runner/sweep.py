@@ -198,7 +198,7 @@ class Sweeper:
         for attempt in itertools.count():
             digest = content_hash([measured, attempt])[:_HASH_LENGTH]
             run_id = self._ids.setdefault(digest, f"{start}_{digest}")
-            if run_id not in self._used or not changed_files(self._manifest(run_id).files_read):
+            if run_id not in self._used or not changed_files(self._manifest(run_id), Path()):
                 break
         cases = len(run.selection.counted)
         return _Run(variant, spec, run_id, cases, run.setup.source_hashes, run.setup.warnings)

@@ -77,7 +77,7 @@ class Resizer:
         self, history: History, own: Sequence[Session], topic: frozenset[str]
     ) -> list[Session]:
         enough = (1 - _TOLERANCE) * self._room
-        if sum(map(_characters, own)) >= enough:
+        if not own or sum(map(_characters, own)) >= enough:
             return list(own)
         people, texts = _people(history), set(map(_text, own))
         questions = [step.query.text for step in history.steps if isinstance(step, Case)]

@@ -3,11 +3,12 @@
 import hashlib
 import os
 import platform
+import re
 import subprocess
 import sys
 import sysconfig
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
 from importlib import metadata
@@ -36,6 +37,8 @@ _PACKAGES = ("recallboard", "openai", "genai-prices", "PyStemmer", "onnxruntime"
 _LATER = {"context_tokens", "method_seed", "tags", "batch", "rpm", "tpm", "split", "history_tokens"}
 _HASHED_BYTES = 64_000_000
 _MOST_IN_A_FOLDER = 1000
+# A new key must not keep a run from being resumed.
+_KEY_FILE = re.compile(r"/(\.[^/]*|token|[^/]*credentials[^/]*|\.(aws|azure|git|kube|ssh)/.*)$")
 _OURS = ("recallboard_runner", "recallboard_store")
 _CODE = (".py", ".pyc", ".so", ".pyd")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", *map(sysconfig.get_path, ("stdlib", "purelib")))
@@ -64,7 +67,7 @@ def new_manifest(run: Prepared) -> Manifest:
     asked, setup, inventory, selection = run.asked, run.setup, run.inventory, run.selection
     spec, benchmark = setup.spec, setup.benchmark
     named = _named_paths([getattr(spec, f"{role}_options") for role in ROLES], run.folder)
-    needs_folder = setup.source_hashes or not all(map(Path.is_absolute, named))
+    needs_folder = setup.source_hashes or any(named)
     stored = spec.model_dump(mode="json") | {"data": None if benchmark.synthetic else str(run.data)}
     # Unused, the later settings stay out, so that a spec keeps the hash it had before them.
     for key in _LATER - spec.model_dump(include=_LATER, exclude_defaults=True).keys():
@@ -260,17 +263,22 @@ def files_read(run: Prepared, since: float) -> dict[str, str]:
     opened = (path for source in _sources(run.setup) for path in _opened[str(source)].copy())
     for path in {folder / each for each in (*named, *opened)}:
         name = path.relative_to(folder) if path.is_relative_to(folder) else path
-        # Such as .env: a new key must not keep a run from being resumed.
-        is_hidden = any(part.startswith(".") and part != ".." for part in name.parts)
         with suppress(OSError):
-            if not is_hidden and all(each.stat().st_mtime < since for each in _within(path)):
+            is_key = path.is_file() and _KEY_FILE.search(path.as_posix())
+            if not is_key and all(each.stat().st_mtime < since for each in _within(path)):
                 found[str(name)] = _fingerprint(path)
     return found
 
 
-def changed_files(before: Mapping[str, str]) -> list[str]:
-    """Those that differ or are gone."""
-    return [name for name, fingerprint in before.items() if _fingerprint(Path(name)) != fingerprint]
+def changed_files(manifest: Manifest, folder: Path) -> list[Path]:
+    """Those that differ or are gone. Each is looked for in `folder`, then where the run began."""
+    changed = []
+    for name, fingerprint in manifest.files_read.items():
+        path = (
+            folder / name if (folder / name).exists() else Path(manifest.working_folder or "", name)
+        )
+        changed += [path] * (_fingerprint(path) != fingerprint)
+    return changed
 
 
 def _within(path: Path) -> list[Path]:

@@ -115,7 +115,7 @@ def check_unchanged(run: Prepared, writer: RunWriter) -> None:
             "The judge or a prompt has changed since this run began, and one run cannot mix two. "
             "Restore it, or start a new run: the cache keeps the replies that still apply."
         )
-    edited = [name for name in changed_files(manifest.files_read) if (run.folder / name).exists()]
+    edited = [path.name for path in changed_files(manifest, run.folder) if path.exists()]
     if changed := _changed_code(setup, manifest) + edited:
         if any(not row["retryable"] for row in latest_cases(writer.journal).values()):
             raise InputError(

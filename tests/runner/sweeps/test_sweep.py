@@ -277,6 +277,28 @@ def test_a_result_is_reused_only_while_the_files_it_read_are_unchanged(
     assert after["base"]["run_id"] == before["base"]["run_id"]
 
 
+def test_weights_in_a_hidden_folder_count_wherever_the_sweep_is_run_from(
+    cli, tmp_path, monkeypatch
+):
+    (weights := tmp_path / ".models" / "w").parent.mkdir()
+    weights.write_text("good")
+    works = "Path(__file__).with_name('.models').joinpath('w').read_text() == 'good'"
+    Path("mine.py").write_text(WEIGHED.format(at_import="", works=works))
+    Path("trial.toml").write_text(
+        RETRIEVAL + f'[variants.mine]\nmemory = "{tmp_path}/mine.py:Mine"'
+    )
+
+    def run_id():
+        return cli.json("sweep", tmp_path / "trial.toml")["variants"][0]["run_id"]
+
+    first = run_id()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert run_id() == first
+    weights.write_text("bad")
+    assert run_id() != first
+
+
 def test_ctrl_c_during_a_run_s_last_call_stops_the_sweep(sweep, server):
     def respond(request):
         if len(server.calls) == 10:
