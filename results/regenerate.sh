@@ -28,8 +28,8 @@ systems)
         --set reranker=ms-marco --set candidates=200
     ;;
 reader)
-    # Run it from the top of the checkout. It takes two hours on one core.
-    export LOCAL_MODEL=smollm2-1.7b LOCAL_SERVER=llama.cpp LOCAL_MODEL_THREADS=1
+    # Run it from the top of the checkout. It takes a quarter of an hour on one core.
+    export LOCAL_SERVER=llama.cpp LOCAL_MODEL_THREADS=1
     python scripts/local_model.py recallboard sweep "$results/reader.toml" \
         --data "$data/locomo/locomo10.json" --out "$results/reader.md"
     ;;
