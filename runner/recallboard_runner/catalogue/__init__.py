@@ -145,11 +145,13 @@ def _add(store: Store, source: Source, finder: Originals | None) -> list[Manifes
             write_run(store, manifest, list(_records(source, read, by_local)), evidence)
             if source.name == _PROBED_RUN:
                 _save_probes(store, manifest, "local" if by_local else "correct")
-        _replace_older(store, source, manifests)
+        _replace_older(store, source, manifests, bool(read))
     return manifests
 
 
-def _replace_older(store: Store, source: Source, manifests: Sequence[Manifest]) -> None:
+def _replace_older(
+    store: Store, source: Source, manifests: Sequence[Manifest], has_text: bool
+) -> None:
     """They are archived, and hand on the user's labels and names."""
     current = {each.parent_run is None: each.run_id for each in manifests}
     passed_over, names = {*current.values()}, renamed(store.path)
@@ -164,7 +166,9 @@ def _replace_older(store: Store, source: Source, manifests: Sequence[Manifest]) 
             save_marks(newer, marks | read_marks(newer))
         if older.run_id in names:
             store.rename(newer.run_id, names[older.run_id])
-        store.archive(older.run_id)
+        if (older.manifest.published or {}).get("has_text") and not has_text:
+            say(f"The answers of '{older.manifest.name}' stay in the archived run {run_id}.")
+        store.archive(run_id)
 
 
 def _is_rejudged(source: Source) -> bool:

@@ -80,6 +80,9 @@ def add_our_results(store: Store) -> None:
     with adding_to(store):
         for path in sorted(folder.glob(f"*/{SUMMARY_FILE}")):
             summary = json.loads(path.read_bytes())
+            # Scores are averaged over repeats, and a mean is no verdict.
+            if summary["repeats"] > 1:
+                continue
             manifest = _manifest(path.parent.name, summary)
             current.add(manifest.run_id)
             if not is_stored(store, manifest):
@@ -103,9 +106,13 @@ def _manifest(folder: str, summary: dict[str, Any]) -> Manifest:
     about = {"view": OUR_RESULTS, "run_by": "Recallboard", "has_text": False, "url": None}
     return Manifest(
         **{key: summary[key] for key in summary.keys() & Manifest.model_fields.keys() - own}
-        | {"status": "running", "repeats": 1},
+        | {"status": "running"},
         run_id=f"our-results-{folder}-{content_hash(summary)[:4]}",
-        primary="recall" if "recall@" in metric else metric,
+        primary="recall"
+        if "recall@" in metric
+        else "accuracy"
+        if metric == "accuracy"
+        else "score",
         score_name=metric if "recall@" in metric else None,
         has_verdicts=summary["accuracy"] is not None,
         spend_visible=summary["usd"] is not None,
