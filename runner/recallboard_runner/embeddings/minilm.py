@@ -185,12 +185,3 @@ def _token_table() -> Any:
         np.save(unfinished := path.with_suffix(f".{os.getpid()}.npy"), table)
         unfinished.replace(path)
     return table
-
-
-RERANKER = CrossEncoder.name
-onnx_model: Any = CrossEncoder.graph
-
-
-def tokenizer_folder() -> Path:
-    names = ("config.json", "tokenizer_config.json", "tokenizer.json")
-    return [CrossEncoder.file(name) for name in names][-1].parent

@@ -28,10 +28,6 @@ class Link(Protocol):
     def record(self, call: CallRecord) -> None: ...
 
 
-def LocalLink(client: Any, loop: Any) -> Link:
-    return Session(client._settings, client, loop, client.ledger, "", print)
-
-
 class SharedObjects:
     def __init__(self) -> None:
         self._objects: dict[str, Any] = {}
