@@ -31,6 +31,8 @@ _DEAD_AFTER_FAILED_CALLS = 3
 _RECHECK_SECONDS = 0.05
 _MOST_ADAPTATIONS = 12
 _LEAST_ROOM = 256
+# Enough to think about the trial's question, and little for a small model to ramble in.
+_TRIAL_ROOM = 1024
 # A reply that is cut at a lower limit than this is no sign of thinking.
 _LONG_REPLY_TOKENS = 256
 
@@ -157,7 +159,8 @@ class ModelClient:
         if request.verbatim or dialect.reasons or (limit < _LONG_REPLY_TOKENS and purpose != TRIAL):
             return False
         if (which := (request.model, purpose == TRIAL)) not in self._roomy_calls:
-            roomy = replace(request, body={**request.body, "max_tokens": limit + REASONING_ROOM})
+            room = _TRIAL_ROOM if purpose == TRIAL else REASONING_ROOM
+            roomy = replace(request, body={**request.body, "max_tokens": limit + room})
             # Tried once, since a small model may ramble on past the deadline.
             self._roomy_calls[which] = asyncio.create_task(self._call(roomy, TRIAL, "", once=True))
         with suppress(CallFailed):

@@ -241,4 +241,4 @@ def test_a_small_model_that_rambles_on_the_trial_still_runs(cli, server):
     server.respond = ramble
     arguments = [*small(1), *with_models(server), "--judge", "match", "--sample", 1]
     assert cli.json(*arguments, "--timeout", 1)["errors"] == 0
-    assert len(server.requests) == 3
+    assert [call.body["max_tokens"] for call in server.requests] == [16, 1040, 512]
