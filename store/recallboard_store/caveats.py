@@ -67,6 +67,9 @@ def _standing(run: Run) -> Iterator[Caveat]:
     elif run["origin"] == "imported":
         text = "Imported from another tool's per-case file, not measured by Recallboard."
         yield Caveat("imported", text, "info", marks=True)
+    if about.get("view") == "one judge":
+        text = "Readers and prompts differ by study, and the judge was fitted on some such answers."
+        yield Caveat("one judge", text)
     if about.get("by_rival"):
         text = f"Run by {about['run_by']}, a rival of the system's makers."
         yield Caveat("run by a rival", text, "warn", marks=True)

@@ -84,14 +84,17 @@ class _Meter:
         self.run, self.load, self._rates = run, load, rates
         # Batches are cheaper, but no user waits for one.
         self._batched = bool(stored.manifest.spec.get("batch"))
-        cases, ledger = stored.cases().query("status != 'pending'"), stored.calls().query("listed")
+        # A case that failed made only some of its calls, and would pass for a cheap one.
+        cases, ledger = stored.cases().query("status == 'ok'"), stored.calls().query("listed")
         histories = cases.drop_duplicates(["history_id", "repeat"])
-        ledger = ledger[~ledger["case_id"].isin(stored.checks()["case_id"])]
+        for key in (["case_id", "repeat"], ["history_id", "repeat"]):
+            answered = ledger.set_index(key).index.isin(cases.set_index(key).index)
+            ledger = ledger[(ledger[key[0]].isna() | answered) & bool(len(cases))]
         self.answering = list(_mean_calls(ledger.query("phase == 'answer'"), len(cases)))
         self.writing = list(_mean_calls(ledger.query("phase == 'ingest'"), len(histories)))
         self.calls = self.answering + self.writing
         recorded = run["origin"] == "measured" and bool(len(ledger) or run["usd"] == 0)
-        self._visible = recorded and stored.manifest.spend_visible
+        self._visible = recorded and stored.manifest.spend_visible and bool(len(cases))
         self._context = run["context_tokens"] or 0.0
         # Runs from before these were recorded have neither.
         self._written = _mean(histories["ingest_tokens"])
@@ -197,7 +200,7 @@ class _Meter:
             if prompt > _UNLIKE_MEASURED * call.tokens_in and math.isinf(self._room(call)):
                 yield f"Prompts reach {prompt:,.0f} tokens, and the window of {model} is unknown."
         if not self._visible:
-            yield "Its bill is unknown, because no ledger here saw all of its calls."
+            yield "Its bill is unknown, because no ledger here saw all of an answer's calls."
         elif self._total(self.calls) is None:
             yield "Its bill is unknown: a model has no price, or counted no tokens. Give --price."
         elif self._write(1) is None:

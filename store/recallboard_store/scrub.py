@@ -22,8 +22,6 @@ _QUOTED = re.compile(
 )
 _QUOTED_ERROR = re.compile(r" Most common cause:.*", re.DOTALL)
 _ERROR_KIND = re.compile(r"\bHTTP \d{3}\b|^\w+(Error|Exception)\b")
-# Benchmarks that are only ever downloaded. Others are public if the file is a known release.
-_PUBLIC = ("beam", "halumem", "longmemeval", "memoryagentbench", "personamem")
 # Within text, after a space, quote, bracket or "=". The slashes of a URL follow none of those.
 _EMBEDDED_PATH = re.compile(r"""(?<![^\s'"=(\[,])(?:~?/|\.\./|[A-Za-z]:[\\/])[^\s'",;)\]]+""")
 _ROOT = re.compile(r"(/[^/]+)/|~/|\.\./|[A-Za-z]:[\\/]")
@@ -64,9 +62,11 @@ def error_kind(message: str) -> str:
 
 
 def is_public(run: Mapping[str, Any]) -> bool:
-    """Whether anyone can have the run's dataset, so that its ids and tags give nothing away."""
-    known = run["synthetic"] or run["dataset_release"] or run.get("published")
-    return bool(known or run["benchmark"].startswith(_PUBLIC))
+    """Whether anyone can have the run's dataset, so that its ids and tags give nothing away.
+
+    A benchmark's name does not tell, since --data takes any file in its format.
+    """
+    return bool(run["synthetic"] or run["dataset_release"] or run.get("published"))
 
 
 def aliases(kind: str, *groups: Iterable[str | None]) -> dict[str, str]:

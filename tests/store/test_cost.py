@@ -7,7 +7,7 @@ import pytest
 
 from recallboard import Store
 from recallboard_store.format.records import CallRecord
-from tests.support.stored_runs import cases, write_run
+from tests.support.stored_runs import case, cases, write_run
 
 PRICES = ("--price", "reader=2,10", "--price", "openai/embedder=50,0")
 LOAD = ("--users", 1000, "--questions-per-day", 2)
@@ -101,6 +101,23 @@ def test_a_growing_history_is_priced_until_it_fills_the_window(cli, store_folder
     assert bill["total_usd"] == pytest.approx(60_000 * sum(prompts) * 2.5e-6)
     assert not bill["fits"]
     assert "In month 3 the history outgrows the window" in found["notes"][0]
+
+
+def test_cases_that_failed_do_not_lower_the_bill(cli, store_folder):
+    rows = [case(0), case(1, None, status="error"), case(2, None, status="error")]
+    about = {"stage": "read", "model": "m", "listed": True}
+    calls = [
+        CallRecord(call_id=str(usd), phase=phase, history_id=history, case_id=id, usd=usd, **about)
+        for phase, history, id, usd in [
+            ("ingest", "h0", None, 3),
+            ("answer", "h0", "q0", 0.25),
+            ("ingest", "h1", None, 1),
+            ("answer", "h1", "q1", 0.01),
+        ]
+    ]
+    write_run(Store(store_folder), "run", rows, calls=calls)
+    [bill] = cli.json("cost", "run", *LOAD)["runs"]
+    assert (bill["one_off_usd"], bill["usd_per_question"]) == (3000, 0.25)
 
 
 def test_spend_that_went_unseen_is_unknown_and_never_the_cheapest(cli, store_folder):

@@ -117,7 +117,7 @@ def test_a_run_that_its_parents_command_made_gives_it_once(store, results):
 def test_private_ids_are_numbered_and_text_stays_text(store, results, release, first):
     users = ["=ann", "bob@example.org"]
     rows = [case(at, at % 3, history_id=users[at % 2], category="=1+1") for at in range(12)]
-    write_run(store, "run", rows, dataset_release=release)
+    write_run(store, "run", rows, benchmark="longmemeval-s", dataset_release=release)
     publish(store, [], results, bundle=lambda _: {"bundle.json": b"{}"})
     line = (results / "run/scores.csv").read_text().splitlines()[1].split(",")
     assert line[1:3] == [first, "'=1+1"]
