@@ -44,16 +44,16 @@ TIMES = ("recall_ms", "read_ms", "latency_ms")
 JUDGE_ID = LocalJudge(load_benchmark("locomo")).id
 
 
-def rows_of(name: str, results: Results) -> list[dict[str, Any]]:
+def rows_of(name: str, results: Results, gradable: bool = True) -> list[dict[str, Any]]:
     order = {case: at for at, case in enumerate(results.dataset.cases if results.dataset else ())}
     records = [case.record for case in results.run.cases]
     records.sort(key=lambda each: order.get(each.case_id, 0))
     if not settle(records)[1]:
         sys.exit(f"'{name}' has no verdicts.")
     graded = FACTS_FILE.exists() and shipped_facts()["judge_id"] == JUDGE_ID
-    known = shipped_cases()[name] if graded else []
+    known = shipped_cases()[name] if graded and gradable else []
     local = {c["case_id"]: c["local"] for c in known if c["repeat"] == records[0].repeat}
-    if not local and results.benchmark.startswith(("locomo", "longmemeval")):
+    if gradable and not local and results.benchmark.startswith(("locomo", "longmemeval")):
         print(f"Grading {name}", file=sys.stderr)
         asked = [
             r
@@ -99,7 +99,7 @@ def main(folder: Path) -> None:
                 checksum, usual = benchmark.downloads[0].sha256, set(results.dataset.usual_cases())
                 if {c.record.case_id for c in results.run.cases} != usual and not source.subset:
                     sys.exit(f"'{source.name}' needs the usual {len(usual)} cases, or a `subset`.")
-            rows += rows_of(source.name, results)
+            rows += rows_of(source.name, results, not source.answers_cut)
         runs[source.name] = {
             "dataset_checksum": checksum,
             "dataset_release": benchmark.releases.get(checksum),

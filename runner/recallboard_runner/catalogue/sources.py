@@ -46,6 +46,8 @@ class Source(BaseModel):
     by_rival: bool = False
     disputed: str | None = None
     sees_gold: bool = False
+    # Whether the file holds only the start of each answer.
+    answers_cut: bool = False
     # None when the publisher does not say.
     reader: str | None = None
     judge: str

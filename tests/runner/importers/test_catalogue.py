@@ -115,6 +115,12 @@ def test_a_study_is_ranked_by_its_publisher_with_a_second_opinion(cli, field):
     assert (round(bm25["p50_ms"], -1), bm25["latency_covers"]) == (2760, "the answer alone")
 
 
+def test_answers_that_were_published_cut_short_are_not_graded_again(field):
+    found = {run["name"]: run["second_opinion"] for run in published.as_published(field)}
+    assert found["Supermemory, run by M-flow (as published)"] is None
+    assert found["Supermemory, run by TrueMemory (as published)"]["value"] > 0.6
+
+
 def test_each_judge_that_was_probed_has_its_own_rate(field):
     theirs = field.summary("Full context, short answers (as published)")
     assert theirs["judge_fpr"] == pytest.approx((164 + 966) / 3080)
