@@ -49,7 +49,7 @@ def _run_or_estimate(
     store, as_json, dry_run = (context.params[key] for key in ("store", "as_json", "dry_run"))
     try:
         with output_to_stderr():
-            outcome = estimate() if dry_run else work()
+            outcome: Any = estimate() if dry_run else work()
     except Interrupted as interrupted:
         outcome = interrupted.run_id
     if dry_run:
