@@ -20,10 +20,11 @@ def extract(request):
             for number, said in enumerate(re.findall(r"^\[\d{4}-.*", session, re.MULTILINE))
         ]
         return completion(request, None, finish_reason="tool_calls", tool_calls=calls)
+    text = request.body["messages"][-1]["content"]
     people = [
         {"id": name, "name": name, "type": "Person", "description": "Spoke here."}
-        for name in set(re.findall(r"^(\w+): ", request.body["messages"][-1]["content"], re.M))
+        for name in set(re.findall(r"^(\w+): ", text, re.M))
     ]
-    return json.dumps(
-        {"nodes": people, "edges": [], "summary": "A chat.", "description": "A chat."}
-    )
+    # Cognee ranks a chunk by its summary too.
+    summary = " ".join(dict.fromkeys(text.split(". ")))
+    return json.dumps({"nodes": people, "edges": [], "summary": summary, "description": "A chat."})

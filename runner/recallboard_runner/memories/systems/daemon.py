@@ -1,6 +1,7 @@
 """Where a system runs: installed packages, temporary folders and private servers."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -68,7 +69,8 @@ def ours_or_theirs(url: str | None) -> dict[str, Any]:
 
 
 def last_words(log: Path) -> str:
-    return " ".join(redact(log.read_text(errors="replace")[-2000:]).split())[-400:]
+    plain = re.sub(r"\x1b\[[\d;]*m", "", log.read_text(errors="replace")[-2000:])
+    return " ".join(redact(plain).split())[-400:]
 
 
 class Daemon:
