@@ -79,7 +79,7 @@ def dimensions(context: MemoryContext, choice: ModelChoice) -> int:
 def answer(context: MemoryContext, model: Model, request: Mapping[str, Any]) -> Any:
     """The reply to a request that no endpoint can take as it is. For any other, None."""
     given = request.get("input")
-    texts = given if isinstance(given, list) else [given]
+    texts: list[Any] = given if isinstance(given, list) else [given]
     if not (texts and all(isinstance(text, str) for text in texts)):
         if model.name == MINILM:
             raise ValueError(f"{model.name} takes a text, or a list of texts, as 'input'")
