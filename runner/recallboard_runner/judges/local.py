@@ -31,6 +31,8 @@ _ANSWER_TOKENS, _QUESTION_TOKENS, _KEY_TOKENS = 192, 72, 96
 # Far more than a token takes, so that a huge text is not tokenised only to be cut.
 _CHARACTERS_PER_TOKEN = 32
 _NO_ANSWER = "It is not mentioned, so the question cannot be answered."
+# The model would take a title in quotation marks for another than the bare one.
+_NO_QUOTES = str.maketrans("", "", '"“”')
 _loading = threading.Lock()
 
 
@@ -50,7 +52,8 @@ def token_ids(
             _SEPARATOR,
         ]
 
-    key = _NO_ANSWER if key is None else key
+    key = _NO_ANSWER if key is None else key.translate(_NO_QUOTES)
+    answer = answer.translate(_NO_QUOTES)
     return [_START, *ends(answer, room), *ends(question, _QUESTION_TOKENS), *ends(key, _KEY_TOKENS)]
 
 

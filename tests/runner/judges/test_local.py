@@ -54,6 +54,13 @@ def test_a_question_without_an_answer_is_passed_by_declining():
     assert [judge().verdict(WHAT, gold, each).correct for each in answers] == [True, False]
 
 
+def test_quotation_marks_do_not_move_a_verdict():
+    titles = ["Inception", '"Inception"', "“Inception”"]
+    found = judge().verdicts((WHAT, Gold(key, "any"), each) for key in titles for each in titles)
+    assert found[0].correct
+    assert found == [found[0]] * 9
+
+
 def test_the_conclusion_of_a_huge_answer_is_read():
     musing = "Let me look at the next session. " * 100_000
     assert passes(WHAT, "a tent", f"{musing}Final answer: a tent.")
