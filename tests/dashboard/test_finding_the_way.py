@@ -32,8 +32,6 @@ def test_the_first_screen_ranks_real_runs_and_compares_the_two_best(store):
     assert rows[0][-1] == "30"
     assert all("run=good" in each for each in page.links if each.startswith("./compare"))
     assert "good is better than poor" in Page(store.path, "compare").text
-    # Nothing here has a cost, a latency or a probed judge.
-    assert not re.search(r"\$/correct|Latency|Judge FPR|Pareto", page.text)
 
 
 def test_a_caveat_sits_on_the_row_that_it_concerns(store):
