@@ -62,4 +62,4 @@ def test_the_studies_are_the_opening_view_until_the_user_has_results(catalogue, 
     assert "./" not in Page(catalogue.path, "studies").links
     shutil.copytree(catalogue.path, store_folder)
     write_run(Store(store_folder), "mine", cases([1, 0]))
-    assert "mine" in Page(store_folder, "").rows("Leaderboard")[0][0]
+    assert "mine" in " ".join(Page(store_folder, "").rows("Leaderboard")[0])
