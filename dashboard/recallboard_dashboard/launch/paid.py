@@ -157,7 +157,7 @@ def resume_job_form(board: Board, job: Job) -> None:
     """A rejudging or a probe goes on from its journal when the same command is given again."""
     # A job may have come with a copied store, so it gives only what the forms below could.
     given = {flag[2:]: value for flag, _, value in (each.partition("=") for each in job.arguments)}
-    chosen = {flag: given[flag] for flag in ("judge", "writer", "sample") if flag in given}
+    chosen = {flag: each for flag, each in given.items() if flag in ("judge", "writer", "sample")}
     task = [*job.arguments[:2], *(each for each in job.arguments if each.startswith("--price="))]
     with st.container(width=460), form(f"resume_{job.id}", SPENDING):
         cap = given.get("max-usd", "").removesuffix(NONE)

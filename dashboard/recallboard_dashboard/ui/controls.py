@@ -78,7 +78,7 @@ def case_address(row: Mapping[str, Any], **more: Any) -> str:
     return href("cases", run=row["run_id"], case=row["case_id"], repeat=row.get("repeat"), **more)
 
 
-def board_address(run: Summary, categories: Sequence[str] = ()) -> str:
+def board_address(run: Mapping[str, Any], categories: Sequence[str] = ()) -> str:
     return href(HOME, benchmark=run["benchmark"], group=run["group"], category=categories)
 
 
