@@ -3,18 +3,8 @@
 import { Console } from "node:console";
 import { createInterface } from "node:readline";
 
-// Node gives up on a reply after five minutes and a local model can take longer, so the
-// run's own timeout is left to decide.
-async function waitForSlowReplies() {
-  await fetch("data:,");
-  const dispatcher = Symbol.for("undici.globalDispatcher.1");
-  const Agent = globalThis[dispatcher].constructor;
-  globalThis[dispatcher] = new Agent({ headersTimeout: 0, bodyTimeout: 0 });
-}
-
 export async function serve(systemUrl, load) {
   globalThis.console = new Console(process.stderr); // Standard output carries only replies.
-  await waitForSlowReplies();
   const system = await import(systemUrl);
   let memory;
   const handlers = {
