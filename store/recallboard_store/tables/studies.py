@@ -93,6 +93,7 @@ def _grid(studies: Sequence[Study]) -> Table:
         lead += f" {rows[0]['system']} moves by {100 * gap:.0f} points from one study to another."
     notes = [
         "Rank systems within a column only: each study has its own reader, prompts and judge.",
+        "Plain baselines of one name, such as RAG, are built differently in each study.",
         *(f"{name}: {text}" for name, text in named.items()),
         *(f"{run['label']}: {text}" for run in runs for text in _doubts(run)),
     ]
