@@ -64,11 +64,18 @@ class Board:
         return leaderboard.rank(entries)
 
     def leaderboards(self) -> dict[str, list[Summary]]:
-        """The listed runs by ranking group: real data first, then the group with the most runs."""
+        """The listed runs by ranking group: real data first, then the user's, then the largest."""
         groups = defaultdict(list)
         for run in self.listed:
             groups[run["group"]].append(run)
-        ordered = sorted(groups.values(), key=lambda runs: (runs[0]["synthetic"], -len(runs)))
+        ordered = sorted(
+            groups.values(),
+            key=lambda runs: (
+                runs[0]["synthetic"],
+                all(run["published"] for run in runs),
+                -len(runs),
+            ),
+        )
         return {runs[0]["group"]: runs for runs in ordered}
 
     def name(self, run_id: str) -> str:

@@ -69,7 +69,7 @@ def report_html(
             "be left out. Name their runs to get a report of them."
         )
     heading = title or "Memory benchmark report"
-    page = template.render(title=heading, day=date.today(), sections=sections, notes=notes)
+    page: str = template.render(title=heading, day=date.today(), sections=sections, notes=notes)
     return page.encode(errors="replace")
 
 
