@@ -16,6 +16,7 @@ from recallboard_store.cases import Cases, row_values
 from recallboard_store.compare import case_table, compare, paired_cases
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
+from recallboard_store.results import Level
 from recallboard_store.stats import intervals, paired
 from recallboard_store.stats.intervals import Floats
 from recallboard_store.view import cutoffs, headline_cutoff, recall_name
@@ -53,7 +54,7 @@ class _Split(NamedTuple):
 def diagnose(run: StoredRun, against: StoredRun | None, metric: str | None) -> Diagnosis:
     cases = Cases.of(run, with_facts=True)
     view, comparison = cases.view, against and compare(against, run, metric)
-    level = "session" if view.cites_sessions else "turn"
+    level: Level = "session" if view.cites_sessions else "turn"
     recall = view.top_k and recall_name(level, headline_cutoff(view.top_k))
     if recall and not (cases.floats(f"gold_{level}s") > 0).any():
         recall = None

@@ -131,7 +131,7 @@ class Summariser:
     def summary(self, by_category: dict[str, Figures]) -> Summary:
         read, manifest, view = self._read, self._manifest, self._read.cases.view
         overall, total = self.figures(read.cases), read.cases.total
-        spread = read.by_repeat and variation(read.by_repeat, int(total["unstable"]))
+        spread = variation(read.by_repeat, int(total["unstable"])) if read.by_repeat else None
         routing = None
         if overall["tags"]:
             routing = routing_figures(to_frame(self._cases.select("category", "tags")), manifest)
