@@ -23,7 +23,11 @@ systems)
     # Needs `make mem0-spacy agentos hindsight`, and a Python whose sqlite3 can load extensions.
     locomo "mem0 (no inference, MiniLM)" --memory mem0
     locomo "agent-memory (library, MiniLM)" --memory agent-memory --set embedder=minilm
-    locomo "agentos (standalone, keywords)" --memory agentos
+    locomo "agentos (standalone, keywords)" --memory agentos --set mode=standalone
+    locomo "agentos (hybrid, MiniLM)" --memory agentos
+    locomo "mempalace (palace, MiniLM)" --memory mempalace
+    recallboard run longmemeval-s --data "$data/longmemeval/s_cleaned_199.json.gz" --reader none \
+        --name "mempalace (raw sessions, MiniLM)" --memory mempalace --set mode=raw
     locomo "hindsight (chunks, MiniLM, ms-marco reranker, 200 candidates)" --memory hindsight \
         --set reranker=ms-marco --set candidates=200
     ;;
@@ -33,12 +37,16 @@ reader)
     python scripts/local_model.py recallboard sweep "$results/reader.toml" \
         --data "$data/locomo/locomo10.json" --out "$results/reader.md"
     ;;
+length)
+    exec recallboard sweep "$results/length.toml" --data "$data/locomo/locomo10.json" \
+        --out "$results/length.md" --chart "$results/length.svg"
+    ;;
 ablations)
     exec recallboard sweep "$results/ablations.toml" --data "$data/locomo/locomo10.json" \
         --out "$results/ablations.md"
     ;;
 *)
-    echo "Name a part: suite, systems, reader or ablations." >&2
+    echo "Name a part: suite, systems, reader, length or ablations." >&2
     exit 2
     ;;
 esac
