@@ -47,6 +47,7 @@ def test_a_fetch_that_got_nothing_says_so(catalogue, two_runs):
     page = Page(catalogue.path, f"cases?run={two_runs[0]}&case=conv-26_q0")
     assert "whose question is not stored here" in page.text
     assert "No answer" not in page.text
+    assert not {"Right", "Wrong"} & set(page.buttons)
     watching = page.press("Fetch the answers").destination
     [job] = Jobs(catalogue.path).recent()
     wait_until(lambda: not job.active)

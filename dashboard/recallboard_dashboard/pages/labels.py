@@ -37,7 +37,7 @@ def show_label(board: Board, case: Case) -> None:
         except RecallboardError as error:
             raise RecallboardError(f"{error.cause} The note was not saved: {typed}") from error
 
-    graded = case["outcome"] in ("correct", "wrong")
+    graded = case["outcome"] in ("correct", "wrong") and case["answer"] is not None
     offered = [each for each in LABELS if graded or each in ("bad_key", label)]
     with st.container(horizontal=True, vertical_alignment="bottom"):
         _label_buttons(board, case, offered)
