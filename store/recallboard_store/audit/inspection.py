@@ -110,6 +110,9 @@ def inspect(cases: Cases, bad_keys: Collection[str] | None) -> list[Finding]:
     graded = [row for row in rows if row.status == "ok" and row.correct is not None]
     if bad_keys is None:
         bad_keys = known_bad_keys(manifest)
+    if manifest.published and manifest.published["view"] == "one judge":
+        # Which bad keys our own judge passes says nothing about another party's run.
+        bad_keys = ()
     found = [
         *_refusals_passed(graded, size),
         *_bad_keys_passed(graded, bad_keys, size, manifest.repeats),

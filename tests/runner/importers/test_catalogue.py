@@ -149,6 +149,12 @@ def test_the_grid_says_who_ran_each_cell_and_what_is_in_doubt(field):
     assert sum(len(table.rows) for table in alone) == len(sources()) - 22
 
 
+def test_our_own_judges_leniency_marks_no_published_run(field):
+    run = field.summary("TrueMemory")
+    assert run["accuracy"] > 1441 / 1540
+    assert run["findings"] == []
+
+
 def test_flaws_are_known_without_the_answers(field):
     def kinds(name):
         found = field.audit(f"{name} (as published)")["findings"]
