@@ -109,3 +109,14 @@ def test_the_same_answers_under_two_judges_get_no_verdict(store):
     page = Page(store.path, "compare?run=lenient&run=strict")
     assert "worse" not in page.text.partition("Difference by category")[0].partition("Won/")[0]
     assert "Grade the answers again" in page.buttons
+
+
+def test_the_overview_does_not_open_on_a_ranking_across_studies(store):
+    for name, view in (
+        ("study", "as published"),
+        ("mixed-1", "one judge"),
+        ("mixed-2", "one judge"),
+    ):
+        about = {"origin": "imported", "published": PUBLISHED | {"view": view}, "judge_id": view}
+        write_run(store, name, cases([1, 0] * 6), **about)
+    assert [row[0].split()[0] for row in Page(store.path, "overview").rows("Overview")] == ["study"]

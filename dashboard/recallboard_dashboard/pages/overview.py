@@ -13,6 +13,7 @@ from recallboard_dashboard.ui.controls import MOST_RUNS
 from recallboard_dashboard.ui.tables import report_button, show_table
 from recallboard_store.display import group_title
 from recallboard_store.figures import Row
+from recallboard_store.published import ONE_JUDGE, view_of
 from recallboard_store.results import Summary
 from recallboard_store.tables.overview import overview, overview_table
 
@@ -52,11 +53,16 @@ def show_page(board: Board) -> None:
 
 
 def _usual(boards: Mapping[str, Sequence[Summary]]) -> list[str]:
-    """Of each benchmark, the largest leaderboard of the user's own, and the largest published."""
-    largest: dict[tuple[bool, str], str] = {}
+    """Of each benchmark, the largest leaderboard of the user's own, of our results, and of a study.
+
+    The board under one judge is left out, since it mixes readers, which this table does not show.
+    """
+    largest: dict[tuple[str | None, str], str] = {}
     for group, runs in boards.items():
-        largest.setdefault((all(run["published"] for run in runs), runs[0]["benchmark"]), group)
-    own = [group for (published, _), group in largest.items() if not published]
+        view = view_of(runs[0]) if all(run["published"] for run in runs) else "own"
+        if view != ONE_JUDGE:
+            largest.setdefault((view, runs[0]["benchmark"]), group)
+    own = [group for (view, _), group in largest.items() if view == "own"]
     return own[:_MOST_USUAL_BOARDS] + [group for group in largest.values() if group not in own]
 
 
