@@ -9,6 +9,7 @@ from tests.support.pages import Page
 from tests.support.stored_runs import case, cases, write_run
 
 PUBLISHED = {"system": "Theirs", "run_by": "Others", "by_rival": False, "url": None, "note": None}
+PUBLISHED |= {"view": "as published"}
 
 
 @pytest.fixture
