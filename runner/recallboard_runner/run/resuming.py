@@ -119,7 +119,7 @@ def check_unchanged(run: Prepared, writer: RunWriter) -> None:
     if changed := _changed_code(setup, manifest) + edited:
         if any(not row["retryable"] for row in latest_cases(writer.journal).values()):
             raise InputError(
-                f"A plug-in's code or files changed since this run began ({', '.join(changed)}), "
+                f"A plug-in's code or data has changed since the run began ({', '.join(changed)}), "
                 "and one run cannot mix two versions. Restore it, or start a new run: the cache "
                 "keeps the replies that still apply."
             )

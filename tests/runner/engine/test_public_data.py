@@ -29,7 +29,9 @@ def test_data_is_found_through_the_environment_and_adversarial_means_abstention(
     cli, public_data, monkeypatch
 ):
     monkeypatch.setenv("RECALLBOARD_DATA", str(public_data))
-    summary = cli.json("run", "locomo", "--memory", "none", "--categories", "all")
+    summary = cli.json(
+        "run", "locomo", "--memory", "none", "--judge", "match", "--categories", "all"
+    )
     assert (summary["n"], summary["subset"]) == (1986, "all categories")
     adversarial = summary["by_category"]["adversarial"]
     assert (adversarial["n"], adversarial["accuracy"]) == (446, 1.0)
