@@ -1,14 +1,17 @@
 """What the docs of a release show is still offered. Additions are free."""
 
 import json
+import re
 import shutil
 
 import pytest
 
-from recallboard import Store
+from recallboard import RunSpec, Store
 from tests.released import surface
 
 RELEASES = ("350db8e",)
+# Intervals that counted cases, and now count histories.
+CORRECTED = re.compile(r"(usd_per_correct_ci|p50_ci|p95_ci|judge_audit\..*\.ci)\[")
 
 
 @pytest.fixture(params=RELEASES)
@@ -51,6 +54,10 @@ def test_commands_keep_their_arguments_and_flags(pinned):
 def test_names_keep_their_parameters_and_members(pinned):
     for name, then in pinned("names").items():
         now = surface.describe(*name.split(":"))
+        if name == "recallboard:resume":  # It takes any field of a spec as a keyword.
+            now["parameters"] |= {
+                k: v for k, v in then["parameters"].items() if k in RunSpec.model_fields
+            }
         assert breaks(then["parameters"], now["parameters"]) == [], name
         assert then["members"].keys() - now["members"].keys() == set(), name
         for member, parameters in then["members"].items():
@@ -79,7 +86,8 @@ def _ends_of_steps(path):
 
 
 def test_the_format_1_store_keeps_its_figures(pinned, store):
-    then, now = pinned("figures"), surface.figures(store)
+    then = {path: value for path, value in pinned("figures").items() if not CORRECTED.search(path)}
+    now = surface.figures(store)
     assert {path: now.get(path) for path in then} == pytest.approx(then)
 
 
