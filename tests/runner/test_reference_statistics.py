@@ -2,12 +2,17 @@
 
 import shutil
 
+import numpy as np
 import pytest
+import statsmodels.api as sm
+from scipy import stats
+from statsmodels.stats.proportion import proportion_confint
 
 from recallboard import Store
 from recallboard_runner.importing import ImportRequest, import_probes, import_run
 from recallboard_runner.sheets import read_errata_file
 from recallboard_store.audit.annotations import save_errata
+from recallboard_store.stats.intervals import wilson
 from recallboard_store.store import open_run
 
 SMALL, MEMOS, BEST = "gpt-4o-mini-cot", "gpt-4.1-mini-memos", "gpt-4.1-mini-cot"
@@ -63,9 +68,17 @@ def test_bands_follow_the_paired_differences(store):
     ]
 
 
+def korn_graubard(flags, histories):
+    n, rate = len(flags), flags.mean()
+    fit = sm.OLS(flags, np.ones(n)).fit(cov_type="cluster", cov_kwds={"groups": histories})
+    few = (stats.t.ppf(0.975, n - 1) / stats.t.ppf(0.975, histories.max())) ** 2
+    effective = min(n, rate * (1 - rate) / fit.bse[0] ** 2 * few)
+    return proportion_confint(rate * effective, effective, method="wilson")
+
+
 def test_the_audits_probes(store, public_data, cli, store_folder):
     shutil.copytree(store.path, store_folder)
-    copy = Store(store_folder)
+    copy, shown = Store(store_folder), []
     for file, kind, accepted, ci in (
         ("ap_v1_scored.json", "specific", 164, [0.0921, 0.1229]),
         ("ap_v2_scored.json", "vague", 966, [0.6028, 0.6511]),
@@ -75,5 +88,10 @@ def test_the_audits_probes(store, public_data, cli, store_folder):
         )
         rate = copy.summary(SMALL)["judge_audit"]["by_kind"][kind]
         assert (rate["misjudged"], rate["n"]) == (accepted, 1540)
-        assert rate["ci"] == pytest.approx(ci, abs=5e-5)
-    assert "specific 10.6% (9.2–12.3%), vague 62.7% (60.3–65.1%)" in cli("leaderboard").stdout
+        assert wilson(accepted, 1540) == pytest.approx(ci, abs=5e-5)
+        probes = copy.probes(SMALL).query("kind == @kind")
+        histories = probes["case_id"].map(copy.cases(BEST).set_index("case_id")["history_id"])
+        low, high = korn_graubard(probes["accepted"].to_numpy(float), histories.factorize()[0])
+        assert rate["ci"] == pytest.approx([low, high])
+        shown.append(f"{kind} {accepted / 1540:.1%} ({low * 100:.1f}–{high:.1%})")
+    assert ", ".join(shown) in cli("leaderboard").stdout

@@ -117,7 +117,7 @@ def test_the_gate_compares_unchanged_questions_though_their_ids_shift(cli, measu
     measure("--sample", 4)
     assert "The run lacks" in cli("gate", "mine", "--baseline", "base.json", expect=1).stdout
     write_questions([("pet1", "Nothing in common?", "no")])
-    measure()
+    measure("--judge", "local")
     assert "dataset" in cli("gate", "mine", "--baseline", "base.json", expect=2).stderr
 
 
