@@ -93,5 +93,5 @@ def test_the_audits_probes(store, public_data, cli, store_folder):
         histories = probes["case_id"].map(copy.cases(BEST).set_index("case_id")["history_id"])
         low, high = korn_graubard(probes["accepted"].to_numpy(float), histories.factorize()[0])
         assert rate["ci"] == pytest.approx([low, high])
-        shown.append(f"{kind} {accepted / 1540:.1%} ({low * 100:.1f}–{high:.1%})")
+        shown.append(f"{kind} {accepted / 1540:.1%}")
     assert ", ".join(shown) in cli("leaderboard").stdout
