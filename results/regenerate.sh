@@ -35,7 +35,7 @@ reader)
     # Run it from the top of the checkout. It takes a quarter of an hour on one core.
     export LOCAL_SERVER=llama.cpp LOCAL_MODEL_THREADS=1
     python scripts/local_model.py recallboard sweep "$results/reader.toml" \
-        --data "$data/locomo/locomo10.json" --out "$results/reader.md"
+        --data "$data/locomo/locomo10.json"
     ;;
 length)
     exec recallboard sweep "$results/length.toml" --data "$data/locomo/locomo10.json" \
