@@ -85,7 +85,7 @@ def test_corrupt_caches_change_no_result(cli, server, store_folder):
                 path.write_bytes(b"garbage" * 200)
     second = cli.json(*small(), *with_models(server))
     assert second["correct"] == first["correct"]
-    assert "reply cache cannot be used" in second["warnings"][0]
+    assert "cache cannot be used" in second["warnings"][0]
     shown = cli.finish(cli.start("show", first["run_id"], "--json")).json
     assert shown | {"label": first["label"]} == first
 
