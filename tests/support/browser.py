@@ -16,7 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 from recallboard_dashboard.pages.app import FAULT
 
 CHROMIUM_MISSING = "No Chromium on PATH. Install it, or set RECALLBOARD_CHROMIUM to its program."
-PATIENCE_MS = int(os.environ.get("RECALLBOARD_TEST_PATIENCE_MS", 240_000))
+PATIENCE_MS = int(os.environ.get("RECALLBOARD_TEST_PATIENCE_MS", 60_000))
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _FLAGS = [

@@ -142,10 +142,14 @@ def test_a_run_from_the_sidebar_reaches_the_leaderboard(browser, store_folder):
         visitor.sees("Recalled memories").sees("Wrong")
 
 
-def test_a_run_outlives_tab_and_server_and_is_cancelled_and_resumed(browser, store_folder, server):
+def test_a_run_outlives_tab_and_server_and_is_cancelled_and_resumed(
+    browser, store_folder, stalling_server
+):
+    server = stalling_server
+
     def stall_after_ten(request):
         response = usual(request)
-        response.delay = 3600 if len(server.calls) > 10 else 0
+        response.delay = 120 if len(server.calls) > 10 else 0
         return response
 
     server.respond = stall_after_ten

@@ -5,7 +5,7 @@ import pytest
 from tests.support.made_up_store import run_name
 
 VIEWS = [
-    ("", "Pareto front"),
+    ("", "A dotted line joins"),
     ("?chart=intervals&reported=1", "Reported by others"),
     ("?chart=categories&by=reader", "Mean accuracy"),
     ("compare?run=run-0&run=run-2&run=run-4&tab=latency", "Milliseconds a question"),
