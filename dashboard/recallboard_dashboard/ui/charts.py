@@ -128,7 +128,7 @@ def _label(chart: Chart, point: Point) -> dict[str, Any]:
     return {
         "x": math.log10(point.x) if chart.x.log else point.x,
         "y": point.y,
-        "text": ("<b>{}</b>" if point.strong else "{}").format(_wrapped(point.name, 34, 1)),
+        "text": ("<b>{}</b>" if point.strong else "{}").format(_wrapped(point.name, 22, 1)),
         "ax": -16 if leftwards else 16,
         "ay": point.label_y,
         "ayref": "y",
