@@ -54,6 +54,12 @@ class Page:
         return _text(self.html)
 
     @property
+    def folded_text(self):
+        """What the popovers hold, which a browser draws only once they are opened."""
+        held = (each for popover in self.app.get("popover") for each in popover.get("html"))
+        return _text("\n".join(each.proto.body for each in held))
+
+    @property
     def links(self):
         return [
             html.unescape(each) for each in re.findall(r'rb-link[^>]*href="([^"]*)"', self.html)

@@ -63,7 +63,7 @@ def walk(visitor, store, start, steps):
             assert visitor.page.url == visited[at], move
 
         fresh = Page(store.path, visitor.page.url.removeprefix(f"{visitor.address}/"))
-        shown = "".join(visitor.page.locator(".rb-block").all_text_contents())
+        shown = "".join(visitor.page.locator(".rb-block").all_text_contents()) + fresh.folded_text
         assert sorted("".join(shown.split())) == sorted("".join(fresh.text.split())), visited[at]
         for box in (*fresh.app.main.multiselect, *fresh.app.main.selectbox):
             if box.label in _FILTERS and isinstance(box.value, list):
