@@ -139,6 +139,13 @@ class Visitor:
         self.page.go_back()
         return self.settle()
 
+    def back_from_typing(self):
+        """The page first sends what was typed, and draws itself again, before it goes back."""
+        before = self.page.url
+        self.page.evaluate("history.back()")
+        expect(self.page).not_to_have_url(before)
+        return self.settle()
+
     def forward(self):
         self.page.go_forward()
         return self.settle()

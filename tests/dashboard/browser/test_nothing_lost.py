@@ -82,7 +82,7 @@ def test_a_note_being_typed_survives_back(visitor, store):
     for earlier, case_id in (("runs", "q7"), ("cases?run=run-3", "q8")):
         visitor.jump(earlier).jump(f"cases?run=run-3&case={case_id}")
         visitor.field("Your note").press_sequentially("Half a tho")
-        assert "case=" not in visitor.back().page.url
+        visitor.back_from_typing()
         assert store.labels("run-3").set_index("case_id")["note"][case_id] == "Half a tho"
         expect(visitor.forward().field("Your note")).to_have_value("Half a tho")
 

@@ -31,7 +31,7 @@ def test_drafted_questions_are_accepted_edited_and_rejected(visitor, store, tmp_
     visitor.sees("The answer is empty").field("Answer").fill("Rex, a dog")
     visitor.press("Accept")
     visitor.sees("Question 3 of 3").field("Answer").fill("Stray")
-    expect(visitor.back().forward().field("Answer")).to_have_value("Stray")
+    expect(visitor.back_from_typing().forward().field("Answer")).to_have_value("Stray")
     visitor.press("Reject")
     visitor.sees("Every question is reviewed")
     stored = [(each.review, each.answer) for each in review.read_questions(path)]
