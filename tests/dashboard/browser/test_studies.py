@@ -15,6 +15,7 @@ def test_from_the_grid_to_a_study_a_comparison_and_its_export(browser, tmp_path,
     store = Store(tmp_path / "runs")
     add_catalogue(store, offline=True)
     add_our_results(store)
+    store.summaries()  # As the demo does, before it opens the dashboard.
     with dashboard(store.path) as address, closing(Visitor(browser, address, 1280, 800)) as visitor:
         visitor.open().sees("Zep moves by 29 points")
         expect(visitor.rows(GRID).first).to_contain_text("by MIRIX, a rival")
