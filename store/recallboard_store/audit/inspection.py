@@ -110,7 +110,7 @@ def inspect(cases: Cases, bad_keys: Collection[str] | None) -> list[Finding]:
     graded = [row for row in rows if row.status == "ok" and row.correct is not None]
     if bad_keys is None:
         bad_keys = known_bad_keys(manifest)
-    if manifest.published and manifest.published["view"] == "one judge":
+    if (manifest.published or {}).get("view") == "one judge":
         # Which bad keys our own judge passes says nothing about another party's run.
         bad_keys = ()
     found = [
