@@ -72,7 +72,7 @@ def demo(
     from recallboard_runner.catalogue import add_catalogue
     from recallboard_runner.catalogue.demo import add_our_results, run_demo
     from recallboard_runner.cli.terminal import show
-    from recallboard_store.published import as_published
+    from recallboard_store.published import AS_PUBLISHED, groups_in
     from recallboard_store.tables.runs import leaderboard_table
     from recallboard_store.tables.studies import field_tables
 
@@ -84,7 +84,7 @@ def demo(
     if as_json:
         print_json(keyless)
     else:
-        show(*field_tables(as_published(opened))[0], leaderboard_table(keyless))
+        show(*field_tables(groups_in(AS_PUBLISHED, opened.ranked()))[0], leaderboard_table(keyless))
     if not no_dashboard and not as_json:
         from recallboard_runner.cli.dashboard import launch
 
@@ -115,8 +115,8 @@ def catalogue(
     from recallboard_runner.catalogue import add_catalogue, fetch_answers, lay_beside
     from recallboard_runner.catalogue.sources import sources
     from recallboard_runner.cli.terminal import show
-    from recallboard_store import published
     from recallboard_store.errors import unknown_name
+    from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE, groups_in
     from recallboard_store.tables.runs import leaderboard_table
     from recallboard_store.tables.studies import field_tables, study_name
 
@@ -132,12 +132,12 @@ def catalogue(
     add_catalogue(opened, offline=offline, originals=originals)
     for run_id in own:
         lay_beside(opened, run_id)
-    theirs = published.as_published(opened, benchmark)
+    theirs = groups_in(AS_PUBLISHED, opened.ranked(benchmark))
     if as_published or study:
         ranked = [run for run in theirs if run["published"] and study in (None, study_name(run))]
         first = []
     else:
-        ranked = published.under_one_judge(opened, benchmark)
+        ranked = groups_in(ONE_JUDGE, opened.ranked(benchmark))
         first = [table for tables in field_tables(theirs) for table in tables]
     if as_json:
         print_json(ranked)

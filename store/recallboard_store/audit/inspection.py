@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from recallboard_store.cases import Cases
 from recallboard_store.display import count, percent
 from recallboard_store.format.manifest import Manifest
+from recallboard_store.published import ONE_JUDGE
 
 # The kinds that only a run's texts show.
 NEED_TEXT = frozenset(
@@ -110,7 +111,7 @@ def inspect(cases: Cases, bad_keys: Collection[str] | None) -> list[Finding]:
     graded = [row for row in rows if row.status == "ok" and row.correct is not None]
     if bad_keys is None:
         bad_keys = known_bad_keys(manifest)
-    if (manifest.published or {}).get("view") == "one judge":
+    if (manifest.published or {}).get("view") == ONE_JUDGE:
         # Which bad keys our own judge passes says nothing about another party's run.
         bad_keys = ()
     found = [

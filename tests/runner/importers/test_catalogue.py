@@ -21,9 +21,10 @@ from recallboard_runner.catalogue.sources import (
 from recallboard_runner.contracts.benchmark import RemoteFile
 from recallboard_runner.judges.local import LocalJudge
 from recallboard_runner.plugins.components import load_benchmark
-from recallboard_store import published
+from recallboard_store.caveats import caveats_of
 from recallboard_store.formats import table_bytes
 from recallboard_store.publish import read_run
+from recallboard_store.published import AS_PUBLISHED, groups_in
 from recallboard_store.tables.studies import field_tables
 
 ROOT = Path(__file__).parents[3]
@@ -116,7 +117,7 @@ def test_a_study_is_ranked_by_its_publisher_with_a_second_opinion(cli, field):
 
 
 def test_answers_that_were_published_cut_short_are_not_graded_again(field):
-    found = {run["name"]: run["second_opinion"] for run in published.as_published(field)}
+    found = {run["name"]: run["second_opinion"] for run in groups_in(AS_PUBLISHED, field.ranked())}
     assert found["Supermemory, run by M-flow (as published)"] is None
     assert found["Supermemory, run by TrueMemory (as published)"]["value"] > 0.6
 
@@ -129,7 +130,7 @@ def test_each_judge_that_was_probed_has_its_own_rate(field):
 
 
 def test_the_grid_says_who_ran_each_cell_and_what_is_in_doubt(field):
-    [grid], alone = field_tables(published.as_published(field))
+    [grid], alone = field_tables(groups_in(AS_PUBLISHED, field.ranked()))
     headings, lines = grid.cells()
     assert [each.heading for each in headings[1:5]] == [
         "TrueMemory",
@@ -153,6 +154,14 @@ def test_our_own_judges_leniency_marks_no_published_run(field):
     run = field.summary("TrueMemory")
     assert run["accuracy"] > 1441 / 1540
     assert run["findings"] == []
+
+
+def test_only_runs_under_one_judge_say_that_their_readers_differ(field):
+    def caveats(name):
+        return " ".join(each.text for each in caveats_of(field.summary(name)))
+
+    assert "Readers and prompts differ by study" in caveats("Zep")
+    assert "differ by study" not in caveats("Zep (as published)")
 
 
 def test_flaws_are_known_without_the_answers(field):
@@ -201,7 +210,7 @@ def test_originals_need_no_dataset_and_a_folder_without_any_is_refused(
 
 def test_a_releases_catalogue_runs_are_shown_and_then_replaced(tmp_path, monkeypatch):
     store = Store(shutil.copytree(ROOT / "tests/fixtures/format-1-350db8e", tmp_path / "runs"))
-    assert len(field_tables(published.as_published(store))[1][0].rows) == 1
+    assert len(field_tables(groups_in(AS_PUBLISHED, store.ranked()))[1][0].rows) == 1
     earlier = store.resolve("Zep")
     store.rename(earlier, "Zep, to beat")
     only(monkeypatch, "Zep")
