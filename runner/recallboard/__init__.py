@@ -49,47 +49,26 @@ if TYPE_CHECKING:
     from recallboard_store.store import Store as Store
 
 _EXPORTS = {
-    "recallboard_runner.options": ("Options",),
-    "recallboard_runner.spec": ("RunSpec",),
-    "recallboard_runner.contracts": (
-        "Answer",
-        "Capabilities",
-        "Decision",
-        "Memory",
-        "MemoryContext",
-        "Models",
-        "Query",
-        "Reader",
-        "Recalled",
-        "Session",
-        "StillIndexing",
-        "TransientError",
-        "Turn",
-    ),
-    "recallboard_runner.contracts.benchmark": (
-        "Benchmark",
-        "Case",
-        "Gold",
-        "History",
-        "Judge",
-        "Response",
-        "Verdict",
-    ),
-    "recallboard_runner.contracts.requests": ("Model", "chat"),
-    "recallboard_runner.run": ("resume", "run"),
-    "recallboard_runner.assistant": ("Assistant", "open_assistant"),
-    "recallboard_runner.probe_judge": ("probe_judge",),
-    "recallboard_runner.rejudge": ("rejudge",),
-    "recallboard_runner.catalogue": ("add_catalogue",),
-    "recallboard_runner.gate": ("assert_gate", "gate"),
-    "recallboard_runner.importing": ("import_results",),
-    "recallboard_runner.check_memory": ("check_memory",),
-    "recallboard_runner.sweep": ("sweep",),
-    "recallboard_store.errors": ("InputError", "RecallboardError", "StoreError"),
-    "recallboard_store.results": ("Agreement", "Comparison", "Summary"),
-    "recallboard_store.store": ("Store",),
+    "recallboard_runner.assistant": "Assistant open_assistant",
+    "recallboard_runner.catalogue": "add_catalogue",
+    "recallboard_runner.check_memory": "check_memory",
+    "recallboard_runner.contracts": "Answer Capabilities Decision Memory MemoryContext Models "
+    "Query Reader Recalled Session StillIndexing TransientError Turn",
+    "recallboard_runner.contracts.benchmark": "Benchmark Case Gold History Judge Response Verdict",
+    "recallboard_runner.contracts.requests": "Model chat",
+    "recallboard_runner.gate": "assert_gate gate",
+    "recallboard_runner.importing": "import_results",
+    "recallboard_runner.options": "Options",
+    "recallboard_runner.probe_judge": "probe_judge",
+    "recallboard_runner.rejudge": "rejudge",
+    "recallboard_runner.run": "resume run",
+    "recallboard_runner.spec": "RunSpec",
+    "recallboard_runner.sweep": "sweep",
+    "recallboard_store.errors": "InputError RecallboardError StoreError",
+    "recallboard_store.results": "Agreement Comparison Summary",
+    "recallboard_store.store": "Store",
 }
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)

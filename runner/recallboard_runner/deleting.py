@@ -8,7 +8,7 @@ from pathlib import Path
 import orjson
 
 from recallboard_runner.benchmarks import inventory, user_cache
-from recallboard_runner.llm.session import JOBS_FOLDER
+from recallboard_runner.llm.job import JOBS_FOLDER
 from recallboard_store import cache, index
 from recallboard_store.audit.labels import read_marks
 from recallboard_store.display import count

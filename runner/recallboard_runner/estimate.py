@@ -5,47 +5,45 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from recallboard_runner.benchmarks.inventory import Inventory, ListedCase
-from recallboard_runner.benchmarks.selection import Selection, prepare
+from recallboard_runner.benchmarks.inventory import ListedCase
+from recallboard_runner.benchmarks.selection import Prepared, prepare
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload, rough_tokens
 from recallboard_runner.llm.client import ModelClient
 from recallboard_runner.llm.forecast import Stage, dry_run, priced, require_room, unforeseen
 from recallboard_runner.plugins.components import Component
-from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.spec import RunSpec, run_command
 from recallboard_store.errors import InputError
 
 _DATE_TOKENS = 12
 
 
-def forecast(setup: Setup, inventory: Inventory, selection: Selection) -> list[Stage]:
+def forecast(run: Prepared, share: float = 1.0) -> list[Stage]:
     """For `approve`. Raises InputError if the prompts would not fit a model's window."""
-    if not setup.models():
+    if not run.setup.models():
         return []
-    _require_room(setup, inventory, selection)
-    return _stages(setup, inventory, selection)
+    _require_room(run)
+    return _stages(run, share)
 
 
-def estimate(spec: RunSpec) -> dict[str, Any]:
-    """`problems` lists what would stop the run from starting, such as a missing key."""
-    prepared = prepare(spec)
-    setup, inventory, selection = prepared.setup, prepared.inventory, prepared.selection
-    stages, cases = _stages(setup, inventory, selection), selection.counted
+def estimate(spec: RunSpec, share: float = 1.0) -> dict[str, Any]:
+    """Of the `share` of the cases that is left. `problems` would stop the run from starting."""
+    run = prepare(spec)
+    setup, stages, cases = run.setup, _stages(run, share), run.selection.counted
     histories, notes = len({case.history_id for case in cases}), []
     if setup.spec.batch:
         notes.append("Reading and judging are at batch prices, where the model has a Batch API.")
     if not setup.memory.capabilities.ranked and len(cases) > histories and stages:
         notes.append("Questions share their context, so a provider's prefix cache may cost less.")
-    workload = _workload(setup, inventory, selection, cases)
+    workload = _workload(run, cases)
     unseen = [part.name for part in setup.components if _spends_unseen(part, workload)]
     notes += [f"The calls that {name} makes cannot be foreseen." for name in unseen]
     problems = []
     try:
-        _require_room(setup, inventory, selection)
+        _require_room(run)
         setup.check()
     except InputError as error:
         problems.append(error)
-    size = {"benchmark": spec.benchmark, "n": len(cases), "histories": histories}
+    size = {"benchmark": spec.benchmark, "n": round(len(cases) * share), "histories": histories}
     about = {"repeats": setup.spec.repeat, "command": run_command(spec)}
     return dry_run(stages, setup.spec, notes, problems, unseen=bool(unseen)) | size | about
 
@@ -59,15 +57,16 @@ def cap_advice(spec: RunSpec, client: ModelClient, done: int, planned: int) -> s
     return client.budget.advice(left * ledger.budget_usd / done) if done else ""
 
 
-def _stages(setup: Setup, inventory: Inventory, selection: Selection) -> list[Stage]:
-    spec, workload = setup.spec, _workload(setup, inventory, selection, selection.counted)
-    largest = _largest_calls(setup, inventory, selection)
+def _stages(run: Prepared, share: float) -> list[Stage]:
+    setup, spec = run.setup, run.setup.spec
+    workload, largest = _workload(run, run.selection.counted), _largest_calls(run)
     stages = []
     for part in setup.components:
         expected, batched = part.expected_calls(workload), spec.batch and part is not setup.memory
         for each in expected:
             longest = max((one.tokens_in for one in largest if one.model == each.model), default=0)
-            stages.append(priced(each, spec, batched=batched, repeats=spec.repeat, longest=longest))
+            calls = replace(each, calls=round(each.calls * spec.repeat * share))
+            stages.append(priced(calls, spec, batched=batched, longest=longest))
         if not expected:
             stages += [unforeseen(model, spec) for model in part.capabilities.models]
     return stages
@@ -81,22 +80,22 @@ def _spends_unseen(part: Component, workload: Workload) -> bool:
     )
 
 
-def _require_room(setup: Setup, inventory: Inventory, selection: Selection) -> None:
-    for expected in _largest_calls(setup, inventory, selection):
-        require_room(expected, setup.spec)
+def _require_room(run: Prepared) -> None:
+    for expected in _largest_calls(run):
+        require_room(expected, run.setup.spec)
 
 
-def _largest_calls(setup: Setup, inventory: Inventory, selection: Selection) -> list[ExpectedCalls]:
+def _largest_calls(run: Prepared) -> list[ExpectedCalls]:
     """Those for a question about the longest history."""
-    case = max(selection.counted, key=lambda each: inventory.histories[each.history_id].characters)
-    workload = _workload(setup, inventory, selection, [case])
-    return [each for part in setup.components for each in part.expected_calls(workload)]
+    histories = run.inventory.histories
+    case = max(run.selection.counted, key=lambda each: histories[each.history_id].characters)
+    workload = _workload(run, [case])
+    return [each for part in run.setup.components for each in part.expected_calls(workload)]
 
 
-def _workload(
-    setup: Setup, inventory: Inventory, selection: Selection, cases: Sequence[ListedCase]
-) -> Workload:
-    spec, histories = setup.spec, inventory.histories
+def _workload(run: Prepared, cases: Sequence[ListedCase]) -> Workload:
+    setup, selection, histories = run.setup, run.selection, run.inventory.histories
+    spec = setup.spec
     sizes = [histories[id] for id in {case.history_id for case in cases}]
     whole = fmean(histories[case.history_id].characters for case in cases)
     turns = fmean(histories[case.history_id].turns for case in cases)

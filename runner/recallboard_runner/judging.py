@@ -18,8 +18,8 @@ from recallboard_runner.contracts.benchmark import (
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload, rough_tokens
 from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import Failure, failure_of
+from recallboard_runner.llm.job import Task
 from recallboard_runner.llm.ledger import Purpose, Tally
-from recallboard_runner.llm.session import Task
 from recallboard_runner.plugins import BENCHMARKS
 from recallboard_runner.plugins.components import Judge, load_benchmark
 from recallboard_runner.secrets import load_environment

@@ -15,8 +15,9 @@ from recallboard_runner.judges.probes import Draft
 from recallboard_runner.judging import Calling, StoredAnswers
 from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import unless_refused
+from recallboard_runner.llm.job import Job, do_all
 from recallboard_runner.llm.ledger import Purpose
-from recallboard_runner.llm.session import Job, Session, do_all
+from recallboard_runner.llm.session import Session
 from recallboard_runner.plugins.components import Judge, load_judge
 from recallboard_store.audit.probes import Probe, check_writable, save_probes
 from recallboard_store.display import count

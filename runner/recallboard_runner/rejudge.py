@@ -14,7 +14,8 @@ from recallboard_runner import trust as trusting
 from recallboard_runner.contracts.benchmark import Benchmark, Case, Response
 from recallboard_runner.judges.rules import abstains
 from recallboard_runner.judging import Calling, StoredAnswers
-from recallboard_runner.llm.session import Job, Session, do_all
+from recallboard_runner.llm.job import Job, do_all
+from recallboard_runner.llm.session import Session
 from recallboard_runner.plugins.components import Judge, load_judge
 from recallboard_runner.spec import NONE, RunSpec, parse_spec
 from recallboard_store.audit.labels import copy_labels

@@ -260,7 +260,8 @@ def run_arguments(spec: RunSpec) -> list[str]:
         arguments += ["--price", f"{model}={text}"]
     for key, value in spec.tags.items():
         arguments += ["--tag", f"{key}={value}"]
-    return arguments + ["--batch"] * spec.batch + ["--no-cache"] * (not spec.cache)
+    switches = {"--batch": spec.batch, "--no-cache": not spec.cache}
+    return arguments + [flag for flag, is_on in switches.items() if is_on]
 
 
 def run_command(spec: RunSpec) -> str:

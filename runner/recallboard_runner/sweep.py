@@ -229,8 +229,7 @@ class Sweeper:
         stages = []
         for run in runs:
             with blaming(run.variant.name, run.variant.column):
-                each = prepare(run.spec, check=Setup.check)
-                stages += forecast(each.setup, each.inventory, each.selection)
+                stages += forecast(prepare(run.spec, check=Setup.check))
         approve(stages, runs[0].spec)
         self._approved = True
         if self._cap is not None:

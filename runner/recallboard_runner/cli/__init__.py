@@ -29,8 +29,8 @@ HELP_GROUPS = {
     "Tidy up": "rename archive delete",
 }
 _COMMAND_MODULES = (
-    *("running", "planning", "results", "gating", "dashboard", "memories"),
-    *("judging", "catalogue", "importing", "sharing", "housekeeping"),
+    "running planning results gating dashboard memories judging catalogue importing sharing "
+    "housekeeping"
 )
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -71,7 +71,7 @@ def build_app() -> typer.Typer:
     ) -> None:
         """Benchmark the memory of AI agents. Start with `recallboard demo`."""
 
-    for module in _COMMAND_MODULES:
+    for module in _COMMAND_MODULES.split():
         import_module(f"{__name__}.{module}").register(app)
     return app
 

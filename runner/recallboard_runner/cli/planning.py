@@ -16,14 +16,14 @@ from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
 
 if TYPE_CHECKING:
-    from recallboard_runner.llm.session import Job
+    from recallboard_runner.llm.job import Job
 
 T = TypeVar("T")
 
 
 def do_job(make: Callable[[], "Job[T]"], dry_run: bool, as_json: bool) -> T:
     """A dry run ends the command, as Ctrl-C does. What plug-ins print stays out of the result."""
-    from recallboard_runner.llm.session import JobInterrupted
+    from recallboard_runner.llm.job import JobInterrupted
 
     try:
         with redirect_stdout(sys.stderr):

@@ -26,8 +26,9 @@ from recallboard_runner.drafting.filters import Draft
 from recallboard_runner.files import data_files
 from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import unless_refused
+from recallboard_runner.llm.job import Job, do_all
 from recallboard_runner.llm.ledger import Purpose
-from recallboard_runner.llm.session import Job, Session, do_all
+from recallboard_runner.llm.session import Session
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.errors import InputError, Remedy, Setting, unknown_name

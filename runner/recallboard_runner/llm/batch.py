@@ -20,11 +20,10 @@ from typing import IO, TYPE_CHECKING, Any, Final, NoReturn, TypeVar
 
 from recallboard_runner import say
 from recallboard_runner.contracts.requests import CHAT, Model, Request
-from recallboard_runner.llm import Endpoint, failures
+from recallboard_runner.llm import failures
 from recallboard_runner.llm.deployment import Deployment
 from recallboard_runner.llm.failures import CallFailed, Declined, Deferred, Retries, RunStopped
 from recallboard_runner.llm.ledger import UNLIMITED_REPLY_TOKENS, Budget, Claim, Ledger, Purpose
-from recallboard_runner.llm.transport import Transport, decode, rejection, sdk_failures
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.display import count
 from recallboard_store.format.disk import writing_to
@@ -32,7 +31,6 @@ from recallboard_store.format.journal import Journal, Row, encode
 from recallboard_store.format.records import CallRecord
 
 if TYPE_CHECKING:
-    from openai import AsyncOpenAI
     from openai.types import Batch
 
 T = TypeVar("T")
@@ -50,13 +48,12 @@ MOST_REQUESTS = 50_000
 MOST_BYTES = 200_000_000
 
 
-@dataclass(frozen=True)
 class BatchApi:
     """Through the SDK: upload a file of requests, start it, watch it, read it."""
 
-    sdk: "AsyncOpenAI"
-    endpoint: Endpoint
-    settings: ModelSettings
+    def __init__(self, deployment: Deployment, settings: ModelSettings) -> None:
+        self.connection, self.settings = deployment.connection, settings
+        self.sdk = self.connection.sdk
 
     async def upload(self, name: str, content: bytes) -> str:
         file = (f"recallboard-{name}.jsonl", content)
@@ -115,14 +112,14 @@ class BatchApi:
         async def download() -> list[Row]:
             files = filter(None, (batch.output_file_id, batch.error_file_id))
             content = b"\n".join([(await self.sdk.files.content(id)).content for id in files])
-            return [decode(line) for line in content.splitlines() if line.strip()]
+            return [failures.decode(line) for line in content.splitlines() if line.strip()]
 
         lines = await self._call(download, _TRANSFER_SECONDS)
         return {str(line.get("custom_id")): line for line in lines}
 
     async def _call(self, work: Callable[[], Awaitable[T]], timeout: float = 0.0) -> T:
         async def attempt() -> T:
-            async with sdk_failures(self.endpoint, max(timeout, self.settings.timeout)):
+            async with self.connection.attempt(max(timeout, self.settings.timeout)):
                 return await work()
 
         return await Retries(self.settings.retries).run(attempt, lambda failure: failure.retryable)
@@ -145,12 +142,11 @@ class Batches:
         settings: ModelSettings,
         ledger: Ledger,
         budget: Budget,
-        transport: Transport,
         deployment: Callable[[Model], Deployment],
     ) -> None:
         self.queued: dict[Model, list[_Queued]] = defaultdict(list)
         self._settings, self._ledger, self._budget = settings, ledger, budget
-        self._transport, self._deployment = transport, deployment
+        self._deployment = deployment
         self._spool: IO[bytes] | None = None
         # An account may have only so many tokens waiting. A refusal shows roughly how many.
         self._round_bytes: dict[Model, float] = defaultdict(lambda: inf)
@@ -233,17 +229,13 @@ class Batches:
             if part:
                 yield model, part
 
-    def _api(self, model: Model) -> BatchApi:
-        endpoint = self._deployment(model).endpoint
-        return BatchApi(self._transport.connect(endpoint), endpoint, self._settings)
-
     async def _submit(self, model: Model, part: list[_Queued]) -> None:
         assert self._spool
         lines = []
         for each in part:
             self._spool.seek(each.offset)
             lines.append(self._spool.read(each.size))
-        api, name = self._api(model), secrets.token_hex(8)
+        api, name = BatchApi(self._deployment(model), self._settings), secrets.token_hex(8)
         file_id = await api.upload(name, b"".join(lines))
         batch: Row = {"name": name, "file_id": file_id, "uploaded_at": time.time()}
         batch |= {"model": asdict(model), "bytes": sum(map(len, lines))}
@@ -266,7 +258,7 @@ class Batches:
 
     async def _collect(self, batch: Row) -> None:
         model = Model(**batch["model"])
-        api = self._api(model)
+        api = BatchApi(self._deployment(model), self._settings)
         batch_id = batch.get("id") or await api.find(batch)
         if batch_id is None:
             self._enter(batch, {}, "the batch was never started")
@@ -346,7 +338,8 @@ def _status(result: Row) -> Any:
 def _failure(result: Row, cut_short: str | None) -> CallFailed:
     response = result.get("response") or {}
     with suppress(KeyError, TypeError, ValueError):
-        return rejection(int(response["status_code"]), encode(response["body"]).decode(), {})
+        status, text = int(response["status_code"]), encode(response["body"]).decode()
+        return failures.rejection(status, text, {})
     reason = (result.get("error") or {}).get("message") or cut_short
     if reason is None:
         return CallFailed("the batch has no result for it", retryable=True)  # It may be billed.

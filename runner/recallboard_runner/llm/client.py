@@ -18,7 +18,6 @@ from recallboard_runner.llm.deployment import REASONING_ROOM, Deployment, looks_
 from recallboard_runner.llm.failures import CallFailed, Declined, NoReply, Retries, RunStopped
 from recallboard_runner.llm.ledger import Budget, Claim, Ledger, Purpose, Tally
 from recallboard_runner.llm.pacing import SharedPrefixes, Ticket, cost_of
-from recallboard_runner.llm.transport import Transport
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.cache import Cache, Kept
 from recallboard_store.format.journal import encode
@@ -64,8 +63,7 @@ class ModelClient:
         self.ledger = ledger
         self.budget = Budget(settings.cap, ledger)
         self.deployments: dict[Model, Deployment] = {}
-        self.transport = Transport(settings.timeout)
-        self.batches = Batches(settings, ledger, self.budget, self.transport, self.deployment)
+        self.batches = Batches(settings, ledger, self.budget, self.deployment)
         # The first reason to stop.
         self.stopped: RunStopped | None = None
         self._settings, self._cache = settings, cache
@@ -83,15 +81,18 @@ class ModelClient:
 
     async def close(self) -> None:
         self.batches.close()
-        await self.transport.close()
+        for deployment in self.deployments.values():
+            await deployment.connection.sdk.close()
         if self._cache:
             self._cache.close()
 
     def deployment(self, model: Model) -> Deployment:
         if model not in self.deployments:
-            self.deployments[model] = Deployment(model, self._settings, self.ledger)
-            # Here, so that no call's time includes it.
-            self.transport.connect(self.deployments[model].endpoint)
+            from recallboard_runner.llm.transport import Connection
+
+            deployment = Deployment(model, self._settings, self.ledger)
+            deployment.connection = Connection(deployment.endpoint, self._settings.timeout)
+            self.deployments[model] = deployment
         return self.deployments[model]
 
     async def send(self, request: Request, purpose: Purpose, *, may_batch: bool = False) -> Reply:
@@ -297,7 +298,7 @@ class ModelClient:
         self.ledger.announce(record)
         start, observe = time.perf_counter(), partial(pacer.observe, ticket)
         try:
-            body = await self.transport.post(deployment.endpoint, request.model.path, sent, observe)
+            body = await deployment.connection.post(request.model.path, sent, observe)
         except (CallFailed, asyncio.CancelledError) as error:
             record.ms = (time.perf_counter() - start) * 1000
             deployment.enter_failure(record, error)

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recallboard_runner.contracts import requests
 from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, Model, Request
@@ -28,6 +28,9 @@ from recallboard_store.format.journal import encode
 from recallboard_store.format.records import CallRecord
 from recallboard_store.metrics.spending import NO_REPLY
 
+if TYPE_CHECKING:
+    from recallboard_runner.llm.transport import Connection
+
 ALIASES_VARIABLE = "RECALLBOARD_MODEL_ALIASES"
 
 # Servers that cut silently report a prompt that fills their window.
@@ -38,10 +41,8 @@ _FAMILY = (
     r"|phi(?![a-z])|grok|kimi|glm|smollm|granite|nemotron|olmo|embedding|minilm|bge|nomic|rerank)"
 )
 # Beside a version, one of these makes another model. The other tiers may be a bare name's default.
-_VARIANTS = frozenset({"mini", "nano", "lite", "flash", "luna", "terra", "haiku", "small"}) | {
-    *("base", "coder", "codex", "vl", "math", "guard", "plus")
-}
-_TIER = f"(?<![a-z])({'|'.join(_VARIANTS)}|pro|sol|astra|sonnet|opus|medium|large|oss)(?![a-z])"
+_VARIANTS = "mini|nano|lite|flash|luna|terra|haiku|small|base|coder|codex|vl|math|guard|plus"
+_TIER = f"(?<![a-z])({_VARIANTS}|pro|sol|astra|sonnet|opus|medium|large|oss)(?![a-z])"
 _TRAITS = {
     "date": re.compile(r"20\d\d-?\d\d-?\d\d"),
     "size": re.compile(r"(?<![a-z\d])\d+(?:\.\d+)?[bm](?![a-z])"),
@@ -124,7 +125,9 @@ def may_answer_for(served: str, asked: str, *, any_date: bool = False) -> bool:
         ours["date"] = set()
     if any(ours[kind] and theirs[kind] and ours[kind].isdisjoint(theirs[kind]) for kind in ours):
         return False
-    if ours["version"] and theirs["version"] and (ours["tier"] ^ theirs["tier"]) & _VARIANTS:
+    # A family's bare name, such as "mistral", may stand for any of its tiers.
+    is_bare = ours["family"] and not (ours["version"] and theirs["version"])
+    if not is_bare and (ours["tier"] ^ theirs["tier"]) & set(_VARIANTS.split("|")):
         return False
     one, other = (re.sub(r"[\W_]|latest$", "", name.lower()) for name in (asked, served))
     alike = any(ours[kind] & theirs[kind] for kind in ("family", "size"))
@@ -219,6 +222,9 @@ def check_model(model: Model, settings: ModelSettings) -> None:
 
 
 class Deployment:
+    # Given by the client that calls it.
+    connection: "Connection"
+
     def __init__(self, model: Model, settings: ModelSettings, ledger: Ledger) -> None:
         self.endpoint = resolve_endpoint(model, settings.base_url)
         self.endpoint.require_key()

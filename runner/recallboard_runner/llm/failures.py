@@ -1,6 +1,7 @@
 """How a model call or a case can fail, and what each failure means for the run."""
 
 import asyncio
+import json
 import random
 import re
 import time
@@ -10,9 +11,12 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal, TypeVar
 
+import orjson
+
 from recallboard_runner.contracts import TransientError
-from recallboard_runner.secrets import describe
+from recallboard_runner.secrets import describe, redact
 from recallboard_store.errors import RecallboardError
+from recallboard_store.format.journal import encode
 from recallboard_store.format.records import CallRecord
 
 T = TypeVar("T")
@@ -31,6 +35,12 @@ _TOO_LONG = re.compile(
 )
 _ABOUT_THE_TEXT = re.compile("moderat|flagged|content.(policy|filter)|not finish the message", re.I)
 _RETIRED = re.compile("deprecated|decommissioned|retired|shut down", re.I)
+_QUOTA_SIGNS = re.compile(
+    "insufficient_quota|credit balance is too low|billing_hard_limit|calls / month|perday", re.I
+)
+# A gateway gives these when the provider's reply did not reach it, though the work may be done.
+_LOST_ON_THE_WAY = (502, 504, *range(520, 528))
+_BAD_KEY = re.compile("API_KEY_INVALID|valid API key|API key (not valid|expired)")
 # HTTP libraries have exceptions of their own, which derive from none of Python's.
 _TRANSIENT_NAME = re.compile("Timeout|Connect|RateLimit|Transport|Unavailable|InternalServer")
 
@@ -182,3 +192,47 @@ def refused_throughout(model: str, failure: CallFailed) -> RunStopped:
         f"{model} refuses one call after another ({failure}). Check the account's spending limit "
         "and the request's settings, then resume."
     )
+
+
+def decode(content: bytes) -> dict[str, Any]:
+    text = redact(content.decode(errors="replace"))
+    try:
+        try:
+            body = orjson.loads(text)
+        except orjson.JSONDecodeError:
+            body = json.loads(text)  # Accepts half an emoji, which a token limit can leave.
+    except (ValueError, RecursionError):
+        raise CallFailed(f"the reply is not whole JSON: {text[:80]!r}", retryable=True) from None
+    if not isinstance(body, dict):
+        raise CallFailed(f"the reply is not a JSON object: {text[:80]!r}", retryable=True)
+    # JSON may spell a key's characters with escapes, which the first pass does not see.
+    return orjson.loads(redact(encode(body).decode())) if "\\" in text else body
+
+
+def rejection(status: int, text: str, headers: Mapping[str, str]) -> CallFailed:
+    text, is_from_a_proxy = redact(text), False
+    try:
+        body = json.loads(text)
+        error = (body[0] if isinstance(body, list) else body)["error"]  # Gemini sends a list.
+        code = error.get("status") or error.get("code") or error.get("type")
+        summary = f"{error['message']} ({code})" if code else str(error["message"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        summary, is_from_a_proxy = text, True
+    wait = retry_after(headers, text)
+    if status == 400 and _BAD_KEY.search(text):
+        status = 401  # Gemini answers a bad key with 400.
+    meant = status
+    if status == 429 and "request too large" in text.lower():
+        meant = 413  # More than the limit for a whole minute, so no wait helps.
+    elif status == 402 and wait is not None:
+        meant = 429  # OpenRouter: calls in flight hold the balance for now.
+    elif _QUOTA_SIGNS.search(text):
+        meant = 402
+    failure = CallFailed(
+        f"HTTP {status}: {' '.join(redact(summary).split())[:400]}",
+        retryable=is_retryable(meant),
+        status=meant,
+        retry_after=wait,
+    )
+    failure.may_be_billed = status in _LOST_ON_THE_WAY or (status >= 500 and is_from_a_proxy)
+    return failure

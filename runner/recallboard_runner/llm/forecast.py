@@ -36,15 +36,10 @@ class Stage(TypedDict):
 
 
 def priced(
-    expected: ExpectedCalls,
-    settings: ModelSettings,
-    *,
-    batched: bool = False,
-    repeats: int = 1,
-    longest: int = 0,
+    expected: ExpectedCalls, settings: ModelSettings, *, batched: bool = False, longest: int = 0
 ) -> Stage:
     """`longest` is the tokens of the longest prompt, if that is known."""
-    model, prices, calls = expected.model, PriceList(settings.prices), expected.calls * repeats
+    model, prices, calls = expected.model, PriceList(settings.prices), expected.calls
     endpoint, is_chat = resolve_endpoint(model, settings.base_url), model.path == CHAT
     reasons = is_chat and Dialect.guess(endpoint).reasons
     tokens_out = expected.tokens_out + _TYPICAL_REASONING_TOKENS * reasons
@@ -91,20 +86,20 @@ def cost(stages: Sequence[Stage]) -> float | None:
     return total(stage["usd"] for stage in stages)
 
 
-def approve(stages: Sequence[Stage], settings: ModelSettings, share: float = 1.0) -> None:
-    """Show the forecast of the `share` of the work that is left, and ask before a large bill.
+def approve(stages: Sequence[Stage], settings: ModelSettings) -> None:
+    """Show the forecast, and ask before a large bill.
 
     Where nobody can be asked, raises InputError. A cap, even `none`, is an answer.
     """
     if cost(stages) == 0:
         return
-    known = share * sum(stage["usd"] or 0.0 for stage in stages)
+    known = sum(stage["usd"] or 0.0 for stage in stages)
     unknown = [stage for stage in stages if stage["usd"] is None]
     amounts = [f"about {dollars(known)}"] if known else []
     if unknown:
         names = ", ".join(dict.fromkeys(stage["model"] for stage in unknown))
         amounts.append(f"an unknown amount for {names}")
-    calls = round(share * sum(stage["calls"] for stage in stages))
+    calls = sum(stage["calls"] for stage in stages)
     counted = f", in {count(calls, 'model call')}" if all(s["calls"] for s in unknown) else ""
     say(f"Forecast: {' and '.join(amounts or ['nothing'])}{counted}.")
     is_large = known > ASK_ABOVE_USD
@@ -114,7 +109,7 @@ def approve(stages: Sequence[Stage], settings: ModelSettings, share: float = 1.0
         say("Go ahead, with no cap? [y/N]")
         if sys.stdin.readline().strip().lower() in ("y", "yes"):
             return
-    enough = _enough_cap(stages, share)
+    enough = _enough_cap(stages)
     capping = Setting("max-usd", "DOLLARS" if enough is None else f"{enough:g}")
     remedies = [
         Remedy("Give a cap with {}, or go without: {}.", capping, Setting("max-usd", "none"))
@@ -154,6 +149,6 @@ def dry_run(
     }
 
 
-def _enough_cap(stages: Sequence[Stage], share: float = 1.0) -> float | None:
+def _enough_cap(stages: Sequence[Stage]) -> float | None:
     usd, worst = cost(stages), max((stage["worst_call_usd"] for stage in stages), default=0.0)
-    return None if usd is None else round_up(usd * share * FORECAST_MARGIN + worst)
+    return None if usd is None else round_up(usd * FORECAST_MARGIN + worst)

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recallboard_runner.contracts.requests import EMBEDDINGS, RERANK, Model
-from recallboard_runner.llm import CLOSED_MODELS, Endpoint
+from recallboard_runner.llm import CLOSED_MODELS, Endpoint, is_loopback
 from recallboard_runner.spec import Price
+
+if TYPE_CHECKING:
+    from genai_prices.data_snapshot import DataSnapshot
 
 # Dollars per search, as third parties listed them in 2026. Cohere's own list was not found.
 _SEARCH_PRICES = {"rerank-v3.5": 0.002, "rerank-v4.0-fast": 0.002, "rerank-v4.0-pro": 0.0025}
@@ -62,14 +65,19 @@ def read_usage(body: Mapping[str, Any], path: str) -> Usage:
     )
 
 
+def _snapshot() -> "DataSnapshot":
+    from genai_prices.data_snapshot import get_snapshot
+
+    return get_snapshot()
+
+
 @lru_cache(maxsize=256)
 def _listing(model: str, provider: str | None, url: str) -> tuple[str, str] | None:
     """The provider and name under which the price table lists a model at an address."""
-    from genai_prices.data_snapshot import get_snapshot
-
     model = model.removeprefix("models/")
-    with suppress(LookupError):
-        provider = provider or get_snapshot().find_provider(None, None, url).id
+    if provider is None and not is_loopback(url):  # The table is slow to load.
+        with suppress(LookupError):
+            provider = _snapshot().find_provider(None, None, url).id
     if provider is None:
         model = model.rpartition("/")[2]
         provider = next((to for to, names in CLOSED_MODELS.items() if names.match(model)), None)
@@ -109,12 +117,10 @@ def list_price(model: str, tokens_in: int, tokens_out: int) -> float | None:
 
 
 def context_window(endpoint: Endpoint) -> int | None:
-    from genai_prices.data_snapshot import get_snapshot
-
     if listing := _listing(endpoint.model, endpoint.provider, endpoint.base_url):
         provider, model = listing
         with suppress(LookupError):
-            return get_snapshot().find_provider_model(model, None, provider, None)[1].context_window
+            return _snapshot().find_provider_model(model, None, provider, None)[1].context_window
     return None
 
 

@@ -4,41 +4,28 @@ Runs pay through one, and so do jobs: rejudging, probing and drafting.
 """
 
 import asyncio
-import os
-import secrets
-import shutil
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from recallboard_runner import say
-from recallboard_runner.contracts.requests import CHAT, ExpectedCalls, Model, Reply, Request, trial
-from recallboard_runner.llm import forecast, is_openai_model, retired
-from recallboard_runner.llm.client import TRIAL, MeteredModels, ModelClient
-from recallboard_runner.llm.deployment import check_model
-from recallboard_runner.llm.failures import NOT_SENT, CallFailed, Deferred, RunStopped, StopKind
+from recallboard_runner.contracts.requests import CHAT, Model, Reply, Request, trial
+from recallboard_runner.llm import is_openai_model, retired
+from recallboard_runner.llm.client import TRIAL, ModelClient
+from recallboard_runner.llm.failures import NOT_SENT, CallFailed, RunStopped, StopKind
 from recallboard_runner.llm.ledger import Ledger, Purpose
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.cache import REPLIES, Cache
 from recallboard_store.credentials import hide_credentials
 from recallboard_store.display import count
-from recallboard_store.errors import InputError, RecallboardError, Remedy, Setting
-from recallboard_store.format.disk import (
-    CACHE_FOLDER,
-    create_store,
-    lock_run,
-    private_folder,
-    write_cache,
-    writing_to,
-)
-from recallboard_store.format.journal import Journal, encode
-from recallboard_store.format.manifest import content_hash, now
+from recallboard_store.errors import InputError, Remedy, Setting
+from recallboard_store.format.journal import Journal
 from recallboard_store.format.records import CallRecord
 
 T = TypeVar("T")
@@ -73,7 +60,7 @@ class LoopThread:
             others = asyncio.all_tasks() - {asyncio.current_task()}
             for task in others:
                 task.cancel()
-            await _outcomes(others)
+            await outcomes_of(others)
 
         self.run(cancel())
 
@@ -150,9 +137,9 @@ class Session:
         return model.path == CHAT and not deployment.has_replied
 
     async def _try_out(self, model: Model) -> None:
-        endpoint, transport = self.client.deployments[model].endpoint, self.client.transport
-        preset = getattr(self.settings, "preset", None)
-        ends = await transport.shutdown_date(endpoint) if is_openai_model(endpoint) else None
+        deployment, preset = self.client.deployments[model], getattr(self.settings, "preset", None)
+        endpoint = deployment.endpoint
+        ends = await deployment.connection.shutdown_date() if is_openai_model(endpoint) else None
         if ends and ends <= ends.today():
             raise retired(endpoint.model, f"was shut down on {ends}", preset)
         if ends:
@@ -205,7 +192,7 @@ class Session:
     def send_all(self, requests: Sequence[Request], purpose: Purpose) -> list[Reply]:
         """For a memory's thread. All of the calls end before the first failure is raised."""
         calls = (self.client.send(request, purpose) for request in requests)
-        outcomes = self.loop.run(_outcomes(calls))
+        outcomes = self.loop.run(outcomes_of(calls))
         for error in (each for each in outcomes if isinstance(each, BaseException)):
             raise error
         return outcomes
@@ -232,7 +219,7 @@ class Session:
         return False
 
 
-async def _outcomes(work: Iterable[Awaitable[object]]) -> list[Any]:
+async def outcomes_of(work: Iterable[Awaitable[object]]) -> list[Any]:
     return await asyncio.gather(*work, return_exceptions=True)
 
 
@@ -254,143 +241,3 @@ def open_session(
         finally:
             loop.cancel_all()
             loop.run(client.close())
-
-
-Task = tuple[Purpose, Callable[[MeteredModels], Awaitable[T]]]
-
-JOBS_FOLDER = ".jobs"
-# Names a file in which a job keeps its progress, as a run does in progress.json.
-PROGRESS_FILE_VARIABLE = "RECALLBOARD_PROGRESS_FILE"
-
-_REPORT_EVERY_SECONDS = 5.0
-_TICK_SECONDS = 0.5
-_CONTINUE = Remedy("Run the same command again to go on: nothing is bought twice.")
-
-
-class JobInterrupted(KeyboardInterrupt):
-    """Ctrl-C, raised again once the job's calls are in its journal."""
-
-
-@dataclass(frozen=True)
-class Job(Generic[T]):
-    """Paid work that is not a run. Doing a stopped job again continues it: its replies are not
-    bought twice, and its cap stays and counts what it has already spent.
-    """
-
-    store: Path
-    kind: str
-    # Whatever tells it from other jobs of its kind.
-    identity: object
-    # Who holds its replies in the cache. A continued job keeps the user that it began with.
-    user: str
-    settings: ModelSettings
-    models: Sequence[Model]
-    expected: Sequence[ExpectedCalls]
-    # It stores its result and `ledger.calls()`, since the journal is then removed.
-    work: Callable[[Session], T]
-    # For a dry run: its benchmark, `n` and histories, and its notes.
-    size: dict[str, Any]
-    notes: Sequence[str] = ()
-
-    def estimate(self) -> dict[str, Any]:
-        problems = []
-        try:
-            self._check()
-        except InputError as error:
-            problems.append(error)
-        return forecast.dry_run(self._stages(), self.settings, self.notes, problems) | self.size
-
-    def do(self) -> T:
-        folder = self.store / JOBS_FOLDER / f"{self.kind}-{content_hash(self.identity)}"
-        journal, settings, user = Journal(folder), self.settings, self.user
-        for attempt in journal.rows("attempts") if folder.is_dir() else ():
-            user = attempt.get("user", user)
-            if self.settings.max_usd is None and attempt.get("max_usd") is not None:
-                settings = settings.model_copy(update={"max_usd": float(attempt["max_usd"])})
-        self._check()
-        forecast.approve(self._stages(), settings)
-        with writing_to(self.store):
-            create_store(self.store)
-            private_folder(folder)
-            lock = lock_run(folder)
-        try:
-            with closing(journal):
-                cap = None if settings.max_usd is None else str(settings.max_usd)  # It may be inf.
-                about = {"kind": self.kind, "identity": self.identity, "user": user, "max_usd": cap}
-                journal.append("attempts", about)
-                result = self._attempt(settings, journal, user)
-            # Renamed first, so that a kill cannot leave half a ledger to be continued.
-            with writing_to(self.store):
-                finished = folder.rename(folder.with_name(f".finished-{secrets.token_hex(4)}"))
-        finally:
-            lock.release()
-        shutil.rmtree(finished, ignore_errors=True)
-        return result
-
-    def _attempt(self, settings: ModelSettings, journal: Journal, user: str) -> T:
-        with open_session(settings, journal, self.store / CACHE_FOLDER, user=user) as session:
-            try:
-                session.try_models(self.models)
-                return self.work(session)
-            except KeyboardInterrupt:
-                if not session.wait_for_calls():
-                    session.loop.cancel_all()
-                paid = f"Paid so far: {session.ledger.paid_text}."
-                raise JobInterrupted(f"Interrupted. {paid} {_CONTINUE}") from None
-
-    def _check(self) -> None:
-        for model in self.models:
-            check_model(model, self.settings)
-
-    def _stages(self) -> list[forecast.Stage]:
-        settings, counted = self.settings, {each.model for each in self.expected}
-        stages = [forecast.priced(each, settings, batched=settings.batch) for each in self.expected]
-        return stages + [
-            forecast.unforeseen(one, settings) for one in self.models if one not in counted
-        ]
-
-
-def do_all(session: Session, tasks: Sequence[Task[T]], noun: str) -> list[T]:
-    """All of the work, or an error: a figure from the part that got through would be biased."""
-    for _ in session.rounds():
-        if session.stop_kind == "interrupted":
-            raise KeyboardInterrupt
-        outcomes = _do_once(session, tasks, noun)
-    if not (errors := [each for each in outcomes if isinstance(each, BaseException)]):
-        return outcomes
-    cause, ledger = min(errors, key=lambda error: isinstance(error, Deferred)), session.ledger
-    if session.stop_kind == "cap":
-        budget = session.client.budget
-        advice = budget.advice(len(errors) * (ledger.usd_per_case() or budget.refused))
-        reason, remedies = budget.refusal().cause, [*budget.refusal().remedies, Remedy(advice)]
-    else:
-        why = (session.stop_reason or str(cause)).rstrip(".")
-        reason, remedies = f"{why}. Paid so far: {ledger.paid_text}.", []
-    kind = InputError if isinstance(cause, InputError) else RecallboardError
-    done = f"{len(tasks) - len(errors):,} of {count(len(tasks), noun)}"
-    raise kind(f"Stopped after {done}: {reason}", remedy=[*remedies, _CONTINUE]) from cause
-
-
-def _do_once(session: Session, tasks: Sequence[Task[T]], noun: str) -> list[Any]:
-    done, started, ledger = 0, time.monotonic(), session.ledger
-    assert ledger.journal
-
-    async def do(purpose: Purpose, task: Callable[[MeteredModels], Awaitable[T]]) -> T:
-        nonlocal done
-        result = await task(MeteredModels(session.client, purpose))
-        done += 1
-        return result
-
-    future, reported = session.loop.submit(_outcomes(do(*each) for each in tasks)), started
-    while not wait([future], _TICK_SECONDS).done:
-        ledger.journal.sync()
-        moment = time.monotonic()
-        if path := os.environ.get(PROGRESS_FILE_VARIABLE):
-            eta = (len(tasks) - done) * (moment - started) / done if done else None
-            state = {"done": done, "total": len(tasks), "errors": 0, "eta_s": eta}
-            process = {"pid": os.getpid(), "updated_at": now()}
-            write_cache(Path(path), encode(state | process | ledger.figures))
-        if moment - reported >= _REPORT_EVERY_SECONDS:
-            reported = moment
-            say(f"{done:,}/{count(len(tasks), noun)} · paid {ledger.paid_text}")
-    return future.result()

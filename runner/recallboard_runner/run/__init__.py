@@ -86,7 +86,7 @@ def start_run(
     with working_in(Path.cwd()):
         run = prepare(spec, check=_check)
         if not approved:
-            approve(forecast(run.setup, run.inventory, run.selection), run.setup.spec)
+            approve(forecast(run), run.setup.spec)
         manifest = new_manifest(run)
         manifest.run_id = run_id
         with RunWriter.create(store, manifest, planned_rows(run)) as writer:
@@ -119,8 +119,7 @@ def resume_run(
             prepared = prepare(spec, apply_preset=False, check=_check)
             resuming.check_unchanged(prepared, writer)
             if not approved:
-                stages = forecast(prepared.setup, prepared.inventory, prepared.selection)
-                approve(stages, spec, resuming.share_left(writer.journal))
+                approve(forecast(prepared, resuming.share_left(writer.journal)), spec)
             manifest.spec |= prepared.setup.spec.model_dump(mode="json", include=changed)
             return _execute(prepared, writer, progress=progress, is_new=False)
 
@@ -136,13 +135,7 @@ def estimate_resume(
     spec, _ = resuming.spec_to_resume(manifest, journal, changes)
     trusting.require_trust(store, manifest, trust)
     with working_in(manifest.working_folder):
-        whole = estimate(spec.model_copy(update={"preset": None}))
-    share = resuming.share_left(journal)
-    for part in (whole, *whole["stages"]):
-        part["usd"] = part["usd"] and part["usd"] * share
-        for key in part.keys() & {"n", "calls", "tokens_in", "tokens_out"}:
-            part[key] = round(part[key] * share)
-    return whole
+        return estimate(spec.model_copy(update={"preset": None}), resuming.share_left(journal))
 
 
 def _open(store: Path) -> "Store":

@@ -202,7 +202,8 @@ def evidence_row(evidence: Evidence, repeat: int, *, always_replayable: bool) ->
     kept = []
     for item, citation in zip(recall.items, evidence.citations, strict=True):
         if room > 0:
-            cut = f"\n[… and {len(item.text) - room:,} more characters]" * (len(item.text) > room)
+            over = len(item.text) - room
+            cut = f"\n[… and {over:,} more characters]" if over > 0 else ""
             turn_ids = [id for id in citation.turn_ids if ranked or id in gold]
             shown = Recalled(item.text[:room] + cut, turn_ids, item.score, item.date)
             kept.append(evidence.stored_item(shown, citation.session_ids if ranked else ()))

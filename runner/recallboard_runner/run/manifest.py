@@ -272,12 +272,11 @@ def files_read(run: Prepared, since: float) -> dict[str, str]:
 
 def changed_files(manifest: Manifest, folder: Path) -> list[Path]:
     """Those that differ or are gone. Each is looked for in `folder`, then where the run began."""
-    changed = []
+    changed, began_in = [], Path(manifest.working_folder or "")
     for name, fingerprint in manifest.files_read.items():
-        path = (
-            folder / name if (folder / name).exists() else Path(manifest.working_folder or "", name)
-        )
-        changed += [path] * (_fingerprint(path) != fingerprint)
+        path = folder / name if (folder / name).exists() else began_in / name
+        if _fingerprint(path) != fingerprint:
+            changed.append(path)
     return changed
 
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from recallboard_runner.benchmarks.selection import Prepared
 from recallboard_runner.contracts import Capabilities
 from recallboard_runner.llm.failures import Deferred, Failure, RunStopped
+from recallboard_runner.llm.progress import PROGRESS_FILE, Progress
 from recallboard_runner.llm.session import INTERRUPTED, Session
 from recallboard_runner.run.answer_key import AnswerKey, Task, seed_of_repeat
 from recallboard_runner.run.case import Services, finish_case
@@ -26,7 +27,6 @@ from recallboard_runner.run.evidence import Evidence, evidence_row, within_budge
 from recallboard_runner.run.history import Ingest, Recall
 from recallboard_runner.run.manifest import files_read, note_capabilities
 from recallboard_runner.run.pool import InProgress, MemoryHost, Pool
-from recallboard_runner.run.progress import Progress
 from recallboard_runner.run.resuming import Remaining
 from recallboard_runner.secrets import describe
 from recallboard_store.errors import InputError, RecallboardError, StoreError
@@ -73,7 +73,9 @@ class Scheduler:
         readers = [setup.reader_for(each) for each in self._seeds]
         self._services = Services(setup, session.client, writer, readers, InProgress(wake_at=0))
         self._remaining = left = Remaining(writer.journal, setup.memory.capabilities.ranked)
-        self.progress = Progress(writer, session.ledger, left.finished, len(left.planned), shown)
+        file = writer.folder / PROGRESS_FILE
+        self.progress = Progress(session.ledger, file, len(left.planned), "case", shown=shown)
+        self.progress.done = left.finished
         self._files_before, self._began = manifest.files_read, time.time()
         self.has_noted_files = False
         self._lock, self._one_case_at_a_time = threading.Lock(), threading.Lock()
@@ -224,10 +226,8 @@ class Scheduler:
     def _open(self, evidence: Evidence, repeat: int) -> None:
         if self.stopped():
             return
-        row, cases = (
-            CaseRecord(**self._remaining.planned[evidence.case.id, repeat]),
-            self._open_cases,
-        )
+        row = CaseRecord(**self._remaining.planned[evidence.case.id, repeat])
+        cases = self._open_cases
         evidence.note_facts(row)
         evidence.score_retrieval(row, self._spec.top_k)
         cases.add(1)

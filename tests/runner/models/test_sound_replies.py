@@ -122,6 +122,7 @@ def test_snapshots_and_aliases_may_answer(asked, served):
         ("qwen2.5-7b-instruct", "qwen2.5-coder-7b-instruct"),
         ("gpt-5", "gpt-5-codex"),
         ("model-a", "model-b"),
+        ("command-r", "command-r-plus-08-2024"),
     ],
 )
 def test_another_model_may_not(asked, served):

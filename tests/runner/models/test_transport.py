@@ -10,21 +10,16 @@ import pytest
 
 from recallboard_runner.llm import Endpoint
 from recallboard_runner.llm.failures import NOT_SENT, CallFailed
-from recallboard_runner.llm.transport import Transport
+from recallboard_runner.llm.transport import Connection
 from recallboard_store.errors import InputError
 from tests.support.fake_openai import FakeOpenAI, Response
 
 
 def post(url):
     async def once():
-        transport = Transport(timeout=60)
-        try:
-            endpoint = Endpoint("model", url, "KEY", None, "a-key")
-            return await transport.post(
-                endpoint, "/chat/completions", {"said": "é"}, lambda _: None
-            )
-        finally:
-            await transport.close()
+        connection = Connection(Endpoint("model", url, "KEY", None, "a-key"), timeout=60)
+        async with connection.sdk:
+            return await connection.post("/chat/completions", {"said": "é"}, lambda _: None)
 
     return asyncio.run(once())
 
@@ -62,10 +57,10 @@ def test_a_socks_proxy_is_used_or_explained(server, monkeypatch):
     endpoint = Endpoint("m", "https://models.invalid/v1", "KEY", None, None)
     monkeypatch.setenv("no_proxy", "")
     monkeypatch.setenv("all_proxy", f"socks5://{address}")
-    assert Transport(1).connect(endpoint).base_url.host == "models.invalid"
+    assert Connection(endpoint, 1).sdk.base_url.host == "models.invalid"
     monkeypatch.setenv("all_proxy", f"socks4://{address}")
     with pytest.raises(InputError, match="socks5://"):
-        Transport(1).connect(endpoint)
+        Connection(endpoint, 1)
 
 
 def test_a_redirect_is_followed_and_a_compressed_reply_is_read(server):

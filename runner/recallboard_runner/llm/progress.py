@@ -1,4 +1,4 @@
-"""Shows a run's progress in the terminal, and keeps it in progress.json for the dashboard."""
+"""Shows paid work's progress in the terminal, and keeps it in a file for the dashboard."""
 
 import os
 import sys
@@ -6,15 +6,16 @@ import threading
 import time
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from recallboard_runner import say
 from recallboard_runner.llm.ledger import Ledger
+from recallboard_store.display import count
 from recallboard_store.errors import StoreError
 from recallboard_store.format.disk import write_cache
 from recallboard_store.format.journal import encode
 from recallboard_store.format.manifest import now
-from recallboard_store.format.writer import RunWriter
 
 if TYPE_CHECKING:
     import rich.progress
@@ -27,16 +28,16 @@ _TICKS_BETWEEN_LINES = 10
 
 class Progress:
     def __init__(
-        self, writer: RunWriter, ledger: Ledger, done: int, total: int, shown: bool
+        self, ledger: Ledger, file: Path | None, total: int, noun: str, *, shown: bool = True
     ) -> None:
-        self.done, self.total, self.errors = done, total, 0
-        self._writer, self._ledger, self._shown = writer, ledger, shown
-        self._done_before, self._started = done, time.monotonic()
+        self.done, self.total, self.errors = 0, total, 0
+        self._ledger, self._file, self._noun, self._shown = ledger, file, noun, shown
         self._finished = threading.Event()
         self._ticker = threading.Thread(target=self._tick_until_finished, daemon=True)
         self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> None:
+        self._done_before, self._started = self.done, time.monotonic()
         if self._shown and sys.stderr.isatty():
             from rich import console, progress
 
@@ -58,8 +59,9 @@ class Progress:
         self._ticker.join()
         if self._bar:
             self._bar.stop()
-        with suppress(OSError):
-            (self._writer.folder / PROGRESS_FILE).unlink()
+        if self._file:
+            with suppress(OSError):
+                self._file.unlink()
 
     def _tick_until_finished(self) -> None:
         ticks = 0
@@ -72,16 +74,16 @@ class Progress:
                 say(line)
             # A disk that fails here fails the next write too, which reports it.
             with suppress(StoreError, ValueError):
-                self._writer.journal.sync()
+                if self._ledger.journal:
+                    self._ledger.journal.sync()
 
     def _report(self) -> str:
         seconds, new = time.monotonic() - self._started, self.done - self._done_before
         eta = (self.total - self.done) * seconds / new if new else None
         state = {"done": self.done, "total": self.total, "errors": self.errors, "eta_s": eta}
         process = {"pid": os.getpid(), "updated_at": now()}
-        write_cache(
-            self._writer.folder / PROGRESS_FILE, encode(state | process | self._ledger.figures)
-        )
+        if self._file:
+            write_cache(self._file, encode(state | process | self._ledger.figures))
         left = "–" if eta is None else timedelta(seconds=int(eta))
         spent = f"{self.errors} errors · spent {self._ledger.paid_text}"
-        return f"{self.done:,}/{self.total:,} cases · ETA {left} · {spent}"
+        return f"{self.done:,}/{count(self.total, self._noun)} · ETA {left} · {spent}"
