@@ -5,14 +5,14 @@ Ids are opaque, and nothing here holds a gold label. Those are in `benchmark`.
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pydantic import Field, InstanceOf
 
-from recallboard_runner.contracts.requests import Model, Reply, Request
+from recallboard_runner.contracts.requests import CHARACTERS_PER_TOKEN, Model, Reply, Request
 from recallboard_runner.options import Options
 from recallboard_runner.spec import Price
 
@@ -56,6 +56,23 @@ class Recalled:
     source_ids: Sequence[str] = ()
     score: float | None = None
     date: datetime | None = None
+
+
+def cut_to_budget(items: Sequence[Recalled], tokens: int, *, ranked: bool) -> list[Recalled]:
+    """Keeps the best of a ranked recall, and the end of an unranked one, which is its newest part.
+
+    The item that crosses the limit is shortened to fit.
+    """
+    room, direction, kept = tokens * CHARACTERS_PER_TOKEN, 1 if ranked else -1, []
+    for item in items[::direction]:
+        if len(item.text) > room:
+            start = 0 if ranked else len(item.text) - room
+            if text := item.text[start : start + room].strip():
+                kept.append(replace(item, text=text))
+            break
+        kept.append(item)
+        room -= len(item.text)
+    return kept[::direction]
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,6 +103,14 @@ class History:
     # Histories that share this are not independent, so the statistics treat them as one.
     cluster: str | None = field(default=None, repr=False)
 
+    @property
+    def sessions(self) -> list[Session]:
+        return [step for step in self.steps if isinstance(step, Session)]
+
+    @property
+    def cases(self) -> list[Case]:
+        return [step for step in self.steps if isinstance(step, Case)]
+
 
 @dataclass(frozen=True, slots=True)
 class Response:

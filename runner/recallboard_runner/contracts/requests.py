@@ -8,6 +8,8 @@ from typing import Any
 CHAT = "/chat/completions"
 EMBEDDINGS = "/embeddings"
 RERANK = "/rerank"
+# The same yardstick for every memory and model.
+CHARACTERS_PER_TOKEN = 4
 
 _TAG = "(?:[a-z]+:)?(?:think|thinking|thoughts?|reason|reasoning|reflection|analysis|scratchpad)"
 # Each way in which models set their thinking apart: how it opens, and how it closes.
@@ -80,14 +82,14 @@ class Workload:
     """The size of a run, for a component's `expected_calls`. Tokens are rough."""
 
     cases: int
-    histories: int
-    sessions: int
-    turns: int
-    history_tokens: int
-    top_k: int
+    histories: int = 1
+    sessions: int = 0
+    turns: int = 0
+    history_tokens: int = 0
+    top_k: int = 0
     # Per case.
-    question_tokens: int
-    context_tokens: int
+    question_tokens: int = 0
+    context_tokens: int = 0
     # In all, when the judge is a model.
     judge_calls: int = 0
 
@@ -203,5 +205,4 @@ def prompt_text(body: Mapping[str, Any]) -> str:
 
 
 def rough_tokens(characters: int) -> int:
-    """Four characters a token: the same yardstick for every memory and model."""
-    return -(-characters // 4)
+    return -(-characters // CHARACTERS_PER_TOKEN)

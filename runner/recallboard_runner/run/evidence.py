@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from itertools import islice
 
-from recallboard_runner.contracts import Decision, Recalled
+from recallboard_runner.contracts import Decision, Recalled, cut_to_budget
 from recallboard_runner.contracts.requests import rough_tokens
 from recallboard_runner.llm.ledger import Tally
 from recallboard_runner.run.answer_key import AnswerKey, Citation, SearchableText
@@ -16,32 +16,23 @@ from recallboard_store.format.journal import Row, encode
 from recallboard_store.format.records import CaseRecord, EvidenceItem, EvidenceRecord
 from recallboard_store.view import gold_ranks
 
-# As in `rough_tokens`, which gives the figure that is shown.
-_CHARACTERS_PER_TOKEN = 4
 # A whole history per case would fill the store. The reader's prompt is kept whole regardless.
 _MOST_KEPT_CHARACTERS = {"ranked": 1_000_000, "unranked": 8_000}
 
 
 def within_budget(recall: Recall, key: AnswerKey, tokens: int | None) -> Recall:
-    """Keeps the best of a ranked recall, and the end of an unranked one, which is its newest part.
-
-    The item that crosses the limit is shortened to fit.
-    """
     if tokens is None or key.cases[recall.case_id].action not in ("recall", "as_of"):
         return recall
-    room, direction = tokens * _CHARACTERS_PER_TOKEN, 1 if recall.ranked else -1
-    kept, citation = [], None
-    for item in recall.items[::direction]:
-        if len(item.text) > room:
-            start = 0 if recall.ranked else len(item.text) - room
-            text = item.text[start : start + room].strip()
-            if text:
-                kept.append(replace(item, text=text))
-                citation = _what_is_left(key.citations.of(item), text, key)
-            return replace(recall, items=kept[::direction], cut=True, last_citation=citation)
-        kept.append(item)
-        room -= len(item.text)
-    return recall
+    kept = cut_to_budget(recall.items, tokens, ranked=recall.ranked)
+    if kept == recall.items:
+        return recall
+    citation = None
+    if kept:
+        last = kept[-1 if recall.ranked else 0]
+        whole = recall.items[len(kept) - 1 if recall.ranked else -len(kept)]
+        if last is not whole:
+            citation = _what_is_left(key.citations.of(whole), last.text, key)
+    return replace(recall, items=kept, cut=True, last_citation=citation)
 
 
 def _what_is_left(whole: Citation, text: str, key: AnswerKey) -> Citation:
