@@ -53,7 +53,8 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def build_app() -> typer.Typer:
+def build_app(asked: str = "") -> typer.Typer:
+    """With the command `asked` alone, if there is one, since each takes time to build."""
     app = typer.Typer(
         cls=_GroupedByJob,
         no_args_is_help=True,
@@ -73,7 +74,13 @@ def build_app() -> typer.Typer:
 
     for module in _COMMAND_MODULES.split():
         import_module(f"{__name__}.{module}").register(app)
+    if named := [each for each in app.registered_commands if _name(each) == asked]:
+        app.registered_commands = named
     return app
+
+
+def _name(command: Any) -> str:
+    return str(command.name or command.callback.__name__.replace("_", "-"))
 
 
 def _collect_garbage_seldom() -> None:
@@ -92,7 +99,7 @@ def main() -> None:
             reconfigure(errors="replace")
     try:
         load_environment()
-        build_app()(prog_name="recallboard")
+        build_app("".join(sys.argv[1:2]))(prog_name="recallboard")
     except RecallboardError as error:
         if os.environ.get("RECALLBOARD_DEBUG"):
             raise

@@ -162,12 +162,16 @@ def _default_name(asked: RunSpec, setup: Setup) -> str:
 
 
 def versions(setup: Setup) -> dict[str, str]:
+    version = setup.memory.capabilities.version
+    return _package_versions() | ({setup.memory.name: storable(version)} if version else {})
+
+
+@cache
+def _package_versions() -> dict[str, str]:
     found = {}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
-    if version := setup.memory.capabilities.version:
-        found[setup.memory.name] = storable(version)
     return found
 
 
