@@ -5,9 +5,11 @@ import json
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from recallboard_runner.contracts import Session
 from recallboard_runner.contracts.benchmark import Case, Response
+from recallboard_runner.llm.failures import Deferred
 from recallboard_runner.plugins import BENCHMARKS
 
 EVENTS = ["Choosing the seeds", "Digging the bed", "Watering daily"]
@@ -41,6 +43,19 @@ def judged(bench, case, replies, text="", recalled=()):
     verdict = asyncio.run(bench.grade_with_model(case, Response(text, recalled), ask))
     assert not waiting
     return verdict, prompts
+
+
+def calls_in_first_round(bench, case, response):
+    """How many calls a case queues when, as in a batch job, none is answered at once."""
+    queued = []
+
+    async def ask(rule, **fields):
+        queued.append(rule)
+        raise Deferred
+
+    with pytest.raises(Deferred):
+        asyncio.run(bench.grade_with_model(case, response, ask))
+    return len(queued)
 
 
 def write_json(path, value):

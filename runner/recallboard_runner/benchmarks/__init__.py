@@ -1,7 +1,10 @@
 """The benchmarks, a module each. This one finds their data, or downloads it."""
 
+import hashlib
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -19,6 +22,18 @@ def user_cache() -> Path:
     return Path(given).expanduser() if given else user_cache_path("recallboard")
 
 
+def on_hugging_face(dataset: str, revision: str, files: Mapping[str, Any]) -> list[RemoteFile]:
+    """`files` has each one's path in the dataset, and its checksum or None."""
+    folder = f"https://huggingface.co/datasets/{dataset}/resolve/{revision}"
+    return [RemoteFile(Path(at).name, f"{folder}/{at}", sha256) for at, sha256 in files.items()]
+
+
+def joint_checksum(checksums: Sequence[str]) -> str:
+    """Of a dataset, from those of its files."""
+    joined = "".join(checksums)
+    return joined if len(checksums) == 1 else hashlib.sha256(joined.encode()).hexdigest()
+
+
 def find_data(name: str, benchmark: Benchmark, given: Path | None, download: bool = True) -> Path:
     if given is not None:
         path = given.expanduser().absolute()
@@ -31,22 +46,18 @@ def find_data(name: str, benchmark: Benchmark, given: Path | None, download: boo
     if folder and (found := _inside(Path(folder).expanduser().absolute(), name, benchmark)):
         return found
     if not benchmark.downloads:
-        raise InputError(
-            f"{name} has no download.", remedy=Remedy("Give its files with {}.", _DATA)
-        )
+        remedy = Remedy("Give its files with {}.", _DATA)
+        raise InputError(f"{name} has no download.", remedy=remedy)
     home = user_cache() / "data" / name
     for remote in benchmark.downloads:
-        if not (home / remote.name).is_file():
-            if not download or os.environ.get("RECALLBOARD_OFFLINE"):
-                raise InputError(
-                    f"The {name} data is not on this machine.",
-                    remedy=[
-                        Remedy("Run {}.", Command("download", name)),
-                        Remedy("Or give it with {}.", _DATA),
-                    ],
-                )
-            say(f"Downloading {remote.name}. Licence of {name}: {benchmark.licence}.")
-            download_file(remote, home / remote.name)
+        if (home / remote.name).is_file():
+            continue
+        if not download or os.environ.get("RECALLBOARD_OFFLINE"):
+            fetch = Remedy("Run {}.", Command("download", name))
+            give = Remedy("Or give it with {}.", _DATA)
+            raise InputError(f"The {name} data is not on this machine.", remedy=[fetch, give])
+        say(f"Downloading {remote.name}. Licence of {name}: {benchmark.licence}.")
+        download_file(remote, home / remote.name)
     return home / benchmark.downloads[0].name if len(benchmark.downloads) == 1 else home
 
 
@@ -69,7 +80,12 @@ def download_file(remote: RemoteFile, path: Path) -> None:
         with replacing(path) as temporary:
             downloader = pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUT_SECONDS)
             downloader(remote.url, str(temporary), None)
-            _check(remote, pooch.file_hash(str(temporary)))
+            if remote.sha256 and remote.sha256 != (found := pooch.file_hash(str(temporary))):
+                mismatch = f"{remote.name} has checksum {found[:12]}…, not {remote.sha256[:12]}…"
+                if remote.verified:
+                    remedy = Remedy("Try again, or use {}.", _DATA)
+                    raise InputError(f"{mismatch} The download was discarded.", remedy=remedy)
+                say(f"Warning: {mismatch} Runs on it rank only with runs on the same file.")
     except (OSError, ValueError) as error:
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"HTTP {status}" if status else error.__class__.__name__
@@ -77,14 +93,3 @@ def download_file(remote: RemoteFile, path: Path) -> None:
             f"Cannot download {remote.url} ({cause}). Check the connection and free space.",
             remedy=Remedy("Or fetch the file another way, and give it with {}.", _DATA),
         ) from error
-
-
-def _check(remote: RemoteFile, checksum: str) -> None:
-    if remote.sha256 in (None, checksum):
-        return
-    mismatch = f"{remote.name} has checksum {checksum[:12]}…, not {str(remote.sha256)[:12]}…"
-    if remote.verified:
-        raise InputError(
-            f"{mismatch} The download was discarded.", remedy=Remedy("Try again, or use {}.", _DATA)
-        )
-    say(f"Warning: {mismatch} Runs on it rank only with runs on the same file.")

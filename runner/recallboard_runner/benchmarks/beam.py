@@ -1,27 +1,20 @@
 """BEAM: ten abilities, probed on generated chats of 100k to 10M tokens."""
 
-import asyncio
 import math
 import re
 from collections import Counter
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from statistics import fmean
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from recallboard_runner import options
-from recallboard_runner.benchmarks.grading import coverage, numbered, one_of
-from recallboard_runner.benchmarks.records import (
-    Record,
-    as_list,
-    as_records,
-    decoded,
-    file_records,
-    unique,
-)
+from recallboard_runner.benchmarks import joint_checksum, on_hugging_face
+from recallboard_runner.benchmarks.grading import coverage, numbered, one_of, together
+from recallboard_runner.benchmarks.records import Node, file_records, unique, whole_file
 from recallboard_runner.contracts import Query, Session, Turn
 from recallboard_runner.contracts.benchmark import (
     Ask,
@@ -29,16 +22,14 @@ from recallboard_runner.contracts.benchmark import (
     Case,
     Gold,
     History,
-    RemoteFile,
     Response,
     Verdict,
 )
-from recallboard_runner.files import bare_name, data_files, in_natural_order, load_json
+from recallboard_runner.files import bare_name, data_files, in_natural_order
 from recallboard_runner.judges.rules import abstains
 from recallboard_store.errors import InputError
 
 _SIZES = ("100K", "500K", "1M", "10M")
-_COLUMNS = ("conversation_id", "chat", "probing_questions")
 # The official runner prefers the shortened chat, under this spelling.
 _CHAT_NAMES = ("chat_trunecated.json", "chat.json")
 _QUESTION_NAMES = ("probing_questions/probing_questions.json", "probing_questions.json")
@@ -105,70 +96,59 @@ def without_markers(text: str) -> str:
     return _MARKER.sub("", text).strip()
 
 
-def _history(name: str, chat: Any, place: str, questions: Record) -> History:
+def _history(name: str, chat: Node, questions: Node) -> History:
     seen: Counter[str] = Counter()
-    sessions = [
-        _session(f"batch-{number}", messages, date, seen)
-        for number, (messages, date) in enumerate(_batches(chat, place), 1)
-    ]
+    sessions = []
+    for number, (messages, date) in enumerate(_batches(chat), 1):
+        turns = []
+        for message in messages:
+            date = date or message.get("time_anchor").date()
+            turn_id, role = unique(message["id"].text(), seen), message["role"].text()
+            if text := without_markers(message.get("content").text()):
+                turns.append(Turn(turn_id, role, text, role))
+        sessions.append(Session(f"batch-{number}", turns, date))
     if not any(session.turns for session in sessions):
-        raise InputError(f"{place} has no messages. Check that it is a BEAM chat.")
+        raise chat.fault("has no messages")
     # Questions carry no date. They are asked when the chat ends.
     end = max((each.date for each in sessions if each.date), default=None)
     cases = [
-        _case(f"{name}_{ability}_{index}", ability, question, end, seen)
-        for ability in questions.fields
-        for index, question in enumerate(questions.records(ability))
+        Case(
+            f"{name}_{ability}_{index}",
+            Query(without_markers(question["question"].text()), end, _INSTRUCTIONS, _ANSWER_TOKENS),
+            _gold(question, ability, seen),
+        )
+        for ability in questions.fields()
+        for index, question in enumerate(questions.get(ability))
     ]
     return History(name, [*sessions, *cases])
 
 
-def _batches(chat: Any, place: str) -> Iterator[tuple[list[Record], datetime | None]]:
+def _batches(chat: Node) -> Iterator[tuple[list[Node], datetime | None]]:
     """A batch is a list of messages, or an object with `turns`. 10M groups batches in plans."""
-    for number, entry in enumerate(as_list(chat, place), 1):
-        here = f"{place} item {number}"
-        if isinstance(entry, list):
-            yield as_records(entry, here), None
-            continue
-        batch = Record(entry, here)
-        if plans := [name for name in batch.fields if name.startswith("plan")]:
+    for batch in chat:
+        if isinstance(batch.value, list):
+            yield list(batch), None
+        elif plans := [name for name in batch.fields() if name.startswith("plan")]:
             for name in plans:
-                yield from _batches(batch.values(name), batch.at(name))
-            continue
-        exchanges = as_list(batch.required("turns"), batch.at("turns"))
-        messages = [each for exchange in exchanges for each in as_list(exchange, batch.at("turns"))]
-        yield as_records(messages, batch.at("turns")), batch.date("time_anchor")
+                yield from _batches(batch.get(name))
+        else:
+            messages = [message for exchange in batch["turns"] for message in exchange]
+            yield messages, batch.get("time_anchor").date()
 
 
-def _session(
-    name: str, messages: list[Record], date: datetime | None, seen: Counter[str]
-) -> Session:
-    turns = []
-    for message in messages:
-        date = date or message.date("time_anchor")
-        given, role = message.required_text("id"), message.required_text("role")
-        turn_id = unique(given, seen)
-        if text := without_markers(message.text("content")):
-            turns.append(Turn(turn_id, role, text, role))
-    return Session(name, turns, date)
-
-
-def _case(
-    name: str, ability: str, question: Record, date: datetime | None, seen: Mapping[str, int]
-) -> Case:
-    if not (rubric := question.texts("rubric")):
-        raise InputError(f"{question.place} has no 'rubric', which BEAM is scored by.")
-    cited = re.findall(r"\d+", " ".join(question.texts("source_chat_ids")))
-    gold = Gold(
-        answer=next(filter(None, map(question.text, _GOLD_FIELDS)), "; ".join(rubric)),
+def _gold(question: Node, ability: str, seen: Counter[str]) -> Gold:
+    if not (rubric := question.get("rubric").texts()):
+        raise question.fault("has no 'rubric', which BEAM is scored by")
+    answers = (question.get(name).text() for name in _GOLD_FIELDS)
+    cited = re.findall(r"\d+", " ".join(question.get("source_chat_ids").texts()))
+    return Gold(
+        answer=next(filter(None, answers), "; ".join(rubric)),
         category=ability,
         # An id that names no message, or several, is no evidence.
-        turn_ids=[each for each in dict.fromkeys(cited) if seen.get(each) == 1],
+        turn_ids=[each for each in dict.fromkeys(cited) if seen[each] == 1],
         unanswerable=ability == "abstention",
         details={"rubric": rubric},
     )
-    text = without_markers(question.required_text("question"))
-    return Case(name, Query(text, date, _INSTRUCTIONS, _ANSWER_TOKENS), gold)
 
 
 _NUGGET = (
@@ -188,7 +168,7 @@ PROMPTS = {
         "claims. Reply with the event's number alone, or with the word none."
     ),
 }
-_CREDITS = {"0": 0.0, "0.0": 0.0, "0.5": 0.5, "1": 1.0, "1.0": 1.0}
+_CREDITS = ("0", "0.0", "0.5", "1", "1.0")
 _NUGGET_OPENING = re.compile(r"^LLM response should \w+:\s*", re.IGNORECASE)
 _ORDER_METRICS = ("event_order_tau", "event_order_f1", "event_order_tau_x_f1")
 
@@ -196,22 +176,12 @@ _ORDER_METRICS = ("event_order_tau", "event_order_f1", "event_order_tau_x_f1")
 Line = int | str
 
 
-def _rubric(case: Case) -> Sequence[str]:
-    nuggets: Sequence[str] = case.gold.details.get("rubric") or [case.gold.answer]
-    return nuggets
+def _rubric(case: Case) -> list[str]:
+    return list(case.gold.details.get("rubric") or [case.gold.answer])
 
 
 def _is_ordering(case: Case) -> bool:
     return case.gold.category == "event_ordering"
-
-
-async def _all(asks: Sequence[Awaitable[str]]) -> list[str]:
-    """A failure waits for the other calls, so that their cost is counted."""
-    outcomes = await asyncio.gather(*asks, return_exceptions=True)
-    for outcome in outcomes:
-        if isinstance(outcome, BaseException):
-            raise outcome
-    return list(map(str, outcomes))
 
 
 def order_metrics(events: int, lines: Sequence[Line]) -> dict[str, float]:
@@ -236,33 +206,6 @@ def order_metrics(events: int, lines: Sequence[Line]) -> dict[str, float]:
     return dict(zip(_ORDER_METRICS, (tau, f1, tau * f1), strict=True))
 
 
-def _lines(case: Case, answer: str, upstream: bool) -> list[str]:
-    if not _is_ordering(case) or not answer.strip():
-        return []
-    return [line for line in answer.split("\n") if upstream or line.strip()]
-
-
-def _claimed(event: int | None, line: str, unused: dict[int, str]) -> Line:
-    if event is None or event not in unused:
-        return line
-    del unused[event]
-    return event
-
-
-def _verdict(case: Case, credits: list[float], lines: list[Line], upstream: bool) -> Verdict:
-    if upstream and not _is_ordering(case):
-        credits = [float(int(each)) for each in credits]
-    score = fmean(credits)
-    metrics = {"nugget_score": score}
-    reply = "Nuggets: " + ", ".join(f"{each:g}" for each in credits)
-    if _is_ordering(case):
-        metrics |= order_metrics(len(credits), lines)
-        score = metrics["event_order_tau"]
-        order = ", ".join(str(line) if isinstance(line, int) else "other" for line in lines)
-        reply += f". Events in the order given: {order or 'none'}"
-    return Verdict(correct=math.isclose(score, 1), score=score, reply=reply, metrics=metrics)
-
-
 _CHECKSUMS = {
     "100K-00000-of-00001": "c0519be25907005ba873c927c50877471d550873039d96c041554d0075a78ace",
     "500K-00000-of-00001": "af05921c979355038e1761b7cde3d2dd713200dd3071b278de0200f6c7f30122",
@@ -270,9 +213,14 @@ _CHECKSUMS = {
     "10M-00000-of-00002": "31d96fd47ec56221d202e68792f26c00e49467dd4b36ee105c36ebd19ef78ad5",
     "10M-00001-of-00002": "a4f13fe25af51d57405ae41008689c31d1421377f3efde56a024b441deb2ee65",
 }
-_FILES = "https://huggingface.co/datasets/Mohammadta/"
-_UP_TO_1M = "BEAM/resolve/3205395e897e7318c7b094ef4e6047b9b82dbb03"
-_10M = "BEAM-10M/resolve/9b2096193fe74e2837e4713e483351e19817773c"
+_UP_TO_1M = "Mohammadta/BEAM", "3205395e897e7318c7b094ef4e6047b9b82dbb03"
+_10M = "Mohammadta/BEAM-10M", "9b2096193fe74e2837e4713e483351e19817773c"
+# The folders from its repository that results/ was measured on.
+_GITHUB_CHATS = {
+    "9c915dd73bc8edfa5219c5ad9286e2295ecef409d7135c2845e5eaa5c6412ef0": "100K chats 1, 5 and 13",
+    "9a04b6f9d4c07397c3783f7616893dcc9772296cf9ee280d004491037b189592": "500K chat 6",
+    "462a4ed639d3afb9cdbaf0a554e31b4a7c41693ac64877d9f1e4411c13306140": "1M chat 9",
+}
 
 
 class Beam(Benchmark):
@@ -291,13 +239,10 @@ class Beam(Benchmark):
     judged_tokens = 300
 
     def __init_subclass__(cls) -> None:
-        folder = _FILES + (_10M if cls.size == "10M" else _UP_TO_1M)
+        own = {f"data/{k}.parquet": v for k, v in _CHECKSUMS.items() if k.startswith(cls.size)}
+        cls.downloads = on_hugging_face(*(_10M if cls.size == "10M" else _UP_TO_1M), own)
         cls.local_names = (cls.size, f"chats/{cls.size}")
-        cls.downloads = [
-            RemoteFile(f"{name}.parquet", f"{folder}/data/{name}.parquet", checksum)
-            for name, checksum in _CHECKSUMS.items()
-            if name.startswith(f"{cls.size}-")
-        ]
+        cls.releases = {joint_checksum(list(own.values())): "Hugging Face", **_GITHUB_CHATS}
 
     @property
     def variant(self) -> str | None:
@@ -313,14 +258,11 @@ class Beam(Benchmark):
     def histories(self, data: Path) -> Iterator[History]:
         for source in _sources(data, self.size):
             if source.is_dir():
-                chat, questions = _folder_files(source)
-                asked = Record(load_json(questions), str(questions))
-                yield _history(source.resolve().name, load_json(chat), str(chat), asked)
+                yield _history(source.resolve().name, *map(whole_file, _folder_files(source)))
                 continue
-            for row in file_records(source, _COLUMNS):
-                name, place = row.required_text("conversation_id"), row.at("probing_questions")
-                asked = Record(decoded(row.required("probing_questions"), place), place)
-                yield _history(name, row.required("chat"), row.at("chat"), asked)
+            for row in file_records(source, ("conversation_id", "chat", "probing_questions")):
+                questions = row["probing_questions"].decoded()
+                yield _history(row["conversation_id"].text(), row["chat"], questions)
 
     def rule(self, gold: Gold) -> str:
         return "nugget_without_question" if self.variant else "nugget"
@@ -330,44 +272,50 @@ class Beam(Benchmark):
         return len(_rubric(case)) * (2 if _is_ordering(case) else 1)
 
     async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
-        answer, upstream = response.text, bool(self.variant)
-        events, answer_lines = dict(enumerate(_rubric(case), 1)), _lines(case, answer, upstream)
-        fields = {"question": case.query.text, "answer": answer}
-        asks = [
-            ask(self.rule(case.gold), max_tokens=16, nugget=each, **fields)
-            for each in _rubric(case)
-        ]
+        rubric, written = _rubric(case), self._lines(case, response)
+        fields = {"question": case.query.text, "answer": response.text}
+        asks = [ask(self.rule(case.gold), nugget=each, **fields) for each in rubric]
         # Every event stays on the list, so that a repeat is not forced onto another event.
-        asks += [
-            ask("event", events=numbered(events), line=line)
-            for line in answer_lines
-            if line.strip()
-        ]
-        # Together, since each round of a batch job can take a day.
-        replies = iter(await _all(asks))
-        credits = [one_of(next(replies), _CREDITS) for _ in events]
-        choices = {"none": None, **{str(number): number for number in events}}
-        unused = dict(events)
-        lines = [
-            _claimed(one_of(next(replies), choices) if line.strip() else None, line, unused)
-            for line in answer_lines
-        ]
-        return _verdict(case, credits, lines, upstream)
+        asks += [ask("event", events=numbered(rubric), line=one) for one in written if one.strip()]
+        replies = iter(await together(asks))
+        credits = [float(one_of(next(replies), _CREDITS)) for _ in rubric]
+        events = {"none": None, **{str(number): number for number in range(1, len(rubric) + 1)}}
+        lines: list[Line] = []
+        for line in written:
+            event = events[one_of(next(replies), events)] if line.strip() else None
+            lines.append(event if event and event not in lines else line)
+        return self._verdict(case, credits, lines)
 
     def grade(self, case: Case, response: Response) -> Verdict:
         """A stand-in for the model: a nugget is met by all of its words, and half met by half."""
-        answer, upstream = response.text, bool(self.variant)
         nuggets = [_NUGGET_OPENING.sub("", each) for each in _rubric(case)]
         if case.gold.unanswerable:
-            return _verdict(case, [float(abstains(answer))] * len(nuggets), [], upstream)
-        credits = [math.floor(2 * coverage(each, answer)) / 2 for each in nuggets]
-        unused = dict(enumerate(nuggets, 1))
+            return self._verdict(case, [float(abstains(response.text))] * len(nuggets), [])
+        credits = [math.floor(2 * coverage(each, response.text)) / 2 for each in nuggets]
         lines: list[Line] = []
-        for line in _lines(case, answer, upstream):
-            covered = {number: coverage(text, line) for number, text in unused.items()}
-            best = max(covered, key=covered.__getitem__, default=None)
-            lines.append(_claimed(best if best and covered[best] >= 0.5 else None, line, unused))
-        return _verdict(case, credits, lines, upstream)
+        for line in self._lines(case, response):
+            met = {at: coverage(one, line) for at, one in enumerate(nuggets, 1) if at not in lines}
+            best = max(met, key=met.__getitem__, default=None)
+            lines.append(best if best and met[best] >= 0.5 else line)
+        return self._verdict(case, credits, lines)
+
+    def _lines(self, case: Case, response: Response) -> list[str]:
+        if not _is_ordering(case) or not response.text.strip():
+            return []
+        return [line for line in response.text.split("\n") if line.strip() or self.variant]
+
+    def _verdict(self, case: Case, credits: list[float], lines: list[Line]) -> Verdict:
+        if self.variant == "upstream" and not _is_ordering(case):
+            credits = [float(int(each)) for each in credits]
+        score = fmean(credits)
+        metrics = {"nugget_score": score}
+        reply = "Nuggets: " + ", ".join(f"{each:g}" for each in credits)
+        if _is_ordering(case):
+            metrics |= order_metrics(len(credits), lines)
+            score = metrics["event_order_tau"]
+            order = ", ".join(str(line) if isinstance(line, int) else "other" for line in lines)
+            reply += f". Events in the order given: {order or 'none'}"
+        return Verdict(correct=math.isclose(score, 1), score=score, reply=reply, metrics=metrics)
 
     def metrics_on_error(self, case: Case) -> Mapping[str, float]:
         return dict.fromkeys(("nugget_score", *(_ORDER_METRICS if _is_ordering(case) else ())), 0.0)

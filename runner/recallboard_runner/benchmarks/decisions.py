@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from recallboard_runner import options
 from recallboard_runner.benchmarks.grading import similarity
-from recallboard_runner.benchmarks.records import Record, file_records
+from recallboard_runner.benchmarks.records import Node, file_records
 from recallboard_runner.contracts import Query, Recalled, Session, Turn
 from recallboard_runner.contracts.benchmark import (
     Ask,
@@ -29,49 +29,42 @@ from recallboard_store.metrics.benchmark_metrics import ACTIONS
 _SDK_PREFIX = 20
 
 
-def _sessions(name: str, dataset: Record) -> list[Session]:
+def _sessions(name: str, dataset: Node) -> Iterator[Session]:
     """A memory outside any session is a session of its own: its neighbours are unrelated."""
     groups = [
-        *([event] for event in dataset.records("events")),
-        *(session.records("events") for session in dataset.records("sessions")),
-        *([memory] for memory in dataset.records("memories")),
+        *([event] for event in dataset.get("events")),
+        *(list(session.get("events")) for session in dataset.get("sessions")),
+        *([memory] for memory in dataset.get("memories")),
     ]
-    return [
-        Session(
-            f"{name}:{number}",
-            [_turn(f"{name}:{number}.{place}", event) for place, event in enumerate(events, 1)],
-        )
-        for number, events in enumerate(groups, 1)
-    ]
+    for number, events in enumerate(groups, 1):
+        turns = [_turn(f"{name}:{number}.{at}", event) for at, event in enumerate(events, 1)]
+        yield Session(f"{name}:{number}", turns)
 
 
-def _turn(turn_id: str, event: Record) -> Turn:
-    query, response = event.text("query"), event.text("response")
+def _turn(turn_id: str, event: Node) -> Turn:
+    query, response = event.get("query").text(), event.get("response").text()
     if not query and not response:
-        raise InputError(f"{event.place} has neither 'query' nor 'response'. Fill them in.")
-    stated: dict[str, Any] = {
-        "type": event.text("type").lower() or None,
-        "scope": event.text("scope").lower() or None,
-        "tags": as_texts(event.get("tags")) or None,
-        "confidence": event.number("confidence"),
-        "requires_verification": event.flag("requires_verification"),
-        "ttl": event.get("ttl"),
+        raise event.fault("has neither 'query' nor 'response'")
+    stated = {
+        "query": query,
+        "response": response,
+        "type": event.get("type").text().lower() or None,
+        "scope": event.get("scope").text().lower() or None,
+        "tags": as_texts(event.get("tags").value) or None,
+        "confidence": event.get("confidence").number(),
+        "requires_verification": event.get("requires_verification").flag(),
+        "ttl": event.get("ttl").value,
     }
-    meta = {"query": query, "response": response}
-    meta |= {key: value for key, value in stated.items() if value is not None}
+    meta = {key: value for key, value in stated.items() if value is not None}
     return Turn(turn_id, "", f"{query}\n{response}".strip(), meta=meta)
 
 
-def _case(
-    name: str, question: Record, stored: Sequence[Turn], flagged: list[str], upstream: bool
-) -> Case:
-    action = question.text("expected_action").lower()
-    if action and action not in ACTIONS:
-        raise InputError(
-            f"{question.at('expected_action')} is '{action[:40]}'. "
-            f"Write one of {', '.join(ACTIONS)}."
-        )
-    content, queries = question.text("expected_content"), question.texts("expected_memory_queries")
+def _case(name: str, question: Node, stored: Sequence[Turn], upstream: bool) -> Case:
+    expected = question.get("expected_action")
+    if (action := expected.text().lower()) and action not in ACTIONS:
+        raise InputError(f"{expected.place} is '{action[:40]}'. Write one of {', '.join(ACTIONS)}.")
+    content = question.get("expected_content").text()
+    queries = question.get("expected_memory_queries").texts()
     if not (action or content or queries or upstream):
         raise InputError(
             f"{question.place} expects nothing, so it cannot be scored. Give it "
@@ -82,16 +75,16 @@ def _case(
     }
     gold = Gold(
         answer=action or content or "; ".join(queries),
-        category=action or question.text("difficulty") or "medium",
+        category=action or question.get("difficulty").text() or "medium",
         turn_ids=list(relevant),
         details={
             "action": action,
             "content": content,
             "queries": list(relevant.values()) or queries,
-            "flagged": flagged,
+            "flagged": [turn.id for turn in stored if turn.meta.get("requires_verification")],
         },
     )
-    return Case(name, Query(question.required_text("query")), gold, action="decide")
+    return Case(name, Query(question["query"].text()), gold, action="decide")
 
 
 def _named(query: str, stored: Sequence[Turn], upstream: bool) -> list[Turn]:
@@ -116,19 +109,8 @@ _LENIENT = {
 # The SDK's code accepts more than its manual, above, says.
 _SDK_LENIENT = _LENIENT | {"replay": {"replay", "restore"}, "verify": _LENIENT["restore"]}
 _CUTOFFS = (1, 3, 5)
-
-
-def _score(
-    case: Case, recalled: Sequence[Recalled], action: str | None, *, upstream: bool
-) -> tuple[bool, dict[str, float]]:
-    """Whether the case is correct, and its metrics. A failed case has no action."""
-    expected = case.gold.details["action"]
-    metrics = _action_metrics(expected, action, upstream) if expected else {}
-    if not expected or case.gold.details["content"] or case.gold.details["queries"]:
-        metrics |= _recall_metrics(case, recalled, action, upstream)
-    if expected:
-        return action == expected, metrics
-    return metrics.get("content_recall", metrics.get("mrr", 0)) > 0, metrics
+# The first of these that a case has says whether it is correct.
+_DECIDING = ("exact_accuracy", "content_recall", "mrr")
 
 
 def _action_by_threshold(case: Case, response: Response, options: Any) -> str:
@@ -150,29 +132,30 @@ def _action_by_threshold(case: Case, response: Response, options: Any) -> str:
     return "replay" if score >= options.replay_threshold else "restore"
 
 
-def _action_metrics(expected: str, action: str | None, upstream: bool) -> dict[str, float]:
-    accepted = (_SDK_LENIENT if upstream else _LENIENT)[expected]
-    metrics = {"exact_accuracy": action == expected, "lenient_accuracy": action in accepted}
-    for constant in ACTIONS:
-        metrics[f"best_constant_exact|{constant}"] = constant == expected
-        metrics[f"best_constant_lenient|{constant}"] = constant in accepted
-    return {name: float(value) for name, value in metrics.items()}
-
-
-def _recall_metrics(
+def _metrics(
     case: Case, recalled: Sequence[Recalled], action: str | None, upstream: bool
 ) -> dict[str, float]:
+    """A failed case has no action."""
+    expected, metrics = case.gold.details["action"], {}
+    if expected:
+        accepted = (_SDK_LENIENT if upstream else _LENIENT)[expected]
+        metrics["exact_accuracy"] = float(action == expected)
+        metrics["lenient_accuracy"] = float(action in accepted)
+        for constant in ACTIONS:
+            metrics[f"best_constant_exact|{constant}"] = float(constant == expected)
+            metrics[f"best_constant_lenient|{constant}"] = float(constant in accepted)
     content, queries = case.gold.details["content"], case.gold.details["queries"]
+    if expected and not content and not queries:
+        return metrics
     used = action not in (None, "none")
     shown = recalled[: _CUTOFFS[-1]]
     if upstream:  # The SDK scores only what its decision hands over.
         shown = shown[:1] if action in ("replay", "verify") else shown if used else []
-    metrics = {}
     if content:
         found = any(_has_content(content, item.text, upstream) for item in shown)
-        metrics = {"content_recall": float(found), "action_accuracy": float(used)}
+        metrics |= {"content_recall": float(found), "action_accuracy": float(used)}
     elif upstream:
-        metrics = {"content_recall": float(used), "action_accuracy": float(action is not None)}
+        metrics |= {"content_recall": float(used), "action_accuracy": float(action is not None)}
     if queries:
         rank = next((at for at, item in enumerate(shown, 1) if _is_expected(case, item)), None)
     elif upstream:
@@ -241,49 +224,36 @@ class Decisions(Benchmark):
 
     def histories(self, data: Path) -> Iterator[History]:
         steps: list[Session | Case] = []
-        for name, dataset in self._datasets(data):
-            steps += _sessions(name, dataset)
-            stored = [turn for step in steps if isinstance(step, Session) for turn in step.turns]
-            flagged = [turn.id for turn in stored if turn.meta.get("requires_verification")]
-            if not (questions := dataset.records("questions") or dataset.records("cases")):
-                raise InputError(
-                    f"{dataset.place} has neither 'cases' nor 'questions'. "
-                    "docs/reference/benchmarks.md shows the format."
-                )
-            steps += [
-                _case(f"{name}_{index}", question, stored, flagged, self._upstream)
-                for index, question in enumerate(questions)
-            ]
-            if not self.options.shared_memory:
-                yield History(name, steps)
-                steps = []
-        if self.options.shared_memory:
-            yield History("all", steps)
-
-    def _datasets(self, data: Path) -> Iterator[tuple[str, Record]]:
         names: set[str] = set()
         for path in self.files(data):
-            for dataset in file_records(path, ()):
-                name = dataset.text("name") or bare_name(path)
-                if name in names:
-                    name = f"{name}#{len(names) + 1}"
-                names.add(name)
-                yield name, dataset
+            for dataset in file_records(path):
+                name = dataset.get("name").text() or bare_name(path)
+                names.add(name := f"{name}#{len(names) + 1}" if name in names else name)
+                steps += _sessions(name, dataset)
+                stored = [turn for each in History(name, steps).sessions for turn in each.turns]
+                if not (questions := list(dataset.get("questions")) or list(dataset.get("cases"))):
+                    raise dataset.fault("has neither 'cases' nor 'questions'")
+                for index, question in enumerate(questions):
+                    steps.append(_case(f"{name}_{index}", question, stored, self._upstream))
+                if not self.options.shared_memory:
+                    yield History(name, steps)
+                    steps = []
+        if self.options.shared_memory:
+            yield History("all", steps)
 
     def judge_calls(self, case: Case) -> int:
         return 0
 
     def grade(self, case: Case, response: Response) -> Verdict:
-        if response.decision:
-            action, decider = response.decision.action, "memory"
-        else:
-            action, decider = _action_by_threshold(case, response, self.options), "threshold"
-        correct, metrics = _score(case, response.recalled, action, upstream=self._upstream)
-        tags = {"action": action, "decided_by": decider}
-        return Verdict(correct=correct, metrics=metrics, tags=tags, answer=action)
+        decision = response.decision
+        action = decision.action if decision else _action_by_threshold(case, response, self.options)
+        metrics = _metrics(case, response.recalled, action, self._upstream)
+        deciding = next(metrics[name] for name in _DECIDING if name in metrics)
+        tags = {"action": action, "decided_by": "memory" if decision else "threshold"}
+        return Verdict(correct=deciding > 0, metrics=metrics, tags=tags, answer=action)
 
     async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
         return self.grade(case, response)
 
     def metrics_on_error(self, case: Case) -> Mapping[str, float]:
-        return _score(case, [], None, upstream=self._upstream)[1]
+        return _metrics(case, [], None, self._upstream)

@@ -1,8 +1,9 @@
 """What benchmarks' scorers share: strict reading of a judge's reply, and overlap of words."""
 
+import asyncio
 import re
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Awaitable, Collection, Iterable
+from typing import TypeVar, cast
 
 import Stemmer
 
@@ -14,16 +15,27 @@ T = TypeVar("T")
 _DECORATION = " \t\r\n*_`\"'“”"
 
 
+async def together(asks: Iterable[Awaitable[T]]) -> list[T]:
+    """Each round of a batch job can take a day, so a case's calls all go in one.
+
+    A failure waits for the other calls, so that their cost is counted.
+    """
+    outcomes = await asyncio.gather(*asks, return_exceptions=True)
+    for failure in (each for each in outcomes if isinstance(each, BaseException)):
+        raise failure
+    return cast(list[T], outcomes)
+
+
 def _bare(reply: str) -> str:
     return reply.strip(_DECORATION).rstrip(_DECORATION + ".!").casefold()
 
 
-def one_of(reply: str, choices: Mapping[str, T]) -> T:
-    """The value of the choice that is the whole reply."""
+def one_of(reply: str, choices: Collection[str]) -> str:
+    """The choice that is the whole reply."""
     bare = " ".join(_bare(reply).replace(",", " ").split())
     if bare not in choices:
         raise UnreadableVerdictError(reply, f"one of {', '.join(choices)}")
-    return choices[bare]
+    return bare
 
 
 def numbers_up_to(reply: str, highest: int) -> set[int]:
@@ -38,8 +50,8 @@ def numbers_up_to(reply: str, highest: int) -> set[int]:
     raise UnreadableVerdictError(reply, f"a list of numbers from 1 to {highest}, or none")
 
 
-def numbered(items: Mapping[int, str]) -> str:
-    return "\n".join(f"{number}. {text}" for number, text in items.items())
+def numbered(items: Iterable[str]) -> str:
+    return "\n".join(f"{number}. {text}" for number, text in enumerate(items, 1))
 
 
 # A negation changes what is said.

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import Field
 
 from recallboard_runner import options
-from recallboard_runner.benchmarks.grading import coverage, one_of
-from recallboard_runner.benchmarks.records import Record, file_records
+from recallboard_runner.benchmarks import on_hugging_face
+from recallboard_runner.benchmarks.grading import coverage, one_of, together
+from recallboard_runner.benchmarks.records import Node, file_records
 from recallboard_runner.contracts import Query, Session, Turn
 from recallboard_runner.contracts.benchmark import (
     Ask,
@@ -18,7 +19,6 @@ from recallboard_runner.contracts.benchmark import (
     Case,
     Gold,
     History,
-    RemoteFile,
     Response,
     UnreadableVerdictError,
     Verdict,
@@ -30,52 +30,49 @@ from recallboard_store.errors import InputError
 _UNANSWERABLE = "Memory Boundary"
 _INSTRUCTIONS = "The question may call the user by name. Answer in one short sentence."
 
+Point = Mapping[str, Any]
 
-def _history(user: Record, *, check_writes: bool) -> History:
-    name = user.required_text("uuid")
-    steps: list[Session | Case] = []
+
+def _steps(name: str, user: Node, check_writes: bool) -> Iterator[Session | Case]:
     # Evidence is the text of a gold point, which names a session but no turn.
     session_of_point: dict[str, str] = {}
-    for number, record in enumerate(user.required_records("sessions")):
-        session = _session(f"session-{number}", record)
-        steps.append(session)
-        if record.flag("is_generated_qa_session"):
+    for number, record in enumerate(user["sessions"]):
+        yield (session := _session(f"session-{number}", record))
+        if record.get("is_generated_qa_session").flag():
             continue
-        points = [_point(each) for each in record.records("memory_points")]
+        points = list(map(_point, record.get("memory_points")))
         session_of_point |= {point["text"]: session.id for point in points}
         if check_writes:
-            steps.append(_write_check(f"{name}_s{number}_writes", session, points))
-        asked = record.date("end_time") or session.date
-        steps += [
-            _question(f"{name}_s{number}_q{index}", question, asked, session_of_point)
-            for index, question in enumerate(record.records("questions"))
-        ]
-    return History(name, steps)
+            yield _write_check(f"{name}_s{number}_writes", session, points)
+        asked = record.get("end_time").date() or session.date
+        for index, question in enumerate(record.get("questions")):
+            query = Query(question["question"].text(), asked, _INSTRUCTIONS)
+            yield Case(f"{name}_s{number}_q{index}", query, _gold(question, session_of_point))
 
 
-def _session(name: str, record: Record) -> Session:
-    turns = []
-    for number, message in enumerate(record.required_records("dialogue")):
-        role = message.required_text("role")
-        if text := message.text("content"):
+def _session(name: str, record: Node) -> Session:
+    turns, dialogue = [], record["dialogue"]
+    for number, message in enumerate(dialogue):
+        role = message["role"].text()
+        if text := message.get("content").text():
             turns.append(Turn(f"{name}:{number}", role, text, role))
-    if record.values("dialogue") and not turns:
-        raise InputError(f"{record.at('dialogue')} has no 'content'. Check that it is HaluMem's.")
-    return Session(name, turns, record.date("start_time") or record.date("end_time"))
+    if dialogue.value and not turns:
+        raise dialogue.fault("has no 'content'")
+    return Session(name, turns, record.get("start_time").date() or record.get("end_time").date())
 
 
-def _point(record: Record) -> dict[str, Any]:
-    importance = record.number("importance")
-    kind = "update" if record.flag("is_update") else "fact"
+def _point(record: Node) -> Point:
+    importance = record.get("importance").number()
+    kind = "update" if record.get("is_update").flag() else "fact"
     return {
-        "text": record.required_text("memory_content"),
-        "kind": "interference" if record.text("memory_source") == "interference" else kind,
+        "text": record["memory_content"].text(),
+        "kind": "interference" if record.get("memory_source").text() == "interference" else kind,
         "importance": 1.0 if importance is None else importance,
-        "replaces": record.texts("original_memories"),
+        "replaces": record.get("original_memories").texts(),
     }
 
 
-def _write_check(name: str, session: Session, points: list[dict[str, Any]]) -> Case:
+def _write_check(name: str, session: Session, points: list[Point]) -> Case:
     said = "\n".join(turn.line for turn in session.turns)
     dialogue = f"[{session.date:%Y-%m-%d %H:%M}]\n{said}" if session.date else said
     gold = Gold(
@@ -87,24 +84,19 @@ def _write_check(name: str, session: Session, points: list[dict[str, Any]]) -> C
     return Case(name, query, gold, action="stored", auxiliary=True)
 
 
-def _question(
-    name: str, record: Record, date: datetime | None, session_of_point: Mapping[str, str]
-) -> Case:
-    evidence = [each.text("memory_content") for each in record.records("evidence")]
-    category = record.required_text("question_type")
-    gold = Gold(
-        answer=record.required_text("answer"),
+def _gold(question: Node, session_of: Mapping[str, str]) -> Gold:
+    evidence = [each.get("memory_content").text() for each in question.get("evidence")]
+    category = question["question_type"].text()
+    return Gold(
+        answer=question["answer"].text(),
         category=category,
-        session_ids=sorted(
-            {session_of_point[each] for each in evidence if each in session_of_point}
-        ),
+        session_ids=sorted({session_of[each] for each in evidence if each in session_of}),
         unanswerable=category == _UNANSWERABLE,
         details={"evidence": evidence},
     )
-    return Case(name, Query(record.required_text("question"), date, _INSTRUCTIONS), gold)
 
 
-_ANSWER_PROMPTS = {
+PROMPTS = {
     "answer": (
         "Classify a response, using only the reference answer and the facts behind it.\n\n"
         "Question: {question}\nReference answer: {gold}\nFacts:\n{evidence}\n"
@@ -117,26 +109,7 @@ _ANSWER_PROMPTS = {
         "that the reference gives.\n"
         "A response that is both a hallucination and an omission is a hallucination.\n"
         "Reply with one word: correct, hallucination or omission."
-    )
-}
-_OUTCOMES = {name: name for name in ("correct", "hallucination", "omission")}
-_FAILED_ANSWER = {f"qa_{name}": 0.0 for name in _OUTCOMES}
-_ENOUGH_WORDS = 0.75
-
-
-def _verdict(outcome: str, reply: str | None = None) -> Verdict:
-    metrics = {
-        f"qa_{name}{suffix}": float(name == outcome)
-        for name in _OUTCOMES
-        for suffix in ("", "_valid")
-    }
-    return Verdict(outcome == "correct", reply=reply or outcome, metrics=metrics)
-
-
-T = TypeVar("T")
-Point = Mapping[str, Any]
-
-_WRITE_PROMPTS = {
+    ),
     "point": (
         "A memory system wrote these notes after a conversation.\n\n"
         "Notes:\n{stored}\n\nFact: {point}\n\n"
@@ -163,97 +136,79 @@ _WRITE_PROMPTS = {
         "Reply with one word: correct, hallucination, omission or other."
     ),
 }
-_GRADES = {"0": 0, "1": 1, "2": 2}
-_NOTE_GRADES = {
-    f"{word} {relevant}": (grade, relevant == "yes")
-    for word, grade in _GRADES.items()
-    for relevant in ("yes", "no")
-}
-_UPDATES = {name: name for name in ("correct", "hallucination", "omission", "other")}
+_OUTCOMES = ("correct", "hallucination", "omission")
+_UPDATES = (*_OUTCOMES, "other")
+_GRADES = ("0", "1", "2")
+_NOTE_GRADES = tuple(f"{grade} {relevant}" for grade in _GRADES for relevant in ("yes", "no"))
+_ENOUGH_WORDS = 0.75
 
 
-class _Tally:
-    """Weighted means, stored with their weights so that the store pools items, not sessions."""
-
-    def __init__(self) -> None:
-        self._items: dict[str, list[tuple[float, float]]] = defaultdict(list)
-
-    def add(self, name: str, value: float | None, weight: float = 1.0) -> None:
-        """A failed verdict, None, is 0 in the rate and is left out of its `_valid` twin."""
-        self._items[name].append((value or 0.0, weight))
-        self._items[f"{name}_valid"].append((value or 0.0, 0.0 if value is None else weight))
-
-    def add_point(self, point: Point, grade: int | None) -> None:
-        if point["kind"] == "interference":
-            self.add("false_memory_resistance", None if grade is None else grade == 0)
-        else:
-            self.add("extraction_recall", None if grade is None else grade == 2)
-            credit = None if grade is None else grade / 2
-            self.add("extraction_weighted_recall", credit, point["importance"])
-
-    def add_update(self, outcome: str | None) -> None:
-        for name in _UPDATES:
-            self.add(f"update_{name}", None if outcome is None else name == outcome)
-
-    def metrics(self) -> dict[str, float]:
-        metrics = {}
-        for name, items in self._items.items():
-            if total := sum(weight for _, weight in items):
-                metrics[name] = sum(value * weight for value, weight in items) / total
-                metrics[f"{name}:weight"] = total
-        return metrics
+def _verdict(outcome: str, reply: str | None = None) -> Verdict:
+    metrics = {f"qa_{n}{end}": float(n == outcome) for n in _OUTCOMES for end in ("", "_valid")}
+    return Verdict(outcome == "correct", reply=reply or outcome, metrics=metrics)
 
 
-def _failed_writes(case: Case) -> dict[str, float]:
-    tally = _Tally()
-    for point in case.gold.details["points"]:
+def _write_metrics(
+    points: Sequence[Point], of_points: Sequence[str | None], of_notes: Sequence[str | None]
+) -> dict[str, float]:
+    """Weighted means, stored with their weights so that the store pools items, not sessions.
+
+    A failed verdict, None, is 0 in a rate and is left out of its `_valid` twin.
+    """
+    items: dict[str, list[tuple[float, float]]] = defaultdict(list)
+
+    def add(name: str, verdict: str | None, credit: float, weight: float = 1.0) -> None:
+        items[name].append((credit, weight))
+        items[f"{name}_valid"].append((credit, weight if verdict else 0.0))
+
+    for point, verdict in zip(points, of_points, strict=True):
         if point["kind"] == "update":
-            tally.add_update(None)
+            for outcome in _UPDATES:
+                add(f"update_{outcome}", verdict, verdict == outcome)
+        elif point["kind"] == "interference":
+            add("false_memory_resistance", verdict, verdict == "0")
         else:
-            tally.add_point(point, None)
-    # How many notes there were is unknown, so these carry no weight.
-    unknown = ("extraction_accuracy", "extraction_precision")
-    return tally.metrics() | {name + end: 0.0 for name in unknown for end in ("", ":weight")}
+            add("extraction_recall", verdict, verdict == "2")
+            add("extraction_weighted_recall", verdict, int(verdict or 0) / 2, point["importance"])
+    for verdict in of_notes:
+        grade, _, relevant = (verdict or "0").partition(" ")
+        add("extraction_accuracy", verdict, int(grade) / 2)
+        if relevant == "yes":
+            add("extraction_precision", verdict, int(grade) / 2)
+    metrics = {}
+    for name, counted in items.items():
+        if total := sum(weight for _, weight in counted):
+            metrics[name] = sum(credit * weight for credit, weight in counted) / total
+            metrics[f"{name}:weight"] = total
+    return metrics
 
 
 async def _grade_writes(case: Case, notes: Sequence[str], ask: Ask) -> Verdict:
-    tally, unreadable = _Tally(), []
-
-    async def verdict(rule: str, choices: Mapping[str, T], **fields: str) -> T | None:
-        try:
-            return one_of(await ask(rule, max_tokens=16, **fields), choices)
-        except UnreadableVerdictError as error:
-            unreadable.append(error.reply)
-            return None
-
-    notes = [note for note in notes if note.strip()]
+    points, dialogue = case.gold.details["points"], case.gold.details["dialogue"]
     stored = "\n".join(f"- {note}" for note in notes)
-    for point in case.gold.details["points"]:
-        about = {"stored": stored, "point": point["text"]}
+
+    async def verdict(rule: str, choices: Sequence[str], **fields: str) -> str | None:
+        with suppress(UnreadableVerdictError):
+            return one_of(await ask(rule, **fields), choices)
+        return None
+
+    async def of_point(point: Point) -> str | None:
+        about = {"stored": stored, "point": point["text"], "old": " ".join(point["replaces"])}
         if point["kind"] == "update":
-            about["old"] = " ".join(point["replaces"])
-            tally.add_update(await verdict("update", _UPDATES, **about) if notes else "omission")
-        else:
-            tally.add_point(point, await verdict("point", _GRADES, **about) if notes else 0)
-    dialogue = case.gold.details["dialogue"]
-    for note in notes:
+            return await verdict("update", _UPDATES, **about) if notes else "omission"
+        return await verdict("point", _GRADES, **about) if notes else "0"
+
+    async def of_note(note: str) -> str | None:
         # A whole turn kept word for word is borne out by itself, at a tenth of the tokens.
         said = note if f"\n{note}\n" in f"\n{dialogue}\n" else dialogue
         about = {"note": note, "dialogue": said, "points": case.gold.answer}
-        graded = await verdict("note", _NOTE_GRADES, **about)
-        tally.add("extraction_accuracy", None if graded is None else graded[0] / 2)
-        if graded and graded[1]:
-            tally.add("extraction_precision", graded[0] / 2)
-    reply = f"{len(notes)} texts stored; {len(unreadable)} verdicts unreadable"
-    metrics = tally.metrics()
+        return await verdict("note", _NOTE_GRADES, **about)
+
+    verdicts = await together([*map(of_point, points), *map(of_note, notes)])
+    metrics = _write_metrics(points, verdicts[: len(points)], verdicts[len(points) :])
+    reply = f"{len(notes)} texts stored; {verdicts.count(None)} verdicts unreadable"
     complete = all(metrics.get(name, 1) == 1 for name in ("extraction_recall", "update_correct"))
     return Verdict(complete, reply=reply, metrics=metrics)
-
-
-_FILES = (
-    "https://huggingface.co/datasets/IAAR-Shanghai/HaluMem/resolve/"
-    "cb04336aa1b732d4b24f5186c552456b4099806e"
-)
 
 
 class HaluMem(Benchmark):
@@ -266,7 +221,7 @@ class HaluMem(Benchmark):
 
     licence = "CC BY-NC-ND 4.0 (non-commercial use only, no derivatives)"
     default_judge = "rule"
-    prompts = _ANSWER_PROMPTS | _WRITE_PROMPTS
+    prompts = PROMPTS
 
     @property
     def judged_tokens(self) -> int:
@@ -280,7 +235,8 @@ class HaluMem(Benchmark):
 
     def histories(self, data: Path) -> Iterator[History]:
         for user in file_records(self.files(data)[0], ("uuid", "sessions")):
-            yield _history(user, check_writes=self.options.check_writes)
+            name = user["uuid"].text()
+            yield History(name, list(_steps(name, user, self.options.check_writes)))
 
     def rule(self, gold: Gold) -> str:
         return "answer"
@@ -292,20 +248,16 @@ class HaluMem(Benchmark):
 
     async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
         if case.auxiliary:
-            return await _grade_writes(case, [item.text for item in response.recalled], ask)
+            notes = [item.text for item in response.recalled if item.text.strip()]
+            return await _grade_writes(case, notes, ask)
         evidence = "\n".join(case.gold.details.get("evidence", ())) or "(none)"
-        reply = await ask(
-            "answer",
-            question=case.query.text,
-            gold=case.gold.answer,
-            evidence=evidence,
-            answer=response.text,
-        )
+        fields = {"question": case.query.text, "gold": case.gold.answer, "answer": response.text}
+        reply = await ask("answer", evidence=evidence, **fields)
         return _verdict(one_of(reply, _OUTCOMES), reply)
 
     def grade(self, case: Case, response: Response) -> Verdict:
         if case.auxiliary:
-            return Verdict(False, metrics=_failed_writes(case), supported=False)
+            return Verdict(False, metrics=self.metrics_on_error(case), supported=False)
         # A stand-in for the model. It cannot tell a partial answer from a false one.
         declines = abstains(response.text) or not response.text.strip()
         if case.gold.unanswerable:
@@ -315,20 +267,23 @@ class HaluMem(Benchmark):
         return _verdict("omission" if declines else "hallucination")
 
     def metrics_on_error(self, case: Case) -> Mapping[str, float]:
-        return _failed_writes(case) if case.auxiliary else _FAILED_ANSWER
+        if not case.auxiliary:
+            return {f"qa_{name}": 0.0 for name in _OUTCOMES}
+        points = case.gold.details["points"]
+        # How many notes there were is unknown, so these carry no weight.
+        unknown = ("extraction_accuracy", "extraction_precision")
+        weightless = {name + end: 0.0 for name in unknown for end in ("", ":weight")}
+        return _write_metrics(points, [None] * len(points), []) | weightless
 
 
-def _remote(name: str, checksum: str) -> list[RemoteFile]:
-    return [RemoteFile(name, f"{_FILES}/{name}", checksum)]
+_DATASET = "IAAR-Shanghai/HaluMem", "cb04336aa1b732d4b24f5186c552456b4099806e"
+_MEDIUM = "486fbc130a5c8781a2af27ffa508a1d7855245137aa449c193ac4d29c45634e7"
+_LONG = "dfdbed570b402b7b8c17e0d7808fc6f3ae7a53b6144f18feb16bbdd3f55cb0c9"
 
 
 class HaluMemMedium(HaluMem):
-    downloads = _remote(
-        "HaluMem-Medium.jsonl", "486fbc130a5c8781a2af27ffa508a1d7855245137aa449c193ac4d29c45634e7"
-    )
+    downloads = on_hugging_face(*_DATASET, {"HaluMem-Medium.jsonl": _MEDIUM})
 
 
 class HaluMemLong(HaluMem):
-    downloads = _remote(
-        "HaluMem-Long.jsonl", "dfdbed570b402b7b8c17e0d7808fc6f3ae7a53b6144f18feb16bbdd3f55cb0c9"
-    )
+    downloads = on_hugging_face(*_DATASET, {"HaluMem-Long.jsonl": _LONG})

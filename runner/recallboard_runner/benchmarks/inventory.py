@@ -2,21 +2,18 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
-from recallboard_runner import files as binary
 from recallboard_runner import say
-from recallboard_runner.benchmarks import user_cache
-from recallboard_runner.contracts import Session
-from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History
-from recallboard_runner.files import notes
+from recallboard_runner.benchmarks import joint_checksum, user_cache
+from recallboard_runner.contracts.benchmark import Benchmark, Gold, History
+from recallboard_runner.files import byte_chunks, is_gzipped, notes
 from recallboard_runner.options import dump_options
 from recallboard_runner.plugins import BENCHMARKS
 from recallboard_store.errors import InputError, Remedy, Setting
@@ -45,6 +42,10 @@ class ListedCase(NamedTuple):
     # Filled in when it is selected: how many the whole benchmark asks of its history.
     history_questions: int | None = None
 
+    @property
+    def cluster(self) -> str:
+        return self.cluster_id or self.history_id
+
 
 class HistorySize(NamedTuple):
     sessions: int
@@ -68,8 +69,7 @@ _latest: dict[str, Inventory] = {}
 
 
 def session_of_turns(history: History) -> dict[str, str]:
-    sessions = (step for step in history.steps if isinstance(step, Session))
-    return {turn.id: session.id for session in sessions for turn in session.turns}
+    return {turn.id: session.id for session in history.sessions for turn in session.turns}
 
 
 def gold_sessions(gold: Gold, session_of: dict[str, str]) -> set[str]:
@@ -80,21 +80,20 @@ def read_histories(
     name: str, benchmark: Benchmark, data: Path, said: list[str] | None = None
 ) -> Iterator[History]:
     """The benchmark's histories. Data of the wrong shape becomes a message; notes go to `said`."""
-    count = 0
+    count = 1
     try:
         with notes.collected(said):
             histories = iter(benchmark.histories(data))
-        while True:
+            history = next(histories, None)
+        while history:
+            yield history
+            count += 1
             with notes.collected(said):
                 history = next(histories, None)
-            if history is None:
-                return
-            count += 1
-            yield history
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         cause = f"has no {error}" if isinstance(error, KeyError) else f"is malformed: {error}"
         raise InputError(
-            f"{data} is not {name} data: record {count + 1} {cause}.",
+            f"{data} is not {name} data: record {count} {cause}.",
             remedy=Remedy("Check {} and the benchmark's name.", Setting("data")),
         ) from error
     except OSError as error:
@@ -107,36 +106,36 @@ def load_inventory(name: str, benchmark: Benchmark, data: Path) -> Inventory:
         return _take_inventory(name, benchmark, data, None)
     with notes.collected() as said:
         files = benchmark.files(data)
-    checksum = _dataset_checksum(files, unpacked=True)
-    # With the paths, since some layouts take their ids from them.
-    options = dump_options(benchmark.options)
-    key = content_hash([name, checksum, files, said, options])
-    if (memo := key + (code := _code(name))) not in _latest:
-        # An inventory quotes the questions. Of private data, it is kept only if it saves time.
-        size = sum(path.stat().st_size for path in files)
-        kept = checksum in benchmark.releases or size > _WORTH_CACHING_BYTES
-        read = partial(_take_inventory, name, benchmark, data, checksum)
-        inventory = _cached(checksum, key, code, read) if kept else read()
-        if any(map(binary.is_gzipped, files)):
-            inventory = replace(inventory, packed_checksum=_dataset_checksum(files, unpacked=False))
-        for note in inventory.notes:
-            say(note)
-        _latest.clear()
-        _latest[memo] = inventory
-    return _latest[memo]
-
-
-def _cached(checksum: str, key: str, code: str, read: Callable[[], Inventory]) -> Inventory:
+    checksum, code = _dataset_checksum(files, unpack=True), _code(name)
+    # With the paths, since some layouts take their ids from them. A plug-in may use its seed.
+    seed = benchmark.seed if BENCHMARKS.is_plug_in(name) else None
+    key = content_hash([name, checksum, files, said, dump_options(benchmark.options), seed])
+    if key + code in _latest:
+        return _latest[key + code]
     path = user_cache() / _FOLDER / checksum / f"{key}.json"
+    if not (inventory := _cached(path, code)):
+        inventory = _take_inventory(name, benchmark, data, checksum)
+        # An inventory quotes the questions. Of private data, it is kept only if it saves time.
+        size = sum(each.stat().st_size for each in files)
+        if checksum in benchmark.releases or size > _WORTH_CACHING_BYTES:
+            sizes = [(id, tuple(each)) for id, each in inventory.histories.items()]
+            cases = list(map(tuple, inventory.cases))
+            write_cache(path, encode([code, cases, sizes, inventory.notes]))
+    if any(map(is_gzipped, files)):
+        inventory = replace(inventory, packed_checksum=_dataset_checksum(files, unpack=False))
+    for note in inventory.notes:
+        say(note)
+    _latest.clear()
+    return _latest.setdefault(key + code, inventory)
+
+
+def _cached(path: Path, code: str) -> Inventory | None:
     with suppress(OSError, ValueError, TypeError):
         written_by, cases, histories, said = orjson.loads(path.read_bytes())
         if written_by == code:
             sizes = {id: HistorySize(*size) for id, size in histories}
-            return Inventory(checksum, [ListedCase(*case) for case in cases], sizes, said)
-    inventory = read()
-    sized = [(id, tuple(size)) for id, size in inventory.histories.items()]
-    write_cache(path, encode([code, list(map(tuple, inventory.cases)), sized, inventory.notes]))
-    return inventory
+            return Inventory(path.parent.name, [ListedCase(*case) for case in cases], sizes, said)
+    return None
 
 
 def forget(checksum: str) -> None:
@@ -160,11 +159,15 @@ def _take_inventory(name: str, benchmark: Benchmark, data: Path, checksum: str |
             raise InputError(f"{data} has the id '{history.id}' twice. Ids must be unique.")
         sizes[history.id] = size_of(history)
         session_of = session_of_turns(history)
-        for case in (step for step in history.steps if isinstance(step, Case)):
+        for case in history.cases:
             if case.id in cases:
                 raise InputError(f"{data} has the case id '{case.id}' twice. Ids must be unique.")
             cases[case.id] = ListedCase(
-                *(case.id, history.id, case.gold.category, case.auxiliary, case.query.text),
+                id=case.id,
+                history_id=history.id,
+                category=case.gold.category,
+                auxiliary=case.auxiliary,
+                question=case.query.text,
                 gold=case.gold.answer,
                 unanswerable=case.gold.unanswerable,
                 gold_turns=len(set(case.gold.turn_ids)),
@@ -178,7 +181,7 @@ def _take_inventory(name: str, benchmark: Benchmark, data: Path, checksum: str |
 
 
 def size_of(history: History) -> HistorySize:
-    sessions = [step for step in history.steps if isinstance(step, Session)]
+    sessions = history.sessions
     lengths = [len(turn.speaker) + len(turn.text) for each in sessions for turn in each.turns]
     return HistorySize(len(sessions), len(lengths), sum(lengths))
 
@@ -191,9 +194,8 @@ def _code(name: str) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
 
 
-def _dataset_checksum(files: list[Path], *, unpacked: bool) -> str:
-    each = "".join(_file_checksum(path, unpacked and binary.is_gzipped(path)) for path in files)
-    return each if len(files) == 1 else hashlib.sha256(each.encode()).hexdigest()
+def _dataset_checksum(files: list[Path], *, unpack: bool) -> str:
+    return joint_checksum([_file_checksum(path, unpack and is_gzipped(path)) for path in files])
 
 
 def _file_checksum(path: Path, unpack: bool) -> str:
@@ -209,7 +211,7 @@ def _file_checksum(path: Path, unpack: bool) -> str:
                 return checksum
         say(f"Reading {path.name} for the first time ({status.st_size / 1e6:,.0f} MB)…")
     digest = hashlib.sha256()
-    for chunk in binary.byte_chunks(path, unpack=unpack):
+    for chunk in byte_chunks(path, unpack=unpack):
         digest.update(chunk)
     if large:
         write_cache(remembered, digest.hexdigest().encode())

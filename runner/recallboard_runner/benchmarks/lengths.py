@@ -7,7 +7,7 @@ as one. What a question gets depends on no other question, and on no seed.
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -26,89 +26,72 @@ _TOLERANCE = 0.1
 _SHARE_THAT_NAMES_A_SPEAKER = 0.8
 _SPARE_CHARACTERS = 12_000_000
 _ROLES = {"user", "assistant", "system", "tool", "human", "ai", "bot", "agent", "customer"}
-_LEAVE_OUT = Remedy("Leave out {}.", Setting("history-tokens"))
+
+Sessions = list[Session]
 
 
 class Resizer:
-    def __init__(
-        self, benchmark: Benchmark, read: Callable[[], Iterator[History]], tokens: int
-    ) -> None:
+    def __init__(self, benchmark: Benchmark, read: Callable[[], Iterator[History]], tokens: int):
         self._benchmark, self._read, self._tokens = benchmark, read, tokens
         self._room = tokens * _CHARACTERS_PER_TOKEN
 
     def histories(self, case_ids: Collection[str]) -> Iterator[History]:
         for history in self._read():
-            cases = [step for step in history.steps if isinstance(step, Case)]
-            if not any(case.id in case_ids for case in cases):
+            if not any(case.id in case_ids for case in history.cases):
                 continue
             session_of, people = session_of_turns(history), _people(history)
-            sessions: list[Session] = []
-            length = 0
+            count = length = 0
             # By the number of sessions before them, and the sessions to keep or words to avoid.
             groups: dict[tuple[int, bool, frozenset[str]], list[Case]] = defaultdict(list)
             for step in history.steps:
                 if isinstance(step, Session):
-                    sessions.append(step)
-                    length += _characters(step)
+                    count, length = count + 1, length + _characters(step)
                 elif not isinstance(step, Case) or step.action != "recall" or step.auxiliary:
-                    cause = "This benchmark tests the order of its steps, so it cannot be resized."
-                    raise InputError(cause, remedy=_LEAVE_OUT)
+                    raise InputError(
+                        "This benchmark tests the order of its steps, so it cannot be resized.",
+                        remedy=Remedy("Leave out {}.", Setting("history-tokens")),
+                    )
                 elif step.id in case_ids:
                     too_long = length > self._room
                     needs = _evidence(step, session_of) if too_long else _topic(step, people)
-                    groups[len(sessions), too_long, needs].append(step)
+                    groups[count, too_long, needs].append(step)
             for (count, too_long, needs), asked in groups.items():
-                if too_long:
-                    resized = self._shortened(history, sessions[:count], needs)
-                else:
-                    resized = self._lengthened(history, sessions[:count], needs)
+                resize = self._shortened if too_long else self._lengthened
+                resized = resize(history, history.sessions[:count], needs)
                 own_id = f"{history.id}~{lot(str(count), *sorted(needs)).hex()[:8]}"
                 yield History(own_id, [*resized, *asked], history.cluster or history.id)
 
-    def _shortened(
-        self, history: History, own: Sequence[Session], needed: Collection[str]
-    ) -> list[Session]:
-        kept = [each for each in own if each.id in needed]
-        others = [each for each in own if each.id not in needed]
+    def _shortened(self, history: History, own: Sessions, needs: frozenset[str]) -> Sessions:
+        kept = [each for each in own if each.id in needs]
+        others = [each for each in own if each.id not in needs]
         chosen = {each.id for each in (*kept, *self._filling(history, kept, others))}
         return [each for each in own if each.id in chosen]
 
-    def _lengthened(
-        self, history: History, own: Sequence[Session], topic: frozenset[str]
-    ) -> list[Session]:
+    def _lengthened(self, history: History, own: Sessions, needs: frozenset[str]) -> Sessions:
+        """Here `needs` is a topic that borrowed sessions must stay off."""
         enough = (1 - _TOLERANCE) * self._room
         if not own or sum(map(_characters, own)) >= enough:
-            return list(own)
+            return own
         people, texts = _people(history), set(map(_text, own))
-        questions = [step.query.text for step in history.steps if isinstance(step, Case)]
-        if fmean(bool(people & _words(each)) for each in questions) < _SHARE_THAT_NAMES_A_SPEAKER:
+        naming = fmean(bool(people & _words(case.query.text)) for case in history.cases)
+        if naming < _SHARE_THAT_NAMES_A_SPEAKER:
             people = set()
-        safe = [
-            spare.session
-            for spare in self._spares
-            if spare.is_harmless(people, topic) and spare.text not in texts
-        ]
+        harmless = (spare for spare in self._spares if spare.is_harmless(people, needs))
+        safe = [spare.session for spare in harmless if spare.text not in texts]
         if (most := sum(map(_characters, [*own, *safe]))) < enough:
+            limit = Setting("history-tokens", str(rough_tokens(most)))
             raise InputError(
                 f"The history {history.id!r} cannot be lengthened to {self._tokens:,} tokens. Too "
                 "few other sessions are sure not to answer or contradict its questions.",
-                remedy=Remedy(
-                    "Give at most {}.", Setting("history-tokens", str(rough_tokens(most)))
-                ),
+                remedy=Remedy("Give at most {}.", limit),
             )
         # Each borrowed session follows one of the history's own, whose date it takes.
-        after: dict[int, list[Session]] = defaultdict(list)
+        groups = [[session] for session in own]
         for session in self._filling(history, own, safe):
-            after[int.from_bytes(lot(session.id, history.id)) % len(own)].append(session)
-        return [
-            replace(session, date=first.date)
-            for at, first in enumerate(own)
-            for session in (first, *after[at])
-        ]
+            groups[int.from_bytes(lot(session.id, history.id)) % len(own)].append(session)
+        return [replace(session, date=group[0].date) for group in groups for session in group]
 
-    def _filling(
-        self, history: History, kept: Sequence[Session], offered: Sequence[Session]
-    ) -> Iterator[Session]:
+    def _filling(self, history: History, kept: Sessions, offered: Sessions) -> Iterator[Session]:
         room = self._room - sum(map(_characters, kept))
         for session in sorted(offered, key=lambda each: lot(history.id, each.id)):
             if (size := _characters(session)) <= room:
@@ -121,7 +104,7 @@ class Resizer:
         room = _SPARE_CHARACTERS + 2 * self._room
         for history in self._read():
             people = _people(history)
-            for session in (step for step in history.steps if isinstance(step, Session)):
+            for session in history.sessions:
                 is_neutral, text = self._benchmark.is_neutral(session), _text(session)
                 if (is_neutral or people) and text not in spares:
                     turns = [replace(turn, id=f"{history.id}/{turn.id}") for turn in session.turns]
@@ -168,8 +151,8 @@ def _topic(case: Case, people: set[str]) -> frozenset[str]:
 
 
 def _people(history: History) -> set[str]:
-    sessions = (step for step in history.steps if isinstance(step, Session))
-    return _words(" ".join({turn.speaker for each in sessions for turn in each.turns})) - _ROLES
+    speakers = {turn.speaker for each in history.sessions for turn in each.turns}
+    return _words(" ".join(speakers)) - _ROLES
 
 
 def _characters(session: Session) -> int:

@@ -7,14 +7,7 @@ from typing import Any
 
 from recallboard_runner.benchmarks.records import list_field, text_field
 from recallboard_runner.contracts import Query, Session, Turn
-from recallboard_runner.contracts.benchmark import (
-    GENERAL_PROMPTS,
-    Benchmark,
-    Case,
-    Gold,
-    History,
-    RemoteFile,
-)
+from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History, RemoteFile
 from recallboard_runner.files import iter_records
 from recallboard_runner.files.values import parse_date
 
@@ -23,6 +16,7 @@ CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open-domain", 4: "single-hop", 
 
 _CHECKSUM = "79fa87e90f04081343b8c8debecb80a9a6842b76a7aa537dc9fdf651ea698ff4"
 _REVISION = "3eb6f2c585f5e1699204e3c3bdf7adc5c28cb376"
+_URL = f"https://raw.githubusercontent.com/snap-research/locomo/{_REVISION}/data/locomo10.json"
 _SESSION_KEY = re.compile(r"session_(\d+)")
 # Also finds ids that were run together or mistyped, such as "D:1:2" and "D1:02".
 _TURN_ID = re.compile(r"D:?(\d+):(\d+)")
@@ -39,14 +33,7 @@ _PROMPT = (
 class Locomo(Benchmark):
     family = "locomo"
     licence = "CC BY-NC 4.0 (non-commercial use only)"
-    downloads = (
-        RemoteFile(
-            "locomo10.json",
-            f"https://raw.githubusercontent.com/snap-research/locomo/{_REVISION}/data/locomo10.json",
-            _CHECKSUM,
-            verified=True,
-        ),
-    )
+    downloads = (RemoteFile("locomo10.json", _URL, _CHECKSUM, verified=True),)
     releases = {_CHECKSUM: "locomo10"}
     default_categories = tuple(CATEGORIES[number] for number in (1, 2, 3, 4))
     category_aliases = {str(number): name for number, name in CATEGORIES.items()}
@@ -58,7 +45,7 @@ class Locomo(Benchmark):
         % "The response passes if it points to the same date or period, in any format.",
         "open-domain": _PROMPT
         % "The response passes if it reaches the same conclusion; reasons are not required.",
-        "abstention": GENERAL_PROMPTS["abstention"],
+        "abstention": Benchmark.prompts["abstention"],
     }
 
     def rule(self, gold: Gold) -> str:

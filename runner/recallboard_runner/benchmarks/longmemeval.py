@@ -6,22 +6,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from recallboard_runner.benchmarks import on_hugging_face
 from recallboard_runner.benchmarks.records import list_field, text_field
 from recallboard_runner.contracts import Query, Session, Turn
-from recallboard_runner.contracts.benchmark import (
-    GENERAL_PROMPTS,
-    Benchmark,
-    Case,
-    Gold,
-    History,
-    RemoteFile,
-)
+from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History
 from recallboard_runner.files import iter_records
 from recallboard_runner.files.values import as_flag, parse_date
 from recallboard_store.errors import InputError
 
-_REPOSITORY = "https://huggingface.co/datasets/xiaowu0162/longmemeval-cleaned"
-_REVISION = "98d7416c24c778c2fee6e6f3006e7a073259d48f"
+_DATASET = "xiaowu0162/longmemeval-cleaned", "98d7416c24c778c2fee6e6f3006e7a073259d48f"
 _ORACLE = "821a2034d219ab45846873dd14c14f12cfe7776e73527a483f9dac095d38620c"
 _S = "d6f21ea9d60a0d56f34a05b609c79c88a451d2ae03597821ea3d5a9678c3a442"
 _M = "9d79e5524794a2e6900a3aa9cb7d9152c5a3e8319c9a87c25494ba1eacee495f"
@@ -43,10 +36,6 @@ _RULES = {
 }
 
 
-def _remote(name: str, checksum: str) -> tuple[RemoteFile]:
-    return (RemoteFile(name, f"{_REPOSITORY}/resolve/{_REVISION}/{name}", checksum),)
-
-
 class LongMemEval(Benchmark):
     family = "longmemeval"
     licence = "MIT"
@@ -63,7 +52,7 @@ class LongMemEval(Benchmark):
             "use. It need not cover every point above.\n"
             "Does the response pass? Reply with one word, yes or no."
         ),
-        "abstention": GENERAL_PROMPTS["abstention"],
+        "abstention": Benchmark.prompts["abstention"],
     }
 
     def rule(self, gold: Gold) -> str:
@@ -83,19 +72,19 @@ class LongMemEval(Benchmark):
 
 
 class LongMemEvalS(LongMemEval):
-    downloads = _remote("longmemeval_s_cleaned.json", _S)
+    downloads = on_hugging_face(*_DATASET, {"longmemeval_s_cleaned.json": _S})
     local_names = ("longmemeval_s.json",)
     releases = {_S: "cleaned, 2025-09", _S_BEFORE_CLEANING: "before cleaning"}
 
 
 class LongMemEvalM(LongMemEval):
-    downloads = _remote("longmemeval_m_cleaned.json", _M)
+    downloads = on_hugging_face(*_DATASET, {"longmemeval_m_cleaned.json": _M})
     local_names = ("longmemeval_m.json",)
     releases = {_M: "cleaned, 2025-09"}
 
 
 class LongMemEvalOracle(LongMemEval):
-    downloads = _remote("longmemeval_oracle.json", _ORACLE)
+    downloads = on_hugging_face(*_DATASET, {"longmemeval_oracle.json": _ORACLE})
     releases = {_ORACLE: "cleaned, 2025-09"}
 
 
@@ -122,11 +111,7 @@ def _history(record: dict[str, Any], path: Path) -> History:
         for number, message in enumerate(messages):
             role = text_field(message, "role")
             turns.append(Turn(f"{session_id}:{number}", role, text_field(message, "content"), role))
-            if (
-                (marked := message.get("has_answer"))
-                and as_flag(marked, place)
-                and not unanswerable
-            ):
+            if (marked := message.get("has_answer")) and as_flag(marked, place):
                 gold_turns.append(turns[-1].id)
         if turns:
             sessions.append(Session(session_id, turns, _date(date, place)))
@@ -134,5 +119,5 @@ def _history(record: dict[str, Any], path: Path) -> History:
     sessions.sort(key=lambda session: session.date or datetime.min)
     query = Query(text_field(record, "question"), _date(record["question_date"], place))
     answer, category = text_field(record, "answer"), text_field(record, "question_type")
-    gold = Gold(answer, category, gold_turns, unanswerable=unanswerable)
+    gold = Gold(answer, category, [] if unanswerable else gold_turns, unanswerable=unanswerable)
     return History(question_id, [*sessions, Case(question_id, query, gold)])

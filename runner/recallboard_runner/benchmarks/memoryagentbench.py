@@ -12,17 +12,10 @@ from pydantic import Field
 
 from recallboard_runner import options
 from recallboard_runner.benchmarks import memoryagentbench_tasks as tasks
+from recallboard_runner.benchmarks import on_hugging_face
 from recallboard_runner.benchmarks.longmemeval import LongMemEval
-from recallboard_runner.benchmarks.memoryagentbench_tasks import Layout, Task, task_of
-from recallboard_runner.benchmarks.records import (
-    Record,
-    as_list,
-    as_records,
-    decoded,
-    file_records,
-    flat_texts,
-    unique,
-)
+from recallboard_runner.benchmarks.memoryagentbench_tasks import Layout, task_of
+from recallboard_runner.benchmarks.records import Node, file_records, unique
 from recallboard_runner.contracts import Query, Session, Turn
 from recallboard_runner.contracts.benchmark import (
     Ask,
@@ -30,7 +23,6 @@ from recallboard_runner.contracts.benchmark import (
     Case,
     Gold,
     History,
-    RemoteFile,
     Response,
     Verdict,
     yes_or_no,
@@ -52,19 +44,16 @@ _UNIT_ENDS = {
 }
 
 
-def _sessions(context: str, layout: Layout, turn_tokens: int | None, place: str) -> list[Session]:
-    if layout == "chats" and context.lstrip().startswith("["):
-        return _chats(context, place)
+def _sessions(context: Node, layout: Layout, turn_tokens: int | None) -> Iterator[Session]:
+    if layout == "chats" and context.text().startswith("["):
+        yield from _chats(context)
+        return
     layout = "prose" if layout == "chats" else layout
     size = turn_tokens or (_PASSAGE_TOKENS if layout == "prose" else 0)
-    passages = ("".join(units).strip() for units in _packed(_units(context, layout), size))
-    return [
-        Session(
-            f"chunk-{number}",
-            [Turn(f"chunk-{number}:{place}", "", text) for place, text in enumerate(chunk)],
-        )
-        for number, chunk in enumerate(_packed(filter(None, passages), _SESSION_TOKENS))
-    ]
+    passages = ("".join(units).strip() for units in _packed(_units(context.text(), layout), size))
+    for number, chunk in enumerate(_packed(filter(None, passages), _SESSION_TOKENS)):
+        turns = [Turn(f"chunk-{number}:{at}", "", text) for at, text in enumerate(chunk)]
+        yield Session(f"chunk-{number}", turns)
 
 
 def _units(context: str, layout: str) -> Iterator[str]:
@@ -93,24 +82,20 @@ def _packed(texts: Iterable[str], tokens: int) -> Iterator[list[str]]:
         yield group
 
 
-def _chats(context: str, place: str) -> list[Session]:
+def _chats(context: Node) -> Iterator[Session]:
     """A printed list in which "Chat Time: …" alternates with that chat's messages."""
-    items = as_list(decoded(context, place), place)
+    items = list(context.decoded())
     if len(items) % 2:
-        raise InputError(f"{place} must have a time before each chat. Fetch the file again.")
-    chats = []
+        raise context.fault("must have a time before each chat")
     for number, (time, messages) in enumerate(zip(items[::2], items[1::2], strict=True)):
         turns = [
-            Turn(f"chat-{number}:{index}", each.text("role"), text, each.required_text("role"))
-            for index, each in enumerate(as_records(messages, place))
-            if (text := each.text("content"))
+            Turn(f"chat-{number}:{index}", each["role"].text(), text, each["role"].text())
+            for index, each in enumerate(messages)
+            if (text := each.get("content").text())
         ]
-        date = parse_date(str(time).removeprefix("Chat Time:"), place)
-        chats.append(Session(f"chat-{number}", turns, date))
-    return [chat for chat in chats if chat.turns]
-
-
-_COLUMNS = ("context", "questions", "answers", "metadata")
+        if turns:
+            date = parse_date(time.text().removeprefix("Chat Time:"), time.place)
+            yield Session(f"chat-{number}", turns, date)
 
 
 def _splits(data: Path) -> list[Path]:
@@ -123,70 +108,49 @@ def _splits(data: Path) -> list[Path]:
     return found
 
 
-def _context_key(row: Record) -> bytes:
-    return hashlib.sha256(row.required_text("context").encode(errors="replace")).digest()
+def _context_key(row: Node) -> bytes:
+    return hashlib.sha256(row["context"].text().encode(errors="replace")).digest()
 
 
-def _metadata(row: Record) -> Record:
-    return Record(row.required("metadata"), row.at("metadata"))
-
-
-def _task(row: Record) -> tuple[str, Task]:
-    source = _metadata(row).required_text("source")
-    return source, task_of(source, row.place)
-
-
-def _cases(row: Record, catalogue: Path | None, seen: Counter[str]) -> Iterator[Case]:
-    (source, task), metadata = _task(row), _metadata(row)
-    row.required("questions")
-    questions, answers = row.texts("questions"), row.values("answers")
-    answers = [answers] if len(questions) == 1 else answers
-    if len(answers) != len(questions) or not all(map(flat_texts, answers)):
-        raise InputError(f"{row.place} must have one answer for each question. Fetch it again.")
-
-    def stated(name: str, index: int) -> str:
-        values = metadata.values(name)
-        return str(values[index] or "") if index < len(values) else ""
-
-    for index, question in enumerate(questions):
-        accepted = flat_texts(answers[index])
+def _cases(row: Node, catalogue: Path | None, seen: Counter[str]) -> Iterator[Case]:
+    metadata, questions = row["metadata"], row["questions"].texts()
+    task = task_of(source := metadata["source"].text(), row.place)
+    given = row.get("answers")
+    answers = [each.texts() for each in ([given] if len(questions) == 1 else given)]
+    if len(answers) != len(questions) or not all(answers):
+        raise row.fault("must have one answer for each question")
+    names = ("qa_pair_ids", "question_ids", "question_types", "question_dates")
+    listed = [list(metadata.get(name)) for name in names]
+    for index, (question, accepted) in enumerate(zip(questions, answers, strict=True)):
+        case_id, question_id, kind, date = (
+            items[index] if index < len(items) else Node(None, "") for items in listed
+        )
         details: dict[str, Any] = {"answers": accepted}
         shown = accepted[0]
         if task.metric == "judged_accuracy":
-            details["type"] = stated("question_types", index)
+            details["type"] = kind.text()
         elif task.metric == "summary_f1":
-            metadata.required("keypoints")
-            details["keypoints"] = metadata.texts("keypoints")
+            details["keypoints"] = metadata["keypoints"].texts()
         elif task.metric == "film_recall@5" and catalogue:
             titles = tasks.titles_of(accepted, catalogue)
             details, shown = {"answers": titles, "catalogue": str(catalogue)}, "; ".join(titles)
-        date = stated("question_dates", index)
-        asked = parse_date(date, metadata.at("question_dates")) if date else None
         yield Case(
-            unique(stated("qa_pair_ids", index) or f"{source}_no{index}", seen),
-            Query(question, asked, task.instructions, task.answer_tokens),
-            Gold(
-                shown, source, unanswerable="_abs" in stated("question_ids", index), details=details
-            ),
+            unique(case_id.text() or f"{source}_no{index}", seen),
+            Query(question, date.date(), task.instructions, task.answer_tokens),
+            Gold(shown, source, unanswerable="_abs" in question_id.text(), details=details),
         )
 
 
-_FILES = (
-    "https://huggingface.co/datasets/ai-hyz/MemoryAgentBench/resolve/"
-    "7ea066982b140a19337e17e60d45d4076e042faf"
-)
+_COLUMNS = ("context", "questions", "answers", "metadata")
+_DATASET = "ai-hyz/MemoryAgentBench", "7ea066982b140a19337e17e60d45d4076e042faf"
 _CHECKSUMS = {
     "Accurate_Retrieval": "56c3cd80fb6731a3e53cd1a6be3148f54df60ff2d290ee50e28f8acebf9655c1",
     "Test_Time_Learning": "5338753be48f925d03318eed66117286e3489025fabe050a547bd086cd7d79c0",
     "Long_Range_Understanding": "5ab175461954db67770d4a4cb69e569b513ebb96aceb9ee79b57f67488bcd539",
     "Conflict_Resolution": "24d5c3f09ce0ce15625cb9f8a98f44f0d864ca6c94d7b4ad04eb697ca3a5ff45",
 }
+_SPLITS = {f"data/{name}-00000-of-00001.parquet": each for name, each in _CHECKSUMS.items()}
 _LONGMEMEVAL = LongMemEval(options.Options(), seed=0)
-
-
-def _split(name: str) -> RemoteFile:
-    file = f"{name}-00000-of-00001.parquet"
-    return RemoteFile(file, f"{_FILES}/data/{file}", _CHECKSUMS[name])
 
 
 class MemoryAgentBench(Benchmark):
@@ -204,10 +168,7 @@ class MemoryAgentBench(Benchmark):
         )
 
     licence = "MIT"
-    downloads = (
-        *map(_split, _CHECKSUMS),
-        RemoteFile(tasks.CATALOGUE, f"{_FILES}/{tasks.CATALOGUE}"),
-    )
+    downloads = on_hugging_face(*_DATASET, {**_SPLITS, tasks.CATALOGUE: None})
     local_names = ("memoryagentbench", "MemoryAgentBench")
     default_judge = "rule"
     primary = "score"
@@ -232,9 +193,9 @@ class MemoryAgentBench(Benchmark):
                 cases[_context_key(row)] += _cases(row, tasks.catalogue_beside(path), seen)
             for row in file_records(path, _COLUMNS):
                 if asked := cases.pop(_context_key(row), None):
-                    source, task = _task(row)
-                    context, place = row.required_text("context"), row.at("context")
-                    sessions = _sessions(context, task.layout, self.options.turn_tokens, place)
+                    source = row["metadata"]["source"].text()
+                    layout = task_of(source).layout
+                    sessions = _sessions(row["context"], layout, self.options.turn_tokens)
                     yield History(unique(source, seen), [*sessions, *asked])
 
     def rule(self, gold: Gold) -> str:
@@ -251,7 +212,7 @@ class MemoryAgentBench(Benchmark):
         if metric != "judged_accuracy":
             return self.grade(case, response)
         fields = {"question": case.query.text, "gold": case.gold.answer, "answer": response.text}
-        reply = await ask(self.rule(case.gold), max_tokens=16, **fields)
+        reply = await ask(self.rule(case.gold), **fields)
         return tasks.verdict(case, yes_or_no(reply), reply)
 
     def grade(self, case: Case, response: Response) -> Verdict:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
-from recallboard_runner.benchmarks.grading import numbered, numbers_up_to
-from recallboard_runner.benchmarks.records import Record
+from recallboard_runner.benchmarks.grading import numbered, numbers_up_to, together
+from recallboard_runner.benchmarks.records import whole_file
 from recallboard_runner.contracts import Recalled
 from recallboard_runner.contracts.benchmark import Ask, Case, Verdict, yes_or_no
-from recallboard_runner.files import load_json
 from recallboard_runner.judges.rules import abstains, contains, normalise
 from recallboard_store.errors import InputError
 
@@ -106,10 +106,9 @@ def recall(answer: str, wanted: Sequence[str], catalogue: Path) -> float:
 @lru_cache(maxsize=1)
 def _titles(catalogue: Path) -> dict[str, str]:
     """Entities are addresses, such as <http://dbpedia.org/resource/Some_Title_(1999_film)>."""
-    entities = Record(load_json(catalogue), str(catalogue)).fields
     return {
         str(number): _tidy(re.sub(r"[_>-]", " ", entity.rpartition("/")[2]))
-        for entity, number in entities.items()
+        for entity, number in whole_file(catalogue).fields().items()
     }
 
 
@@ -140,14 +139,16 @@ def grade(case: Case, output: str, *, upstream: bool) -> Verdict:
             reason = f"This task needs {CATALOGUE} beside the data."
             return verdict(case, 0, reason, supported=False)
         return verdict(case, recall(output, accepted, catalogue))
-    candidates = [_answer_line(output), *([output] if task.whole_output else [])]
-    if task.metric == "substring_match":
-        if upstream:
-            return verdict(case, _any_match(accepted, candidates, whole=False))
+    marked = _AFTER_ANSWER.search(output)
+    answer_line = marked[1] if marked else output.partition("\n")[0]
+    candidates = [answer_line, output] if task.whole_output else [answer_line]
+    exact = task.metric == "exact_match"
+    if not exact and not upstream:
         return verdict(case, any(_states(each, gold) for each in candidates for gold in accepted))
     if not upstream and (asked_for := _ASKED_FOR.search(output)):
         candidates.append(asked_for[1] or asked_for[2] or "")
-    return verdict(case, _any_match(accepted, candidates, whole=True))
+    pairs = product(map(normalise, accepted), map(normalise, candidates))
+    return verdict(case, any(gold == said if exact else gold in said for gold, said in pairs))
 
 
 def answer_recalled(case: Case, recalled: Sequence[Recalled]) -> dict[str, float]:
@@ -161,12 +162,6 @@ def answer_recalled(case: Case, recalled: Sequence[Recalled]) -> dict[str, float
     return {"answer_recalled": float(found)}
 
 
-def _answer_line(output: str) -> str:
-    """What follows "Answer:" on its line, or else the first line."""
-    marked = _AFTER_ANSWER.search(output)
-    return marked[1] if marked else output.partition("\n")[0]
-
-
 def _states(answer: str, gold: str) -> bool:
     """In whole words, and outside any refusal: "No information is given" does not answer "no"."""
     if abstains(answer) and not abstains(gold):
@@ -175,11 +170,6 @@ def _states(answer: str, gold: str) -> bool:
         if normalise(gold) == "no":
             return False
     return contains(answer, gold)
-
-
-def _any_match(accepted: Sequence[str], candidates: Sequence[str], *, whole: bool) -> bool:
-    golds, answers = list(map(normalise, accepted)), list(map(normalise, candidates))
-    return any(gold == answer if whole else gold in answer for gold in golds for answer in answers)
 
 
 _NUMBERS_ONLY = "Reply with their numbers alone, separated by commas, or with the word none."
@@ -211,14 +201,17 @@ async def grade_summary(case: Case, summary: str, ask: Ask) -> Verdict:
     if not sentences:
         return verdict(case, 0, "The summary is empty.")
 
+    async def fluency() -> float:
+        return yes_or_no(await ask("summary_fluency", answer=summary))
+
     async def share(rule: str, field: str, items: list[str], **fields: str) -> float:
-        fields[field] = numbered(dict(enumerate(items, 1)))
+        fields[field] = numbered(items)
         reply = await ask(rule, max_tokens=16 + 4 * len(items), **fields)
         return len(numbers_up_to(reply, len(items))) / len(items)
 
-    fluent = yes_or_no(await ask("summary_fluency", answer=summary))
-    recall = await share("summary_recall", "points", case.gold.details["keypoints"], answer=summary)
-    precision = await share("summary_precision", "sentences", sentences, gold=case.gold.answer)
+    conveyed = share("summary_recall", "points", case.gold.details["keypoints"], answer=summary)
+    borne_out = share("summary_precision", "sentences", sentences, gold=case.gold.answer)
+    fluent, recall, precision = await together([fluency(), conveyed, borne_out])
     f1 = 2 * precision * recall / (precision + recall) if precision else 0.0
     reply = f"Fluent: {'yes' if fluent else 'no'}. Recall {recall:.2f}, precision {precision:.2f}."
     return verdict(case, f1 * fluent, reply)

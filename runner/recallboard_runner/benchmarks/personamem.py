@@ -4,21 +4,13 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+from recallboard_runner.benchmarks import on_hugging_face
 from recallboard_runner.benchmarks.records import text_field
 from recallboard_runner.contracts import Query, Session, Turn
-from recallboard_runner.contracts.benchmark import (
-    Benchmark,
-    Case,
-    Gold,
-    History,
-    RemoteFile,
-    Response,
-    Verdict,
-)
+from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History, Response, Verdict
 from recallboard_runner.files import iter_records
 from recallboard_runner.files.notes import note
 from recallboard_runner.files.tables import read_table
@@ -79,10 +71,8 @@ _INSTRUCTIONS = (
     "The question is a message from the user, followed by possible replies. Give only the letter "
     "of the reply that best fits this user, in brackets. Always choose one."
 )
-_COLUMNS = (
-    *("question_id", "persona_id", "question_type", "user_question_or_message", "all_options"),
-    *("correct_answer", "shared_context_id", "end_index_in_shared_context"),
-)
+_ASKED = ("question_id", "user_question_or_message", "all_options", "correct_answer")
+_ABOUT = ("question_type", "persona_id", "shared_context_id", "end_index_in_shared_context")
 _AMB_NAMES = ("queries.json", "documents.json")
 _AMB_TURN = re.compile(r"(?:^|\n\n)\[(SYSTEM|USER|ASSISTANT)\] ")
 _AMB_OPTION = re.compile(r"\n+(?=\([a-d]\) )")
@@ -92,8 +82,7 @@ _OWN_LABEL = re.compile(r"\A(?:User|Assistant): ")
 Message = tuple[str, str]
 
 
-@dataclass(frozen=True)
-class _Question:
+class _Question(NamedTuple):
     case: Case
     persona: str
     # How many of the context's messages precede it. None means all.
@@ -133,10 +122,9 @@ def _case(case_id: str, text: str, options: Sequence[str], answer: str, category
 
 
 def _questions(path: Path) -> Iterator[tuple[str, _Question]]:
-    for row in read_table(path, dict.fromkeys(_COLUMNS, ()), required=_COLUMNS).rows:
-        case_id, persona, category, text, listed, answer, context_id, end = (
-            row.required_text(column) for column in _COLUMNS
-        )
+    for row in read_table(path, dict.fromkeys(_ASKED + _ABOUT, ()), required=_ASKED + _ABOUT):
+        case_id, text, listed, answer = map(row.required_text, _ASKED)
+        category, persona, context_id, end = map(row.required_text, _ABOUT)
         try:
             case = _case(case_id, text, ast.literal_eval(listed), answer, category)
             yield context_id, _Question(case, persona, int(end))
@@ -173,10 +161,7 @@ def _amb_contexts(path: Path) -> Iterable[tuple[str, list[Message]]]:
     return contexts.items()
 
 
-_FILES = (
-    "https://huggingface.co/datasets/bowen-upenn/PersonaMem-v1/resolve/"
-    "fd7c30f071d5c2ee2a211506783be222d7b6002e"
-)
+_DATASET = "bowen-upenn/PersonaMem-v1", "fd7c30f071d5c2ee2a211506783be222d7b6002e"
 _CHECKSUMS = {
     "questions_32k.csv": "cccd34cf53e0bc4d9536c04cff5ca045156d9a4e227e83327112482840bbc93c",
     "shared_contexts_32k.jsonl": "217247ebfec9e8442fc53570c795ab69f21aad08745f7de78d9beab51b122d4a",
@@ -191,8 +176,8 @@ class PersonaMem(Benchmark):
     size: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        names = _original_names(cls.size)
-        cls.downloads = [RemoteFile(e, f"{_FILES}/{e}", _CHECKSUMS.get(e)) for e in names]
+        files = {name: _CHECKSUMS.get(name) for name in _original_names(cls.size)}
+        cls.downloads = on_hugging_face(*_DATASET, files)
 
     def files(self, data: Path) -> list[Path]:
         """The questions' file, then the contexts'. `data` is their folder, or either one."""
@@ -223,6 +208,8 @@ class PersonaMem(Benchmark):
             )
 
     def grade(self, case: Case, response: Response) -> Verdict:
+        if not case.options:
+            return Verdict(False, reply="The run does not hold the options.", supported=False)
         chosen = chosen_letter(response.text, case.options)
         tags = {"choice": chosen or "none"}
         return Verdict(correct=chosen == case.gold.details["letter"], tags=tags)
@@ -232,6 +219,8 @@ class PersonaMem(Benchmark):
 
     def metrics_on_error(self, case: Case) -> Mapping[str, float]:
         """What a reader scores with no memory and no understanding."""
+        if not case.options:  # Of an imported run.
+            return {}
         longest = letter_of(max(case.options, key=len))
         return {
             "baseline_chance": 1 / len(case.options),

@@ -8,7 +8,7 @@ from math import inf
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field
 
 from recallboard_runner import options as component_options
 from recallboard_runner.benchmarks import probes_world as invented
@@ -33,14 +33,11 @@ def recall(world: World, cases: int, size: int) -> None:
 
 def at_scale(world: World, cases: int, size: int) -> None:
     facts = by_date(world.distractors(size, 365))
-    for start in range(0, size, _FACTS_PER_BULK_SESSION):
-        world.write_together(facts[start : start + _FACTS_PER_BULK_SESSION])
-    asked = world.random.sample(facts, min(cases, size))
+    world.write(facts, per_session=_FACTS_PER_BULK_SESSION)
     # The first read often builds an index, which is not the cost of a read.
-    world.read(question(facts[0].person, facts[0].attribute), NOW)
-    for fact in asked:
-        text = question(fact.person, fact.attribute)
-        world.ask(text, [fact], timed=f"recall_ms_{short_count(size)}")
+    world.read(facts[0].question, NOW)
+    for fact in world.random.sample(facts, min(cases, size)):
+        world.ask(fact.question, [fact], timed=f"recall_ms_{short_count(size)}")
 
 
 def short_count(count: int) -> str:
@@ -60,8 +57,7 @@ def capacity(world: World, cases: int, size: int) -> None:
     world.write(by_date(facts + world.distractors(size, 90)))
     for group in groups:
         fact = world.random.choice(group)
-        text = question(fact.person, fact.attribute)
-        world.ask(text, [fact], within=1, metric=f"capacity_{len(group)}")
+        world.ask(fact.question, [fact], within=1, metric=f"capacity_{len(group)}")
 
 
 def association(world: World, cases: int, size: int) -> None:
@@ -75,10 +71,8 @@ def association(world: World, cases: int, size: int) -> None:
     asked = []
     for _ in range(cases):
         person, relation, fact = world.person(), world.random.choice(_RELATIONS), of_a_new_person()
-        link = world.fact(
-            person, relation, world.days_ago(0, 180), f"{person}'s {relation} is {fact.person}."
-        )
-        facts += [link, fact]
+        link = f"{person}'s {relation} is {fact.person}."
+        facts += [world.fact(person, relation, world.days_ago(0, 180), link), fact]
         asked.append((f"What is the {attribute} of {person}'s {relation}?", fact))
     world.write(by_date(facts + world.distractors(size, 180)))
     for text, fact in asked:
@@ -129,11 +123,11 @@ def stale(world: World, cases: int, size: int, *, horizon: str) -> None:
     world.write(by_date(old for old, _ in in_order))
     for old, _ in in_order:
         # A memory that caches or reinforces this answer must still let go of it.
-        world.read(question(old.person, old.attribute), NOW - timedelta(days=span))
+        world.read(old.question, NOW - timedelta(days=span))
     world.write(by_date([new for _, new in pairs] + world.distractors(size, span)))
     world.write(old for old, _ in late)
     for old, new in pairs:
-        world.ask(question(new.person, new.attribute), [new], stale=old.code, horizon=horizon)
+        world.ask(new.question, [new], stale=old.code, horizon=horizon)
 
 
 def as_of(world: World, cases: int, size: int) -> None:
@@ -152,8 +146,8 @@ def as_of(world: World, cases: int, size: int) -> None:
         fact, ends = timeline[place], [*(each.date for each in timeline[1:]), NOW]
         # Often nearer to the next value than to its own, so "closest date" is not enough.
         moment = fact.date + (ends[place] - fact.date) * world.random.uniform(0.1, 0.9)
-        text = question(fact.person, fact.attribute)
-        world.ask(text, [fact], as_of=moment.replace(microsecond=0), within=1, metric="as_of_exact")
+        moment = moment.replace(microsecond=0)
+        world.ask(fact.question, [fact], as_of=moment, within=1, metric="as_of_exact")
 
 
 AGES = (1, 7, 30, 90, 365)
@@ -238,7 +232,8 @@ def score(details: Mapping[str, Any], codes: Sequence[str], recall_ms: float | N
         metrics[details["metric"]] = passed
     if "stale" in details:
         leaked = rank(details["stale"]) < place
-        metrics |= dict.fromkeys(_leak_names(details), leaked) | {"correction_recall": passed}
+        metrics["stale_leak_rate"] = metrics[f"stale_leak_rate_{details['horizon']}"] = leaked
+        metrics["correction_recall"] = passed
         passed = passed and not leaked
     if "rival" in details:
         rival = rank(details["rival"])
@@ -247,26 +242,14 @@ def score(details: Mapping[str, Any], codes: Sequence[str], recall_ms: float | N
         metrics[name] = rank(code) <= SHORTLIST
     if "timed" in details and recall_ms is not None:
         metrics[details["timed"]] = recall_ms
-    return Verdict(
-        correct=passed,
-        metrics={name: float(value) for name, value in metrics.items()},
-        answer=", ".join(codes[:SHORTLIST]),
-    )
-
-
-def worst_metrics(details: Mapping[str, Any]) -> dict[str, float]:
-    """A failed case must not make a memory look better, so it counts as a leak."""
-    leaks = _leak_names(details) if "stale" in details else ()
-    return {**score(details, [], None).metrics, **dict.fromkeys(leaks, 1.0)}
-
-
-def _leak_names(details: Mapping[str, Any]) -> tuple[str, str]:
-    return "stale_leak_rate", f"stale_leak_rate_{details['horizon']}"
+    metrics = {name: float(value) for name, value in metrics.items()}
+    return Verdict(passed, metrics=metrics, answer=", ".join(codes[:SHORTLIST]))
 
 
 Probe = Callable[[World, int, int], None]
 
 _MAX_FACTS = 1_000_000
+Scale = Annotated[int, Field(ge=1, le=_MAX_FACTS)]
 _PROBES: dict[str, Probe] = {
     "recall": recall,
     **{f"stale-{name}": partial(stale, horizon=name) for name in HORIZONS},
@@ -279,21 +262,18 @@ _PROBES: dict[str, Probe] = {
 }
 
 
+def _listed(value: Any) -> Any:
+    return str(value).split(",") if isinstance(value, str | int) else value
+
+
 class Probes(Benchmark):
     class Options(component_options.Options):
         size: int = Field(60, ge=0, le=_MAX_FACTS, description="Distractors in each history")
         histories: int = Field(6, ge=1, le=1000, description="Histories for each probe")
         cases: int = Field(8, ge=1, le=1000, description="Questions in each history")
-        scales: list[Annotated[int, Field(ge=1, le=_MAX_FACTS)]] = Field(
+        scales: Annotated[list[Scale], BeforeValidator(_listed)] = Field(
             [1000], description="Numbers of memories at which recall is timed"
         )
-
-        @field_validator("scales", mode="before")
-        @classmethod
-        def _listed(cls, value: Any) -> Any:
-            if isinstance(value, str):
-                return value.split(",")
-            return [value] if isinstance(value, int) else value
 
     licence = "Apache-2.0"
     synthetic = True
@@ -301,26 +281,26 @@ class Probes(Benchmark):
     default_judge = "rule"
 
     def histories(self, data: Path) -> Iterator[History]:
+        def history(category: str, probe: Probe, size: int, number: int, draw: int) -> History:
+            """Histories of one category and `draw` hold the same facts."""
+            world = World(f"{self.seed}/{category}/{draw}", category, number + 1)
+            probe(world, self.options.cases, size)
+            return History(world.id, world.steps)
+
         size, count = self.options.size, self.options.histories
-        for category, probe in _PROBES.items():
-            for number in range(count):
-                yield self._history(category, number, probe, size, world=number)
+        for (category, probe), number in product(_PROBES.items(), range(count)):
+            yield history(category, probe, size, number, draw=number)
         for number in range(count + count % 2):
             twin = partial(salience, swapped=bool(number % 2))
-            yield self._history("salience", number, twin, size, world=number // 2)
+            yield history("salience", twin, size, number, draw=number // 2)
         for scale in sorted(set(self.options.scales)):
-            yield self._history(f"scale-{short_count(scale)}", 0, at_scale, scale)
-
-    def _history(
-        self, category: str, number: int, probe: Probe, size: int, world: int = 0
-    ) -> History:
-        written = World(f"{self.seed}/{category}/{world}", category, number + 1)
-        probe(written, self.options.cases, size)
-        return History(written.id, written.steps)
+            yield history(f"scale-{short_count(scale)}", at_scale, scale, number=0, draw=0)
 
     def grade(self, case: Case, response: Response) -> Verdict:
         codes = codes_in(item.text for item in response.recalled)
         return score(case.gold.details, codes, response.recall_ms)
 
     def metrics_on_error(self, case: Case) -> Mapping[str, float]:
-        return worst_metrics(case.gold.details)
+        """A failed case must not make a memory look better, so it counts as a leak."""
+        details = case.gold.details
+        return score(details, [details["stale"]] if "stale" in details else [], None).metrics

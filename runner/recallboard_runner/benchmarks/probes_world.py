@@ -1,11 +1,12 @@
 """Invented people and facts for the probes. Every fact ends in a code that occurs nowhere else."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import islice
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from recallboard_runner.contracts import Query, Session, Turn
 from recallboard_runner.contracts.benchmark import Case, Gold
@@ -49,23 +50,16 @@ def codes_in(texts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(code for text in texts for code in _CODE.findall(text.upper())))
 
 
-@dataclass(frozen=True)
-class Fact:
-    id: str
+class Fact(NamedTuple):
+    turn: Turn
     person: str
     attribute: str
     code: str
-    text: str
     date: datetime
-    meta: Mapping[str, float] = field(default_factory=dict)
 
     @property
-    def turn(self) -> Turn:
-        return Turn(self.id, SPEAKER, self.text, meta=self.meta)
-
-    @property
-    def session(self) -> Session:
-        return Session(f"session-{self.id}", [self.turn], self.date)
+    def question(self) -> str:
+        return question(self.person, self.attribute)
 
 
 def question(person: str, attribute: str) -> str:
@@ -87,10 +81,8 @@ class World:
         self._facts = self._cases = 0
 
     def person(self) -> str:
-        while True:
-            name = "".join(self.random.choices(_SYLLABLES, k=3)) + self.random.choice(_NAME_ENDINGS)
-            if self._claim(name):
-                return name.capitalize()
+        name = "".join(self.random.choices(_SYLLABLES, k=3)) + self.random.choice(_NAME_ENDINGS)
+        return name.capitalize() if self._claim(name) else self.person()
 
     def attribute(self) -> str:
         return self.random.choice(list(ATTRIBUTES))
@@ -120,7 +112,8 @@ class World:
         text = (wording or self.wording()).format(person=person, attribute=attribute, code=code)
         meta = {} if importance is None else {"importance": importance}
         self._facts += 1
-        return Fact(f"fact-{self._facts}", person, attribute, code, text, date, meta)
+        turn = Turn(f"fact-{self._facts}", SPEAKER, text, meta=meta)
+        return Fact(turn, person, attribute, code, date)
 
     def profile(self, oldest: float, newest: float = 0) -> list[Fact]:
         """Six facts about a new person, dated between so many days ago."""
@@ -134,17 +127,15 @@ class World:
         profiles = (self.profile(oldest, newest) for _ in range(-(-count // 6)))
         return [fact for profile in profiles for fact in profile][:count]
 
-    def shuffled(self, facts: Iterable[Fact]) -> list[Fact]:
-        listed = list(facts)
-        self.random.shuffle(listed)
-        return listed
+    def shuffled(self, facts: list[Fact]) -> list[Fact]:
+        self.random.shuffle(facts)
+        return facts
 
-    def write(self, facts: Iterable[Fact]) -> None:
-        self.steps += [fact.session for fact in facts]
-
-    def write_together(self, facts: Sequence[Fact]) -> None:
-        turns = [fact.turn for fact in facts]
-        self.steps.append(Session(f"session-{facts[0].id}", turns, facts[-1].date))
+    def write(self, facts: Iterable[Fact], per_session: int = 1) -> None:
+        waiting = iter(facts)
+        while together := list(islice(waiting, per_session)):
+            turns = [fact.turn for fact in together]
+            self.steps.append(Session(f"session-{turns[0].id}", turns, together[-1].date))
 
     def read(self, text: str, date: datetime) -> None:
         """A read that is not scored."""
@@ -155,30 +146,16 @@ class World:
     ) -> None:
         """`details` go to the scoring rule."""
         codes = [fact.code for fact in wanted]
-        gold = Gold(
-            ", ".join(codes),
-            self._category,
-            turn_ids=[fact.id for fact in wanted],
-            details={"wanted": codes, **details},
-        )
+        turn_ids, details = [fact.turn.id for fact in wanted], {"wanted": codes, **details}
+        gold = Gold(", ".join(codes), self._category, turn_ids, details=details)
         self._cases += 1
-        self.steps.append(
-            Case(
-                f"{self.id}-{self._cases}",
-                Query(text, NOW),
-                gold,
-                action="as_of" if as_of else "recall",
-                as_of=as_of,
-                top_k=TOP_K,
-            )
-        )
+        case = Case(f"{self.id}-{self._cases}", Query(text, NOW), gold, top_k=TOP_K)
+        self.steps.append(replace(case, action="as_of", as_of=as_of) if as_of else case)
 
     def _code(self) -> str:
-        while True:
-            letters = "".join(self.random.choices(_CODE_LETTERS, k=2))
-            code = f"{letters}{self.random.randrange(10_000, 100_000)}"
-            if self._claim(code):
-                return code
+        letters = "".join(self.random.choices(_CODE_LETTERS, k=2))
+        code = f"{letters}{self.random.randrange(10_000, 100_000)}"
+        return code if self._claim(code) else self._code()
 
     def _claim(self, word: str) -> bool:
         free = word not in self._taken

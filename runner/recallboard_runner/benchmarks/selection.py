@@ -15,7 +15,7 @@ from recallboard_runner.benchmarks.inventory import (
     size_of,
 )
 from recallboard_runner.benchmarks.lengths import Resizer, lot
-from recallboard_runner.contracts.benchmark import Benchmark, Case, History
+from recallboard_runner.contracts.benchmark import Benchmark, History
 from recallboard_runner.contracts.requests import rough_tokens
 from recallboard_runner.files import working_in
 from recallboard_runner.plugins.setup import Setup, resolve
@@ -74,9 +74,8 @@ def prepare(
             if judge != benchmark.default_judge:
                 chosen = spec.model_copy(update={"judge": judge})
                 return replace(prepare(chosen, apply_preset=apply_preset, check=check), asked=spec)
-        run = Prepared(
-            spec, setup, here, data, inventory, _select(inventory, benchmark, setup.spec)
-        )
+        selection = _select(inventory, benchmark, setup.spec)
+        run = Prepared(spec, setup, here, data, inventory, selection)
         return _resized(run, tokens) if tokens else run
 
 
@@ -86,26 +85,27 @@ def _resized(run: Prepared, tokens: int) -> Prepared:
     cases, sizes = {case.id: case for case in selection.cases}, {}
     for history in run.histories(cases):
         sizes[history.id] = size_of(history)
-        for id in (step.id for step in history.steps if isinstance(step, Case)):
+        for id in (case.id for case in history.cases):
             cases[id] = cases[id]._replace(history_id=history.id, cluster_id=history.cluster)
-    longer = [
-        case for case in cases.values() if rough_tokens(sizes[case.history_id].characters) > tokens
-    ]
+    too_long = {id for id, size in sizes.items() if rough_tokens(size.characters) > tokens}
+    longer = [case for case in cases.values() if case.history_id in too_long]
     if 2 * sum(not case.gold_sessions for case in longer) > len(cases):
         raise InputError(
             "Most of these questions name no evidence, so a shorter history might lose it.",
             remedy=Remedy("Name their evidence, or leave out {}.", Setting("history-tokens")),
         )
-    notes = [
+    note = (
         f"{len(longer):,} of {len(cases):,} questions have histories of over {tokens:,} tokens, "
         "to keep all that may be their evidence."
-    ] * bool(longer)
-    inventory = replace(inventory, histories=sizes, notes=inventory.notes + notes)
+    )
+    notes = [*inventory.notes, note] if longer else inventory.notes
+    inventory = replace(inventory, histories=sizes, notes=notes)
     return replace(run, inventory=inventory, selection=replace(selection, cases=[*cases.values()]))
 
 
 def _select(inventory: Inventory, benchmark: Benchmark, spec: RunSpec) -> Selection:
-    present = {case.category for case in inventory.cases if not case.auxiliary}
+    questions = [case for case in inventory.cases if not case.auxiliary]
+    present = {case.category for case in questions}
     usual = present & set(benchmark.default_categories or present)
     chosen = _named(spec.categories, present, benchmark) if spec.categories else usual
     offered = _half(inventory.cases, spec.split) if spec.split else inventory.cases
@@ -127,24 +127,14 @@ def _select(inventory: Inventory, benchmark: Benchmark, spec: RunSpec) -> Select
     if spec.history_tokens:
         labels.append(f"histories of {spec.history_tokens:,} tokens")
     histories = {case.history_id for case in counted}
-    checks = [
-        case
-        for case in offered
-        if case.auxiliary
-        and (case.history_id in histories or share == 1)
-        and (case.category in chosen or chosen >= usual)
-    ]
-    if checks and share < 1:
+    checks = [case for case in offered if case.auxiliary]
+    checks = [case for case in checks if case.category in chosen or chosen >= usual]
+    if share < 1 and (checks := [case for case in checks if case.history_id in histories]):
         checks = stratified_sample(checks, max(1, round(share * len(checks))), spec.seed)
-    kept, whole = {case.id for case in (*counted, *checks)}, usual | chosen
-    asked = Counter(
-        case.history_id for case in inventory.cases if not case.auxiliary and case.category in whole
-    )
-    cases = [
-        case._replace(history_questions=asked[case.history_id])
-        for case in inventory.cases
-        if case.id in kept
-    ]
+    kept = {case.id for case in (*counted, *checks)}
+    asked = Counter(case.history_id for case in questions if case.category in usual | chosen)
+    selected = (case for case in offered if case.id in kept)
+    cases = [case._replace(history_questions=asked[case.history_id]) for case in selected]
     return Selection(cases, "; ".join(labels) or None, histories)
 
 
@@ -153,19 +143,15 @@ def _half(cases: Sequence[ListedCase], split: str) -> list[ListedCase]:
 
     They are dealt in turn, category by category, in an order that only the dataset decides.
     """
-
-    def cluster(case: ListedCase) -> str:
-        return case.cluster_id or case.history_id
-
-    by_history = len({cluster(case) for case in cases if not case.auxiliary}) >= 2 * MIN_HISTORIES
+    by_history = len({case.cluster for case in cases if not case.auxiliary}) >= 2 * MIN_HISTORIES
 
     def unit(case: ListedCase) -> str:
         """A question that is asked twice stays on one side."""
-        return cluster(case) if by_history else f"{cluster(case)}:{case.question}"
+        return case.cluster if by_history else f"{case.cluster}:{case.question}"
 
     strata: dict[str, tuple[bool, str, str]] = {}
     for case in cases:
-        stratum = case.auxiliary, "" if by_history else cluster(case), case.category
+        stratum = case.auxiliary, "" if by_history else case.cluster, case.category
         strata[unit(case)] = min(stratum, strata.get(unit(case), stratum))
     order = sorted(strata, key=lambda name: (strata[name], lot(f"split:{name}")))
     chosen = set(order[split == "test" :: 2])
@@ -202,8 +188,6 @@ def stratified_sample(cases: Sequence[ListedCase], size: int, seed: int) -> list
     for _ in range(size - sum(taken.values())):
         neediest = max(taken, key=lambda name: len(strata[name]) * size / len(cases) - taken[name])
         taken[neediest] += 1
-    return [
-        case
-        for name, count in taken.items()
-        for case in sorted(strata[name], key=lambda each: lot(f"{seed}:{each.id}"))[:count]
-    ]
+    for stratum in strata.values():
+        stratum.sort(key=lambda case: lot(f"{seed}:{case.id}"))
+    return [case for name, count in taken.items() for case in strata[name][:count]]

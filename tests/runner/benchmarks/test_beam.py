@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recallboard_runner.benchmarks import joint_checksum
 from recallboard_runner.benchmarks.beam import order_metrics, without_markers
 from recallboard_runner.contracts.benchmark import Response, UnreadableVerdictError
 from recallboard_store.errors import InputError
@@ -157,3 +158,10 @@ def test_the_real_conversations(public_data, size, turns):
         assert list(abilities.values()) == [2] * 10
         assert sum(bool(case.gold.turn_ids) for case in cases_of(each)) == 18
         assert not any("->->" in turn.text for turn in turns_of(each))
+
+
+@pytest.mark.parametrize(("size", "files"), [("100k", 1), ("1m", 1), ("10m", 2)])
+def test_the_download_is_a_known_release(size, files):
+    bench = benchmark(f"beam-{size}")
+    assert len(bench.downloads) == files
+    assert joint_checksum([each.sha256 for each in bench.downloads]) in bench.releases

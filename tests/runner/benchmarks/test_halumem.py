@@ -7,7 +7,14 @@ from recallboard import Store
 from recallboard_runner.contracts import Recalled
 from recallboard_runner.contracts.benchmark import Response, UnreadableVerdictError
 from recallboard_store.format.records import CaseRecord
-from tests.support.benchmark_files import benchmark, cases_of, halumem_file, judged, sessions_of
+from tests.support.benchmark_files import (
+    benchmark,
+    calls_in_first_round,
+    cases_of,
+    halumem_file,
+    judged,
+    sessions_of,
+)
 from tests.support.stored_runs import write_run
 
 HALUMEM = benchmark("halumem-long")
@@ -101,6 +108,10 @@ def test_only_a_verbatim_turn_is_judged_without_its_session(case):
     kept = [Recalled("user: I keep bees."), Recalled("I keep")]
     _, prompts = judged(HALUMEM, case["s0_writes"], ["0"] * 3 + ["2 yes"] * 2, "", kept)
     assert ["user: I live in Ghent." in each for each in prompts[3:]] == [False, True]
+
+
+def test_a_check_takes_one_round_of_a_batch_job(case):
+    assert calls_in_first_round(HALUMEM, case["s0_writes"], Response("", notes(2))) == 3 + 2
 
 
 def test_storing_nothing_needs_no_judge(case, pooled):

@@ -1,4 +1,5 @@
 import json
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from tests.support.fake_openai import error
 from tests.support.small_runs import small, untimed_cases, with_models
 
 
+@cache
 def by_case(benchmark="synthetic", **settings):
     """Each case with the sessions that its memory gets."""
     run = prepare(RunSpec(benchmark=benchmark, reader="none", **settings))

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recallboard_runner.benchmarks import memoryagentbench as contexts
+from recallboard_runner.benchmarks.records import Node
 from recallboard_runner.contracts import Query
 from recallboard_runner.contracts.benchmark import Case, Gold, Response, UnreadableVerdictError
 from recallboard_store.errors import InputError
@@ -51,7 +52,7 @@ def test_each_context_is_cut_where_its_items_end(history):
     st.sampled_from([None, 1, 4096]),
 )
 def test_cutting_loses_nothing_and_keeps_the_order(parts, layout, tokens):
-    sessions = contexts._sessions("".join(parts), layout, tokens, "context")
+    sessions = list(contexts._sessions(Node("".join(parts), "context"), layout, tokens))
     texts = [turn.text for session in sessions for turn in session.turns]
     assert " ".join(texts).split() == "".join(parts).split()
     assert all(sum(len(turn.text) for turn in each.turns) <= 4 * 4096 for each in sessions)
@@ -117,9 +118,14 @@ def test_summary_f1(case, replies, score):
     assert verdict.score == pytest.approx(score)
 
 
+def test_a_summary_takes_one_round_of_a_batch_job(case):
+    summary = case["infbench_sum_eng_shots2_no0"]
+    assert files.calls_in_first_round(BENCH, summary, Response("He came.")) == 3
+
+
 def test_a_key_point_that_does_not_exist_is_a_judge_error(case):
     with pytest.raises(UnreadableVerdictError):
-        judged(BENCH, case["infbench_sum_eng_shots2_no0"], ["yes", "1, 5"], "He came.")
+        judged(BENCH, case["infbench_sum_eng_shots2_no0"], ["yes", "1, 5", "1"], "He came.")
 
 
 def test_what_cannot_be_scored_is_not_supported(tmp_path, case):

@@ -3,7 +3,18 @@ import json
 
 import pytest
 
-from recallboard import Capabilities, Case, InputError, RunSpec, Session, Store, run
+from recallboard import (
+    Capabilities,
+    Case,
+    Gold,
+    InputError,
+    Query,
+    Response,
+    RunSpec,
+    Session,
+    Store,
+    run,
+)
 from recallboard_runner.benchmarks.personamem import PersonaMem32K, chosen_letter
 
 OPTIONS = ["(a) Try a kayak.", "(b) Try a chess club, since it's what you enjoy.", "(c) Rest."]
@@ -158,7 +169,7 @@ def test_a_faulty_question_is_named(tmp_path, change, message):
 
 
 def test_the_public_32k_set(cli, public_data):
-    summary = cli.json("run", "personamem-32k", "--data", public_data / "personamem")
+    summary = cli.json("run", "personamem-32k", "--data", public_data / "personamem", "--top-k", 1)
     assert (summary["n"], summary["errors"]) == (589, 0)
     assert summary["metrics"]["baseline_chance"] == 0.25
     assert summary["metrics"]["baseline_longest_option"] == pytest.approx(304 / 589)
@@ -170,3 +181,9 @@ def test_downloads_are_pinned_to_a_revision():
     for remote in PersonaMem32K.downloads:
         assert "/PersonaMem-v1/resolve/fd7c30f0" in remote.url
         assert remote.sha256
+
+
+def test_a_case_stored_without_its_options_is_not_supported():
+    case, benchmark = Case("q", Query("?"), Gold(OPTIONS[0], "any")), PersonaMem32K(None, 0)
+    assert not benchmark.grade(case, Response("(a)")).supported
+    assert benchmark.recall_metrics(case, Response("(a)")) == {}

@@ -14,23 +14,24 @@ SMALL = {"histories": 2, "cases": 12, "size": 30, "scales": [200]}
 STALE = ["stale-volatile", "stale-medium", "stale-stable"]
 
 
-@pytest.fixture
-def probe(store_folder):
-    def take(memory, *categories):
-        spec = RunSpec(
-            benchmark="probes",
-            benchmark_options=SMALL,
-            memory=f"{probe_memories.__file__}:{memory}" if memory[0].isupper() else memory,
-            categories=list(categories) or None,
-            bootstrap_resamples=100,
-        )
-        return run(spec, store_folder)
-
-    return take
-
-
 def histories(seed=42, **options):
     return list(Probes(Probes.Options(**options), seed).histories(Path()))
+
+
+@pytest.fixture(scope="module")
+def generated():
+    return histories(**SMALL)
+
+
+@pytest.fixture
+def probe(store_folder, generated, monkeypatch):
+    def take(memory, *categories):
+        chosen = [each for each in generated if each.cases[0].gold.category in categories]
+        monkeypatch.setattr(Probes, "histories", lambda *_: iter(chosen or generated))
+        name = f"{probe_memories.__file__}:{memory}" if memory[0].isupper() else memory
+        return run(RunSpec(benchmark="probes", memory=name, bootstrap_resamples=100), store_folder)
+
+    return take
 
 
 PASS_AND_FAIL = [
@@ -55,9 +56,8 @@ def test_one_memory_passes_each_probe_and_another_fails(probe, category, passes,
     assert failed["errors"] == 0
 
 
-def test_that_list_covers_every_probe():
-    steps = (step for history in histories(**SMALL) for step in history.steps)
-    categories = {step.gold.category for step in steps if isinstance(step, Case)}
+def test_that_list_covers_every_probe(generated):
+    categories = {case.gold.category for history in generated for case in history.cases}
     assert categories == {category for category, _, _ in PASS_AND_FAIL}
 
 
@@ -110,8 +110,8 @@ def test_codes_are_found_in_a_paraphrase():
     assert codes_in(texts) == ["KV48210", "BX10000"]
 
 
-def test_the_seed_decides_the_facts():
-    assert histories(1, **SMALL) == histories(1, **SMALL) != histories(2, **SMALL)
+def test_the_seed_decides_the_facts(generated):
+    assert generated == histories(42, **SMALL) != histories(2, **SMALL)
 
 
 @settings(max_examples=15)

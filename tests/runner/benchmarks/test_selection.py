@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recallboard import RunSpec, Store
+from recallboard import Benchmark, Case, Gold, History, Query, RunSpec, Store
 from recallboard_runner.benchmarks.inventory import ListedCase
 from recallboard_runner.benchmarks.selection import prepare, stratified_sample
 from tests.support.small_runs import small
@@ -72,3 +72,13 @@ def test_a_run_on_a_split_is_labelled_and_repeats_from_its_command(cli):
     assert (summary["n"], summary["subset"]) == (18, "test split")
     assert "--split test" in Store().manifest(summary["run_id"])["command"]
     assert "'dev' or 'test'" in cli(*small(), "--split", "train", expect=2).stderr
+
+
+def test_a_plug_in_that_draws_its_questions_from_a_file_is_read_again_for_another_seed(tmp_path):
+    class Drawn(Benchmark):
+        def histories(self, data):
+            yield History("h", [Case(f"q{self.seed}", Query("?"), Gold("a", "any"))])
+
+    (data := tmp_path / "data.txt").write_text("questions")
+    runs = [prepare(RunSpec(benchmark=Drawn, data=data, seed=seed)) for seed in (1, 2)]
+    assert [run.selection.cases[0].id for run in runs] == ["q1", "q2"]

@@ -78,9 +78,10 @@ def test_a_tasks_answer_limit_is_only_the_default(run, server, flags, limit):
     ],
 )
 def test_the_real_files_run_keyless(cli, public_data, name, data, cases, metric):
-    summary = cli.json("run", name, "--data", public_data / data)
+    summary = cli.json("run", name, "--data", public_data / data, "--top-k", 3)
     assert (summary["status"], summary["n"], summary["errors"]) == ("complete", cases, 0)
     assert 0 < summary["metrics"][metric] < 1
+    assert bool(summary["dataset_release"]) == name.startswith("beam")
 
 
 def test_halumem_grades_what_each_session_added(run, listener, server):
