@@ -21,7 +21,15 @@ PATIENCE_MS = int(os.environ.get("RECALLBOARD_TEST_PATIENCE_MS", 60_000))
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _FLAGS = [
     # An emulated graphics card would double the browser's work.
-    *("--disable-gpu", "--disable-gpu-compositing", "--disable-software-rasterizer"),
+    "--disable-gpu",
+    "--disable-gpu-compositing",
+    "--disable-software-rasterizer",
+    # Each window would load Chromium's own address bar, which nobody sees.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,PreloadTopChromeWebUI,"
+    "SpareRendererForSitePerProcess,PaintHolding,MediaRouter,OptimizationHints,"
+    "NetworkTimeServiceQuerying",
+    # In so short a visit, optimising and collecting the scripts costs more than it saves.
+    "--js-flags=--no-turbofan --no-flush-bytecode --min-semi-space-size=64",
     # No name resolves, so nothing can leave the machine.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
@@ -35,6 +43,8 @@ _SETTLED = """() => {
       .every((chart) => chart.querySelector(".main-svg"));
 }"""
 
+_FAULTY = """(fault) => Boolean(document.querySelector('[data-testid="stException"]'))
+  || document.body.textContent.includes(fault)"""
 
 _CLICK_LINK = """(address) => {
   const link = document.body.appendChild(document.createElement("a"));
@@ -154,13 +164,16 @@ class Visitor:
         self.page.reload()
         return self.settle()
 
+    def leave(self):
+        """The next visit has a new session, and finds the app's scripts in the cache."""
+        self.page.goto("about:blank")
+
     def resize(self, width, height):
         self.page.set_viewport_size({"width": width, "height": height})
 
     def settle(self):
         self.page.wait_for_function(_SETTLED, polling=25)
-        faults = self.page.get_by_test_id("stException").or_(self.page.get_by_text(FAULT))
-        assert not faults.count(), self.page.inner_text("body")
+        assert not self.page.evaluate(_FAULTY, FAULT), self.page.inner_text("body")
         return self
 
     def flaws(self):

@@ -7,6 +7,7 @@ import sys
 from unittest import mock
 from urllib.parse import parse_qs, urlsplit
 
+from streamlit.components.v2.component_manager import BidiComponentManager
 from streamlit.testing.v1 import AppTest
 
 from recallboard_dashboard import MODE_VARIABLE
@@ -32,7 +33,11 @@ class Page:
     def redraw(self):
         main = sys.modules["__main__"]
         try:
-            with mock.patch.dict(os.environ, self._environment):
+            with (
+                mock.patch.dict(os.environ, self._environment),
+                # We use none, and the search through every package takes five times a draw.
+                mock.patch.object(BidiComponentManager, "discover_and_register_components"),
+            ):
                 self.app.run()
         finally:
             # Streamlit leaves its script there, and later tests' child processes would run it.

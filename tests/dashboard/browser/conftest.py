@@ -4,8 +4,10 @@ from contextlib import closing
 import pytest
 
 from recallboard import Store
+from recallboard_dashboard.launch import Jobs
 from tests.support.browser import CHROMIUM_MISSING, Visitor, chromium, chromium_path, dashboard
-from tests.support.fake_openai import FakeOpenAI
+from tests.support.command import wait_until
+from tests.support.fake_openai import FakeOpenAI, usual
 from tests.support.requirements import require
 from tests.support.stored_runs import cases, write_run
 
@@ -29,23 +31,47 @@ def store(five_runs, tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def model_server():
+def provider():
     with FakeOpenAI() as fake:
         yield fake
 
 
+@pytest.fixture
+def model_server(provider):
+    provider.requests.clear()
+    yield provider
+    provider.respond = usual
+
+
 @pytest.fixture(scope="package")
-def window(browser, store, model_server):
-    environment = {"OPENAI_BASE_URL": model_server.url, "OPENAI_API_KEY": "key-5f0c1e7d9b"}
+def environment(provider):
+    return {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "key-5f0c1e7d9b"}
+
+
+@pytest.fixture(scope="package")
+def window(browser, store, environment):
     with (
         dashboard(store.path, **environment) as address,
         closing(Visitor(browser, address)) as window,
     ):
         yield window
-        assert window.strays == []
 
 
 @pytest.fixture
 def visitor(window):
     window.resize(1280, 800)
-    return window
+    yield window
+    assert window.strays == []
+
+
+@pytest.fixture
+def new_store(visitor, store, tmp_path):
+    """No store yet, where the dashboard looks for one. That spares a server and a window."""
+    visitor.leave()
+    kept = store.path.rename(tmp_path / "kept")
+    yield Store(store.path)
+    visitor.leave()
+    for job in Jobs(store.path).recent():
+        wait_until(lambda job=job: job.cancel() or not job.active, 30)
+    shutil.rmtree(store.path, ignore_errors=True)
+    kept.rename(store.path)

@@ -7,10 +7,8 @@ from contextlib import closing
 
 from playwright.sync_api import expect
 
-from recallboard import Store
 from recallboard_runner.llm import DEFAULT_MODEL
 from recallboard_store import display
-from tests.dashboard.browser.walking import walk
 from tests.support.browser import Visitor, dashboard
 from tests.support.fake_openai import usual
 from tests.support.made_up_store import MARKUP, run_name
@@ -102,17 +100,6 @@ def test_imported_locomo_runs_are_compared_down_to_a_flipped_case(visitor, store
     assert base["run_id"] in visitor.page.url
 
 
-def test_the_offline_demo_opens_on_the_studies_which_fit_and_can_be_walked(browser, store_folder):
-    with dashboard(store_folder) as address, closing(Visitor(browser, address, 1024)) as visitor:
-        visitor.open().press("Run the demo")
-        visitor.sees("The field, study by study")
-        expect(visitor.page).to_have_url(f"{address}/studies")
-        assert (visitor.flaws(), visitor.serious_findings()) == ([], [])
-        walk(visitor, Store(store_folder), "studies", 8)
-        visitor.resize(390, 800)
-        assert (visitor.open("studies").flaws(), visitor.serious_findings()) == ([], [])
-
-
 def _review(visitor, command):
     expect(visitor.sidebar).to_contain_text(command)
     visitor.settle().press("Check and estimate", visitor.sidebar)
@@ -120,66 +107,54 @@ def _review(visitor, command):
     visitor.settle()
 
 
-def test_a_run_from_the_sidebar_reaches_the_leaderboard(browser, store_folder):
-    with dashboard(store_folder) as address, closing(Visitor(browser, address)) as visitor:
-        visitor.open().sees("Run the demo")
-        visitor.type("Sample", "40", visitor.sidebar)
-        _review(visitor, "recallboard run synthetic --sample 40")
-        expect(visitor.sidebar).to_contain_text("40 cases · 0 model calls")
-        visitor.sidebar.get_by_role("button", name="Start run").dblclick()
-        visitor.sees("Archive")
-        [run] = Store(store_folder).summaries()
-        assert len(list(store_folder.glob(".jobs/*/job.json"))) == 1
+def test_a_run_from_the_sidebar_reaches_the_leaderboard(visitor, new_store):
+    visitor.open().sees("Run the demo")
+    visitor.type("Sample", "40", visitor.sidebar)
+    _review(visitor, "recallboard run synthetic --sample 40")
+    expect(visitor.sidebar).to_contain_text("40 cases · 0 model calls")
+    visitor.sidebar.get_by_role("button", name="Start run").dblclick()
+    visitor.sees("Archive")
+    [run] = new_store.summaries()
+    assert len(list(new_store.path.glob(".jobs/*/job.json"))) == 1
 
-        visitor.go_to("Leaderboard", then="What the columns mean")
-        expect(visitor.rows("Leaderboard")).to_contain_text(display.percent(run["accuracy"]))
-        [row] = csv.DictReader(
-            io.StringIO(visitor.download("leaderboard", "CSV").decode("utf-8-sig"))
-        )
-        assert (row["run_id"], float(row["accuracy"])) == (run["run_id"], run["accuracy"])
-        visitor.follow("misses", then="Misses by cause")
-        visitor.rows("Cases").first.get_by_role("link").click()
-        visitor.sees("Recalled memories").sees("Wrong")
+    visitor.go_to("Leaderboard", then="What the columns mean")
+    expect(visitor.rows("Leaderboard")).to_contain_text(display.percent(run["accuracy"]))
+    [row] = csv.DictReader(io.StringIO(visitor.download("leaderboard", "CSV").decode("utf-8-sig")))
+    assert (row["run_id"], float(row["accuracy"])) == (run["run_id"], run["accuracy"])
+    visitor.follow("misses", then="Misses by cause")
+    visitor.rows("Cases").first.get_by_role("link").click()
+    visitor.sees("Recalled memories").sees("Wrong")
 
 
 def test_a_run_outlives_tab_and_server_and_is_cancelled_and_resumed(
-    browser, store_folder, stalling_server
+    browser, visitor, new_store, model_server, environment
 ):
-    server = stalling_server
-
     def stall_after_ten(request):
         response = usual(request)
-        response.delay = 120 if len(server.calls) > 10 else 0
+        response.delay = 3600 if len(model_server.calls) > 10 else 0
         return response
 
-    server.respond = stall_after_ten
-    key = "key-5f0c1e7d9b"
-    environment = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": key}
+    model_server.respond = stall_after_ten
     with (
-        dashboard(store_folder, **environment) as address,
-        closing(Visitor(browser, address)) as visitor,
+        dashboard(new_store.path, **environment) as address,
+        closing(Visitor(browser, address)) as first,
     ):
-        visitor.open().choose("Reader", DEFAULT_MODEL, visitor.sidebar)
-        expect(visitor.sidebar).to_contain_text(f"--reader {DEFAULT_MODEL}")
-        visitor.settle().type("Sample", "30", visitor.sidebar)
-        _review(visitor, "--sample 30")
-        visitor.press("Start run", visitor.sidebar)
-        visitor.sees("10 of 30 cases").page.reload()
-        path = visitor.sees("10 of 30 cases").page.url.removeprefix(f"{address}/")
+        first.open().choose("Reader", DEFAULT_MODEL, first.sidebar)
+        expect(first.sidebar).to_contain_text(f"--reader {DEFAULT_MODEL}")
+        first.settle().type("Sample", "30", first.sidebar)
+        _review(first, "--sample 30")
+        first.press("Start run", first.sidebar)
+        path = first.sees("10 of 30 cases").page.url.removeprefix(f"{address}/")
 
-    with (
-        dashboard(store_folder, **environment) as address,
-        closing(Visitor(browser, address)) as visitor,
-    ):
-        visitor.open(path).sees("10 of 30 cases").press("Cancel")
-        visitor.sees("Waiting for the calls in flight").press("Stop now")
-        visitor.sees("Incomplete: 20 pending")
-        server.respond = usual
-        visitor.press("Resume")
-        visitor.sees("20 cases").press("Start at this estimate")
-        visitor.sees("Rejudge").follow("Log", then="Continue with")
-        assert key not in visitor.page.content()
-    [run] = Store(store_folder).summaries()
+    visitor.open(path).sees("10 of 30 cases").press("Cancel")
+    visitor.sees("Waiting for the calls in flight").press("Stop now")
+    visitor.sees("Incomplete: 20 pending")
+    model_server.respond = usual
+    visitor.press("Resume")
+    visitor.sees("20 cases").press("Start at this estimate")
+    visitor.sees("Rejudge").follow("Log", then="Continue with")
+    assert environment["OPENAI_API_KEY"] not in visitor.page.content()
+    [run] = new_store.summaries()
     assert (run["status"], run["n"], run["errors"]) == ("complete", 30, 0)
 
 

@@ -1,7 +1,5 @@
 """Every page fits its window, and axe-core finds nothing serious in our markup."""
 
-import pytest
-
 from tests.support.made_up_store import run_name
 
 VIEWS = [
@@ -21,16 +19,23 @@ VIEWS = [
 ]
 
 
-@pytest.mark.parametrize(("width", "theme"), [(1024, "light"), (390, "dark")])
-def test_pages_fit_and_are_accessible(visitor, width, theme):
-    visitor.resize(width, 800)
-    visitor.page.emulate_media(color_scheme=theme)
+def look_at_every_view(visitor):
+    for path, text in VIEWS:
+        visitor.jump(path).sees(text)
+        assert (visitor.flaws(), visitor.serious_findings()) == ([], []), path
+
+
+def test_in_a_small_light_window(visitor):
+    visitor.resize(1024, 800)
+    look_at_every_view(visitor)
+
+
+def test_on_a_dark_phone(visitor):
+    visitor.leave()
+    visitor.resize(390, 800)
+    visitor.page.emulate_media(color_scheme="dark")
     try:
-        visitor.open()
-        for path, text in VIEWS:
-            visitor.jump(path).sees(text)
-            assert (visitor.flaws(), visitor.serious_findings()) == ([], []), path
+        look_at_every_view(visitor)
     finally:
+        visitor.leave()
         visitor.page.emulate_media(color_scheme="light")
-        visitor.resize(1280, 800)
-        visitor.open()

@@ -1,14 +1,13 @@
 """What the user typed, labelled or paid for is kept."""
 
 from dataclasses import replace
+from threading import Event
 
 from playwright.sync_api import expect
 
 from tests.support.browser import Visitor
 from tests.support.command import wait_until
 from tests.support.fake_openai import usual
-
-SLOW_REPLY_SECONDS = 6
 
 
 def test_a_run_is_priced_capped_cancelled_and_resumed_from_the_page(visitor, store, model_server):
@@ -27,10 +26,15 @@ def test_a_run_is_priced_capped_cancelled_and_resumed_from_the_page(visitor, sto
     visitor.sees("Go on with a higher “Budget”")
     [run_id] = [run["run_id"] for run in store.summaries() if run["reader"] == "my-model"]
 
-    def slowly(request):
-        return replace(usual(request), delay=0 if request.is_preflight else SLOW_REPLY_SECONDS)
+    cancelled = Event()
 
-    model_server.respond = slowly
+    def once_cancelled(request):
+        if request.is_preflight:
+            return usual(request)
+        cancelled.wait(60)
+        return replace(usual(request), delay=1)
+
+    model_server.respond = once_cancelled
     # No Enter and no pause: the click must take what the field shows.
     visitor.field("Budget, $").fill("0,5")
     visitor.press("Resume")
@@ -38,6 +42,8 @@ def test_a_run_is_priced_capped_cancelled_and_resumed_from_the_page(visitor, sto
     expect(visitor.main.get_by_role("button", name="Cancel")).to_be_visible()
     wait_until(lambda: model_server.calls)
     visitor.press("Cancel")
+    visitor.sees("Waiting for the calls in flight")
+    cancelled.set()
     visitor.sees("Incomplete")
     assert store.manifest(run_id)["spec"]["max_usd"] == 0.5
     assert store.summary(run_id)["unknown_calls"] == 0
