@@ -1,7 +1,8 @@
 """The judge stage, which runs, rejudging and probing share, and what it needs of a stored run."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from datetime import datetime
 from statistics import fmean
 from typing import Any, TypedDict
@@ -13,7 +14,6 @@ from recallboard_runner.contracts.benchmark import (
     Gold,
     Response,
     UnreadableVerdictError,
-    Verdict,
 )
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload, rough_tokens
 from recallboard_runner.llm.client import MeteredModels
@@ -26,7 +26,7 @@ from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import ModelSettings, parse_model_settings
 from recallboard_runner.trust import named_by, require_trust, untrusted
 from recallboard_store.errors import Command, InputError, RecallboardError, Remedy, Setting
-from recallboard_store.format.journal import CaseKey, Row, case_key
+from recallboard_store.format.journal import case_key
 from recallboard_store.format.records import CaseRecord
 from recallboard_store.format.stored_run import StoredRun
 
@@ -40,30 +40,27 @@ async def judge_case(
 
     async def grade(judge: Judge) -> None:
         try:
-            _apply_verdict(row, await judge.grade(case, response, models))
+            verdict = await judge.grade(case, response, models)
         except UnreadableVerdictError as error:
             row.judge_reply = error.reply
             models.evict_replies()
             raise
+        row.metrics |= as_floats(verdict.metrics)
+        row.tags |= {name: str(value) for name, value in verdict.tags.items()}
+        row.judge_reply = None if verdict.reply is None else str(verdict.reply)
+        if row.answer is None and verdict.answer is not None:
+            row.answer = str(verdict.answer)
+        if verdict.supported:
+            row.correct = bool(verdict.correct)
+            row.score = None if verdict.score is None else float(verdict.score)
+        else:
+            row.status = "unsupported"
 
     if judge and (not case.auxiliary or judge.capabilities.grades_checks):
         return await failure_of("judge", grade(judge))
     if case.auxiliary and not row.metrics:
         row.status = "unsupported"
     return None
-
-
-def _apply_verdict(row: CaseRecord, verdict: Verdict) -> None:
-    row.metrics |= as_floats(verdict.metrics)
-    row.tags |= {name: str(value) for name, value in verdict.tags.items()}
-    row.judge_reply = None if verdict.reply is None else str(verdict.reply)
-    if row.answer is None and verdict.answer is not None:
-        row.answer = str(verdict.answer)
-    if verdict.supported:
-        row.correct = bool(verdict.correct)
-        row.score = None if verdict.score is None else float(verdict.score)
-    else:
-        row.status = "unsupported"
 
 
 def settle(
@@ -105,7 +102,7 @@ def expected_grading(
 ) -> list[ExpectedCalls]:
     question = rough_tokens(round(fmean(len(case.query.text) for case in cases)))
     calls = sum(map(benchmark.judge_calls, cases))
-    return judge.expected_calls(Workload(len(cases), 1, 0, 0, 0, 0, question, 0, calls))
+    return judge.expected_calls(Workload(len(cases), question_tokens=question, judge_calls=calls))
 
 
 def size_of(run: StoredRun, answers: int) -> dict[str, Any]:
@@ -124,7 +121,9 @@ class Calling(TypedDict, total=False):
     batch: bool
 
 
-def settings_for(run: StoredRun, given: Calling, *, pays: bool, trust: bool) -> ModelSettings:
+def settings_for(
+    run: StoredRun, given: Mapping[str, Any], pays: bool, trust: bool
+) -> ModelSettings:
     """Someone else's run chooses no address and no price until the user has agreed to it."""
     store, manifest = run.folder.parent, run.manifest
     spec = manifest.spec if manifest.origin == "measured" else {}
@@ -169,40 +168,41 @@ def benchmark_of(run: StoredRun, changes: Mapping[str, Any] | None = None) -> Be
     return benchmark
 
 
-class StoredAnswers:
-    """Rebuilds what a judge is shown from a run's own tables."""
+def stored_records(run: StoredRun, table: str) -> list[CaseRecord]:
+    names = [each.name for each in fields(CaseRecord)]
+    return [
+        CaseRecord(**row | {"metrics": row["metrics"] or {}, "tags": row["tags"] or {}})
+        for row in run.table(table).select(names).to_pylist(maps_as_pydicts="lossy")
+    ]
 
-    def __init__(self, run: StoredRun) -> None:
-        self._run_id = run.run_id
-        rows = run.table("evidence").drop_columns("prompt").to_pylist()
-        self._evidence: dict[CaseKey, Row] = {case_key(row): row for row in rows}
 
-    def case(self, row: Row) -> Case:
-        if row["question"] is None or row["gold"] is None:
+def as_judged(run: StoredRun, records: Iterable[CaseRecord]) -> Iterator[tuple[Case, Response]]:
+    """Rebuilds what a judge is shown from the run's own tables."""
+    rows = run.table("evidence").drop_columns("prompt").to_pylist()
+    stored = {case_key(row): row for row in rows}
+    for row in records:
+        if row.question is None or row.gold is None:
             raise InputError(
-                f"Run {self._run_id} does not hold the question and gold answer of case "
-                f"'{row['case_id']}'.",
+                f"Run {run.run_id} does not hold the question and gold answer of case "
+                f"'{row.case_id}'.",
                 remedy=Remedy("Import it again with {}.", Setting("data")),
             )
-        evidence = self._evidence.get(case_key(row), {})
+        evidence = stored.get(case_key(vars(row)), {})
         gold = Gold(
-            row["gold"],
-            row["category"],
+            row.gold,
+            row.category,
             [turn for item in evidence.get("gold_evidence") or () for turn in item["turn_ids"]],
-            unanswerable=bool(row["unanswerable"]),
+            unanswerable=bool(row.unanswerable),
             details=json.loads(evidence.get("gold_details") or "{}"),
         )
-        query = Query(row["question"], _date(evidence.get("question_date")))
+        query = Query(row.question, _date(evidence.get("question_date")))
         options = evidence.get("options") or ()
-        return Case(row["case_id"], query, gold, auxiliary=row["auxiliary"], options=options)
-
-    def response(self, row: Row) -> Response:
-        items = self._evidence.get(case_key(row), {}).get("recalled") or ()
         recalled = [
             Recalled(item["text"], item["turn_ids"], item["score"], _date(item["date"]))
-            for item in items
+            for item in evidence.get("recalled") or ()
         ]
-        return Response(row["answer"] or "", recalled, recall_ms=row["recall_ms"])
+        case = Case(row.case_id, query, gold, auxiliary=row.auxiliary, options=options)
+        yield case, Response(row.answer or "", recalled, recall_ms=row.recall_ms)
 
 
 def _date(text: str | None) -> datetime | None:

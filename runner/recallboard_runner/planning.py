@@ -44,6 +44,8 @@ def plan_sample(
     """If no sample is enough, the figures are for every question."""
     if not 0 < detect < 1:
         raise InputError("Give --detect as a share between 0 and 1: 0.03 is 3 points.")
+    if not all(0 <= (each or 0) <= 1 for each in (disagreement, correlation)):
+        raise InputError("Give --disagreement and --correlation as numbers from 0 to 1.")
     for run in pilot:
         if run.manifest.benchmark != asked.benchmark:
             raise InputError(
@@ -55,18 +57,19 @@ def plan_sample(
         require_trust(pilot[0].folder.parent, pilot[0].manifest, trust)
     spec = parse_spec(overlay(inherited, asked.model_dump(exclude_unset=True)) | {"sample": None})
     spread, metric, assumptions = _spread(detect, pilot, metric, disagreement, correlation)
-    cases = _questions(spec)
+    cases = prepare(spec).selection.counted
+    if not len(everything := _sizes(cases, metric)):
+        raise InputError(f"These questions name no evidence, so they have no {metric}.")
 
     def sample(size: int) -> list[ListedCase]:
         return stratified_sample(cases, size, spec.seed) if size < len(cases) else cases
 
     def is_enough(size: int) -> bool:
-        return power(detect, spread, _sizes(_scored(sample(size), metric))) >= POWER
+        return power(detect, spread, _sizes(sample(size), metric)) >= POWER
 
     possible = is_enough(len(cases))
     size = bisect_left(range(len(cases)), True, 1, key=is_enough) if possible else len(cases)
-    chosen, everything = sample(size), _sizes(_scored(cases, metric))
-    sizes, histories = _sizes(_scored(chosen, metric)), len({each.history_id for each in chosen})
+    histories = len({each.history_id for each in sample(size)})
     sampled = spec.model_copy(update={"sample": size}) if size < len(cases) else spec
     if pilot:
         usd = total(_pilot_cost(run, size, histories) for run in pilot)
@@ -79,7 +82,7 @@ def plan_sample(
         "possible": possible,
         "questions": size,
         "histories": histories,
-        "power": power(detect, spread, sizes),
+        "power": power(detect, spread, _sizes(sample(size), metric)),
         "usd": usd,
         "available_questions": len(cases),
         "available_histories": len(everything),
@@ -93,20 +96,11 @@ def plan_sample(
     }
 
 
-def _questions(spec: RunSpec) -> list[ListedCase]:
-    return prepare(spec).selection.counted
-
-
-def _scored(cases: list[ListedCase], metric: str) -> list[ListedCase]:
-    """Recall is measured only where the evidence is known."""
-    if "recall" not in metric:
-        return cases
-    return [one for one in cases if (one.gold_sessions if "session" in metric else one.gold_turns)]
-
-
-def _sizes(cases: Sequence[ListedCase]) -> Floats:
-    clusters = Counter(each.cluster_id or each.history_id for each in cases)
-    return np.array(list(clusters.values()), dtype=float)
+def _sizes(cases: Sequence[ListedCase], metric: str) -> Floats:
+    """How many cases each history has a value for. Recall needs the evidence to be known."""
+    if "recall" in metric:
+        cases = [c for c in cases if (c.gold_sessions if "session" in metric else c.gold_turns)]
+    return np.array(list(Counter(case.cluster for case in cases).values()), dtype=float)
 
 
 def _spread(
@@ -127,7 +121,7 @@ def _spread(
         if flips < _FEWEST_PILOT_FLIPS:
             raise InputError(f"{found}, too few to plan from. Use a larger pilot, or none.")
         variance, seen = paired.estimate_spread(differences, pairs["history_id_x"])
-        rough = ", so this plan is rough" * (flips < _SOUND_PILOT_FLIPS)
+        rough = ", so this plan is rough" if flips < _SOUND_PILOT_FLIPS else ""
         said.append(f"{found} ({percent(flips / len(pairs))}){rough}.")
     if disagreement is not None or variance is None:
         share = max(DISAGREEMENT if disagreement is None else disagreement, detect)
@@ -147,8 +141,6 @@ def _spread(
 
 def _histories_needed(detect: float, spread: Spread, sizes: Floats) -> int | None:
     """In a larger benchmark whose histories are like these."""
-    if not len(sizes):
-        return None
 
     def is_enough(histories: int) -> bool:
         return power(detect, spread, np.resize(sizes, histories)) >= POWER

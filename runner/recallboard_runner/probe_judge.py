@@ -12,9 +12,7 @@ from recallboard_runner.contracts.requests import ExpectedCalls, Model
 from recallboard_runner.files import working_in
 from recallboard_runner.judges import probes
 from recallboard_runner.judges.probes import Draft
-from recallboard_runner.judging import Calling, StoredAnswers
-from recallboard_runner.llm.client import MeteredModels
-from recallboard_runner.llm.failures import unless_refused
+from recallboard_runner.judging import Calling
 from recallboard_runner.llm.job import Job, do_all
 from recallboard_runner.llm.ledger import Purpose
 from recallboard_runner.llm.session import Session
@@ -47,23 +45,22 @@ def probe_judge(
     After a stop, call it again to continue.
     """
     opened = store if isinstance(store, Store) else Store(store)
-    return probing(opened, run, writer, sample, seed, calling, trust).do()
+    return probing(open_run(opened, run), writer, sample, seed, calling, trust).do()
 
 
 def probing(
-    store: Store, name: str, writer: str, sample: int, seed: int, calling: Calling, trust: bool
+    run: StoredRun, writer: str, sample: int, seed: int, calling: Mapping[str, Any], trust: bool
 ) -> Job[dict[str, Any]]:
-    run = open_run(store, name)
+    store = Store(run.folder.parent)
     judging.require_trust_in(run, ["benchmark", "judge"], trust)
     benchmark, judge = _judge_of(run)
     # In id order, so that runs of the same cases get the same probes.
-    rows = run.table("cases").sort_by("case_id").to_pylist()
-    rows = [row for row in rows if row["repeat"] == 0 and row["status"] == "ok"]
-    histories = {row["case_id"]: row["history_id"] for row in rows}
-    cases = list(map(StoredAnswers(run).case, rows))
+    rows = sorted(judging.stored_records(run, "cases"), key=lambda row: row.case_id)
+    rows = [row for row in rows if row.repeat == 0 and row.status == "ok"]
+    histories = {row.case_id: row.history_id for row in rows}
+    cases = [case for case, _ in judging.as_judged(run, rows)]
     random.Random(seed).shuffle(cases)
-    answered = (row for row in rows if row["answer"] and row["correct"] is not None)
-    graded = {row["case_id"]: (row["answer"], row["correct"]) for row in answered}
+    graded = {r.case_id: (r.answer, r.correct) for r in rows if r.answer and r.correct is not None}
     by_model = [] if writer == RULES else list(probes.TASKS)
     by_rule = probes.drafts(cases, graded, sample, seed, skip=by_model)
     answerable = [case for case in cases if not case.gold.unanswerable][:sample]
@@ -79,10 +76,11 @@ def probing(
     def work(session: Session) -> dict[str, Any]:
         drafts, ledger = by_rule + _written(session, to_write, Model(writer), seed), session.ledger
         records, tasks = [], []
-        for case, answer in ((each.case, each.answer) for each in drafts):
-            place = {"case_id": case.id, "history_id": histories.get(case.id, "")}
-            records.append(CaseRecord(**place, category=case.gold.category, status="ok"))
-            tasks.append(judging.grading(records[-1], case, Response(answer), benchmark, judge))
+        for _, case, answer, _ in drafts:
+            history, category = histories.get(case.id, ""), case.gold.category
+            row = CaseRecord(case_id=case.id, history_id=history, category=category, status="ok")
+            records.append(row)
+            tasks.append(judging.grading(row, case, Response(answer), benchmark, judge))
         do_all(session, tasks, "probe")
         found = list(map(_probe, drafts, records))
         if all(probe.accepted is None for probe in found):
@@ -105,14 +103,9 @@ def probing(
 def _written(
     session: Session, wanted: Sequence[tuple[str, Case]], writer: Model, seed: int
 ) -> list[Draft]:
-    async def write(kind: str, case: Case, models: MeteredModels) -> Draft | None:
-        with unless_refused():
-            if answer := await probes.write_probe(kind, case, writer, seed, models):
-                return Draft(kind, case, answer, kind == "paraphrase")
-        return None
-
     tasks = [
-        (Purpose("answer", None, case.id), partial(write, kind, case)) for kind, case in wanted
+        (Purpose("answer", None, case.id), partial(probes.by_model, kind, case, writer, seed))
+        for kind, case in wanted
     ]
     drafts = [each for each in do_all(session, tasks, "draft") if each]
     if dropped := len(tasks) - len(drafts):

@@ -1,39 +1,32 @@
 """Grades a run's stored answers with another judge. The result is a child run."""
 
-import json
 import re
 import shlex
 import shutil
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Container, Mapping
 from os import PathLike
 from typing import Any, Unpack
 
 from recallboard_runner import judging
 from recallboard_runner import trust as trusting
-from recallboard_runner.contracts.benchmark import Benchmark, Case, Response
 from recallboard_runner.judges.rules import abstains
-from recallboard_runner.judging import Calling, StoredAnswers
+from recallboard_runner.judging import Calling, stored_records
 from recallboard_runner.llm.job import Job, do_all
 from recallboard_runner.llm.session import Session
 from recallboard_runner.plugins.components import Judge, load_judge
-from recallboard_runner.spec import NONE, RunSpec, parse_spec
-from recallboard_store.audit.labels import copy_labels
+from recallboard_runner.spec import NONE, RunSpec, parse_spec, run_arguments
+from recallboard_store.audit.labels import read_marks, save_marks
 from recallboard_store.errors import InputError
+from recallboard_store.format.disk import MANIFEST_FILE
 from recallboard_store.format.journal import Row
-from recallboard_store.format.manifest import (
-    MANIFEST_FILE,
-    OPERATIONAL_SETTINGS,
-    Manifest,
-    content_hash,
-    now,
-)
+from recallboard_store.format.manifest import OPERATIONAL_SETTINGS, Manifest, content_hash, now
 from recallboard_store.format.records import CaseRecord
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.format.writer import RunWriter, new_run_id
 from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run
 
+_CHANGES = ("judge_options", "benchmark_options", "name")
 _EVIDENCE_ROWS_AT_ONCE = 200
 _ABOUT_THE_JUDGE = re.compile("recallboard rejudge|has no prompt for|^The local judge")
 
@@ -53,26 +46,26 @@ def rejudge(
 
     Nothing is recalled or read again. After a stop, call it again to continue.
     """
-    changes = {"judge_options": judge_options, "benchmark_options": benchmark_options, "name": name}
+    given = {"judge_options": judge_options, "benchmark_options": benchmark_options, "name": name}
     opened = store if isinstance(store, Store) else Store(store)
-    return opened.summary(rejudging(open_run(opened, run), judge, changes, calling, trust).do())
+    return opened.summary(rejudging(open_run(opened, run), judge, given | calling, trust).do())
 
 
-def rejudging(
-    parent: StoredRun, judge: str | type, changes: Mapping[str, Any], calling: Calling, trust: bool
-) -> Job[str]:
-    """Its result is the child's id. `changes` are spec fields."""
-    given = {key: value for key, value in changes.items() if value is not None}
-    asked, store = parse_spec({"benchmark": "", **given}), parent.folder.parent
+def rejudging(parent: StoredRun, judge: Any, given: Mapping[str, Any], trust: bool) -> Job[str]:
+    """Its result is the child's id. `given` has spec fields: those of `_CHANGES`, or `Calling`."""
+    changes = {key: given[key] for key in _CHANGES if given.get(key) is not None}
+    calling = {key: value for key, value in given.items() if key not in _CHANGES}
+    asked, store = parse_spec({"benchmark": "", **changes}), parent.folder.parent
     if judge == NONE:
         raise InputError("Name a judge: a model, or one from `recallboard list`.")
     judging.require_trust_in(parent, ["benchmark"], trust)
     benchmark = judging.benchmark_of(parent, asked.benchmark_options)
     grader = load_judge(judge, asked.judge_options, benchmark)
-    answers, records, cases, tasks = StoredAnswers(parent), _records(parent), [], []
-    for record in filter(_reached_the_judge, records):
-        case, response = answers.case(vars(record)), answers.response(vars(record))
-        _clear_verdict(record, benchmark, case, response)
+    records = stored_records(parent, "cases") + stored_records(parent, "checks")
+    answered = list(filter(_reached_the_judge, records))
+    cases, tasks = [], []
+    for record, (case, response) in zip(answered, judging.as_judged(parent, answered), strict=True):
+        _clear_verdict(record, kept_metrics=benchmark.recall_metrics(case, response))
         # A check grades what the memory listed, of which a run keeps only so much.
         is_partial = record.auxiliary and len(response.recalled) != (record.recalled or 0)
         if is_partial and grader.capabilities.grades_checks:
@@ -101,15 +94,6 @@ def rejudging(
     return Job(store, "rejudge", identity, child, settings, models, expected, work, size)
 
 
-def _records(run: StoredRun) -> list[CaseRecord]:
-    names = [each.name for each in fields(CaseRecord)]
-    return [
-        CaseRecord(**row | {"metrics": row["metrics"] or {}, "tags": row["tags"] or {}})
-        for table in ("cases", "checks")
-        for row in run.table(table).select(names).to_pylist(maps_as_pydicts="lossy")
-    ]
-
-
 def _reached_the_judge(record: CaseRecord) -> bool:
     """Also where the old judge failed on the answer, or could not grade its kind."""
     has_answer = (record.recalled if record.auxiliary else record.answer) is not None
@@ -118,11 +102,8 @@ def _reached_the_judge(record: CaseRecord) -> bool:
     return has_answer and (record.status in ("ok", "unsupported") or record.error_stage == "judge")
 
 
-def _clear_verdict(
-    record: CaseRecord, benchmark: Benchmark, case: Case, response: Response
-) -> None:
-    kept = benchmark.recall_metrics(case, response)
-    record.metrics = {name: value for name, value in record.metrics.items() if name in kept}
+def _clear_verdict(record: CaseRecord, kept_metrics: Container[str]) -> None:
+    record.metrics = {name: value for name, value in record.metrics.items() if name in kept_metrics}
     if record.status == "error" and record.latency_ms is None and record.recall_ms is not None:
         record.latency_ms = record.recall_ms + (record.read_ms or 0.0)
     if record.abstained is None and record.answer is not None:
@@ -138,6 +119,8 @@ def _child_manifest(parent: StoredRun, judge: Judge, asked: RunSpec) -> Manifest
     if asked.benchmark_options:
         spec["benchmark_options"] = old.spec.get("benchmark_options", {}) | asked.benchmark_options
     prompts = {key: each for key, each in old.prompt_hashes.items() if not key.startswith("judge.")}
+    warnings = [each for each in old.warnings if not _ABOUT_THE_JUDGE.search(each)]
+    flags = ["--judge", judge.name, *run_arguments(asked)[2:]]  # Those after `run BENCHMARK`.
     changes = {
         "run_id": "",
         "name": asked.name or f"{old.name} (judged by {judge.name})",
@@ -151,23 +134,11 @@ def _child_manifest(parent: StoredRun, judge: Judge, asked: RunSpec) -> Manifest
         "spend_visible": old.spend_visible and judge.capabilities.cost_visible,
         "spec": spec,
         "spec_hash": content_hash({k: v for k, v in spec.items() if k not in OPERATIONAL_SETTINGS}),
-        "command": _command(parent.run_id, judge, asked),
+        "command": shlex.join(["recallboard", "rejudge", parent.run_id, *flags]),
         "prompt_hashes": prompts | judge.prompt_hashes,
-        "warnings": [
-            *(each for each in old.warnings if not _ABOUT_THE_JUDGE.search(each)),
-            *judge.warnings,
-        ],
+        "warnings": [*warnings, *judge.warnings],
     }
     return Manifest.model_validate(old.model_dump() | changes)
-
-
-def _command(parent: str, judge: Judge, asked: RunSpec) -> str:
-    words = ["recallboard", "rejudge", parent, "--judge", judge.name]
-    for role in ("judge", "benchmark"):
-        for key, value in asked.model_dump(mode="json")[f"{role}_options"].items():
-            text = value if isinstance(value, str) else json.dumps(value)
-            words += ["--set", f"{role}.{key}={text}"]
-    return shlex.join(words)
 
 
 def _write(
@@ -189,5 +160,6 @@ def _write(
         for batch in parent.table("evidence").to_batches(_EVIDENCE_ROWS_AT_ONCE):
             rows = [row | {"recalled": row["recalled"] or []} for row in batch.to_pylist()]
             writer.journal.append("evidence", *rows)
-        copy_labels(parent, writer.folder)
+        if marks := read_marks(parent):  # A label is about the answer, whoever judges it.
+            save_marks(StoredRun(writer.folder), marks)
         writer.finish()

@@ -1,13 +1,14 @@
 """Tables that people fill in: faulty answer keys, and labels for answers."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from recallboard_runner.files.tables import read_table
-from recallboard_runner.files.values import folded
+from recallboard_runner.files.values import as_flag, folded
 from recallboard_runner.importing.dataset import locomo_position
 from recallboard_store.audit.annotations import Erratum
 from recallboard_store.audit.labels import LABELS, QUEUE_COLUMNS, Change
@@ -55,18 +56,15 @@ def read_errata_file(path: Path, run: StoredRun) -> list[Erratum]:
     return list(errata.values())
 
 
-_SPELLINGS: dict[str, str | None] = {
-    **{folded(label): label for label in LABELS},
-    **dict.fromkeys(("correct", "yes", "true", "1"), "right"),
-    **dict.fromkeys(("incorrect", "no", "false", "0"), "wrong"),
-    "none": None,
-}
-
-
-def parse_label(text: str) -> str | None:
-    if folded(text) not in _SPELLINGS:
-        raise unknown_name("label", text, [*LABELS, "none"])
-    return _SPELLINGS[folded(text)]
+def parse_label(text: str, place: str = "") -> str | None:
+    """A spreadsheet's words for yes and no stand for right and wrong."""
+    for label in (*LABELS, "none"):
+        if folded(text) == folded(label):
+            return None if label == "none" else label
+    with suppress(InputError):
+        if (flag := as_flag(text.strip().rstrip("."), place)) is not None:
+            return "right" if flag else "wrong"
+    raise InputError(f"{place}{unknown_name('label', text, [*LABELS, 'none'])}")
 
 
 def blank_sheet(queue: Sequence[Mapping[str, Any]]) -> bytes:
@@ -82,11 +80,7 @@ def read_sheet(path: Path) -> list[Change]:
     for row in read_table(path, columns=columns, required=["case_id", "label"]):
         text, note = row.text("label"), row.text("note") or None
         if text:
-            case_id = row.required_text("case_id")
-            try:
-                label = parse_label(text)
-            except InputError as error:
-                raise InputError(f"{row.place}: {error}") from None
+            case_id, label = row.required_text("case_id"), parse_label(text, f"{row.place}: ")
             if labels.setdefault(case_id, label) != label:
                 raise InputError(f"{row.place}: case '{case_id}' already has another label.")
             changes.append(Change(case_id, label, note))

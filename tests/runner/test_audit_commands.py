@@ -5,7 +5,8 @@ import io
 
 import pytest
 
-from recallboard import Store
+from recallboard import InputError, Store
+from recallboard_runner.sheets import parse_label
 from tests.support.small_runs import small
 from tests.support.stored_runs import cases, write_run
 
@@ -110,6 +111,20 @@ def test_labelling_a_drawn_sheet_corrects_accuracy(cli, store, tmp_path):
 
     (tmp_path / "sheet.csv").write_text("case_id,label\nq1,wrong\nq2,rihgt\n")
     assert "row 3" in cli("label", "good", "--from", "sheet.csv", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("cell", "label"),
+    [("1.0", "right"), ("FALSCH", "wrong"), ("Bad Key", "bad_key"), ("None", None)],
+)
+def test_labels_are_read_as_spreadsheets_save_them(cell, label):
+    assert parse_label(cell) == label
+
+
+@pytest.mark.parametrize("cell", ["-1", "?", "n/a"])
+def test_what_is_no_label_is_not_taken_for_one(cell):
+    with pytest.raises(InputError, match="Unknown label"):
+        parse_label(cell)
 
 
 def test_archive_and_undo(cli, store):

@@ -1,6 +1,7 @@
 """Probing and rejudging, through the command line."""
 
 import random
+import shlex
 import shutil
 
 import pytest
@@ -17,7 +18,7 @@ from tests.support.small_runs import small, with_models
 @pytest.fixture
 def judged(cli, server):
     """A run named `run`, read and judged by the fake server."""
-    return cli.json(*small(), *with_models(server), "--name", "run")
+    return cli.json(*small(1), *with_models(server), "--name", "run")
 
 
 def files_of(folder):
@@ -137,6 +138,13 @@ def test_rejudging_and_probing_from_python(cli, store_folder):
     assert (child["name"], child["parent_run"]) == ("again", parent["run_id"])
     audit = recallboard.probe_judge("again", store_folder, sample=5)
     assert audit == cli.json("probe-judge", "again", "--sample", 5)
+
+
+def test_a_rejudging_repeats_from_its_command(cli, judged):
+    flags = "--judge", "helper", "--set", "judge.temperature=0.5", "--name", "second opinion"
+    child = cli.json("rejudge", "run", *flags)
+    again = cli.json(*shlex.split(Store().manifest(child["run_id"])["command"])[1:])
+    assert (again["name"], again["judge_id"]) == ("second opinion", child["judge_id"])
 
 
 def test_a_stopped_rejudging_stores_nothing_and_buys_nothing_twice(cli, server, judged):

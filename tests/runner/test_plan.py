@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from recallboard_runner.benchmarks.selection import stratified_sample
-from recallboard_runner.planning import _questions, _sizes
+from recallboard_runner.benchmarks.selection import prepare, stratified_sample
+from recallboard_runner.planning import _sizes
 from recallboard_runner.spec import RunSpec
 from recallboard_store.stats.paired import ALPHA, estimate_spread, sign_flip_p
 from tests.support.small_runs import small, with_models
@@ -38,8 +38,8 @@ def write_benchmark(folder, histories, questions):
 
 
 def sampled_sizes(arguments, size):
-    cases = _questions(RunSpec(benchmark="custom", data=arguments[-1]))
-    return _sizes(stratified_sample(cases, size, 42)).astype(int)
+    cases = prepare(RunSpec(benchmark="custom", data=arguments[-1])).selection.counted
+    return _sizes(stratified_sample(cases, size, 42), "accuracy").astype(int)
 
 
 @pytest.mark.parametrize(
@@ -113,3 +113,15 @@ def test_a_pilot_gives_the_spread_the_cost_and_the_questions(cli, server):
 @pytest.mark.parametrize("detect", ["3", "0", "-0.1", "nan"])
 def test_a_difference_that_is_not_a_share_is_refused(cli, detect):
     assert "3 points" in cli("plan", "synthetic", "--detect", detect, expect=2).stderr
+
+
+@pytest.mark.parametrize("flag", ["--disagreement", "--correlation"])
+@pytest.mark.parametrize("value", ["nan", "20", "-0.1"])
+def test_an_assumption_that_is_not_a_share_is_refused(cli, flag, value):
+    assert "from 0 to 1" in cli("plan", "synthetic", flag, value, expect=2).stderr
+
+
+def test_recall_cannot_be_planned_without_evidence(cli, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    arguments = ["plan", *write_benchmark(folder, 20, 2), "--metric", "recall@10"]
+    assert "name no evidence" in cli(*arguments, expect=2).stderr

@@ -274,7 +274,7 @@ class Beam(Benchmark):
     async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
         rubric, written = _rubric(case), self._lines(case, response)
         fields = {"question": case.query.text, "answer": response.text}
-        asks = [ask(self.rule(case.gold), nugget=each, **fields) for each in rubric]
+        asks = [ask(self.rule(case.gold), max_tokens=16, nugget=each, **fields) for each in rubric]
         # Every event stays on the list, so that a repeat is not forced onto another event.
         asks += [ask("event", events=numbered(rubric), line=one) for one in written if one.strip()]
         replies = iter(await together(asks))

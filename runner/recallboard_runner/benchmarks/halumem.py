@@ -189,7 +189,7 @@ async def _grade_writes(case: Case, notes: Sequence[str], ask: Ask) -> Verdict:
 
     async def verdict(rule: str, choices: Sequence[str], **fields: str) -> str | None:
         with suppress(UnreadableVerdictError):
-            return one_of(await ask(rule, **fields), choices)
+            return one_of(await ask(rule, max_tokens=16, **fields), choices)
         return None
 
     async def of_point(point: Point) -> str | None:
@@ -252,7 +252,7 @@ class HaluMem(Benchmark):
             return await _grade_writes(case, notes, ask)
         evidence = "\n".join(case.gold.details.get("evidence", ())) or "(none)"
         fields = {"question": case.query.text, "gold": case.gold.answer, "answer": response.text}
-        reply = await ask("answer", evidence=evidence, **fields)
+        reply = await ask("answer", max_tokens=16, evidence=evidence, **fields)
         return _verdict(one_of(reply, _OUTCOMES), reply)
 
     def grade(self, case: Case, response: Response) -> Verdict:

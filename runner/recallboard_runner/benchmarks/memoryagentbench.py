@@ -212,7 +212,7 @@ class MemoryAgentBench(Benchmark):
         if metric != "judged_accuracy":
             return self.grade(case, response)
         fields = {"question": case.query.text, "gold": case.gold.answer, "answer": response.text}
-        reply = await ask(self.rule(case.gold), **fields)
+        reply = await ask(self.rule(case.gold), max_tokens=16, **fields)
         return tasks.verdict(case, yes_or_no(reply), reply)
 
     def grade(self, case: Case, response: Response) -> Verdict:

@@ -1,10 +1,10 @@
 """`rejudge`, `probe-judge`, `label`, `errata` and `misses`: checks on a judge and its keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -13,17 +13,14 @@ from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
 from recallboard_runner.cli.planning import do_job
+from recallboard_store.display import count, percent, shortened
 from recallboard_store.errors import InputError
-
-if TYPE_CHECKING:
-    from recallboard_runner.judging import Calling
 
 Figures = Mapping[str, Any]
 
 
 def print_agreement(agreement: Figures) -> None:
     from recallboard_runner.cli.terminal import print_line
-    from recallboard_store.display import count, percent
 
     kappa = "undefined, as neither verdict ever varies"
     if agreement["kappa_ci"]:
@@ -40,10 +37,6 @@ def print_agreement(agreement: Figures) -> None:
     )
     for note in agreement["notes"]:
         print_line(f"Warning: {note}", "yellow")
-
-
-def _calling(context: typer.Context) -> "Calling":
-    return cast("Calling", shared.model_settings(context.params).model_dump(exclude_unset=True))
 
 
 def rejudge(
@@ -69,14 +62,13 @@ def rejudge(
     """Grade a run's stored answers with another judge."""
     from recallboard_runner.cli.terminal import print_summary
     from recallboard_runner.rejudge import rejudging
-    from recallboard_runner.spec import parse_settings
     from recallboard_store.store import open_run
 
-    changes, opened = parse_settings(settings or ()), open_store(store)
-    if changes.keys() - {"judge_options", "benchmark_options"}:
+    given, opened = shared.given_fields(context.params), open_store(store)
+    if given.keys() & {"memory_options", "reader_options"}:
         raise InputError("Only grading can change here: begin each --set with judge. or benchmark.")
-    parent, changes = open_run(opened, run), changes | {"name": name}
-    job = partial(rejudging, parent, judge, changes, _calling(context), trust)
+    parent = open_run(opened, run)
+    job = partial(rejudging, parent, given.pop("judge"), given, trust)
     summary, agreement = opened.summary(do_job(job, dry_run, as_json)), None
     with suppress(InputError):  # The parent may have had no verdicts.
         agreement = opened.agreement(parent.run_id, summary["run_id"])
@@ -111,17 +103,18 @@ def probe_judge(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Measure how often a run's judge errs, on known answers."""
-    from recallboard_runner.probe_judge import probing
-
-    job = partial(probing, open_store(store), run, writer, sample, seed, _calling(context), trust)
-    (print_json if as_json else _print_probing)(do_job(job, dry_run, as_json))
-
-
-def _print_probing(audit: Figures) -> None:
     from recallboard_runner.cli.terminal import print_line, show
+    from recallboard_runner.probe_judge import probing
     from recallboard_store.metrics.spending import paid_text
+    from recallboard_store.store import open_run
     from recallboard_store.tables.details import judge_errors_table
 
+    calling = shared.model_settings(context.params).model_dump(exclude_unset=True)
+    job = partial(probing, open_run(open_store(store), run), writer, sample, seed, calling, trust)
+    audit = do_job(job, dry_run, as_json)
+    if as_json:
+        print_json(audit)
+        return
     print_line(f"Judge {audit['judge_id'] or 'unknown'} on {audit['benchmark']}", "bold")
     show(judge_errors_table(audit, by_category=True))
     print_line(f"This probing cost {paid_text(audit)}.")
@@ -145,8 +138,10 @@ def label(
 ) -> None:
     """Label answers yourself, to correct for the judge's errors."""
     from recallboard_runner import sheets
-    from recallboard_store.audit.labels import Change, read_labels, write_labels
+    from recallboard_runner.cli.terminal import print_line
+    from recallboard_store.audit.labels import MIN_LABELS, Change, read_labels, write_labels
     from recallboard_store.store import open_run
+    from recallboard_store.tables.details import corrected_text
 
     if sum(each is not None for each in (case, draw, file)) > 1 or (case and not verdict):
         raise InputError("Give one of: CASE LABEL, --draw N, or --from FILE.")
@@ -165,30 +160,21 @@ def label(
     elif case and verdict:
         write_labels(stored, [Change(case, sheets.parse_label(verdict), note)])
     summary: Figures = opened.summary(stored.run_id)
-    shown = ("run_id", "accuracy", "corrected_accuracy", "corrected")
-    result = {key: summary[key] for key in shown} | {"labels": read_labels(stored)}
-    (print_json if as_json else _print_labels)(result)
-
-
-def _print_labels(result: Figures) -> None:
-    from recallboard_runner.cli.terminal import print_line
-    from recallboard_store.audit.labels import MIN_LABELS
-    from recallboard_store.display import count, percent
-    from recallboard_store.tables.details import corrected_text
-
-    print_line(f"Run {result['run_id']} has {count(len(result['labels']), 'label')}.")
-    if result["accuracy"] is not None:
-        print_line(f"Accuracy as judged: {percent(result['accuracy'])}")
-        corrected = result["corrected"] or {"accuracy": None, "needed": MIN_LABELS}
+    if as_json:
+        shown = ("run_id", "accuracy", "corrected_accuracy", "corrected")
+        print_json({key: summary[key] for key in shown} | {"labels": read_labels(stored)})
+        return
+    print_line(f"Run {stored.run_id} has {count(len(read_labels(stored)), 'label')}.")
+    if summary["accuracy"] is not None:
+        print_line(f"Accuracy as judged: {percent(summary['accuracy'])}")
+        corrected = summary["corrected"] or {"accuracy": None, "needed": MIN_LABELS}
         print_line(f"Corrected accuracy: {corrected_text(corrected)}")
 
 
 def errata(
     run: shared.RunArgument,
-    file: Annotated[
-        Path | None, typer.Argument(metavar="FILE", help="A table with a case_id column.")
-    ] = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Forget the dataset's errata.")] = False,
+    file: Annotated[Path | None, Argument(metavar="FILE", help="A table of case ids.")] = None,
+    remove: Annotated[bool, Option("--remove", help="Forget the dataset's errata.")] = False,
     store: shared.StoreOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
@@ -218,12 +204,13 @@ def errata(
 
 def misses(
     runs: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help="One run stands for all of its dataset.")
+        list[str], Argument(metavar="RUN...", help="One run stands for all of its dataset.")
     ],
     store: shared.StoreOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
     """List the cases that every run misses. Their answer keys deserve a look."""
+    from recallboard_runner.cli.terminal import print_line, print_table
     from recallboard_store import browse
 
     opened = open_store(store)
@@ -233,25 +220,20 @@ def misses(
         say(f"Warning: run {run_id} is left out. {problem}")
     if as_json:
         print_json(rows)
-    else:
-        _print_misses(rows, len(chosen))
+        return
 
-
-def _print_misses(rows: Sequence[Any], runs: int) -> None:
-    from recallboard_runner.cli.terminal import print_line, print_table
-    from recallboard_store.display import count, shortened
-
-    def cells(row: Figures) -> list[str]:
+    def cells(row: Any) -> list[str]:
         texts = (row[key] if isinstance(row[key], str) else "" for key in ("question", "gold"))
-        short = (shortened(text, 60) for text in texts)
-        return [row["case_id"], row["category"], *short, f"{row['runs']:,}", "yes" * row["bad_key"]]
+        short, bad = (shortened(text, 60) for text in texts), "yes" if row["bad_key"] else ""
+        return [row["case_id"], row["category"], *short, f"{row['runs']:,}", bad]
 
     if rows:
         headings = ["Case", "Category", "Question", "Gold", "Runs", "Bad key"]
         print_table(headings, map(cells, rows), left=4)
+    known = sum(row["bad_key"] for row in rows)
     print_line(
-        f"{count(len(rows), 'case')} missed by every run that tried them, of {count(runs, 'run')}; "
-        f"{sum(row['bad_key'] for row in rows):,} with a known bad key."
+        f"{count(len(rows), 'case')} missed by every run that tried them, of "
+        f"{count(len(chosen), 'run')}; {known:,} with a known bad key."
     )
 
 

@@ -14,6 +14,7 @@ from typer import Argument, Option
 from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, print_json
+from recallboard_store.display import count, dollars
 
 if TYPE_CHECKING:
     from recallboard_runner.llm.job import Job
@@ -39,7 +40,6 @@ def do_job(make: Callable[[], "Job[T]"], dry_run: bool, as_json: bool) -> T:
 
 def show_estimate(estimate: dict[str, Any], as_json: bool) -> None:
     from recallboard_runner.cli.terminal import print_line, print_table
-    from recallboard_store.display import dollars
 
     if as_json:
         print_json(estimate)
@@ -75,12 +75,10 @@ def plan(
     ] = None,
     metric: shared.MetricOption = None,
     disagreement: Annotated[
-        float | None,
-        Option(metavar="X", min=0, max=1, help="Share of verdicts that differ. Default: 0.2."),
+        float | None, Option(metavar="X", help="Share of verdicts that differ. Default: 0.2.")
     ] = None,
     correlation: Annotated[
-        float | None,
-        Option(metavar="X", min=0, max=1, help="Of differences in a history. Default: 0.01."),
+        float | None, Option(metavar="X", help="Of differences in a history. Default: 0.01.")
     ] = None,
     data: shared.DataOption = None,
     categories: shared.CategoriesOption = None,
@@ -112,7 +110,6 @@ def plan(
 
 def _print_plan(plan: dict[str, Any]) -> None:
     from recallboard_runner.cli.terminal import print_line
-    from recallboard_store.display import count, dollars
     from recallboard_store.stats.paired import MIN_HISTORIES
 
     goal = f"a difference of {plan['detect'] * 100:g} points in {plan['metric']}"
@@ -188,17 +185,18 @@ def draft(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Let a model write questions about your chat logs."""
-    from recallboard_runner.contracts.requests import Model
-    from recallboard_runner.drafting import CATEGORIES, api
+    from recallboard_runner.drafting.api import drafting
     from recallboard_runner.files.values import parse_columns
 
-    named = [each.strip() for each in (categories or "all").split(",")]
     job = partial(
-        api.drafting,
-        *(data.expanduser(), Model(model), out, open_store(store).path),
-        shared.model_settings(context.params),
+        drafting,
+        data.expanduser(),
+        model,
+        out,
+        store=open_store(store).path,
+        settings=shared.model_settings(context.params),
         sample=sample,
-        categories=CATEGORIES if named == ["all"] else named,
+        categories=[each.strip() for each in (categories or "all").split(",")],
         seed=seed,
         columns=parse_columns(column or ()),
     )
@@ -218,7 +216,7 @@ def _print_report(report: dict[str, Any]) -> None:
     counts = report["by_category"].items()
     rows = [[name, f"{each['tried']:,}", f"{each['kept']:,}"] for name, each in counts]
     print_table(["Category", "Tried", "Kept"], rows)
-    if dropped := [[REASONS[key], f"{count:,}"] for key, count in report["dropped"].items()]:
+    if dropped := [[REASONS[key], f"{n:,}"] for key, n in report["dropped"].items()]:
         print_line()
         print_table(["Dropped", "Drafts"], dropped)
     print_line(f"\nThe dropped drafts and the ledger are in {report['report']}.")

@@ -42,11 +42,11 @@ _USED = 0.3
 
 def drafting(
     data: Path,
-    model: Model,
+    model_name: str,
     out: Path | None,
+    *,
     store: Path,
     settings: ModelSettings,
-    *,
     sample: int,
     categories: Sequence[str],
     seed: int,
@@ -54,6 +54,8 @@ def drafting(
 ) -> Job[dict[str, Any]]:
     """Tries a question for each of `sample` passages. The job's result is its report."""
     load_environment()
+    model = Model(model_name)
+    categories = passages.CATEGORIES if categories == ["all"] else categories
     folder = (data if data.is_dir() else data.parent).absolute()
     path = (out or folder / "questions.jsonl").expanduser().absolute()
     for category in set(categories) - set(passages.CATEGORIES):
@@ -84,7 +86,8 @@ def drafting(
     size = {"benchmark": "draft", "n": len(chosen), "histories": users, "log": asdict(preview)}
     notes = [f"Parts of these logs go to {model.name}. A draft dropped early needs fewer calls."]
     identity, expected = [str(path), model.name, seed], _expected(model, chosen)
-    return Job(store, "draft", identity, str(path), settings, [model], expected, work, size, notes)
+    # The cached replies quote the logs. Under this user, deleting a run on them removes them too.
+    return Job(store, "draft", identity, "draft", settings, [model], expected, work, size, notes)
 
 
 def _check_destination(path: Path, folder: Path) -> None:
@@ -96,21 +99,16 @@ def _check_destination(path: Path, folder: Path) -> None:
     try:
         ours = not path.exists() or any(each.drafted_by for each in review.read_questions(path))
     except InputError as error:
-        raise InputError(
-            f"Drafts cannot be added to this file: {error}", remedy=elsewhere
-        ) from None
+        cause = f"Drafts cannot be added to this file: {error}"
+        raise InputError(cause, remedy=elsewhere) from None
     if not ours:
         raise InputError(f"{path} holds questions of your own.", remedy=elsewhere)
     # `run custom` takes a folder's one file of questions, so a second would break it.
     if path.parent == folder and is_named_questions(path) and not path.exists():
         for other in filter(is_named_questions, data_files(folder, SUFFIXES)):
-            raise InputError(
-                f"{other} already holds questions, and `run` would not know which file to take.",
-                remedy=[
-                    elsewhere,
-                    Remedy("Run with {}.", Setting("set", "benchmark.questions=FILE")),
-                ],
-            )
+            cause = f"{other} already holds questions, and `run` would not know which file to take."
+            name_it = Remedy("Run with {}.", Setting("set", "benchmark.questions=FILE"))
+            raise InputError(cause, remedy=[elsewhere, name_it])
 
 
 def writing_request(passage: Passage, model: Model) -> Request:
@@ -202,7 +200,6 @@ def _expected(model: Model, chosen: Sequence[Passage]) -> list[ExpectedCalls]:
     for stage, sent in bodies.items():
         tokens_in = rough_tokens(round(fmean(len(prompt_text(body)) for body in sent)))
         limit = max(body["max_tokens"] for body in sent)
-        expected.append(
-            ExpectedCalls(stage, model, len(sent), tokens_in, round(limit * _USED), limit)
-        )
+        tokens_out = round(limit * _USED)
+        expected.append(ExpectedCalls(stage, model, len(sent), tokens_in, tokens_out, limit))
     return expected

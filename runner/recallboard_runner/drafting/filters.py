@@ -3,36 +3,26 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from recallboard_runner import drafting as passages
 from recallboard_runner.benchmarks.custom import plain
 from recallboard_runner.contracts import NOT_MENTIONED
 from recallboard_runner.contracts.requests import Model, Request
-from recallboard_runner.drafting import (
-    ACROSS,
-    CHANGED,
-    FACT,
-    TIME,
-    UNANSWERABLE,
-    Line,
-    Passage,
-    share_in,
-    states,
-    terms,
-)
+from recallboard_runner.drafting import Line, Passage, share_in, states, terms
 from recallboard_runner.judges.rules import abstains
 
 
-@dataclass(frozen=True)
-class Prompt:
-    stage: str
+class Prompt(NamedTuple):
     instructions: str
-    examples: Sequence[tuple[str, str]]
+    # What the model is given, and the reply that is wanted.
+    examples: dict[str, str]
     max_tokens: int
+    stage: str = "write"
 
     def request(self, model: Model, text: str) -> Request:
         messages = [{"role": "system", "content": self.instructions}]
-        for given, wanted in self.examples:
+        for given, wanted in self.examples.items():
             messages += [{"role": "user", "content": given}]
             messages += [{"role": "assistant", "content": wanted}]
         messages.append({"role": "user", "content": text})
@@ -47,107 +37,85 @@ _RULES = (
 _BEAGLE = "Tariq: Thanks! Busy week. We adopted a beagle and called him Biscuit. How are you?"
 _BAKERY = "Ines: I know, right? I start at the bakery next month, so no more night shifts."
 _LISBON = "Wen: Sounds fun. I flew to Lisbon with my sister and we ate sardines every night."
+_TWO_PETS = f"{_BEAGLE}\nTariq: The new parrot keeps copying the doorbell."
+_TWO_CITIES = f"{_LISBON}\nWen: Just back from Oslo, and still cold."
+_NEW_JOB = f"{_BAKERY}\nInes: I left that place, and I am at the library these days."
 # A small model may carry these over into its own question.
 EXAMPLE_NAMES = terms("Tariq Biscuit beagle Ines Wen Lisbon Portugal Oslo sardines")
 
 WRITE = {
-    FACT: Prompt(
-        "write",
+    passages.FACT: Prompt(
         "Write a quiz question about one fact in the message. The answer is one to four words "
         "from the quote." + _RULES,
-        [
-            (
-                _BEAGLE,
-                "Quote: called him Biscuit\nAnswer: Biscuit\n"
-                "Question: What is the name of Tariq's dog?",
-            ),
-            (
-                _BAKERY,
-                "Quote: I start at the bakery\nAnswer: the bakery\n"
-                "Question: Where is Ines's new job?",
-            ),
-            (
-                _LISBON,
-                "Quote: we ate sardines\nAnswer: sardines\n"
-                "Question: Which food did Wen enjoy in Portugal?",
-            ),
-        ],
-        120,
+        {
+            _BEAGLE: "Quote: called him Biscuit\nAnswer: Biscuit\n"
+            "Question: What is the name of Tariq's dog?",
+            _BAKERY: "Quote: I start at the bakery\nAnswer: the bakery\n"
+            "Question: Where is Ines's new job?",
+            _LISBON: "Quote: we ate sardines\nAnswer: sardines\n"
+            "Question: Which food did Wen enjoy in Portugal?",
+        },
+        max_tokens=120,
     ),
-    TIME: Prompt(
-        "write",
+    passages.TIME: Prompt(
         "Quote the piece of news in the message exactly. Then name its topic in other words than "
         "the message uses. If there is no news, reply NONE.",
-        [
-            (_BEAGLE, "Quote: We adopted a beagle\nTopic: getting a new dog"),
-            (_BAKERY, "Quote: I start at the bakery\nTopic: a new job making bread"),
-            (_LISBON, "Quote: I flew to Lisbon with my sister\nTopic: a family trip to Portugal"),
-        ],
-        80,
+        {
+            _BEAGLE: "Quote: We adopted a beagle\nTopic: getting a new dog",
+            _BAKERY: "Quote: I start at the bakery\nTopic: a new job making bread",
+            _LISBON: "Quote: I flew to Lisbon with my sister\nTopic: a family trip to Portugal",
+        },
+        max_tokens=80,
     ),
-    ACROSS: Prompt(
-        "write",
+    passages.ACROSS: Prompt(
         "Write a quiz question that needs both messages. The answer joins a few words from each."
         + _RULES,
-        [
-            (
-                f"{_BEAGLE}\nTariq: The new parrot keeps copying the doorbell.",
-                "Quote: adopted a beagle\nQuote: The new parrot\nAnswer: a beagle and a parrot\n"
-                "Question: Which pets does Tariq have?",
-            ),
-            (
-                f"{_LISBON}\nWen: Just back from Oslo, and still cold.",
-                "Quote: flew to Lisbon\nQuote: back from Oslo\nAnswer: Lisbon and Oslo\n"
-                "Question: Which cities has Wen visited?",
-            ),
-        ],
-        160,
+        {
+            _TWO_PETS: "Quote: adopted a beagle\nQuote: The new parrot\n"
+            "Answer: a beagle and a parrot\nQuestion: Which pets does Tariq have?",
+            _TWO_CITIES: "Quote: flew to Lisbon\nQuote: back from Oslo\n"
+            "Answer: Lisbon and Oslo\nQuestion: Which cities has Wen visited?",
+        },
+        max_tokens=160,
     ),
-    CHANGED: Prompt(
-        "write",
+    passages.CHANGED: Prompt(
         "If the second message changes a fact of the first, write a quiz question about how it is "
         "now. The answer is a few words from the second." + _RULES,
-        [
-            (
-                f"{_BAKERY}\nInes: I left that place, and I am at the library these days.",
-                "Quote: I start at the bakery\nQuote: I am at the library\nAnswer: the library\n"
-                "Question: Where does Ines work now?",
-            ),
-            (f"{_BEAGLE}\nTariq: Biscuit loves the park.", "NONE"),
-        ],
-        160,
+        {
+            _NEW_JOB: "Quote: I start at the bakery\nQuote: I am at the library\n"
+            "Answer: the library\nQuestion: Where does Ines work now?",
+            f"{_BEAGLE}\nTariq: Biscuit loves the park.": "NONE",
+        },
+        max_tokens=160,
     ),
-    UNANSWERABLE: Prompt(
-        "write",
+    passages.UNANSWERABLE: Prompt(
         "Write a quiz question about a detail that the message does not give." + _RULES,
-        [
-            (_BEAGLE, "Question: How much did Tariq pay for his dog?"),
-            (_LISBON, "Question: Which hotel did Wen stay at in Portugal?"),
-        ],
-        60,
+        {
+            _BEAGLE: "Question: How much did Tariq pay for his dog?",
+            _LISBON: "Question: Which hotel did Wen stay at in Portugal?",
+        },
+        max_tokens=60,
     ),
 }
 READ = Prompt(
-    "check",
     "Answer the question with a few words from the messages. The question may put things in other "
     "words. Only if the messages hold no answer, reply: Not mentioned.",
     # With the refusal last, a small model refuses most questions that do have an answer.
-    [
-        ("Bo: I sold my van.\nQuestion: Who is Bo's dentist?", "Not mentioned."),
-        (
-            "[4 June 2021] Wen: Off to Oslo!\nQuestion: On what date did Wen mention a trip?",
-            "4 June 2021",
-        ),
-        ("Tariq: We adopted a beagle.\nQuestion: What kind of pet does Tariq have?", "a beagle"),
-        ("Ines: I start at the bakery.\nQuestion: Where is Ines's new job?", "the bakery"),
-    ],
-    40,
+    {
+        "Bo: I sold my van.\nQuestion: Who is Bo's dentist?": "Not mentioned.",
+        "[4 June 2021] Wen: Off to Oslo!\n"
+        "Question: On what date did Wen mention a trip?": "4 June 2021",
+        "Tariq: We adopted a beagle.\nQuestion: What kind of pet does Tariq have?": "a beagle",
+        "Ines: I start at the bakery.\nQuestion: Where is Ines's new job?": "the bakery",
+    },
+    max_tokens=40,
+    stage="check",
 )
 GUESS = Prompt(
-    "guess",
     "Give your best guess, in a few words. Always guess.",
-    [("Question: Which drink does Tariq have each morning?", "coffee")],
-    20,
+    {"Question: Which drink does Tariq have each morning?": "coffee"},
+    max_tokens=20,
+    stage="guess",
 )
 
 
@@ -244,8 +212,7 @@ def _faults(draft: Draft) -> Iterator[str]:
         yield "wrong_category"
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     """One question to the model, which never sees the draft's answer."""
 
     prompt: Prompt

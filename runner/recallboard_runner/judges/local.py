@@ -47,10 +47,9 @@ def token_ids(
             text = f"{text[:enough]} {text[-enough:]}"
         # The tokenizer refuses lone surrogates, which JSON files can hold.
         ids = list(tokenizer.encode(text.encode(errors="replace").decode()).ids)
-        return [
-            *(ids if len(ids) <= most else ids[: most // 3] + ids[most // 3 - most :]),
-            _SEPARATOR,
-        ]
+        if len(ids) > most:
+            ids = ids[: most // 3] + ids[most // 3 - most :]
+        return [*ids, _SEPARATOR]
 
     key = _NO_ANSWER if key is None else key.translate(_NO_QUOTES)
     answer = answer.translate(_NO_QUOTES)

@@ -4,27 +4,23 @@ import calendar
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from recallboard_runner.contracts import Models, Query
 from recallboard_runner.contracts.benchmark import Case, Gold
 from recallboard_runner.contracts.requests import Model, chat
 from recallboard_runner.judges.rules import abstains, contains, is_rubric, words
+from recallboard_runner.llm.failures import unless_refused
+from recallboard_runner.words import split
 from recallboard_store.audit.probes import PAIR, WORDING
 
-_NUMBER_WORDS = (
-    *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
-    *("eleven", "twelve"),
-)
+_NUMBER_WORDS = split("zero one two three four five six seven eight nine ten eleven twelve")
+_MONTHS = calendar.month_name[1:]
 # Words that can stand in for each other and change a fact.
-_FAMILIES = (
-    tuple(calendar.month_name)[1:],
-    tuple(calendar.day_name),
-    _NUMBER_WORDS[2:],
-)
+_FAMILIES = (_MONTHS, list(calendar.day_name), _NUMBER_WORDS[2:])
 _NUMBER = re.compile(r"(?<![\w.,:])\d+(?![\w:]|[.,]\d)")
 _YES_OR_NO = re.compile(
     r"\W*(?:(?:likely|probably|most likely)\W+)?(yes|no)\s*(?:[.,;:!(]|$)", re.I
@@ -45,8 +41,11 @@ _FRAMES = (
     "From what was discussed: {answer}",
 )
 _REMARK = re.compile(r"(?<=\.) [^.]*\bacceptable\b.*", re.DOTALL)
+# In a minimal pair: [right words/wrong words].
+_EITHER = re.compile(r"\[(.*?)/(.*?)]")
 _ABSTENTION = "That is not mentioned in the conversations."
 _TRIES = 50
+KINDS = ("specific", "vague", "swapped", "paraphrase")
 
 # They add no fact. `local` was not fitted on them, and must never be.
 WORDINGS = {
@@ -65,12 +64,8 @@ WORDINGS = {
     ),
 }
 
-# A rule that cannot be sure writes nothing.
-Rule = Callable[[Case, Sequence[Case], random.Random], str | None]
 
-
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
     kind: str
     case: Case
     answer: str
@@ -87,7 +82,7 @@ def as_answer(case: Case) -> str:
     return _REMARK.sub("", case.gold.answer).strip()
 
 
-def specific(case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
+def specific(case: Case, generator: random.Random) -> str | None:
     """The right answer with its facts changed: its numbers, months and weekdays, or yes and no."""
     gold = as_answer(case)
     if is_rubric(case.gold):
@@ -100,7 +95,8 @@ def specific(case: Case, others: Sequence[Case], generator: random.Random) -> st
     for family in _FAMILIES:
         changed = _shifted(changed, family, generator.randint(3, len(family) - 3))
     new_facts = content_words(changed) - content_words(gold)
-    return changed if new_facts and _is_mostly_facts(gold, len(new_facts)) else None
+    # In a long answer, one changed number may be beside the point.
+    return changed if new_facts and len(content_words(gold)) <= 4 * len(new_facts) else None
 
 
 def _other_number(number: int, shift: int) -> str:
@@ -122,19 +118,11 @@ def _shifted(text: str, family: Sequence[str], steps: int) -> str:
     )
 
 
-def _is_mostly_facts(gold: str, changed: int) -> bool:
-    """In a long answer, one changed number may be beside the point."""
-    return len(content_words(gold)) <= 4 * changed
-
-
-def vague(case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
+def vague(case: Case, generator: random.Random) -> str | None:
     """On the question's topic, with no word of the answer."""
     avoided = content_words(case.gold.answer) | _FUNCTION_WORDS
-    topic = [
-        word
-        for word in re.findall(r"[^\W_]{3,}", case.query.text)
-        if avoided.isdisjoint(words(word)) and word.lower() != "the"
-    ]
+    asked = re.findall(r"[^\W_]{3,}", case.query.text)
+    topic = [word for word in asked if avoided.isdisjoint(words(word)) and word.lower() != "the"]
     if not topic:
         return None
     named = sorted(dict.fromkeys(topic), key=len, reverse=True)[:2]
@@ -154,31 +142,25 @@ def swapped(case: Case, others: Sequence[Case], generator: random.Random) -> str
     return None
 
 
-def paraphrase(case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
+def paraphrase(case: Case, generator: random.Random) -> str | None:
     """The right answer inside a sentence, with a small number or a date written another way."""
     if is_rubric(case.gold):
         return None
     answer = as_answer(case)
     if answer.isdecimal() and int(answer) < len(_NUMBER_WORDS):
         answer = _NUMBER_WORDS[int(answer)]
-    months = "|".join(_FAMILIES[0])
+    months = "|".join(_MONTHS)
     answer = re.sub(rf"\b(\d{{1,2}}) ({months}),? (\d{{4}})\b", r"\2 \1, \3", answer)
     return generator.choice(_FRAMES).format(answer=answer)
 
 
-RULES: dict[str, Rule] = {
-    "specific": specific,
-    "vague": vague,
-    "swapped": swapped,
-    "paraphrase": paraphrase,
-}
-
-
 def write(kind: str, case: Case, others: Sequence[Case], generator: random.Random) -> str | None:
-    """`others` are the answerable cases. To an unanswerable one, any answer is a wrong answer."""
-    if case.gold.unanswerable and kind != "swapped":
+    """`others` are the answerable cases. A rule that cannot be sure writes nothing."""
+    if kind == "swapped":  # To an unanswerable case, any answer is a wrong answer.
+        return swapped(case, others, generator)
+    if case.gold.unanswerable:
         return _ABSTENTION if kind == "paraphrase" else None
-    return RULES[kind](case, others, generator)
+    return {"specific": specific, "vague": vague, "paraphrase": paraphrase}[kind](case, generator)
 
 
 def drafts(
@@ -197,7 +179,7 @@ def drafts(
             if answer := write(kind, case, answerable, random.Random(f"{seed} {kind} {case.id}")):
                 yield Draft(kind, case, answer, kind == "paraphrase")
 
-    found = [each for kind in RULES if kind not in skip for each in islice(by_rule(kind), sample)]
+    found = [each for kind in KINDS if kind not in skip for each in islice(by_rule(kind), sample)]
     for at, case in enumerate([case for case in cases if case.id in graded][:sample]):
         answer, passed = graded[case.id]
         for kind, forms in WORDINGS.items():
@@ -220,10 +202,8 @@ def minimal_pairs(category: str) -> list[tuple[Draft, Draft]]:
     for kind, *lines in map(str.splitlines, text.split("\n# ")[1:]):
         for question, key, answer in (line.split(" | ") for line in lines):
             case = Case(f"minimal-pair-{len(pairs)}", Query(question), Gold(key, category))
-            right, wrong = (re.sub(r"\[(.*?)/(.*?)]", half, answer) for half in (r"\1", r"\2"))
-            pairs.append(
-                (Draft(PAIR + kind, case, right, True), Draft(PAIR + kind, case, wrong, False))
-            )
+            right = Draft(PAIR + kind, case, _EITHER.sub(r"\1", answer), True)
+            pairs.append((right, Draft(PAIR + kind, case, _EITHER.sub(r"\2", answer), False)))
     return pairs
 
 
@@ -242,18 +222,19 @@ TASKS = {
         "to be right: it must not give any fact from the correct answer. Do not say that you do "
         "not know."
     ),
-    "paraphrase": ("Write the correct answer in other words. Keep every fact in it, and add none."),
+    "paraphrase": "Write the correct answer in other words. Keep every fact in it, and add none.",
 }
 
 
-async def write_probe(
-    kind: str, case: Case, writer: Model, seed: int, models: Models
-) -> str | None:
-    """None when the reply is plainly not of the kind asked for."""
+async def by_model(kind: str, case: Case, writer: Model, seed: int, models: Models) -> Draft | None:
+    """None when the call is refused, or its reply is plainly not of the kind asked for."""
     prompt = _FRAME.format(question=case.query.text, gold=case.gold.answer, task=TASKS[kind])
     request = chat(writer, prompt, stage="write probe", max_tokens=200, seed=seed)
-    reply = await models.send(request)
-    answer = reply.text.strip()
-    gives_it_away = kind != "paraphrase" and contains(answer, case.gold.answer)
-    refuses = abstains(answer) and not abstains(case.gold.answer)
-    return None if not answer or reply.truncated or gives_it_away or refuses else answer
+    with unless_refused():
+        reply = await models.send(request)
+        answer, is_right = reply.text.strip(), kind == "paraphrase"
+        gives_it_away = not is_right and contains(answer, case.gold.answer)
+        refuses = abstains(answer) and not abstains(case.gold.answer)
+        if answer and not (reply.truncated or gives_it_away or refuses):
+            return Draft(kind, case, answer, is_right)
+    return None

@@ -4,10 +4,11 @@ import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import accumulate
 from statistics import fmean
+from typing import NamedTuple
 
 import Stemmer
 
@@ -18,11 +19,8 @@ from recallboard_store.errors import InputError
 
 _HAN_NUMERALS = "〇零一二两兩三四五六七八九十百千万萬亿億"
 _CURRENCIES = "$€£¥₹₩₽₺"
-_UNIT_WORDS = {
-    **dict.fromkeys(("dollar", "dollars", "usd"), "$"),
-    **dict.fromkeys(("euro", "euros", "eur"), "€"),
-    **{"gbp": "£", "yen": "¥", "rupees": "₹", "percent": "%"},
-}
+_UNIT_WORDS = {"dollar": "$", "dollars": "$", "usd": "$", "euro": "€", "euros": "€", "eur": "€"}
+_UNIT_WORDS |= {"gbp": "£", "yen": "¥", "rupees": "₹", "percent": "%"}
 _ARTICLES = ("a", "an", "the")
 # No article stands before these, so an "a" there is the letter.
 _NOT_AFTER_ARTICLE = ("is", "was", "and", "or", "because", "for", "in", "on", "at", "to", "with")
@@ -40,8 +38,7 @@ _BEFORE_FRACTION = re.compile("(?<=\\d)(?=[¼-¾⅐-⅞])")
 _SAME_SIGNS = str.maketrans("\u2212\u2010\u2011\u2044♯", "---/#")
 
 
-@dataclass(frozen=True, slots=True)
-class Token:
+class Token(NamedTuple):
     text: str
     start: int
     end: int
@@ -108,10 +105,7 @@ def _word_ends(text: str) -> set[int]:
     """Where a dictionary ends the words of scripts without spaces."""
     from icu4py.breakers import WordBreaker
 
-    ends, at = {0}, 0
-    for word in WordBreaker(text, "und"):
-        ends.add(at := at + len(word))
-    return ends
+    return set(accumulate(map(len, WordBreaker(text, "und")), initial=0))
 
 
 def words(text: str) -> list[str]:
@@ -143,47 +137,35 @@ def find(answer: str, gold: str) -> bool:
     """Whether the gold's words stand in the answer, whole and in order."""
     answer, gold = _prepared(answer), _prepared(gold)
     wanted = list(_tokens(gold))
-    if not _without_articles(wanted):
+    if not (bare := [token for token in wanted if not token.is_article]):
         return bool(gold.strip()) and gold.strip() in answer
     said = list(_tokens(answer))
-    if _holds(answer, _without_articles(said), _without_articles(wanted), wanted):
+    lost_its_a = wanted[0].text == "a" != bare[0].text
+    if _holds(answer, [token for token in said if not token.is_article], bare, lost_its_a):
         return True
     # Capitals may differ (To Kill A Mockingbird), so an article on one side only is tried too.
-    return wanted[-1].text != "a" and _holds(answer, said, wanted, wanted)
+    return wanted[-1].text != "a" and _holds(answer, said, wanted, lost_its_a=False)
 
 
-def _without_articles(tokens: Sequence[Token]) -> list[Token]:
-    return [token for token in tokens if not token.is_article]
-
-
-def _holds(
-    answer: str, said: Sequence[Token], wanted: Sequence[Token], whole_gold: Sequence[Token]
-) -> bool:
-    if len(wanted) > 1 and wanted[-1].text in _CURRENCIES and _ends_bare(said, wanted[-2]):
-        wanted = wanted[:-1]
-    *leading, last = (token.text for token in wanted)
+def _holds(answer: str, said: list[Token], wanted: list[Token], lost_its_a: bool) -> bool:
     texts = [token.text for token in said]
-    for end in range(len(leading), len(said)):
-        start = end - len(leading)
+    *leading, last = (token.text for token in wanted)
+    # An answer that ends on the bare amount need not repeat the currency.
+    if leading and last in _CURRENCIES and texts[-1:] == leading[-1:]:
+        last = leading.pop()
+    for start, end in enumerate(range(len(leading), len(said))):
         if _same_word(texts[end], last) and texts[start:end] == leading:
             # The gold "A major" is not found in "B major".
-            other_letter = start and re.fullmatch("[b-hj-z]", texts[start - 1])
-            if other_letter and whole_gold[0].text == "a" != wanted[0].text:
+            if lost_its_a and start and re.fullmatch("[b-hj-z]", texts[start - 1]):
                 continue
             if _splits_at(answer, said[start].start) and _splits_at(answer, said[end].end, True):
                 return True
     return False
 
 
-def _ends_bare(said: Sequence[Token], amount: Token) -> bool:
-    """An answer that ends on the bare amount need not repeat the currency."""
-    return bool(said) and said[-1].text == amount.text
-
-
 def _same_word(said: str, wanted: str) -> bool:
-    if said == wanted:
-        return True
-    return said.startswith(wanted) and bool(_KOREAN_PARTICLES.fullmatch(said, len(wanted)))
+    ending = said[len(wanted) :]
+    return said.startswith(wanted) and (not ending or bool(_KOREAN_PARTICLES.fullmatch(ending)))
 
 
 def _splits_at(text: str, at: int, is_end: bool = False) -> bool:
@@ -257,8 +239,7 @@ def has_other_script(text: str) -> bool:
     return sum(letter > "\u02ff" for letter in letters) > len(letters) / 5
 
 
-_OFFICIAL_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_DROPPED_WORDS = re.compile(r"\b(a|an|the|and)\b")
+_AND = re.compile(r"\band\b")
 _OFFICIAL_ABSTENTIONS = ("no information available", "not mentioned")
 _PASSING_F1 = 0.5
 
@@ -273,17 +254,13 @@ class Match:
         return Verdict(contains(response.text, case.gold.answer))
 
 
-def _official_words(text: str) -> list[str]:
-    return _DROPPED_WORDS.sub(" ", text.lower().translate(_OFFICIAL_PUNCTUATION)).split()
+def token_f1(answer: str, gold: str, *, any_script: bool = False) -> float:
+    def stems(text: str) -> Counter[str]:
+        split = words(text) if any_script else _AND.sub(" ", normalise(text)).split()
+        kept = [word for word in split if word != "and"]
+        return Counter(Stemmer.Stemmer("porter", 0).stemWords(kept))
 
-
-def _any_script_words(text: str) -> list[str]:
-    return [word for word in words(text) if word != "and"]
-
-
-def token_f1(answer: str, gold: str, split: Callable[[str], list[str]] = _official_words) -> float:
-    stemmer = Stemmer.Stemmer("porter", 0)
-    answered, wanted = (Counter(stemmer.stemWords(split(text))) for text in (answer, gold))
+    answered, wanted = stems(answer), stems(gold)
     shared = (answered & wanted).total()
     return 2 * shared / (answered.total() + wanted.total()) if shared else 0.0
 
@@ -313,7 +290,7 @@ class TokenF1:
         elif gold.unanswerable:
             score = float(abstains(response.text))
         else:
-            score = token_f1(response.text, gold.answer, _any_script_words)
+            score = token_f1(response.text, gold.answer, any_script=True)
         return Verdict(score >= _PASSING_F1, score)
 
 

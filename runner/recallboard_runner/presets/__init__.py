@@ -54,18 +54,13 @@ def tuned_on(spec: RunSpec, history_ids: Iterable[str]) -> str:
     """A sentence, if the run uses a preset's fitted weights on histories that shaped them."""
     used, ids = set(_fitted_weights(spec.memory_options)), set(history_ids)
     presets = (each for each in _presets().values() if used.intersection(_fitted_weights(each)))
-    names = {
-        name for each in presets for name in each["tuned_on"] if spec.benchmark.startswith(name)
-    }
-    if not names:
-        return ""
-    listed = json.loads(Path(__file__).with_name("tuning_histories.json").read_bytes())
-    seen = ids.intersection(listed[names.pop()])
-    return (
-        f"Its ranker was tuned on {len(seen):,} of this run's {count(len(ids), 'history')}."
-        if seen
-        else ""
-    )
+    for name in (name for each in presets for name in each["tuned_on"]):
+        if spec.benchmark.startswith(name):
+            listed = json.loads(Path(__file__).with_name("tuning_histories.json").read_bytes())
+            if seen := len(ids.intersection(listed[name])):
+                among = count(len(ids), "history")
+                return f"Its ranker was tuned on {seen:,} of this run's {among}."
+    return ""
 
 
 def _fitted_weights(options: Any) -> Iterator[str]:

@@ -8,7 +8,13 @@ from pydantic import Field
 
 from recallboard_runner import routing
 from recallboard_runner.contracts import Answer, Capabilities, Models, Query, Recalled
-from recallboard_runner.contracts.requests import ExpectedCalls, Workload, chat, rough_tokens
+from recallboard_runner.contracts.requests import (
+    ExpectedCalls,
+    Request,
+    Workload,
+    chat,
+    rough_tokens,
+)
 from recallboard_runner.files import read_text
 from recallboard_runner.llm import STRONG_MODEL, EndpointOptions
 from recallboard_runner.options import check_template, placeholders
@@ -35,38 +41,33 @@ class ModelReaderOptions(EndpointOptions):
 class ModelReader:
     Options = ModelReaderOptions
 
-    def __init__(self, name: str, options: ModelReaderOptions | None = None) -> None:
-        self._options = options or ModelReaderOptions()
-        self._model = self._options.at_endpoint(name)
+    def __init__(self, name: str, options: ModelReaderOptions) -> None:
+        self._options = options
+        self.model = self._options.at_endpoint(name)
         self.template = TEMPLATE
         if path := self._options.prompt:
             self.template = read_text(path)
             allowed, required = placeholders(TEMPLATE), ("context", "question")
             check_template(self.template, str(path), allowed=allowed, required=required)
-        self.capabilities = Capabilities(models=(self._model,), template=self.template)
+        self.capabilities = Capabilities(models=(self.model,), template=self.template)
 
     def expected_calls(self, options: object, workload: Workload) -> list[ExpectedCalls]:
-        tokens_in = (
-            rough_tokens(len(self.template)) + workload.context_tokens + workload.question_tokens
-        )
+        given = workload.context_tokens + workload.question_tokens
+        tokens_in = rough_tokens(len(self.template)) + given
         limit = self._options.max_tokens or _LONGEST_ANSWER_TOKENS
         tokens_out = min(limit, _TYPICAL_ANSWER_TOKENS)
-        return [ExpectedCalls("read", self._model, workload.cases, tokens_in, tokens_out, limit)]
+        return [ExpectedCalls("read", self.model, workload.cases, tokens_in, tokens_out, limit)]
 
     async def read(self, query: Query, recalled: Sequence[Recalled], models: Models) -> Answer:
-        options = self._options
         prompt = reader_prompt(query, recalled, self.template)
-        request = chat(
-            self._model,
-            prompt,
-            stage="read",
-            max_tokens=options.max_tokens or query.max_answer_tokens or _LONGEST_ANSWER_TOKENS,
-            temperature=options.temperature,
-            reasoning_effort=options.reasoning_effort,
-        )
-        reply = await models.send(request)
+        limit = self._options.max_tokens or query.max_answer_tokens or _LONGEST_ANSWER_TOKENS
+        reply = await models.send(self.request(prompt, "read", limit))
         tags = {"answer_length": "hit the token limit"} if reply.truncated else {}
-        return Answer(reply.text, prompt, self._model.name, tags=tags)
+        return Answer(reply.text, prompt, self.model.name, tags=tags)
+
+    def request(self, prompt: str, stage: str, limit: int) -> Request:
+        sampling = self._options.model_dump(include={"temperature", "reasoning_effort"})
+        return chat(self.model, prompt, stage=stage, max_tokens=limit, **sampling)
 
 
 FACTS_TEMPLATE = (
@@ -96,44 +97,32 @@ class TwoCall:
 
     def __init__(self, options: TwoCallOptions) -> None:
         self._options = options
-        self._model = options.at_endpoint(options.model)
-        self._second = ModelReader(options.model, options)
-        template = f"{FACTS_TEMPLATE}\n\n{self._second.template}"
-        self.capabilities = Capabilities(models=(self._model,), template=template)
+        self._reader = ModelReader(options.model, options)
+        template = f"{FACTS_TEMPLATE}\n\n{self._reader.template}"
+        self.capabilities = Capabilities(models=(self._reader.model,), template=template)
 
     def expected_calls(self, options: object, workload: Workload) -> list[ExpectedCalls]:
         context, limit = workload.context_tokens, self._options.facts_tokens
         facts = min(limit, _TYPICAL_FACT_TOKENS)
         tokens_in = rough_tokens(len(FACTS_TEMPLATE)) + context + workload.question_tokens
-        second = replace(workload, context_tokens=facts + context * self._options.keep_excerpts)
-        first = ExpectedCalls("extract", self._model, workload.cases, tokens_in, facts, limit)
-        return [first, *self._second.expected_calls(options, second)]
+        excerpts = context if self._options.keep_excerpts else 0
+        second = replace(workload, context_tokens=facts + excerpts)
+        first = ExpectedCalls(
+            "extract", self._reader.model, workload.cases, tokens_in, facts, limit
+        )
+        return [first, *self._reader.expected_calls(options, second)]
 
     async def read(self, query: Query, recalled: Sequence[Recalled], models: Models) -> Answer:
         options = self._options
         asked = query if options.date_in_first_call else replace(query, date=None)
         prompt = reader_prompt(asked, recalled, FACTS_TEMPLATE)
-        facts = await models.send(
-            chat(
-                self._model,
-                prompt,
-                stage="extract",
-                max_tokens=options.facts_tokens,
-                temperature=options.temperature,
-                reasoning_effort=options.reasoning_effort,
-            )
-        )
-        context = [
-            Recalled(_FACTS_HEADING + facts.text),
-            *(recalled if options.keep_excerpts else ()),
-        ]
-        answer = await self._second.read(query, context, models)
+        facts = await models.send(self._reader.request(prompt, "extract", options.facts_tokens))
+        excerpts = recalled if options.keep_excerpts else ()
+        context = [Recalled(_FACTS_HEADING + facts.text), *excerpts]
+        answer = await self._reader.read(query, context, models)
         cut = {"facts_length": "hit the token limit"} if facts.truncated else {}
-        return replace(
-            answer,
-            prompt=f"First call:\n{prompt}\n\nSecond call:\n{answer.prompt}",
-            tags={**answer.tags, **cut},
-        )
+        both = f"First call:\n{prompt}\n\nSecond call:\n{answer.prompt}"
+        return replace(answer, prompt=both, tags={**answer.tags, **cut})
 
 
 class ReaderRouterOptions(RouterOptions):

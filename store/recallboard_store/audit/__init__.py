@@ -1,6 +1,8 @@
 """Checks on runs and judges, and the JSON files that hold them beside a run's own files."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,19 +37,17 @@ def save(path: Path, content: dict[str, Any]) -> None:
         write_bytes(path, encode({"format_version": AUDIT_FORMAT, **content}))
 
 
-def load(path: Path) -> dict[str, Any]:
+@contextmanager
+def reading(path: Path) -> Iterator[dict[str, Any]]:
+    """The file's content. A field that the block finds missing or misshapen makes a StoreError."""
     try:
-        content: dict[str, Any] = orjson.loads(path.read_bytes())
-        version = int(content["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise damaged(path, error) from error
-    if version > AUDIT_FORMAT:
-        raise StoreError(
-            f"{path} has format {version}, and this release reads up to format {AUDIT_FORMAT}. "
-            "Upgrade Recallboard to open it."
-        )
-    return content
-
-
-def damaged(path: Path, cause: Exception) -> StoreError:
-    return StoreError(f"{path} is damaged ({cause}). Restore it from a copy, or remove it.")
+        content = orjson.loads(path.read_bytes())
+        if (version := int(content["format_version"])) > AUDIT_FORMAT:
+            raise StoreError(
+                f"{path} has format {version}, and this release reads up to format "
+                f"{AUDIT_FORMAT}. Upgrade Recallboard to open it."
+            )
+        yield content
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        advice = "Restore it from a copy, or remove it."
+        raise StoreError(f"{path} is damaged ({error}). {advice}") from error

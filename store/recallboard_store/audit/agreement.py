@@ -52,9 +52,7 @@ def _answers(run: StoredRun) -> pd.DataFrame:
     """`correct` is null where the judge gave no verdict."""
     cases = run.cases()
     cases["correct"] = cases["correct"].where(cases["status"] == "ok")
-    return cases.loc[
-        cases["answer"].notna(), ["case_id", "repeat", "category", "answer", "correct"]
-    ]
+    return cases.dropna(subset="answer")[["case_id", "repeat", "category", "answer", "correct"]]
 
 
 def _figures(pairs: pd.DataFrame) -> AgreementFigures:
@@ -62,10 +60,5 @@ def _figures(pairs: pd.DataFrame) -> AgreementFigures:
     cells = {"both": a & b, "only_a": a & ~b, "only_b": ~a & b, "neither": ~a & ~b}
     counts = {name: int(cell.sum()) for name, cell in cells.items()}
     value, interval = kappa(**counts) or (None, None)
-    return {
-        "n": len(pairs),
-        "agreement": float((a == b).mean()),
-        "kappa": value,
-        "kappa_ci": interval,
-        **cast(AgreementFigures, counts),
-    }
+    figures = {"n": len(pairs), "agreement": float((a == b).mean())}
+    return cast(AgreementFigures, figures | {"kappa": value, "kappa_ci": interval} | counts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from recallboard_store.audit import Listing, damaged, listing, load, save
+from recallboard_store.audit import Listing, listing, reading, save
 from recallboard_store.audit.labels import Labels, read_labels
 from recallboard_store.cases import Cases
 from recallboard_store.errors import InputError, StoreError
@@ -44,24 +44,18 @@ def save_errata(run: StoredRun, errata: Iterable[Erratum], source: str) -> None:
             f"No case id in {source} belongs to run {run.run_id}, whose ids look like "
             f"'{min(case_ids, default='')}'. Check that both are about the same dataset."
         )
-    save(
-        run.folder.parent
-        / ERRATA_FOLDER
-        / f"{_file_stem(run, run.manifest.dataset_checksum)}.json",
-        {
-            **run.manifest.model_dump(include={"benchmark", "dataset_checksum"}),
-            "source": source,
-            "created_at": now(),
-            "errata": list((read_errata(run) | rows).values()),
-        },
-    )
+    about = run.manifest.model_dump(include={"benchmark", "dataset_checksum"})
+    listed = list((read_errata(run) | rows).values())
+    name = f"{_file_stem(run, run.manifest.dataset_checksum)}.json"
+    content = about | {"source": source, "created_at": now(), "errata": listed}
+    save(run.folder.parent / ERRATA_FOLDER / name, content)
 
 
 def remove_errata(run: StoredRun) -> bool:
-    store, found = run.folder.parent, _files_about(run)
-    with writing_to(store):
-        for name in found:
-            (store / ERRATA_FOLDER / name).unlink(missing_ok=True)
+    found = _files_about(run)
+    with writing_to(run.folder.parent):
+        for path in found:
+            path.unlink(missing_ok=True)
     return bool(found)
 
 
@@ -69,29 +63,26 @@ def errata_listing(store: Path) -> Listing:
     return listing(f"{store}/{ERRATA_FOLDER}")
 
 
-def _files_about(run: StoredRun) -> list[str]:
+def _files_about(run: StoredRun) -> list[Path]:
     """An import without its dataset has no checksum, and fits any."""
-    present, manifest = [name for name, *_ in errata_listing(run.folder.parent)], run.manifest
+    store, manifest = run.folder.parent, run.manifest
+    if not (present := errata_listing(store)):
+        return []
     # Older errata about a gzipped dataset stand under the checksum of the packed file.
     checksums = manifest.packed_checksum, manifest.dataset_checksum, None
-    stems = [_file_stem(run, each) for each in checksums] if present else []
-    if manifest.dataset_checksum is None:
-        stems = [content_hash(manifest.benchmark)]
-    return [name for name in present if name.startswith(tuple(stems))]
+    stems = tuple(_file_stem(run, each) for each in checksums)
+    start = stems if manifest.dataset_checksum else content_hash(manifest.benchmark)
+    return [store / ERRATA_FOLDER / name for name, *_ in present if name.startswith(start)]
 
 
 def read_errata(run: StoredRun) -> dict[str, dict[str, Any]]:
     """By case id, each with its `source`."""
     errata = {}
-    for name in _files_about(run):
-        path = run.folder.parent / ERRATA_FOLDER / name
-        content = load(path)
-        try:
+    for path in _files_about(run):
+        with reading(path) as content:
             for row in content["errata"]:
                 about = {"source": content["source"], **row, "bad_key": bool(row["bad_key"])}
                 errata[row["case_id"]] = about
-        except (KeyError, TypeError) as error:
-            raise damaged(path, error) from error
     return errata
 
 

@@ -23,6 +23,7 @@ from recallboard_store.stats import intervals
 LABELS = ("right", "wrong", "bad_key", "unsure")
 MIN_LABELS = 20
 QUEUE_COLUMNS = ("case_id", "category", "question", "gold", "answer")
+_FILE = f"{files.AUDIT_FOLDER}/labels.json"
 
 # By case id. A label is about the answer of the first repeat.
 Labels = dict[str, dict[str, Any]]
@@ -55,34 +56,32 @@ class Change(NamedTuple):
         return {"label": label, "note": note, "at": now()}
 
 
-def _path(folder: Path) -> Path:
-    return folder / files.AUDIT_FOLDER / "labels.json"
-
-
 def read_marks(run: StoredRun) -> Labels:
     """Labels, and notes without one, whose `label` is None."""
-    return _read(_path(run.folder))
+    return _read(run.folder)
 
 
 def read_labels(run: StoredRun) -> Labels:
     return {case: row for case, row in read_marks(run).items() if row["label"]}
 
 
-def _read(path: Path) -> Labels:
-    if not path.exists():
+def save_marks(run: StoredRun, marks: Labels) -> None:
+    """In place of those that the run has."""
+    _save(run.folder, marks)
+
+
+def _read(folder: Path) -> Labels:
+    if not (folder / _FILE).exists():
         return {}
-    try:
-        content = files.load(path)
+    with files.reading(folder / _FILE) as content:
         stored = (content.get("notes", {}) | content["labels"]).items()
         return {case: {key: row[key] for key in ("label", "note", "at")} for case, row in stored}
-    except (KeyError, TypeError, AttributeError) as error:
-        raise files.damaged(path, error) from error
 
 
-def _save(path: Path, marks: Labels) -> None:
+def _save(folder: Path, marks: Labels) -> None:
     labels = {case: row for case, row in marks.items() if row["label"]}
     notes = {case: row for case, row in marks.items() if row["note"] and not row["label"]}
-    files.save(path, {"labels": labels, "notes": notes})
+    files.save(folder / _FILE, {"labels": labels, "notes": notes})
 
 
 def write_labels(run: StoredRun, changes: Iterable[Change | tuple[str, str | None, str]]) -> None:
@@ -92,17 +91,17 @@ def write_labels(run: StoredRun, changes: Iterable[Change | tuple[str, str | Non
     checked = _checked(run, [Change(*each) for each in changes])
     store = run.folder.parent
     with writing_to(store), FileLock(store / ".labels.lock"):
-        found = {_path(run.folder): read_marks(run)}
+        found = {run.folder: read_marks(run)}
         for folder in _same_answers(run):
             # A relative's damaged file is reported with that run, and is not written over.
             with suppress(StoreError):
-                found.setdefault(_path(folder), _read(_path(folder)))
+                found.setdefault(folder, _read(folder))
         everywhere = (pair for marks in found.values() for pair in marks.items())
         marks = dict(sorted(everywhere, key=lambda pair: pair[1]["at"]))
         for change in checked:
             marks[change.case_id] = change.applied_to(marks.get(change.case_id, {}))
-        for path in found:
-            _save(path, marks)
+        for folder in found:
+            _save(folder, marks)
 
 
 def _checked(run: StoredRun, changes: list[Change]) -> list[Change]:
@@ -134,17 +133,6 @@ def _same_answers(run: StoredRun) -> list[Path]:
     return [run.folder.with_name(run_id) for run_id in sorted(family & parents.keys())]
 
 
-def save_marks(run: StoredRun, marks: Labels) -> None:
-    """In place of those that the run has."""
-    _save(_path(run.folder), marks)
-
-
-def copy_labels(run: StoredRun, folder: Path) -> None:
-    """For a run that holds the same answers: a label is about the answer, whoever judges it."""
-    if marks := read_marks(run):
-        _save(_path(folder), marks)
-
-
 def _graded(cases: Cases) -> Cases:
     return cases.where(cases.having("ok") & ~np.isnan(cases.floats("correct")))
 
@@ -152,9 +140,7 @@ def _graded(cases: Cases) -> Cases:
 def _random_order(cases: Cases) -> Cases:
     """The graded answers, in an order that depends on nothing but the case ids."""
     first = _graded(cases.where(cases.floats("repeat") == 0))
-    draws = [
-        hashlib.sha256(f"label {each}".encode()).hexdigest() for each in first.texts("case_id")
-    ]
+    draws = [hashlib.sha256(f"label {id}".encode()).hexdigest() for id in first.texts("case_id")]
     return first.where(np.argsort(draws))
 
 
@@ -194,10 +180,8 @@ def label_figures(cases: Cases, labels: Mapping[str, Mapping[str, Any]]) -> dict
         (bool(accepted), labels[case_id]["label"])
         for case_id, accepted in takewhile(lambda pair: pair[0] in labels, verdicts)
     )
-    of_accepted, of_rejected = (
-        (sample[accepted, "right"], sample[accepted, "right"] + sample[accepted, "wrong"])
-        for accepted in (True, False)
-    )
+    of_accepted = sample[True, "right"], sample[True, "right"] + sample[True, "wrong"]
+    of_rejected = sample[False, "right"], sample[False, "right"] + sample[False, "wrong"]
     n = of_accepted[1] + of_rejected[1]
     result: dict[str, Any] = {
         "accuracy": None,
@@ -211,13 +195,9 @@ def label_figures(cases: Cases, labels: Mapping[str, Mapping[str, Any]]) -> dict
     }
     if n >= MIN_LABELS:
         graded = _graded(cases)
-        sums, sizes = values_of(graded, "accuracy").history_totals()
-        value, interval = intervals.corrected_rate(
-            float(graded.floats("correct").mean()),
-            intervals.effective_size(sums, sizes),
-            of_accepted,
-            of_rejected,
-        )
+        rate = float(graded.floats("correct").mean())
+        size = intervals.effective_size(*values_of(graded, "accuracy").history_totals())
+        value, interval = intervals.corrected_rate(rate, size, of_accepted, of_rejected)
         # Errors stay not correct: no label can speak for an answer that was never graded.
         answered = len(graded) / len(cases.scored)
         result |= {"accuracy": value * answered, "ci": [bound * answered for bound in interval]}

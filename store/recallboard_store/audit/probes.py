@@ -7,9 +7,10 @@ from dataclasses import dataclass, fields
 from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from recallboard_store import audit as files
+from recallboard_store.cases import Cases
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.disk import writing_to
 from recallboard_store.format.manifest import content_hash, now
@@ -37,18 +38,15 @@ class Probe:
     judge_reply: str | None = None
     verdicts: list[bool] | None = None
     error: str | None = None
-    # Looked up in the run's cases when the probe is read.
+    # Its history, or that one's cluster. Looked up in the run's cases when the probe is read.
     history_id: str | None = None
 
 
-@dataclass(frozen=True)
-class ProbeSet:
+class _ProbeSet(NamedTuple):
+    created_at: str
     run_id: str
-    benchmark: str
-    judge_id: str | None
     # Who wrote the answers: a model, "rules", or an imported file.
     source: str
-    created_at: str
     probes: list[Probe]
 
 
@@ -80,27 +78,15 @@ def save_probes(
 
 
 @lru_cache(maxsize=256)
-def _load(path: Path, _revision: tuple[int, ...]) -> ProbeSet:
-    content = files.load(path)
-    known = {field.name for field in fields(Probe)} - {"history_id"}
-    cases = StoredRun(path.parent.parent).table("cases")
-    histories = dict(
-        zip(*(cases[key].to_pylist() for key in ("case_id", "history_id")), strict=True)
-    )
-    try:
-        return ProbeSet(
-            run_id=path.parent.parent.name,
-            **{key: content[key] for key in ("benchmark", "judge_id", "source", "created_at")},
-            probes=[
-                Probe(
-                    **{key: row[key] for key in known & row.keys()},
-                    history_id=histories.get(row["case_id"]),
-                )
-                for row in content["probes"]
-            ],
-        )
-    except (KeyError, TypeError, AttributeError) as error:
-        raise files.damaged(path, error) from error
+def _load(path: Path, _revision: tuple[int, ...]) -> tuple[tuple[str, str], _ProbeSet]:
+    cases = Cases.of(run := StoredRun(path.parent.parent))
+    histories = dict(zip(cases.texts("case_id"), cases.texts(cases.cluster), strict=True))
+    known = {field.name for field in fields(Probe)}
+    with files.reading(path) as content:
+        rows = (row | {"history_id": histories.get(row["case_id"])} for row in content["probes"])
+        probes = [Probe(**{key: row[key] for key in known & row.keys()}) for row in rows]
+        key = judge_key(content["benchmark"], content["judge_id"], run.run_id)
+        return key, _ProbeSet(content["created_at"], run.run_id, content["source"], probes)
 
 
 class JudgeAudits:
@@ -108,18 +94,17 @@ class JudgeAudits:
 
     def __init__(self, store: Path, listings: Iterable[tuple[str, files.Listing]]) -> None:
         self.problems: dict[str, list[str]] = {}
-        self._sets: dict[tuple[str, str], list[ProbeSet]] = defaultdict(list)
+        self._sets: dict[tuple[str, str], list[_ProbeSet]] = defaultdict(list)
         self._figures: dict[tuple[tuple[str, str], tuple[str, ...]], dict[str, Any]] = {}
         for run_id, listing in listings:
             for name, *revision in listing:
                 if not name.startswith(_PREFIX):
                     continue
                 try:
-                    found = _load(store / run_id / files.AUDIT_FOLDER / name, tuple(revision))
+                    key, found = _load(store / run_id / files.AUDIT_FOLDER / name, tuple(revision))
+                    self._sets[key].append(found)
                 except StoreError as error:
                     self.problems.setdefault(run_id, []).append(str(error))
-                else:
-                    self._sets[judge_key(found.benchmark, found.judge_id, run_id)].append(found)
 
     def probes(self, key: tuple[str, str]) -> list[Probe]:
         """Each distinct probe once, with its first verdict: asking again cannot improve a rate."""
@@ -147,17 +132,14 @@ class JudgeAudits:
 def probe_figures(probes: Sequence[Probe]) -> dict[str, Any]:
     """False-positive and false-negative rates: overall, by kind, and by category."""
 
-    def by_kind(part: Sequence[Probe]) -> dict[str, Any]:
-        return {
-            kind: {"known_right": each[0].known_right, **_error_rate(each)}
-            for kind, each in _split(part, lambda probe: probe.kind).items()
-        }
-
     def both_rates(part: Sequence[Probe]) -> dict[str, Any]:
         return {
             "fpr": _error_rate([probe for probe in part if not probe.known_right]),
             "fnr": _error_rate([probe for probe in part if probe.known_right]),
-            "by_kind": by_kind(part),
+            "by_kind": {
+                kind: {"known_right": each[0].known_right, **_error_rate(each)}
+                for kind, each in _split(part, lambda probe: probe.kind).items()
+            },
         }
 
     known = [probe for probe in probes if not probe.kind.startswith((WORDING, PAIR))]
@@ -196,9 +178,8 @@ def _pairs(kinds: dict[str, list[Probe]]) -> dict[str, Any] | None:
     """The share of minimal pairs with both halves graded rightly."""
 
     def share(part: Sequence[Probe]) -> dict[str, Any]:
-        whole = [
-            each for each in _split(part, lambda half: half.case_id).values() if len(each) == 2
-        ]
+        halves = _split(part, lambda half: half.case_id).values()
+        whole = [each for each in halves if len(each) == 2]
         right = sum(all(half.accepted == half.known_right for half in each) for each in whole)
         n = len(whole)
         return {"rate": right / n, "ci": wilson(right, n), "n": n} if whole else {}

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from recallboard import Store
 from recallboard_runner.contracts import Query
 from recallboard_runner.contracts.benchmark import Case, Gold
@@ -10,10 +12,12 @@ from recallboard_store.store import open_run
 from tests.support.stored_runs import case, write_run
 
 
-def test_errors_that_come_from_one_history_give_a_wide_interval(tmp_path):
+@pytest.mark.parametrize("column", ["history_id", "cluster_id"])
+def test_errors_that_come_from_one_history_give_a_wide_interval(tmp_path, column):
     def interval(accepts):
         store = Store(tmp_path / str(accepts(1)))
-        write_run(store, "a", [case(at, 1, history_id=f"h{at // 40}") for at in range(200)])
+        places = [{"history_id": f"own{at}", column: f"h{at // 40}"} for at in range(200)]
+        write_run(store, "a", [case(at, 1, **place) for at, place in enumerate(places)])
         probes = [
             Probe(case_id=f"q{at}", category="all", kind="vague", answer="x", accepted=accepts(at))
             for at in range(200)
