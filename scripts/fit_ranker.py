@@ -75,7 +75,8 @@ def measure(preset, benchmark, data, most=None, cache_folder=None) -> list[Histo
             search.extend(list(filter(None, chunks)))
             ids = [chunk.turn_ids[0] for chunk in search.index.chunks]
             queries = [search.parse(case.query.text, case.query.date) for case in cases]
-            features = np.array([list(search.features(q, FEATURES).values()) for q in queries])
+            found = (search.ranker.features(query, *search.scores(query)) for query in queries)
+            features = np.array([[each[name] for name in FEATURES] for each in found])
             gold = np.array([np.isin(ids, list(case.gold.turn_ids)) for case in cases])
             shares = gold / np.maximum(gold.sum(axis=1, keepdims=True), 1)
             measured.append(History(features.transpose(0, 2, 1), shares))

@@ -40,7 +40,9 @@ _LATE_SECONDS = 3.0
 _REHEARSALS = 5
 _MOST_AT_ONCE = 4
 # About what the checks write and ask, for the forecast.
-_WORKLOAD = Workload(30, 6, 8, 13, 3_500, top_k=10, question_tokens=10, context_tokens=200)
+_WORKLOAD = Workload(
+    cases=30, histories=6, sessions=8, turns=13, history_tokens=3_500, top_k=10, question_tokens=10
+)
 
 
 @dataclass(frozen=True)

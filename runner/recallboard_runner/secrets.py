@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,6 @@ def load_environment() -> None:
     """Read `.env` in the working folder. Variables that are already set win."""
     path = Path(".env")
     if path.is_file():
-        from io import StringIO
-
         from dotenv import dotenv_values
 
         from recallboard_runner.files import read_text
@@ -31,19 +30,11 @@ def load_environment() -> None:
         text = read_text(path, empty_ok=True)
         for name, value in dotenv_values(stream=StringIO(text, newline=None)).items():
             if value is not None:
-                os.environ.setdefault(_for_the_system(name), _for_the_system(value))
+                # By way of bytes, which is all that the environment takes under an ASCII locale.
+                os.environ.setdefault(os.fsdecode(name.encode()), os.fsdecode(value.encode()))
     for name in os.environ:
         if _SECRET_NAME.search(name):
             read_key(name)
-
-
-def _for_the_system(text: str) -> str:
-    """Under an ASCII locale, the environment and file names take other letters only as bytes."""
-    try:
-        os.fsencode(text)
-    except UnicodeEncodeError:
-        return os.fsdecode(text.encode(errors="replace"))
-    return text
 
 
 def read_key(variable: str) -> str | None:

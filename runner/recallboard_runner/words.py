@@ -1,10 +1,12 @@
-"""Words in any script: the one tokeniser behind keyword search and the extractive reader."""
+"""Words in any script: the one tokeniser behind keyword search. Also, texts cut into batches."""
 
 import re
 import threading
 import unicodedata
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, pairwise
+from math import inf
 
 import Stemmer
 
@@ -110,3 +112,15 @@ def _stemmer(language: str) -> Stemmer.Stemmer:
     if language not in stemmers:
         stemmers[language] = Stemmer.Stemmer(language, 100_000)
     return stemmers[language]
+
+
+def batches(sizes: Iterable[int], room: int, most: float = inf) -> Iterator[slice]:
+    """Runs of at `most` so many items whose sizes fit in `room`. A larger item goes alone."""
+    start = end = used = 0
+    for end, size in enumerate(sizes, 1):
+        if end - 1 > start and (used + size > room or end - start > most):
+            yield slice(start, end - 1)
+            start, used = end - 1, 0
+        used += size
+    if end:
+        yield slice(start, end)

@@ -1,8 +1,7 @@
-"""Text to vectors: the array type, and word hashing as the floor that any model should beat."""
+"""Text to vectors: word hashing, and what any local model needs to be fetched and run."""
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +15,11 @@ from recallboard_runner.words import fold, split
 from recallboard_store.errors import RecallboardError
 
 Vectors = NDArray[np.float32]
+
+_BUCKETS = 128
+_MAX_THREADS = 16
+# Far more than a token takes, so that a huge text is not tokenised only to be cut.
+_CHARACTERS_PER_TOKEN = 32
 
 
 def unit_length(vectors: ArrayLike) -> Vectors:
@@ -31,9 +35,6 @@ def similarities(rows: Vectors, vector: Vectors) -> Vectors:
     return products
 
 
-_BUCKETS = 128
-
-
 def hash_words(texts: Sequence[str]) -> Vectors:
     counts = np.zeros((len(texts), _BUCKETS), np.float32)
     for row, text in zip(counts, texts, strict=True):
@@ -45,7 +46,7 @@ def hash_words(texts: Sequence[str]) -> Vectors:
 def model_file(repository: str, revision: str, name: str) -> Path:
     """A commit's file that is already on disk needs no network, nor the Hub's slow imports."""
     folder = f"models--{repository.replace('/', '--')}"
-    if (path := Path(_settings().HF_HUB_CACHE, folder, "snapshots", revision, name)).is_file():
+    if (path := Path(hub_settings().HF_HUB_CACHE, folder, "snapshots", revision, name)).is_file():
         return path
     from huggingface_hub import hf_hub_download
 
@@ -58,12 +59,7 @@ def model_file(repository: str, revision: str, name: str) -> Path:
         ) from error
 
 
-def derived_file(name: str) -> Path:
-    """A place beside the downloaded models, for what is computed from them."""
-    return Path(_settings().HF_ASSETS_CACHE, "recallboard", name)
-
-
-def _settings() -> ModuleType:
+def hub_settings() -> ModuleType:
     # The library reports on its caller unless this is set before it is imported.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import constants
@@ -71,18 +67,9 @@ def _settings() -> ModuleType:
     return constants
 
 
-_MAX_THREADS = 16
-# Far more than a token takes, so that a huge text is not tokenised only to be cut.
-_CHARACTERS_PER_TOKEN = 32
-
-
 def cores() -> int:
     found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(found or 1, _MAX_THREADS)
-
-
-def thread_for_each_core(name: str) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), name)
 
 
 def load_tokenizer(path: Path, max_tokens: int) -> Callable[[str], list[int]]:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+WORD_TABLE = "embeddings.word_embeddings.weight"
+
 _FUSED = "com.microsoft"
 _INPUTS = ("input_ids", "token_type_ids")
 _EPSILON = 1e-12
@@ -16,10 +18,11 @@ _EPSILON = 1e-12
 _LARGEST_WEIGHT = 63
 
 
-def encoder(weights: Mapping[str, Any], heads: int, *, int8: bool = True) -> bytes:
-    """It gives a vector for each token."""
-    graph = _Graph(weights, int8)
-    return graph.model(_layers(graph, "", heads, first_only=False))
+def encoder(weights: Mapping[str, Any], heads: int) -> bytes:
+    """It gives a vector for each token. WORD_TABLE is an input, as a graph is copied many times."""
+    graph = _Graph(weights, int8=True)
+    words = helper.make_tensor_value_info(WORD_TABLE, TensorProto.FLOAT, weights[WORD_TABLE].shape)
+    return graph.model(_layers(graph, "", heads, first_only=False), words)
 
 
 def pair_scorer(weights: Mapping[str, Any], heads: int, *, int8: bool = True) -> bytes:
@@ -67,10 +70,8 @@ class _Graph:
         return [self._constant(self._weights[f"{name}.{part}"]) for part in ("weight", "bias")]
 
     def embed(self, name: str) -> str:
-        tables = [
-            self._constant(self._weights[f"{name}.{kind}_embeddings.weight"])
-            for kind in ("word", "position", "token_type")
-        ]
+        names = [f"{name}.{kind}_embeddings.weight" for kind in ("word", "position", "token_type")]
+        tables = [n if n == WORD_TABLE else self._constant(self._weights[n]) for n in names]
         ids = [self.node("Cast", [each], to=TensorProto.INT32) for each in _INPUTS]
         inputs = [*ids, *tables, *self._weight_and_bias(f"{name}.LayerNorm")]
         output = self.node("EmbedLayerNormalization", inputs, _FUSED, epsilon=_EPSILON)
@@ -98,13 +99,15 @@ class _Graph:
         inputs += self._weight_and_bias(f"{name}.LayerNorm")
         return self.node("SkipLayerNormalization", inputs, _FUSED, epsilon=_EPSILON)
 
-    def model(self, output: str) -> bytes:
+    def model(self, output: str, *more_inputs: Any) -> bytes:
         inputs = [
             helper.make_tensor_value_info(name, TensorProto.INT64, [1, "tokens"])
             for name in _INPUTS
         ]
         outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, [1, None, None])]
-        graph = helper.make_graph(self._nodes, "bert", inputs, outputs, self._constants)
+        graph = helper.make_graph(
+            self._nodes, "bert", [*inputs, *more_inputs], outputs, self._constants
+        )
         versions = [helper.make_opsetid("", 17), helper.make_opsetid(_FUSED, 1)]
         model = helper.make_model(graph, opset_imports=versions, ir_version=8)
         return bytes(model.SerializeToString())

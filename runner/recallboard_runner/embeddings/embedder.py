@@ -2,21 +2,20 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import starmap
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from recallboard_runner import say
 from recallboard_runner.contracts import MemoryContext, TransientError
-from recallboard_runner.contracts.requests import Model, Reply, embeddings
+from recallboard_runner.contracts.requests import EMBEDDINGS, Model, Reply, embeddings
 from recallboard_runner.embeddings import Vectors, hash_words, unit_length
-from recallboard_runner.embeddings.minilm import LocalModel, MiniLM, Multilingual, StaticVectors
+from recallboard_runner.embeddings.minilm import CrossEncoder, MiniLM, Multilingual, StaticVectors
 from recallboard_runner.llm import resolve_endpoint
 from recallboard_runner.llm.prices import PriceList, Usage
+from recallboard_runner.words import batches
 from recallboard_store.cache import VECTORS, Cache, Kept
 
 MINILM, MULTILINGUAL, STATIC, HASH = LOCAL = ("minilm", "multilingual", "static", "hash")
@@ -34,53 +33,28 @@ Embed = Callable[[Sequence[str]], Vectors]
 _Part = tuple[Sequence[str], Vectors, float, int | None]
 
 
-class Entry(NamedTuple):
-    """A vector, and its text's share of the call that made it."""
-
-    vector: Vectors
-    ms: float
-    tokens: float | None
-
-
-class VectorCache:
-    def __init__(self, folder: Path, user: str) -> None:
-        self._cache = Cache(folder / VECTORS, user, say)
-        self.close = self._cache.close
-
-    def get(self, model: str, texts: Sequence[str]) -> dict[str, Entry]:
-        wanted = {_key(model, text): text for text in texts}
-        return {
-            wanted[key]: Entry(np.frombuffer(vector, np.float32), ms or 0.0, tokens)
-            for key, (vector, ms, tokens) in self._cache.get(list(wanted)).items()
-        }
-
-    def put(self, model: str, entries: Mapping[str, Entry]) -> None:
-        kept = (Kept(vector.tobytes(), ms, tokens) for vector, ms, tokens in entries.values())
-        self._cache.put(dict(zip((_key(model, text) for text in entries), kept, strict=True)))
-
-
-def _key(model: str, text: str) -> bytes:
+def cache_key(model: str, text: str) -> bytes:
     content = f"{model}\0{text}".encode(errors="surrogatepass")
     return hashlib.blake2b(content, digest_size=16).digest()
 
 
-def open_embedder(model: Model, batch: int, context: MemoryContext, stage: str = STAGE) -> Embed:
-    name = model.name
-
+def open_embedder(model: Model, batch: int, context: MemoryContext) -> Embed:
     def uncached(texts: Sequence[str]) -> Vectors:
         """These take less time to make than to look up."""
-        embed = hash_words if name == HASH else context.shared(name, StaticVectors).embed
-        with context.timed(stage):
+        embed = hash_words if model.name == HASH else context.shared(STATIC, StaticVectors).embed
+        with context.timed(STAGE):
             return embed(texts)
 
-    if name in (HASH, STATIC):
+    if model.name in (HASH, STATIC):
         return uncached
-    if name in LOCAL:
-        return cached_model(MiniLM if name == MINILM else Multilingual, context, stage)
-    return _cached_endpoint(embeddings(model, []).model, batch, context, stage)
+    if model.name in LOCAL:
+        return cached_model(MiniLM if model.name == MINILM else Multilingual, context, STAGE)
+    return _cached_endpoint(replace(model, path=EMBEDDINGS), batch, context)
 
 
-def cached_model(kind: type[LocalModel], context: MemoryContext, stage: str) -> Embed:
+def cached_model(
+    kind: type[MiniLM | Multilingual | CrossEncoder], context: MemoryContext, stage: str
+) -> Embed:
     """The model is loaded only when a text is new, so a warm run never loads it."""
 
     def make(texts: Sequence[str]) -> Iterator[_Part]:
@@ -95,21 +69,24 @@ def cached_model(kind: type[LocalModel], context: MemoryContext, stage: str) -> 
     return _cached(kind.name, kind.identity(), make, lambda _: 0.0, context, stage)
 
 
-def _cached_endpoint(model: Model, batch: int, context: MemoryContext, stage: str) -> Embed:
+def _cached_endpoint(model: Model, batch: int, context: MemoryContext) -> Embed:
     endpoint = resolve_endpoint(model, context.base_url)
 
     def make(texts: Sequence[str]) -> Iterator[_Part]:
-        batches = list(_batches(texts, batch))
-        for start in range(0, len(batches), _REQUESTS_AT_ONCE):
-            some = batches[start : start + _REQUESTS_AT_ONCE]
-            asked = [embeddings(model, list(map(_sendable, part)), stage=stage) for part in some]
-            for part, reply in zip(some, context.send_all(asked), strict=True):
-                yield part, _vectors_in(reply, model), reply.ms, reply.tokens_in
+        sent = list(map(_sendable, texts))
+        parts = list(batches((len(text.encode()) for text in sent), MAX_REQUEST_BYTES, batch))
+        for start in range(0, len(parts), _REQUESTS_AT_ONCE):
+            some = parts[start : start + _REQUESTS_AT_ONCE]
+            replies = context.send_all(
+                [embeddings(model, sent[part], stage=STAGE) for part in some]
+            )
+            for part, reply in zip(some, replies, strict=True):
+                yield texts[part], _vectors_in(reply, model), reply.ms, reply.tokens_in
 
     def price(tokens: int | None) -> float | None:
         return PriceList(context.prices).cost(model, endpoint, Usage(tokens, 0))
 
-    return _cached(model.name, f"{endpoint.base_url}/{endpoint.model}", make, price, context, stage)
+    return _cached(model.name, f"{endpoint.base_url}/{endpoint.model}", make, price, context, STAGE)
 
 
 def _cached(
@@ -122,34 +99,34 @@ def _cached(
 ) -> Embed:
     """`identity` is all but the text that decides a vector. A hit keeps its time and list cost."""
     folder, user = context.cache_folder, getattr(context, "data_id", "")
-    cache = context.shared("vectors", lambda: VectorCache(folder, user) if folder else None)
+    cache = context.shared(VECTORS, lambda: Cache(folder / VECTORS, user, say) if folder else None)
 
     def embed(texts: Sequence[str]) -> Vectors:
-        distinct = list(dict.fromkeys(texts))
-        if found := cache.get(identity, distinct) if cache else {}:
+        keys = {text: cache_key(identity, text) for text in texts}
+        if found := cache.get(list(keys.values())) if cache else {}:
             _, times, counts = zip(*found.values(), strict=True)
             tokens = None if None in counts else round(sum(counts))
             context.reused(stage, name, ms=sum(times), usd=price(tokens), tokens=tokens or 0)
-        if new := [text for text in distinct if text not in found]:
-            for entries in starmap(_shared_out, make(new)):
-                found |= entries
-                if cache:
-                    cache.put(identity, entries)
-        return np.array([found[text].vector for text in texts], dtype=np.float32)
+        new = [text for text, key in keys.items() if key not in found]
+        for part in make(new) if new else ():
+            made = {keys[text]: kept for text, kept in _shared_out(*part)}
+            found |= made
+            if cache:
+                cache.put(made)
+        rows = [np.frombuffer(found[keys[text]].content, np.float32) for text in texts]
+        return np.array(rows, np.float32)
 
     return embed
 
 
 def _shared_out(
     texts: Sequence[str], vectors: Vectors, ms: float, tokens: int | None
-) -> dict[str, Entry]:
+) -> Iterator[tuple[str, Kept]]:
     """A call reports only totals, so each text takes a share by its length."""
     total = sum(len(text) + 1 for text in texts)
-    shares = ((len(text) + 1) / total for text in texts)
-    return {
-        text: Entry(vector, ms * share, None if tokens is None else tokens * share)
-        for text, vector, share in zip(texts, vectors, shares, strict=True)
-    }
+    for text, vector in zip(texts, vectors, strict=True):
+        share = (len(text) + 1) / total
+        yield text, Kept(vector.tobytes(), ms * share, tokens and tokens * share)
 
 
 def _vectors_in(reply: Reply, model: Model) -> Vectors:
@@ -164,17 +141,3 @@ def _vectors_in(reply: Reply, model: Model) -> Vectors:
 def _sendable(text: str) -> str:
     """Within the limit, and never empty, which endpoints refuse."""
     return text.encode(errors="replace")[:MAX_TEXT_BYTES].decode(errors="ignore").strip() or "-"
-
-
-def _batches(texts: Sequence[str], most: int) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for text in texts:
-        length = len(_sendable(text).encode())
-        if len(batch) == most or size + length > MAX_REQUEST_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(text)
-        size += length
-    if batch:
-        yield batch

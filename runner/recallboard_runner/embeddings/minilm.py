@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache, lru_cache
 from itertools import chain
@@ -11,15 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from recallboard_runner.embeddings import (
-    Vectors,
-    derived_file,
-    load_session,
-    load_tokenizer,
-    model_file,
-    thread_for_each_core,
-    unit_length,
-)
+from recallboard_runner import embeddings
+from recallboard_runner.embeddings import Vectors, unit_length
 from recallboard_runner.words import split
 
 _HEADS = 12
@@ -43,10 +37,11 @@ class LocalModel:
     max_tokens: int
     dimensions = 384
 
-    def __init__(self, *, int8: bool = True) -> None:
-        self._token_ids, self._session = self.tokenizer(), load_session(self.graph(int8=int8))
+    def __init__(self, graph: Path | bytes, fixed_inputs: Mapping[str, Any] = {}) -> None:
+        self._token_ids, self._session = self.tokenizer(), embeddings.load_session(graph)
+        self._fixed_inputs = fixed_inputs
         self._inputs = [each.name for each in self._session.get_inputs()]
-        self._threads = thread_for_each_core(self.name)
+        self._threads = ThreadPoolExecutor(embeddings.cores(), self.name)
 
     @classmethod
     def identity(cls) -> str:
@@ -54,21 +49,18 @@ class LocalModel:
 
     @classmethod
     def file(cls, name: str) -> Path:
-        return model_file(cls.repository, cls.revision, name)
+        return embeddings.model_file(cls.repository, cls.revision, name)
 
     @classmethod
     @cache
     def tokenizer(cls) -> Callable[[str], list[int]]:
-        return load_tokenizer(cls.file("tokenizer.json"), cls.max_tokens)
+        return embeddings.load_tokenizer(cls.file("tokenizer.json"), cls.max_tokens)
 
     @classmethod
-    def graph(cls, *, int8: bool = True) -> Path | bytes:
+    def weights(cls) -> dict[str, Any]:
         from safetensors.numpy import load_file
 
-        from recallboard_runner.embeddings import bert_graph
-
-        build = bert_graph.pair_scorer if cls is CrossEncoder else bert_graph.encoder
-        return build(load_file(cls.file("model.safetensors")), _HEADS, int8=int8)
+        return load_file(cls.file("model.safetensors"))
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         spread = self._threads.map if len(texts) > 1 else map
@@ -81,12 +73,13 @@ class LocalModel:
     def _one(self, text: str) -> Any:
         return self._run(np.array([self._token_ids(text)], np.int64))[0]
 
-    def _run(self, ids: Any, second_from: int | None = None) -> Any:
+    def _run(self, ids: Any, second_from: int = 0) -> Any:
         """The mean over each row's tokens. A pair's second text starts at `second_from`."""
-        kinds = (
-            ids * 0 if second_from is None else ids * 0 + (np.arange(ids.shape[1]) >= second_from)
-        )
+        kinds = np.zeros_like(ids)
+        if second_from:
+            kinds[:, second_from:] = 1
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": kinds}
+        given |= self._fixed_inputs
         return self._session.run(None, {name: given[name] for name in self._inputs})[0].mean(axis=1)
 
 
@@ -94,9 +87,8 @@ class MiniLM(LocalModel):
     name, max_tokens = "all-MiniLM-L6-v2", 256
     repository, revision = f"Xenova/{name}", "751bff37182d3f1213fa05d7196b954e230abad9"
 
-    @classmethod
-    def graph(cls, *, int8: bool = True) -> Path:
-        return cls.file("onnx/model_quantized.onnx")
+    def __init__(self) -> None:
+        super().__init__(self.file("onnx/model_quantized.onnx"))
 
     def token_vectors(self) -> Vectors:
         """For each token of the vocabulary, read as a text of its own."""
@@ -112,12 +104,27 @@ class Multilingual(LocalModel):
     repository = f"sentence-transformers/{name}"
     revision = "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 
+    def __init__(self) -> None:
+        from recallboard_runner.embeddings.bert_graph import WORD_TABLE, encoder
+
+        weights = self.weights()
+        super().__init__(encoder(weights, _HEADS), {WORD_TABLE: weights[WORD_TABLE]})
+
 
 class CrossEncoder(LocalModel):
     """A reranker. It embeds a `pair` as one score, so that scores are cached as vectors are."""
 
     name = repository = "cross-encoder/ms-marco-MiniLM-L6-v2"
     revision, max_tokens, dimensions = "233902d25c440f23af6f7d6e94d2946bac0bee0a", 320, 1
+
+    def __init__(self, *, int8: bool = True) -> None:
+        super().__init__(self.graph(int8=int8))
+
+    @classmethod
+    def graph(cls, *, int8: bool = True) -> bytes:
+        from recallboard_runner.embeddings.bert_graph import pair_scorer
+
+        return pair_scorer(cls.weights(), _HEADS, int8=int8)
 
     @staticmethod
     def pair(question: str, text: str) -> str:
@@ -168,20 +175,20 @@ def _sums(vectors: Vectors, used: Any, weights: Vectors, sizes: Iterable[int]) -
     from scipy.sparse import csr_array
 
     starts = np.cumsum([0, *sizes])
-    return unit_length(
-        csr_array((weights, used, starts), (len(starts) - 1, len(vectors))) @ vectors
-    )
+    shares = csr_array((weights, used, starts), (len(starts) - 1, len(vectors)))
+    return unit_length(shares @ vectors)
 
 
 def _token_table() -> Any:
     """Made once on a machine, in some ten seconds, and kept beside the downloaded models."""
-    path = derived_file(f"{MiniLM.identity().replace('/', '-')}.npy")
+    folder = Path(embeddings.hub_settings().HF_ASSETS_CACHE, "recallboard")
+    path = folder / f"{MiniLM.identity().replace('/', '-')}.npy"
     with suppress(OSError, ValueError, EOFError):
         return np.load(path)
     with closing(MiniLM()) as model:
         table = model.token_vectors().astype(np.float16)
     with suppress(OSError):  # Without a cache, each run makes its own.
-        path.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         np.save(unfinished := path.with_suffix(f".{os.getpid()}.npy"), table)
         unfinished.replace(path)
     return table

@@ -1,10 +1,9 @@
 """A log of dated notes: an observer writes them, a reflector shortens them, the reader gets all."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
 from itertools import groupby
 from math import ceil
 from typing import NamedTuple
@@ -21,9 +20,9 @@ from recallboard_runner.contracts.requests import (
     rough_tokens,
 )
 from recallboard_runner.llm import DEFAULT_MODEL, ModelChoice
-from recallboard_runner.memories import batches
 from recallboard_runner.options import Options
 from recallboard_runner.readers import format_date
+from recallboard_runner.words import batches
 from recallboard_store.format.manifest import content_hash
 
 NOTHING = "nothing"
@@ -208,22 +207,19 @@ class Observational:
         date = OBSERVER_DATE.format(date=format_date(session.date)) if session.date else ""
         for part in batches(_sizes(lines), options.batch_tokens):
             prompt = OBSERVER.format(date=date, conversation="\n".join(lines[part]))
-            yield chat(
-                options.observer.served, prompt, stage="observe", max_tokens=options.reply_tokens
-            )
+            yield self._ask(options.observer.served, prompt, "observe")
+
+    def _ask(self, model: Model, prompt: str, stage: str) -> Request:
+        return chat(model, prompt, stage=stage, max_tokens=self._options.reply_tokens)
 
     def _reflect(self) -> None:
-        options = self._options
-        lines = [note.dated_line for note in self._notes]
-        parts = list(batches(_sizes(lines), options.batch_tokens))
+        lines, model = [note.dated_line for note in self._notes], self._options.reflector_model
+        parts = list(batches(_sizes(lines), self._options.batch_tokens))
         prompts = (REFLECTOR.format(notes="\n".join(lines[part])) for part in parts)
-        ask = partial(
-            chat, options.reflector_model, stage="reflect", max_tokens=options.reply_tokens
-        )
-        replies = self._context.send_all(list(map(ask, prompts)))
+        replies = self._context.send_all([self._ask(model, each, "reflect") for each in prompts])
         kept: list[Note] = []
         for part, reply in zip(parts, replies, strict=True):
-            old: Sequence[Note] = self._notes[part]
+            old = self._notes[part]
             new = read_notes(reply.text, old[0].date)
             # A reply that was cut short has lost the latest notes, so the old ones stand.
             usable = new and not reply.truncated and log_tokens(new) < log_tokens(old)

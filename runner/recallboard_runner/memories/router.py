@@ -118,9 +118,8 @@ class MemoryRouter:
                 return 1.0
             return float(1 - (1 - share) ** (workload.cases / workload.histories))
 
-        return options.expected_calls(
-            workload, options.components().__getitem__, share_of_histories
-        )
+        routes = options.components()
+        return options.expected_calls(workload, routes.__getitem__, share_of_histories)
 
     @classmethod
     def expected_context_tokens(cls, options: MemoryRouterOptions, workload: Workload) -> int:

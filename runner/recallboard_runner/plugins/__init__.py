@@ -7,14 +7,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from recallboard_runner.plugins.loading import (
-    Code,
-    Sources,
-    is_reference,
-    load_reference,
-    reference_sources,
-    users_sources,
-)
+from recallboard_runner.plugins import loading
+from recallboard_runner.plugins.loading import Code, Sources, is_reference
 from recallboard_runner.references import IN_PROCESS, Given, describe_definition
 from recallboard_store.errors import InputError, unknown_name
 
@@ -78,7 +72,7 @@ class Registry:
         if name.startswith(IN_PROCESS):
             return self._defined_here(name.partition(":")[2])
         try:
-            return load_reference(self.reference(name))
+            return loading.load_reference(self.reference(name))
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"Cannot load the {self.kind} '{name}': {type(error).__name__}: {error}"
@@ -91,10 +85,10 @@ class Registry:
         if not name.startswith(IN_PROCESS):
             # A file that cannot be read is reported when it is loaded.
             with suppress(OSError, ValueError):
-                return Code.of(reference_sources(self.reference(name)))
+                return Code.of(loading.reference_sources(self.reference(name)))
             return Code()
         found = describe_definition(self.load(name))
-        code = Code.of(users_sources(found.modules))
+        code = Code.of(loading.follow_imports(sorted(found.modules), {}))
         hashes = {name.partition(":")[2]: found.hash, **code.hashes}
         return Code(code.files, hashes, "\n\n".join(found.texts), frozenset(found.modules))
 
@@ -143,9 +137,9 @@ MEMORIES = Registry(
         "hybrid": ("hybrid:Hybrid", "Keyword and dense search, in stages that switch on and off"),
         "observational": ("observational:Observational", "Dated notes written by a model"),
         "router": ("router:MemoryRouter", "Picks a memory for each question"),
-        "none": ("controls:NoMemory", "Control: recalls nothing"),
-        "full-context": ("controls:FullContext", "Control: the whole history, unranked"),
-        "oracle": ("controls:Oracle", "Control: is told the gold evidence"),
+        "none": (":NoMemory", "Control: recalls nothing"),
+        "full-context": (":FullContext", "Control: the whole history, unranked"),
+        "oracle": (":Oracle", "Control: is told the gold evidence"),
         "mem0": ("systems.mem0:Mem0", "Mem0 (extra: mem0)"),
         "agent-memory": ("systems.agent_memory:AgentMemory", "agent-memory-sdk (an extra)"),
         "mempalace": ("systems.bridged:MemPalace", "MemPalace (extra: mempalace)"),

@@ -62,8 +62,9 @@ def require_method(holder: Any, name: str, what: str, *extra: str) -> None:
 
 
 def require_memory(holder: Any, what: str, capabilities: Capabilities) -> None:
+    gold = ["evidence"] if capabilities.sees_gold else []
     require_method(holder, "add", what)
-    require_method(holder, "recall", what, *["evidence"] * capabilities.sees_gold)
+    require_method(holder, "recall", what, *gold)
     for name in ("wait_until_indexed", "recall_as_of"):
         if callable(_attribute(holder, name)):
             require_method(holder, name, what)

@@ -31,8 +31,8 @@ _SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".
 # modules and functions, and a few libraries that only compute.
 _WAYS_OUT = re.compile(r"(socket|ssl|http|urllib.request|xmlrpc|subprocess|ctypes|pty|runpy)\b")
 _CALLS_OUT = re.compile(
-    rb"\b(system|popen|(open|create)_connection|create_subprocess_\w+|(posix_)?spawn[lvp]\w*"
-    rb"|import_module|__import__|exec|eval)\b[(\n,]"
+    rb"\b(os\.system|popen|(open|create)_connection|create_subprocess_|(posix_)?spawn[lvp]"
+    rb"|import_module|__import__|(system|exec|eval)\()"
 )
 _ONLY_COMPUTE = {"numpy", "scipy", "sklearn", "pandas", "pydantic", "rapidfuzz", "Stemmer"}
 _ONLY_COMPUTE |= {"rank_bm25", "bm25s", "faiss", "networkx", *_OUR_PACKAGES}
@@ -89,7 +89,7 @@ def file_sources(path: Path) -> Sources:
     path = path.expanduser().resolve()
     root, package = package_of(path)
     modules = _imports(path.read_bytes(), package) if path.suffix == ".py" else ()
-    return _follow(modules, {path.name: path}, [str(path.parent), str(root)])
+    return follow_imports(modules, {path.name: path}, [str(path.parent), str(root)])
 
 
 def package_of(path: Path) -> tuple[Path, str]:
@@ -102,13 +102,9 @@ def is_users_module(module: str) -> bool:
     return any(_module_and_parents(module.partition(".")[0], [str(Path.cwd())], ""))
 
 
-def users_sources(modules: Iterable[str]) -> Sources:
-    return _follow(sorted(modules), {})
-
-
 def module_sources(module: str) -> Sources:
     """Of an importable module. Its own package counts, wherever it is installed."""
-    return _follow([module], {}, own_package=module.partition(".")[0])
+    return follow_imports([module], {}, own_package=module.partition(".")[0])
 
 
 def script_sources(command: Iterable[str]) -> Sources:
@@ -121,9 +117,10 @@ def script_sources(command: Iterable[str]) -> Sources:
     return found
 
 
-def _follow(
+def follow_imports(
     modules: Iterable[str], found: Sources, folders: Sequence[str] = (), own_package: str = ""
 ) -> Sources:
+    """Adds to `found` the user's files behind these modules, and behind all that they import."""
     waiting, seen = list(modules), set()
     while waiting:
         if (module := waiting.pop()) in seen:

@@ -8,19 +8,13 @@ from math import ceil
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from recallboard_runner.contracts.requests import (
-    ExpectedCalls,
-    Request,
-    Workload,
-    chat,
-    prompt_text,
-    rough_tokens,
-)
+from recallboard_runner.contracts import requests
+from recallboard_runner.contracts.requests import ExpectedCalls, Request, Workload, rough_tokens
 from recallboard_runner.files import load_json, load_toml
 from recallboard_runner.llm import DEFAULT_MODEL, STRONG_MODEL, ModelChoice
-from recallboard_runner.options import DelegatingOptions, Options, explain
+from recallboard_runner.options import DelegatingOptions, Options, validated
 from recallboard_runner.plugins.components import Component
 from recallboard_runner.secrets import refuse_credentials
 from recallboard_runner.spec import overlay
@@ -63,7 +57,7 @@ _SHIPPED = Path(__file__).parent / "tables"
 class Route(Options):
     # A memory or a reader, as --memory or --reader would name it. The default is the route's name.
     use: str | None = None
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: dict[str, Any] = {}
 
     @model_validator(mode="after")
     def _no_secrets(self) -> Self:
@@ -81,7 +75,7 @@ class Category(Options):
     definition: str | None = None
     # One route for every policy, or a route for each.
     route: str | dict[Policy, str]
-    expected: dict[str, Expected] = Field(default_factory=dict)
+    expected: dict[str, Expected] = {}
 
     def pick(self, policy: Policy) -> str:
         return self.route if isinstance(self.route, str) else self.route[policy]
@@ -90,7 +84,7 @@ class Category(Options):
 class FittedOn(Options):
     """Lets a run on the same questions be labelled as in-sample."""
 
-    benchmarks: list[str] = Field(default_factory=list)
+    benchmarks: list[str] = []
     dataset_checksum: str | None = None
 
 
@@ -99,7 +93,7 @@ class RoutingTable(Options):
     role: Role | None = None
     fitted_on: FittedOn | None = None
     # A route that is not listed here is the memory or reader of that name, with its defaults.
-    routes: dict[str, Route] = Field(default_factory=dict)
+    routes: dict[str, Route] = {}
     categories: dict[str, Category] = Field(min_length=1)
     # The category for a question that the classifier cannot place. The default is the first.
     fallback: str | None = None
@@ -140,10 +134,7 @@ def load_table(name: str) -> RoutingTable:
         fields["routes"] = {"small": {"use": DEFAULT_MODEL}, "strong": {"use": STRONG_MODEL}}
     if not isinstance(fields, dict):
         raise InputError(f"{path} is not a routing table. `recallboard fit-router` writes one.")
-    try:
-        return RoutingTable.model_validate({"name": path.stem, **fields})
-    except ValidationError as error:
-        raise InputError(f"{path}: {explain(error, 'table field', RoutingTable)}") from None
+    return validated(RoutingTable, {"name": path.stem, **fields}, f"{path} field")
 
 
 # An option that names a table holds its contents, so a run records and hashes what it used.
@@ -154,14 +145,12 @@ Table = Annotated[
 
 
 def classify_request(classifier: ModelChoice, table: RoutingTable, question: str) -> Request:
-    definitions = {
-        name: each.definition or DEFINITIONS.get(name) for name, each in table.categories.items()
-    }
-    kinds = [
-        ": ".join(filter(None, [f"- {name}", definitions[name]])) for name in sorted(definitions)
-    ]
+    kinds = []
+    for name, category in sorted(table.categories.items()):
+        definition = category.definition or DEFINITIONS.get(name)
+        kinds.append(f"- {name}: {definition}" if definition else f"- {name}")
     prompt = PROMPT.format(kinds="\n".join(kinds), question=question)
-    return chat(classifier.served, prompt, stage=STAGE, max_tokens=24)
+    return requests.chat(classifier.served, prompt, stage=STAGE, max_tokens=24)
 
 
 def read_category(reply: str, categories: Collection[str]) -> str | None:
@@ -188,9 +177,7 @@ class RouterOptions(DelegatingOptions):
     classifier: ModelChoice = Field(
         DEFAULT_MODEL, validate_default=True, description="Sees only the question"
     )
-    routes: dict[str, Route] = Field(
-        default_factory=dict, description="Changes to the table's routes, by name"
-    )
+    routes: dict[str, Route] = Field({}, description="Changes to the table's routes, by name")
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -230,7 +217,7 @@ class RouterOptions(DelegatingOptions):
         share_of_histories: Callable[[float], float] = lambda share: share,
     ) -> list[ExpectedCalls]:
         """Taking every category to be as common as any other."""
-        prompt = prompt_text(classify_request(self.classifier, self.table, "").body)
+        prompt = requests.prompt_text(classify_request(self.classifier, self.table, "").body)
         tokens_in = rough_tokens(len(prompt)) + workload.question_tokens
         calls = [ExpectedCalls(STAGE, self.classifier.served, workload.cases, tokens_in, 6)]
         picks = Counter(self.table.picks(self.policy).values())

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from recallboard import Query, RunSpec, Session, Turn, run
 from recallboard_runner.llm.context import open_context
-from recallboard_runner.memories import batches
 from recallboard_runner.memories.observational import Note, Observational, read_notes
+from recallboard_runner.words import batches
 from tests.support.fake_openai import completion, error
 
 MARCH, MAY = datetime(2024, 3, 1, 9), datetime(2024, 5, 2, 18)

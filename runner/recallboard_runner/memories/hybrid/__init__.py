@@ -1,10 +1,11 @@
 """Keyword and dense retrieval, in stages that switch on and off."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -28,9 +29,18 @@ from recallboard_runner.memories.hybrid.index import (
 )
 from recallboard_runner.memories.hybrid.model_stages import pick_pool, reranked, with_entities
 from recallboard_runner.memories.hybrid.options import FIRST_WEIGHTS, HybridOptions
-from recallboard_runner.memories.hybrid.ranker import Features, ParsedQuery, SimilarWords, Traits
+from recallboard_runner.memories.hybrid.ranker import (
+    FittedRanker,
+    ParsedQuery,
+    SimilarWords,
+    Traits,
+)
 from recallboard_runner.memories.hybrid.signals import Ranking, associate
 from recallboard_runner.words import split
+
+# Candidates that the signals choose among when there is no reranker.
+_POOL = 50
+_GROWTH_BETWEEN_SAMPLES = 1.25
 
 
 class Search:
@@ -38,26 +48,23 @@ class Search:
 
     def __init__(self, options: HybridOptions, context: MemoryContext) -> None:
         self._options, self._context = options, context
-        self._fitted = options.fusion.method == "fitted"
         self._first_weights = options.fusion.weights == FIRST_WEIGHTS
-        embedder = options.embedder
-        self._embed: Embed | None = None
-        self._words: SimilarWords | None = None
-        self._weights: dict[str, float] = {}
         self.index = Index()
-        self.traits = Traits(self.index, reads_replies=self._first_weights)
         self._session_postings, self._session_vectors = Postings(), Column(np.float32)
+        self._embed: Embed | None = None
+        # These three are the fitted ranker's.
+        self._words: SimilarWords | None = None
+        self._traits = Traits(self.index, reads_replies=self._first_weights)
+        self.ranker: FittedRanker | None = None
         if not options.fusion.dense:
             return
-        self._embed = open_embedder(embedder.at_endpoint(embedder.model), embedder.batch, context)
-        if self._fitted:
+        embedder, name = options.embedder, options.embedder.model
+        self._embed = open_embedder(embedder.at_endpoint(name), embedder.batch, context)
+        if options.fusion.method == "fitted":
             # MiniLM would take as long over a history's vocabulary as over its user's turns.
-            static = embedder.model == STATIC or (
-                embedder.model == MINILM and not self._first_weights
-            )
+            static = name == STATIC or (name == MINILM and not self._first_weights)
             embed = open_embedder(Model(STATIC), 1, context) if static else self._embed
             self._words = SimilarWords(self.index.postings, embed, centred=static)
-            self._features = Features(self.index, self.traits, self._words)
 
     def extend(self, sessions: Sequence[Sequence[Chunk]]) -> None:
         texts = [chunk.indexed(self._options.dates) for chunks in sessions for chunk in chunks]
@@ -68,14 +75,13 @@ class Search:
             if self._words:
                 wanted = chain.from_iterable(words) if self._options.ranker.similar_words else ()
                 self._words.learn(self._words.embed_new(spellings(wanted)))
-            start = 0
+            end = 0
             for chunks in sessions:
-                part = slice(start, start := start + len(chunks))
-                counts = [Counter(chain(*map(word_terms, each))) for each in words[part]]
-                self._add(chunks, counts, None if vectors is None else vectors[part])
-        if self._fitted:
-            mean_terms, has_assistant = self.index.postings.mean_length, self.traits.has_assistant
-            self._weights = ranker.weights_for(self._options, mean_terms, has_assistant)
+                start, end = end, end + len(chunks)
+                counts = [Counter(chain(*map(word_terms, each))) for each in words[start:end]]
+                self._add(chunks, counts, None if vectors is None else vectors[start:end])
+            if self._words:
+                self.ranker = FittedRanker(self.index, self._traits, self._words, self._options)
 
     def _vectors(self, sessions: Sequence[Sequence[Chunk]], texts: list[str]) -> Vectors | None:
         if self._embed is None:
@@ -95,8 +101,8 @@ class Search:
         self, chunks: Sequence[Chunk], counts: list[Counter[str]], vectors: Vectors | None
     ) -> None:
         new_words = self.index.add(chunks, counts, vectors)
-        if self._fitted:
-            self.traits.add(chunks, counts, new_words)
+        if self._words:
+            self._traits.add(counts, new_words)
         if self._options.sessions_first.sessions:
             self._session_postings.add([Counter(chain(*(each.elements() for each in counts)))])
             if vectors is not None:
@@ -114,28 +120,26 @@ class Search:
         date = None if self._first_weights else date
         return ParsedQuery(question, dict.fromkeys(words) | new, vector, date)
 
-    def relevance(self, query: ParsedQuery) -> tuple[Scores, Scores | None]:
-        """The fused relevance, and the keyword scores that went into it."""
+    def scores(self, query: ParsedQuery) -> tuple[Any, Any]:
+        """By keyword and by vector. One that is switched off is None."""
         with self._context.timed("keyword"):
             keyword = self._keyword(query, self.index.postings)
-        dense = None
-        if query.vector is not None:
-            with self._context.timed("dense"):
-                dense = self._dense(query.vector)
-        with self._context.timed("fuse"):
-            if not self._fitted:
-                return from_0_to_1(fuse(keyword, dense, self._options.fusion)), keyword
-            assert keyword is not None and dense is not None
-            scores = np.zeros(self.index.size)
-            for name, values in self._features.of(query, keyword, dense, self._weights).items():
-                scores += self._weights[name] * values
-            return from_0_to_1(scores), keyword
+        if query.vector is None:
+            return keyword, None
+        with self._context.timed("dense"):
+            dense = similarities(self.index.vectors.values, query.vector).astype(np.float64)
+            embedded = self.index.embedded.values
+            if not self._options.embedder.replies and embedded.any():
+                dense[~embedded] = dense[embedded].mean()  # Neither for nor against.
+        return keyword, dense
 
-    def features(self, query: ParsedQuery, wanted: Collection[str]) -> dict[str, Scores]:
-        """For fitting the weights."""
-        keyword = self._keyword(query, self.index.postings)
-        assert keyword is not None and query.vector is not None
-        return self._features.of(query, keyword, self._dense(query.vector), wanted)
+    def relevance(self, query: ParsedQuery) -> tuple[Scores, Scores | None]:
+        """The fused relevance, and the keyword scores that went into it."""
+        keyword, dense = self.scores(query)
+        with self._context.timed("fuse"):
+            if self.ranker:
+                return from_0_to_1(self.ranker.scores(query, keyword, dense)), keyword
+            return from_0_to_1(fuse(keyword, dense, self._options.fusion)), keyword
 
     def within_best_sessions(self, query: ParsedQuery, scores: Scores) -> Scores:
         """Ranks sessions as whole documents, and keeps the best chunks of the best of them."""
@@ -155,18 +159,6 @@ class Search:
     def _keyword(self, query: ParsedQuery, postings: Postings) -> Scores | None:
         fusion = self._options.fusion
         return postings.bm25(query.terms, fusion.k1, fusion.b) if fusion.keyword else None
-
-    def _dense(self, vector: Vectors) -> Scores:
-        scores = similarities(self.index.vectors.values, vector).astype(np.float64)
-        embedded = self.index.embedded.values
-        if not self._options.embedder.replies and embedded.any():
-            scores[~embedded] = scores[embedded].mean()  # Neither for nor against.
-        return scores
-
-
-# Candidates that the signals choose among when there is no reranker.
-_POOL = 50
-_GROWTH_BETWEEN_SAMPLES = 1.25
 
 
 class Hybrid:
@@ -188,7 +180,8 @@ class Hybrid:
         self._search = Search(self._options, context)
         self._waiting: list[list[Chunk]] = []
         self._ranking = Ranking(self._search.index, self._options)
-        self._sampled_at, self._is_not_english = 0, False
+        self._sampled_at = 0
+        self.missing_parts: dict[str, str] = {}
 
     @classmethod
     def max_parallel(cls, options: HybridOptions) -> int:
@@ -203,18 +196,6 @@ class Hybrid:
     def models(cls, options: HybridOptions) -> list[Model]:
         return list(model_stages.hosted_models(options).values())
 
-    @property
-    def missing_parts(self) -> dict[str, str]:
-        if not (self._options.fusion.dense and self._options.embedder.model in (MINILM, STATIC)):
-            return {}
-        chunks = self._search.index.chunks
-        # This is read after every recall, so the text is sampled only as it grows.
-        if len(chunks) > _GROWTH_BETWEEN_SAMPLES * self._sampled_at:
-            sample = " ".join(each.said[:200] for each in chunks[:: len(chunks) // 100 + 1])
-            self._sampled_at, self._is_not_english = len(chunks), is_not_english(sample)
-        advice = "The text is not English, but the embedder is. Set embedder=multilingual."
-        return {"English embedder": advice} if self._is_not_english else {}
-
     def add(self, session: Session) -> None:
         """Indexing waits for the next read, so that many sessions share a batch."""
         if chunks := cut(session, self._options.chunk, self._options.max_chars):
@@ -223,16 +204,15 @@ class Hybrid:
     def wait_until_indexed(self, timeout: float = 0) -> None:
         if not self._waiting:
             return
-        if self._options.summaries.model:
-            asked = [
-                model_stages.summary_request(self._options.summaries, s) for s in self._waiting
-            ]
+        if (summaries := self._options.summaries).model:
+            asked = [model_stages.summary_request(summaries, each) for each in self._waiting]
             for chunks, reply in zip(self._waiting, self._context.send_all(asked), strict=True):
                 for chunk in chunks:
                     chunk.summary = reply.text
         self._search.extend(self._waiting)
         self._waiting = []
         self._ranking.catch_up()
+        self._check_language()
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         best = self._best(query, k, query.date, as_of=False)
@@ -250,6 +230,15 @@ class Hybrid:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _check_language(self) -> None:
+        options, chunks = self._options, self._search.index.chunks
+        is_english_embedder = options.fusion.dense and options.embedder.model in (MINILM, STATIC)
+        if is_english_embedder and len(chunks) > _GROWTH_BETWEEN_SAMPLES * self._sampled_at:
+            self._sampled_at = len(chunks)
+            sample = " ".join(each.said[:200] for each in chunks[:: len(chunks) // 100 + 1])
+            advice = "The text is not English, but the embedder is. Set embedder=multilingual."
+            self.missing_parts = {"English embedder": advice} if is_not_english(sample) else {}
 
     def _recalled(self, scores: dict[int, float]) -> list[Recalled]:
         chunks = self._search.index.chunks

@@ -4,7 +4,6 @@ import calendar
 import math
 import re
 from datetime import datetime
-from typing import NamedTuple
 
 from recallboard_runner.memories.hybrid.index import day_number, terms
 
@@ -33,19 +32,15 @@ _PAST = re.compile(r"\b(\w\w+ed|went|got|had|took|made|was|did|saw|bought|met)\b
 _NAME = re.compile(r"(?<=[a-z,] )\"?([A-Z]\w+)")
 _NUMBER_OR_QUOTE = re.compile(r"\b\d\w*|\"[^\"]{1,80}\"")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
-_ASKS_WHEN = re.compile(r"^(when|how long)\b|\b(what|which) (year|month|day|date)\b")
-_ASKS_NAME = re.compile(r"\b(which|where|who|names?)\b")
+ASKS_WHEN = re.compile(r"^(when|how long)\b|\b(what|which) (year|month|day|date)\b")
+ASKS_NAME = re.compile(r"\b(which|where|who|names?)\b")
 _ASKS_LISTENER = re.compile(
     r"\bdid you\b|\byou(?:'ve| have| had)? (?!need\b)(\w\w+ed|said|told|gave|wrote|made)\b"
 )
 _NUMBER = re.compile(r"\d|\b(?:two|three|four|five|six|seven|eight|nine|ten|twice)\b")
-_ASKS_NUMBER = re.compile(r"\bhow (many|much|long|old|often)\b|\b(total|number|average|amount)\b")
-_COUNTS = {"a": 1, "a couple of": 2, "a few": 3} | {
-    word: count
-    for count, word in enumerate(
-        ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], 1
-    )
-}
+ASKS_NUMBER = re.compile(r"\bhow (many|much|long|old|often)\b|\b(total|number|average|amount)\b")
+_NUMERALS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_COUNTS = {"a": 1, "a couple of": 2, "a few": 3} | {word: n for n, word in enumerate(_NUMERALS, 1)}
 _UNIT_DAYS = {"day": 1, "week": 7, "month": 30.4, "year": 365}
 _AGO = re.compile(rf"\b(\d{{1,4}}|{'|'.join(_COUNTS)}) ({'|'.join(_UNIT_DAYS)})s? ago\b")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -58,18 +53,6 @@ ENOUGH = 4
 
 def few(count: int) -> float:
     return math.log1p(min(count, ENOUGH))
-
-
-def asks_when(question: str) -> bool:
-    return bool(_ASKS_WHEN.search(question.lower()))
-
-
-def asks_name(question: str) -> bool:
-    return bool(_ASKS_NAME.search(question.lower()))
-
-
-def asks_number(question: str) -> bool:
-    return bool(_ASKS_NUMBER.search(question.lower()))
 
 
 def is_not_english(text: str) -> bool:
@@ -98,7 +81,7 @@ def entities_in(text: str) -> set[str]:
     return {*names_in(text), *terms(" ".join(_NUMBER_OR_QUOTE.findall(text)))}
 
 
-def _asked_terms(text: str) -> set[str]:
+def asked_terms(text: str) -> set[str]:
     """Terms that the text has only in its questions."""
     if "?" not in text:
         return set()
@@ -108,24 +91,16 @@ def _asked_terms(text: str) -> set[str]:
     return set(asked).difference(told)
 
 
-class Style(NamedTuple):
+def tone(text: str) -> dict[str, float]:
     """How a text is put, whatever it is about."""
-
-    asks: bool
-    tells_time: bool
-    personal: float
-    past: float
-    number: bool
-    names: frozenset[str]
-    asked: set[str]
-
-
-def style(text: str) -> Style:
     lowered = text.lower()
-    personal, past = few(len(_SELF.findall(lowered))), few(len(_PAST.findall(lowered)))
-    names, tells_time = frozenset(names_in(text)), bool(_TIME.search(lowered))
-    number = bool(_NUMBER.search(lowered))
-    return Style("?" in text, tells_time, personal, past, number, names, _asked_terms(text))
+    return {
+        "asks": "?" in text,
+        "tells_time": bool(_TIME.search(lowered)),
+        "personal": few(len(_SELF.findall(lowered))),
+        "past": few(len(_PAST.findall(lowered))),
+        "number": bool(_NUMBER.search(lowered)),
+    }
 
 
 def period_named(question: str, years: set[int]) -> list[tuple[float, float]]:
@@ -154,9 +129,7 @@ def period_ago(question: str, asked: datetime | None) -> list[tuple[float, float
         day = today - unit * (_COUNTS.get(match[1]) or int(match[1]))
         return [(day - unit // 4, day + 1 + unit // 4)]  # People round.
     if match := _LAST.search(lowered):
-        weekend = match[1] == "weekend"
-        last_day = today - (
-            (asked.weekday() - _WEEKDAYS.index("sunday" if weekend else match[1])) % 7 or 7
-        )
-        return [(last_day - weekend, last_day + 1)]
+        weekday, days = ("sunday", 2) if match[1] == "weekend" else (match[1], 1)
+        end = today + 1 - ((asked.weekday() - _WEEKDAYS.index(weekday)) % 7 or 7)
+        return [(end - days, end)]
     return [(today - 1, today)] if "yesterday" in lowered else []

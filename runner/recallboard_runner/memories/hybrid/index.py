@@ -4,21 +4,21 @@ import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from recallboard_runner.contracts import Recalled, Session, Turn
 from recallboard_runner.embeddings import Vectors
 from recallboard_runner.memories.bm25 import Column, Postings, Scores
 from recallboard_runner.memories.hybrid.options import Fusion
-from recallboard_runner.options import explain
-from recallboard_runner.words import split, stems
+from recallboard_runner.options import validated
+from recallboard_runner.words import batches, split, stems
 
 _FUNCTION_WORDS = """
     i me my mine myself we us our ours ourselves you your yours yourself he him his himself she her
@@ -109,11 +109,13 @@ def day_number(date: datetime | None) -> float:
 
 def cut(session: Session, unit: str, max_chars: int) -> list[Chunk]:
     turns = [turn for turn in session.turns if turn.text.strip()]
-    if unit == "turn":
-        groups = [[turn] for turn in turns]
-    else:
-        groups = list(_rounds(turns)) if unit == "round" else [turns]
-    return [_chunk(part, session.date) for group in groups for part in _packed(group, max_chars)]
+    groups = [[turn] for turn in turns] if unit == "turn" else [turns]
+    chunks = []
+    for group in _rounds(turns) if unit == "round" else groups:
+        pieces = [piece for turn in group for piece in _pieces(turn, max_chars)]
+        for part in batches((len(piece.text) for piece in pieces), max_chars):
+            chunks.append(_chunk(pieces[part], session.date))
+    return chunks
 
 
 def _rounds(turns: Sequence[Turn]) -> Iterator[list[Turn]]:
@@ -132,46 +134,26 @@ def _rounds(turns: Sequence[Turn]) -> Iterator[list[Turn]]:
     yield current
 
 
-def _packed(turns: Sequence[Turn], max_chars: int) -> Iterator[list[Turn]]:
-    part: list[Turn] = []
-    size = 0
-    for piece in (piece for turn in turns for piece in _pieces(turn, max_chars)):
-        if part and size + len(piece.text) > max_chars:
-            yield part
-            part, size = [], 0
-        part.append(piece)
-        size += len(piece.text)
-    if part:
-        yield part
-
-
 def _pieces(turn: Turn, max_chars: int) -> list[Turn]:
     if len(turn.text) <= max_chars:
         return [turn]
     texts = textwrap.wrap(turn.text, max_chars, expand_tabs=False, replace_whitespace=False)
-    return [Turn(turn.id, turn.speaker, text, turn.role, turn.meta) for text in texts]
+    return [replace(turn, text=text) for text in texts]
 
 
 def _chunk(turns: Sequence[Turn], date: datetime | None) -> Chunk:
     first = turns[0]
     alone = all((turn.speaker, turn.role) == (first.speaker, first.role) for turn in turns)
-    stated = [_stated(turn) for turn in turns if turn.meta]
+    stated = [validated(Stated, turn.meta, "turn meta") for turn in turns if turn.meta]
     return Chunk(
-        "\n".join(turn.line for turn in turns),
-        "\n".join(turn.text for turn in turns),
-        tuple(dict.fromkeys(turn.id for turn in turns)),
-        date,
-        first.speaker if alone else "",
-        first.role if alone else "",
-        max(stated, key=lambda each: each.importance, default=_UNSTATED),
+        text="\n".join(turn.line for turn in turns),
+        said="\n".join(turn.text for turn in turns),
+        turn_ids=tuple(dict.fromkeys(turn.id for turn in turns)),
+        date=date,
+        speaker=first.speaker if alone else "",
+        role=first.role if alone else "",
+        stated=max(stated, key=lambda each: each.importance, default=_UNSTATED),
     )
-
-
-def _stated(turn: Turn) -> Stated:
-    try:
-        return Stated.model_validate(dict(turn.meta))
-    except ValidationError as error:
-        raise explain(error, "turn meta", Stated) from None
 
 
 class Index:

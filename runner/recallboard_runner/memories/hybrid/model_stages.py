@@ -6,29 +6,23 @@ from math import ceil
 import numpy as np
 
 from recallboard_runner.contracts import MemoryContext, Query, TransientError, requests
-from recallboard_runner.contracts.requests import (
-    ExpectedCalls,
-    Model,
-    Request,
-    Workload,
-    rough_tokens,
-)
+from recallboard_runner.contracts.requests import ExpectedCalls, Model, Workload, rough_tokens
 from recallboard_runner.embeddings import embedder
 from recallboard_runner.embeddings.embedder import MAX_REQUEST_BYTES, cached_model
 from recallboard_runner.embeddings.minilm import CrossEncoder
 from recallboard_runner.memories.bm25 import Scores, best_first
 from recallboard_runner.memories.hybrid.cues import entities_in
 from recallboard_runner.memories.hybrid.index import Chunk, from_0_to_1, spell_date, terms
-from recallboard_runner.memories.hybrid.options import (
-    CROSS_ENCODER,
-    HybridOptions,
-    ModelStage,
-    Rerank,
-)
+from recallboard_runner.memories.hybrid.options import HybridOptions, ModelStage, Rerank
 
 HYDE, HYDE_TOKENS = "hyde", 150
 SUMMARISE, SUMMARY_TOKENS = "summarise", 140
 MOST_SUMMARISED_CHARS = 48_000
+CROSS_ENCODER = "cross-encoder"
+STAGE = "rerank"
+# One place in this many is kept for the best keyword hits, which fusion can bury.
+_KEYWORD_SHARE = 5
+_DATE_TOKENS = 6
 
 HYDE_PROMPT = (
     "Someone is searching their past conversations to answer the question below. Write two or "
@@ -42,7 +36,7 @@ SUMMARY_PROMPT = (
 )
 
 
-def draft_request(stage: ModelStage, query: Query) -> Request:
+def draft_request(stage: ModelStage, query: Query) -> requests.Request:
     assert stage.model
     today = f"Today is {spell_date(query.date)}.\n" if query.date else ""
     prompt = HYDE_PROMPT.format(today=today, question=query.text)
@@ -50,7 +44,7 @@ def draft_request(stage: ModelStage, query: Query) -> Request:
     return requests.chat(model, prompt, stage=HYDE, max_tokens=HYDE_TOKENS, temperature=0.3)
 
 
-def summary_request(stage: ModelStage, chunks: Sequence[Chunk]) -> Request:
+def summary_request(stage: ModelStage, chunks: Sequence[Chunk]) -> requests.Request:
     """In a very long session, each chunk gives its opening."""
     assert stage.model
     texts = [chunk.text for chunk in chunks]
@@ -58,14 +52,8 @@ def summary_request(stage: ModelStage, chunks: Sequence[Chunk]) -> Request:
         texts = [text[: MOST_SUMMARISED_CHARS // len(texts)] for text in texts]
     date = f"Date: {spell_date(chunks[0].date)}\n" if chunks[0].date else ""
     prompt = SUMMARY_PROMPT.format(date=date, conversation="\n".join(texts))
-    return requests.chat(
-        stage.at_endpoint(stage.model), prompt, stage=SUMMARISE, max_tokens=SUMMARY_TOKENS
-    )
-
-
-STAGE = "rerank"
-# One place in this many is kept for the best keyword hits, which fusion can bury.
-_KEYWORD_SHARE = 5
+    model = stage.at_endpoint(stage.model)
+    return requests.chat(model, prompt, stage=SUMMARISE, max_tokens=SUMMARY_TOKENS)
 
 
 def pick_pool(scores: Scores, size: int, keyword: Scores | None) -> list[int]:
@@ -113,9 +101,6 @@ def _served_scores(reply: requests.Reply, count: int) -> Scores:
     return scores if scores.min() >= 0 and scores.max() <= 1 else from_0_to_1(scores)
 
 
-_DATE_TOKENS = 6
-
-
 def hosted_models(options: HybridOptions) -> dict[str, Model]:
     """By stage."""
     models = {}
@@ -134,15 +119,12 @@ def hosted_models(options: HybridOptions) -> dict[str, Model]:
 def expected_calls(options: HybridOptions, work: Workload) -> list[ExpectedCalls]:
     """At list cost: what the cache saves is not taken off."""
     chunks = _chunks(options, work)
-    prefix = _DATE_TOKENS * options.dates + SUMMARY_TOKENS * bool(options.summaries.model)
+    prefix = _DATE_TOKENS if options.dates else 0
+    prefix += SUMMARY_TOKENS if options.summaries.model else 0
     indexed = work.history_tokens + prefix * chunks
-    batches = max(
-        work.histories,
-        ceil(chunks / options.embedder.batch),
-        ceil(indexed / rough_tokens(MAX_REQUEST_BYTES)),
-        1,
-    )
-    searched = work.question_tokens + HYDE_TOKENS * bool(options.hyde.model)
+    by_size = ceil(indexed / rough_tokens(MAX_REQUEST_BYTES))
+    batches = max(work.histories, ceil(chunks / options.embedder.batch), by_size)
+    searched = work.question_tokens + (HYDE_TOKENS if options.hyde.model else 0)
     pool = max(options.rerank.pool, work.top_k) * indexed // chunks
     session = min(work.history_tokens // max(work.sessions, 1), rough_tokens(MOST_SUMMARISED_CHARS))
     drafting = rough_tokens(len(HYDE_PROMPT)) + work.question_tokens
@@ -161,7 +143,7 @@ def expected_calls(options: HybridOptions, work: Workload) -> list[ExpectedCalls
 def context_tokens(options: HybridOptions, work: Workload) -> int:
     """What one recall hands to the reader."""
     chunks = _chunks(options, work)
-    summary = SUMMARY_TOKENS * bool(options.summaries.model)
+    summary = SUMMARY_TOKENS if options.summaries.model else 0
     returned = min(work.top_k, ceil(chunks / max(work.histories, 1)))
     return returned * (work.history_tokens // chunks + summary)
 

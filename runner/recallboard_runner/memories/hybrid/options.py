@@ -8,7 +8,6 @@ from recallboard_runner.embeddings.embedder import MINILM
 from recallboard_runner.llm import EndpointOptions
 from recallboard_runner.options import Options
 
-CROSS_ENCODER = "cross-encoder"
 FIRST_WEIGHTS: Final = "best-1"
 
 Share = Annotated[float, Field(ge=0, le=1)]

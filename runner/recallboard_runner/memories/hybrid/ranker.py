@@ -3,11 +3,12 @@
 import hashlib
 import json
 import math
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from recallboard_runner.embeddings import Vectors, similarities, unit_length
 from recallboard_runner.embeddings.embedder import Embed
-from recallboard_runner.memories.bm25 import Column, Places, Postings, Scores
+from recallboard_runner.memories.bm25 import Column, Postings, Scores
 from recallboard_runner.memories.hybrid import cues
 from recallboard_runner.memories.hybrid.index import Chunk, Index, standardised, terms
 from recallboard_runner.memories.hybrid.options import FIRST_WEIGHTS, HybridOptions
@@ -85,89 +86,66 @@ class SimilarWords:
         return similarities(vocabulary, unit_length(vector - mean))
 
 
-# Signs that a chunk states something worth asking about.
-_PRIORS = (
-    *("asks", "tells_time", "personal", "past", "number"),
-    *("names", "length", "position", "new_words"),
-)
-_UNREAD = cues.style("")
-
-
 class Traits:
+    """What can be said of each chunk before any question is asked."""
+
     def __init__(self, index: Index, *, reads_replies: bool) -> None:
         """Cues take long to find in an assistant's replies, and say little about them."""
         self._index, self._reads_replies = index, reads_replies
-        self._columns = Column()
-        self._priors: dict[str, Scores] = {}
+        # Signs that a chunk states something worth asking about.
+        self._priors: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
         self._echoed_terms: list[str] = []
-        self._echoed_places = Column(np.intp)
+        self._echoed_places = array("q")
         self.years: set[int] = set()
-        self.by_speaker: defaultdict[str, Column] = defaultdict(lambda: Column(np.intp))
-        self.by_role: defaultdict[str, Column] = defaultdict(lambda: Column(np.intp))
+        self.by_speaker: defaultdict[str, array[int]] = defaultdict(partial(array, "q"))
+        self.by_role: defaultdict[str, array[int]] = defaultdict(partial(array, "q"))
         # Term → the speakers with it in their name.
         self.named: defaultdict[str, list[str]] = defaultdict(list)
         # Term → the chunks that have it only in a question.
         self.asking: defaultdict[str, list[int]] = defaultdict(list)
 
-    def add(
-        self, chunks: Sequence[Chunk], counts: Sequence[Counter[str]], new_words: Sequence[int]
-    ) -> None:
+    def add(self, counts: Sequence[Counter[str]], new_words: Sequence[int]) -> None:
         """For the session that the index has just been given."""
-        start, rows = self._index.size - len(chunks), []
-        for position, chunk in enumerate(chunks):
-            read = self._reads_replies or chunk.role != "assistant"
-            style = cues.style(chunk.said) if read else _UNREAD
-            for term in style.asked:
+        index, start = self._index, self._index.size - len(counts)
+        for position, chunk in enumerate(index.chunks[start:]):
+            self._note_speaker(chunk, start + position)
+            said = chunk.said if self._reads_replies or chunk.role != "assistant" else ""
+            for term in cues.asked_terms(said):
                 self.asking[term].append(start + position)
-            names = cues.few(len(style.names - self._index.speaker_terms))
-            new = min(new_words[position], 2 * cues.ENOUGH)
-            sizes = map(math.log1p, (counts[position].total(), min(position, 30), new))
-            tone = style.asks, style.tells_time, style.personal, style.past, style.number
-            rows.append((*tone, names, *sizes))
-        self._columns.extend(rows)
-        self._note_speakers(chunks, start)
+            priors = cues.tone(said) | {
+                "names": cues.few(len(set(cues.names_in(said)) - index.speaker_terms)),
+                "length": math.log1p(counts[position].total()),
+                "position": math.log1p(min(position, 30)),
+                "new_words": math.log1p(min(new_words[position], 2 * cues.ENOUGH)),
+            }
+            for name, value in priors.items():
+                self._priors[name].append(value)
         self._note_echoes(counts, start)
-        if chunks[0].date:
-            self.years.add(chunks[0].date.year)
-        self._priors = {}
+        if date := index.chunks[start].date:
+            self.years.add(date.year)
 
     def priors(self) -> dict[str, Scores]:
-        if not self._priors:
-            postings = self._index.postings
-            rarity = postings.rarity(postings.frequencies(self._echoed_terms))
-            echoed = np.bincount(self._echoed_places.values, rarity, postings.size)
-            self._priors = dict(zip(_PRIORS, self._columns.values.T.copy(), strict=True))
-            self._priors["echoed"] = np.log1p(np.minimum(echoed, 4 * cues.ENOUGH))
-        return self._priors
+        postings = self._index.postings
+        rarity = postings.rarity(postings.frequencies(self._echoed_terms))
+        echoed = np.bincount(self._echoed_places, rarity, postings.size)
+        priors = {name: np.array(values) for name, values in self._priors.items()}
+        return priors | {"echoed": np.log1p(np.minimum(echoed, 4 * cues.ENOUGH))}
 
-    @property
-    def has_assistant(self) -> bool:
-        """Whether this is a user's chat with an assistant, rather than one between people."""
-        return 5 * len(self.by_role["assistant"].values) >= self._index.size
-
-    def _note_speakers(self, chunks: Sequence[Chunk], start: int) -> None:
-        for speaker, role in dict.fromkeys((each.speaker, each.role) for each in chunks):
-            if speaker not in self.by_speaker:
-                for term in self._index.speaker_terms.intersection(terms(speaker)):
-                    self.named[term].append(speaker)
-            places = [
-                place
-                for place, each in enumerate(chunks, start)
-                if (each.speaker, each.role) == (speaker, role)
-            ]
-            self.by_speaker[speaker].extend(places)
-            self.by_role[role].extend(places)
+    def _note_speaker(self, chunk: Chunk, place: int) -> None:
+        if chunk.speaker not in self.by_speaker:
+            for term in self._index.speaker_terms.intersection(terms(chunk.speaker)):
+                self.named[term].append(chunk.speaker)
+        self.by_speaker[chunk.speaker].append(place)
+        self.by_role[chunk.role].append(place)
 
     def _note_echoes(self, counts: Sequence[Counter[str]], start: int) -> None:
         """Terms that a chunk brings into its session, and that the next chunk repeats."""
         seen: set[str] = set()
-        places = []
         for place, (one, following) in enumerate(pairwise(counts), start):
             echoed = sorted((one.keys() - seen) & following.keys())
             self._echoed_terms += echoed
-            places += [place] * len(echoed)
+            self._echoed_places.extend([place] * len(echoed))
             seen.update(one)
-        self._echoed_places.extend(places)
 
 
 _BY_GROUP = {
@@ -203,45 +181,51 @@ class ParsedQuery:
     date: datetime | None
 
 
-class Features:
-    def __init__(self, index: Index, traits: Traits, words: SimilarWords) -> None:
-        self._index, self._traits, self._words = index, traits, words
-        self._whitened: Vectors = np.empty(0, np.float32)
-        self._embedded_around: Scores = np.empty(0)
+class FittedRanker:
+    """For the history as it stands. A new one is made whenever that grows."""
 
-    def of(
-        self, query: ParsedQuery, keyword: Scores, dense: Scores, wanted: Collection[str]
-    ) -> dict[str, Scores]:
-        priors = self._traits.priors()
-        found = {
+    def __init__(
+        self, index: Index, traits: Traits, words: SimilarWords, options: HybridOptions
+    ) -> None:
+        self._index, self._traits, self._words = index, traits, words
+        self._priors = traits.priors()
+        # A user's chat with an assistant has other weights than talk between people.
+        has_assistant = 5 * len(traits.by_role["assistant"]) >= index.size
+        self._weights = weights_for(options, index.postings.mean_length, has_assistant)
+        embedded = index.embedded.values.astype(np.float64)
+        around = sum(index.earlier(embedded, step) for step in _REACH)
+        self._embedded_around = np.maximum(embedded + around, 1)
+
+    def scores(self, query: ParsedQuery, keyword: Scores, dense: Scores) -> Scores:
+        features, scores = self.features(query, keyword, dense), np.zeros(self._index.size)
+        for name, weight in self._weights.items():
+            scores += weight * features[name]
+        return scores
+
+    def features(self, query: ParsedQuery, keyword: Scores, dense: Scores) -> dict[str, Scores]:
+        priors, asked = self._priors, query.question.lower()
+        return {
             "keyword": standardised(keyword),
-            **self._meaning(dense),
+            **self._meaning(standardised(dense)),
             **self._wording(query),
             **self._who(query.question),
             **self._when(query),
-            "tells_when": priors["tells_time"] * cues.asks_when(query.question),
-            "gives_name": priors["names"] * cues.asks_name(query.question),
-            "gives_number": priors["number"] * cues.asks_number(query.question),
+            **(self._distinctive(query) if "distinctive" in self._weights else {}),
+            "tells_when": priors["tells_time"] * bool(cues.ASKS_WHEN.search(asked)),
+            "gives_name": priors["names"] * bool(cues.ASKS_NAME.search(asked)),
+            "gives_number": priors["number"] * bool(cues.ASKS_NUMBER.search(asked)),
             **priors,
         }
-        if "distinctive" in wanted:
-            found |= self._distinctive(query)
-        return {name: found[name] for name in wanted}
 
     def _meaning(self, dense: Scores) -> dict[str, Scores]:
-        index, dense = self._index, standardised(dense)
-        near = {step: index.earlier(dense, step) for step in _REACH}
-        if len(self._embedded_around) != index.size:
-            counted = np.array(index.embedded.values, np.float64)
-            around = sum(index.earlier(counted, step) for step in _REACH)
-            self._embedded_around = np.maximum(counted + around, 1)
+        near = {step: self._index.earlier(dense, step) for step in _REACH}
         return {
             "dense": dense,
             "dense_before": near[1],
             "dense_two_before": near[2],
             "dense_after": near[-1],
             "dense_around": (dense + sum(near.values())) / self._embedded_around,
-            "dense_in_session": index.session_best(dense)[index.sessions.values],
+            "dense_in_session": self._index.session_best(dense)[self._index.sessions.values],
         }
 
     def _wording(self, query: ParsedQuery) -> dict[str, Scores]:
@@ -274,9 +258,9 @@ class Features:
         only, first = np.zeros((2, self._index.size))
         named = (each for term in terms(question) for each in traits.named.get(term, ()))
         if speakers := list(dict.fromkeys(named)):
-            (only if len(speakers) == 1 else first)[traits.by_speaker[speakers[0]].values] = 1
+            (only if len(speakers) == 1 else first)[traits.by_speaker[speakers[0]]] = 1
         elif role := cues.role_asked_about(question):
-            only[traits.by_role[role].values] = 1
+            only[traits.by_role[role]] = 1
         return {"only_speaker": only, "first_speaker": first}
 
     def _when(self, query: ParsedQuery) -> dict[str, Scores]:
@@ -291,30 +275,25 @@ class Features:
         return {"in_period": inside, "near_period": near}
 
     def _distinctive(self, query: ParsedQuery) -> dict[str, Scores]:
-        """Only the first weights use this. It is worked out anew whenever the history grows."""
-        index, vectors = self._index, self._index.vectors.values
-        if len(self._whitened) != index.size:
-            speakers = [places.values for places in self._traits.by_speaker.values()]
-            self._whitened, self._mean = _whitened(vectors, speakers), vectors.mean(axis=0)
-        assert query.vector is not None
-        cosines = similarities(self._whitened, query.vector - self._mean)
-        scores = standardised(cosines.astype(np.float64))
-        best = index.session_best(scores)[index.sessions.values]
+        """Only the first weights use this."""
+        mean, rows = self._whitened
+        scores = standardised(similarities(rows, query.vector - mean).astype(np.float64))
+        best = self._index.session_best(scores)[self._index.sessions.values]
         return {"distinctive": scores, "best_in_session": best}
 
-
-def _whitened(vectors: Vectors, speakers: Sequence[Places]) -> Vectors:
-    """Rows for a cosine that plays down what a speaker's turns have in common."""
-    centred = vectors.copy()
-    for places in speakers:
-        centred[places] -= vectors[places if len(places) > 1 else slice(None)].mean(axis=0)
-    sample = centred[:: len(centred) // _MOST_WHITENING_ROWS + 1]
-    covariance = sample.T @ sample / len(sample)
-    ridge = _SHRINKAGE * np.trace(covariance) / len(covariance) + 1e-6
-    rows = centred @ np.linalg.inv(covariance + ridge * np.eye(len(covariance), dtype=np.float32))
-    lengths = np.sqrt(np.maximum((rows * centred).sum(axis=1, keepdims=True), 1e-9))
-    whitened: Vectors = (rows / lengths).astype(np.float32)
-    return whitened
+    @cached_property
+    def _whitened(self) -> tuple[Any, Vectors]:
+        """The mean vector, and rows for a cosine that plays down what a speaker's turns share."""
+        vectors = self._index.vectors.values
+        centred = vectors.copy()
+        for places in self._traits.by_speaker.values():
+            centred[places] -= (vectors[places] if len(places) > 1 else vectors).mean(axis=0)
+        sample = centred[:: len(centred) // _MOST_WHITENING_ROWS + 1]
+        covariance = sample.T @ sample / len(sample)
+        ridge = _SHRINKAGE * np.trace(covariance) / len(covariance) + 1e-6
+        rows = centred @ np.linalg.inv(covariance + ridge * np.eye(len(covariance), dtype="f4"))
+        lengths = np.sqrt(np.maximum((rows * centred).sum(axis=1, keepdims=True), 1e-9))
+        return vectors.mean(axis=0), (rows / lengths).astype(np.float32)
 
 
 # The weights for talk between people were fitted on turns with fewer terms than this on average.
@@ -334,10 +313,8 @@ def weights_version(name: str) -> str:
 
 def weights_for(options: HybridOptions, mean_terms: float, has_assistant: bool) -> dict[str, float]:
     sets = _load(options.fusion.weights)
-    if has_assistant and "assistant" in sets:
-        weights = sets["assistant"]
-    else:
-        weights = _for_length(sets["people"], mean_terms)
+    weights = sets.get("assistant") if has_assistant else None
+    weights = weights or _for_length(sets["people"], mean_terms)
     return {
         name: weight * (getattr(options.ranker, group) if (group := GROUPS[name]) else 1)
         for name, weight in weights.items()

@@ -14,6 +14,14 @@ from recallboard_runner.words import WORD
 _SEEDS = 3
 # A term in more chunks than this is a topic, not a link.
 _MOST_LINKED = 8
+# The uses at which salience reaches half its weight.
+_HALF_SALIENCE = 3
+# Between near-duplicates, a gap in relevance is mere wording. This share stays to break ties.
+_DUPLICATE_GAP = 0.02
+# "Ana's", "for Ana", "of Ana", and "Ana has" at the start of a sentence.
+_OWNER = re.compile(
+    r"([A-Z][a-z]+)['’]s\b|\b(?:for|of) ([A-Z][a-z]+)\b|(?:^|[.!?:] )([A-Z][a-z]+) [a-z]+s\b"
+)
 
 
 def associate(index: Index, scores: Scores, asked: Iterable[str], weight: float) -> Scores:
@@ -39,12 +47,6 @@ def associate(index: Index, scores: Scores, asked: Iterable[str], weight: float)
                 pull = weight * together**2 * share / lacking
                 lifted[place] = max(lifted.item(place), own + pull * (top - own))
     return lifted
-
-
-# "Ana's", "for Ana", "of Ana", and "Ana has" at the start of a sentence.
-_OWNER = re.compile(
-    r"([A-Z][a-z]+)['’]s\b|\b(?:for|of) ([A-Z][a-z]+)\b|(?:^|[.!?:] )([A-Z][a-z]+) [a-z]+s\b"
-)
 
 
 def duplicate_groups(index: Index, places: Sequence[int], asked: frozenset[str]) -> list[list[int]]:
@@ -107,12 +109,6 @@ def _qualifiers(text: str, asked: frozenset[str]) -> frozenset[str]:
     return frozenset(found - asked)
 
 
-# The uses at which salience reaches half its weight.
-_HALF_SALIENCE = 3
-# Between near-duplicates, a gap in relevance is mere wording. This share stays to break ties.
-_DUPLICATE_GAP = 0.02
-
-
 class Ranking:
     def __init__(self, index: Index, options: HybridOptions) -> None:
         self._index, self._weights = index, options.signals
@@ -151,9 +147,8 @@ class Ranking:
         """A factor for each chunk. A session's date rules it out only when the past is asked for:
         a question may well be dated a little before the session that it is about.
         """
-        invalid = (self._until.values <= now) | (
-            (self._since.values if as_of else self._from.values) > now
-        )
+        start = self._since if as_of else self._from
+        invalid = (self._until.values <= now) | (start.values > now)
         return np.where(invalid, 1 - self._weights.validity, 1.0)
 
     def boosts(self, now: float, as_of: bool) -> Scores:

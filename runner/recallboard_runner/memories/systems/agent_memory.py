@@ -112,7 +112,7 @@ class Library:
         self._memory = Memory(
             persist_dir=self._folder.name,
             policy=policy,
-            embedder=partial(metering.embed, context, embedder) if embedder else None,
+            embedder=partial(metering.embed, context, embedder.served) if embedder else None,
             enable_embeddings=bool(embedder),
         )
         self.searches_vectors = bool(self._memory.store.semantic_search_enabled)
@@ -154,32 +154,32 @@ class Library:
         self._folder.cleanup()
 
 
-class Rest:
+class Rest(Service):
     searches_vectors = False
 
     def __init__(self, context: MemoryContext) -> None:
         self._daemon = daemon = Daemon("agent-memory")
         command = [sys.executable, "-c", _SERVE, str(daemon.port)]
-        daemon.start(command, {}, daemon.answering("/stats"))
-        self._service = Service(daemon.name, daemon.url, context)
+        daemon.start(command, {}, lambda: daemon.answers("/stats"))
+        super().__init__(daemon.name, daemon.url, context)
         self._sources: dict[str, str] = {}
 
     def remember(self, fields: dict[str, Any], source: str, date: datetime | None) -> None:
         body = fields | {"response": dated(fields["response"], date)}
-        self._sources[self._service.call("POST", "/memories", body)["id"]] = source
+        self._sources[self.call("POST", "/memories", body)["id"]] = source
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         """Its only ranking is the context of a restore, which is empty under its threshold."""
         body = {"query": query.text, "mode": "restore", "top_k": min(k, _LARGEST_K)}
         return [
             Recalled(f"{entry['query']}: {entry['response']}", [self._sources[entry["id"]]])
-            for entry in self._service.call("POST", "/resolve", body).get("context", [])
+            for entry in self.call("POST", "/resolve", body).get("context", [])
         ]
 
     def decide(self, query: Query) -> Decision:
-        reply = self._service.call("POST", "/resolve", {"query": query.text})
+        reply = self.call("POST", "/resolve", {"query": query.text})
         return Decision(reply["action"], reply["confidence"])
 
     def close(self) -> None:
-        self._service.close()
+        super().close()
         self._daemon.close()

@@ -9,27 +9,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import httpx2
 
 from recallboard_runner.memories.systems.service import wait_for
 from recallboard_runner.secrets import redact
 from recallboard_store.errors import InputError, RecallboardError
-
-
-def installed_version(distribution: str, extra: str) -> str:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        raise InputError(
-            f"The memory '{extra}' needs {distribution}. In your Recallboard checkout, "
-            f"run: pip install '.[{extra}]'"
-        ) from None
-
 
 # No key is among them: a system can spend only through the metering proxy.
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "TEMP", "SYSTEMROOT", "LD_LIBRARY_PATH")
@@ -40,6 +28,16 @@ NO_TELEMETRY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 _START_SECONDS = 300.0
+
+
+def installed_version(distribution: str, extra: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        raise InputError(
+            f"The memory '{extra}' needs {distribution}. In your Recallboard checkout, "
+            f"run: pip install '.[{extra}]'"
+        ) from None
 
 
 def temporary_folder() -> tempfile.TemporaryDirectory[str]:
@@ -63,17 +61,14 @@ def find_program(name: str, remedy: str) -> str:
     raise InputError(f"Cannot find the program '{name}'. {remedy}")
 
 
-def ours_or_theirs(url: str | None) -> dict[str, Any]:
-    """Capabilities. A server of ours is metered, which takes one history at a time."""
-    return {"cost_visible": not url, "max_parallel": 4 if url else 1}
-
-
 def last_words(log: Path) -> str:
     plain = re.sub(r"\x1b\[[\d;]*m", "", log.read_text(errors="replace")[-2000:])
     return " ".join(redact(plain).split())[-400:]
 
 
 class Daemon:
+    """A server on loopback, in a temporary folder. It does not outlive the run."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.port = free_port()
@@ -105,27 +100,21 @@ class Daemon:
                 start_new_session=True,  # Ctrl-C lets the run finish its step first.
             )
 
-        def started() -> bool:
-            if process.poll() is not None:
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            try:
+                wait_for(lambda: process.poll() is not None or ready(), _START_SECONDS, self.name)
+            except TimeoutError:
+                late = f"{self.name} did not start in {_START_SECONDS:g} s"
+                raise RecallboardError(f"{late}: {last_words(log)}") from None
+            if process.returncode is not None:
                 raise RecallboardError(f"{self.name} stopped as it started: {last_words(log)}")
-            return ready()
+            on_failure.pop_all()
 
-        try:
-            wait_for(started, _START_SECONDS, f"{self.name} to start")
-        except BaseException as error:
-            message = f"{self.name} did not start in {_START_SECONDS:g} s: {last_words(log)}"
-            self.close()
-            if isinstance(error, TimeoutError):
-                raise RecallboardError(message) from None
-            raise
-
-    def answering(self, path: str) -> Callable[[], bool]:
-        def ready() -> bool:
-            with suppress(httpx2.HTTPError):
-                return httpx2.get(self.url + path, trust_env=False, verify=False).is_success
-            return False
-
-        return ready
+    def answers(self, path: str) -> bool:
+        with suppress(httpx2.HTTPError):
+            return httpx2.get(self.url + path, trust_env=False, verify=False).is_success
+        return False
 
     def close(self) -> None:
         if self._process:

@@ -7,7 +7,7 @@ import signal
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -24,10 +24,10 @@ from recallboard_runner.embeddings import cores, model_file
 from recallboard_runner.embeddings.minilm import CrossEncoder
 from recallboard_runner.memories import systems
 from recallboard_runner.memories.systems import metering
-from recallboard_runner.memories.systems.daemon import Daemon, bare_environment, ours_or_theirs
+from recallboard_runner.memories.systems.daemon import Daemon, bare_environment
 from recallboard_runner.memories.systems.metering import LOCAL_EMBEDDER, ModelChoice, System
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
-from recallboard_runner.memories.systems.service import Service, wait_for
+from recallboard_runner.memories.systems.service import Service, service_capabilities, wait_for
 from recallboard_runner.options import Options, Url
 from recallboard_runner.secrets import read_key
 from recallboard_store.errors import InputError, RecallboardError, Remedy, Setting
@@ -52,56 +52,54 @@ class ServerOptions(Options):
 
 
 class HindsightServer:
+    """Starts in `serve`: it embeds as it starts, which blocks while a shared object is made."""
+
     def __init__(self, options: ServerOptions) -> None:
-        self._options = options
+        self._options, self._url = options, ""
         self._missing: dict[str, str] = {}
-        self._opened: ExitStack | None = None
+        self._opened = ExitStack()
+        self.close = self._opened.close
 
     def serve(self, context: MemoryContext) -> str:
-        """Its address. It starts at the first call, and from each call on `context` pays."""
-        if self._opened is None:
-            with context.waiting():
-                self._start(context)
+        """Its address. From each call on, `context` pays."""
+        with context.waiting():
+            self._url = self._url or self._start(context)
         self._proxy.context = context
         return self._url
 
     def missing_parts(self) -> dict[str, str]:
         return self._missing | self._proxy.missing_parts()
 
-    def _start(self, context: MemoryContext) -> None:
-        home, llm = self._options.home.absolute(), self._options.llm
-        embedder = self._options.embedder
-        metering.embed(context, embedder, ["trial"])  # It fails more clearly here.
-        with ExitStack() as stack:
-            self._proxy = MeteringProxy(context, System.models(self._options))
-            stack.callback(self._proxy.close)
-            database, api = Daemon("PostgreSQL"), Daemon("Hindsight")
-            stack.callback(database.close)
-            stack.callback(api.close)
-            settings = {
-                "DATABASE_URL": _start_database(home, database),
-                "HOST": "127.0.0.1",
-                "PORT": str(api.port),
-                "MCP_ENABLED": "false",
-                "LOG_LEVEL": "warning",
-                "SKIP_LLM_VERIFICATION": "true",
-                "LLM_PROVIDER": "openai",
-                "LLM_MODEL": llm.model if llm else "none",
-                "LLM_BASE_URL": self._proxy.url,
-                "LLM_API_KEY": self._proxy.key,
-                "EMBEDDINGS_PROVIDER": "openai",
-                "EMBEDDINGS_OPENAI_MODEL": embedder.model,
-                "EMBEDDINGS_OPENAI_BASE_URL": self._proxy.url,
-                "EMBEDDINGS_OPENAI_API_KEY": self._proxy.key,
-                "RERANKER_MAX_CANDIDATES": str(self._options.candidates),
-                **self._reranker_settings(api.folder),
-            }
-            environment = {f"HINDSIGHT_API_{name}": value for name, value in settings.items()}
-            environment["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
-            (api.folder / ".env").touch()  # Else one in a folder above would override all this.
-            api.start([home / _API], environment, api.answering("/health"))
-            self._url = api.url
-            self._opened = stack.pop_all()
+    def _start(self, context: MemoryContext) -> str:
+        options, home = self._options, self._options.home.absolute()
+        metering.embed(context, options.embedder.served, ["trial"])  # It fails more clearly here.
+        self._proxy = proxy = MeteringProxy(context, System.models(options))
+        database, api = Daemon("PostgreSQL"), Daemon("Hindsight")
+        for part in (proxy, database, api):
+            self._opened.callback(part.close)
+        settings = {
+            "DATABASE_URL": _start_database(home, database),
+            "HOST": "127.0.0.1",
+            "PORT": str(api.port),
+            "MCP_ENABLED": "false",
+            "LOG_LEVEL": "warning",
+            "SKIP_LLM_VERIFICATION": "true",
+            "LLM_PROVIDER": "openai",
+            "LLM_MODEL": options.llm.model if options.llm else "none",
+            "LLM_BASE_URL": proxy.url,
+            "LLM_API_KEY": proxy.key,
+            "EMBEDDINGS_PROVIDER": "openai",
+            "EMBEDDINGS_OPENAI_MODEL": options.embedder.model,
+            "EMBEDDINGS_OPENAI_BASE_URL": proxy.url,
+            "EMBEDDINGS_OPENAI_API_KEY": proxy.key,
+            "RERANKER_MAX_CANDIDATES": str(options.candidates),
+            **self._reranker_settings(api.folder),
+        }
+        environment = {f"HINDSIGHT_API_{name}": value for name, value in settings.items()}
+        environment["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+        (api.folder / ".env").touch()  # Else one in a folder above would override all this.
+        api.start([home / _API], environment, lambda: api.answers("/health"))
+        return api.url
 
     def _reranker_settings(self, folder: Path) -> dict[str, str]:
         if self._options.reranker == "none":
@@ -117,15 +115,11 @@ class HindsightServer:
         if model is None:
             *_, last = map(CrossEncoder.file, _TOKENIZER_FILES)
             model, tokenizer = folder / "reranker.onnx", last.parent
-            model.write_bytes(cast(bytes, CrossEncoder.graph()))
+            model.write_bytes(CrossEncoder.graph())
             settings |= {"BATCH_SIZE": "1", "THREADS": str(cores())}
         settings |= {"MODEL_PATH": str(model), "TOKENIZER_NAME_OR_PATH": str(tokenizer)}
         named = {f"RERANKER_ONNX_{name}": value for name, value in settings.items()}
         return named | {"RERANKER_PROVIDER": "onnx"}
-
-    def close(self) -> None:
-        if self._opened:
-            self._opened.close()
 
 
 def _start_database(home: Path, daemon: Daemon) -> str:
@@ -157,7 +151,7 @@ def _start_database(home: Path, daemon: Daemon) -> str:
     return f"postgresql://hindsight:{password}@127.0.0.1:{daemon.port}/postgres"
 
 
-class Hindsight(System):
+class Hindsight(Service, System):
     class Options(ServerOptions):
         mode: Literal["chunks", "facts"] = Field("chunks", description="facts needs a model")
         budget: Literal["low", "mid", "high"] = Field("mid", description="Effort of each recall")
@@ -182,7 +176,7 @@ class Hindsight(System):
             label.append("ms-marco reranker")
         if "candidates" in options.model_dump(exclude_defaults=True):
             label.append(f"{options.candidates} candidates")
-        return Capabilities(label=", ".join(label), **ours_or_theirs(options.url))
+        return service_capabilities(options.url, label=", ".join(label))
 
     @classmethod
     def extractions(cls, options: Options, workload: Workload) -> tuple[int, int]:
@@ -190,7 +184,7 @@ class Hindsight(System):
         return chunks, _EXTRACTION_PROMPT_TOKENS
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
-        self._options, self._context = options, context
+        self._options = options
         self._missing: dict[str, str] = {}
         self._server: HindsightServer | None = None
         self._sample: str | None = None
@@ -200,15 +194,17 @@ class Hindsight(System):
         if url is None:
             self._server = context.shared(f"hindsight {options}", lambda: HindsightServer(options))
             url, key = self._server.serve(context), None
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self._service = Service("Hindsight", url, context, headers)
-        self.version = f"Hindsight {self._service.call('GET', '/version')['api_version']}"
+        super().__init__(
+            "Hindsight", url, context, {"Authorization": f"Bearer {key}"} if key else {}
+        )
+        self.version = f"Hindsight {self.call('GET', '/version')['api_version']}"
         self._bank = f"/v1/default/banks/{systems.new_namespace()}"
-        self._service.call("PUT", self._bank, {})
+        self.call("PUT", self._bank, {})
+        self._made.append(self._bank)
         if options.mode == "chunks":
             without_llm = {"retain_extraction_mode": "chunks", "enable_observations": False}
             try:
-                self._service.call("PATCH", f"{self._bank}/config", {"updates": without_llm})
+                self.call("PATCH", f"{self._bank}/config", {"updates": without_llm})
             except BaseException:
                 self.close()
                 raise
@@ -222,16 +218,15 @@ class Hindsight(System):
         if not turns:
             return
         self._sample = turns[0].line
-        whole = self._options.mode == "facts"
-        parts = (
-            {session.id: systems.transcript(session)} if whole else {t.id: t.line for t in turns}
-        )
+        parts = {turn.id: turn.line for turn in turns}
+        if self._options.mode == "facts":
+            parts = {session.id: systems.transcript(session)}
         timestamp = systems.iso(session.date) or "unset"
         items = [
             {"content": content, "document_id": source, "timestamp": timestamp}
             for source, content in parts.items()
         ]
-        self._service.call("POST", f"{self._bank}/memories", {"items": items, "async": False})
+        self.call("POST", f"{self._bank}/memories", {"items": items, "async": False})
 
     def wait_until_indexed(self, timeout: float) -> None:
         """Writes are synchronous, but it consolidates them afterwards."""
@@ -245,7 +240,7 @@ class Hindsight(System):
     def _check_reranker(self, sample: str) -> None:
         """A server does not list its reranker, but without one its hits have no such score."""
         body = {"query": sample[:200], "budget": "low"}
-        hits = self._service.call("POST", f"{self._bank}/memories/recall", body)["results"]
+        hits = self.call("POST", f"{self._bank}/memories/recall", body)["results"]
         scores = [hit["scores"] for hit in hits if hit.get("scores")]
         if scores and all(each.get("reranker") is None for each in scores):
             self._missing = _NO_RERANKER
@@ -258,8 +253,7 @@ class Hindsight(System):
         return not backlog
 
     def _operations(self, status: str) -> Any:
-        reply = self._service.call("GET", f"{self._bank}/operations", query={"status": status})
-        return reply["operations"]
+        return self.call("GET", f"{self._bank}/operations", query={"status": status})["operations"]
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         body = systems.present(
@@ -268,7 +262,7 @@ class Hindsight(System):
             max_tokens=k * _TOKENS_PER_RESULT,
             query_timestamp=systems.iso(query.date),
         )
-        hits = self._service.call("POST", f"{self._bank}/memories/recall", body)["results"]
+        hits = self.call("POST", f"{self._bank}/memories/recall", body)["results"]
         return [
             Recalled(
                 hit["text"],
@@ -277,6 +271,3 @@ class Hindsight(System):
             )
             for hit in hits[:k]
         ]
-
-    def close(self) -> None:
-        self._service.close(deleting=[self._bank])

@@ -3,12 +3,12 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import quote, urlsplit
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from recallboard_runner.contracts import (
     Capabilities,
@@ -19,7 +19,7 @@ from recallboard_runner.contracts import (
     StillIndexing,
 )
 from recallboard_runner.files import load_toml
-from recallboard_runner.memories import batches, systems
+from recallboard_runner.memories import systems
 from recallboard_runner.memories.systems.metering import Cost
 from recallboard_runner.memories.systems.metering.proxy import borrow_proxy, fixed_key
 from recallboard_runner.memories.systems.service import (
@@ -29,8 +29,9 @@ from recallboard_runner.memories.systems.service import (
     unexpected,
     wait_for,
 )
-from recallboard_runner.options import Options, Url, VariableName, explain
+from recallboard_runner.options import Options, Url, VariableName, validated
 from recallboard_runner.secrets import read_key, require_key
+from recallboard_runner.words import batches
 from recallboard_store.errors import InputError
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -178,15 +179,12 @@ class HttpOptions(Options):
     url: Url | None = Field(None, description="Instead of the file's")
 
 
-class HttpMemory:
+class HttpMemory(Service):
     Options: ClassVar[Any] = HttpOptions
 
     @classmethod
     def describe(cls, options: Any) -> Description:
-        try:
-            return Description.model_validate(load_toml(options.file))
-        except ValidationError as error:
-            raise InputError(f"{options.file}: {explain(error, 'setting', Description)}") from None
+        return validated(Description, load_toml(options.file), f"{options.file} setting")
 
     @classmethod
     def headers(cls, description: Description) -> dict[str, str]:
@@ -213,21 +211,20 @@ class HttpMemory:
 
     def __init__(self, options: Any, context: MemoryContext) -> None:
         self._routes = routes = self.describe(options)
-        name = routes.name or options.file.stem
         self._namespace, self._written = systems.new_namespace(), False
         # The id and text of each turn written since the last wait, and what the waits have seen.
         self._unconfirmed: list[tuple[str, str]] = []
         self._seen: set[str] = set()
         metered = routes.cost == "metered"
         self._proxy = borrow_proxy(context, routes.proxy_port) if metered else None
-        headers = self.headers(routes)
-        self._service = Service(name, options.url or routes.url, context, headers, routes.timeout)
+        name, url = routes.name or options.file.stem, options.url or routes.url
+        super().__init__(name, url, context, self.headers(routes), routes.timeout)
         if routes.open:
-            self._call(routes.open)
+            self._follow(routes.open)
 
-    def _call(self, route: Route, **values: Any) -> Any:
+    def _follow(self, route: Route, **values: Any) -> Any:
         values["namespace"] = self._namespace
-        return self._service.call(
+        return self.call(
             route.method,
             fill_path(route.path, values),
             fill(route.body, values),
@@ -247,30 +244,27 @@ class HttpMemory:
             self._add(session, session.id, systems.transcript(session), messages=messages)
 
     def _add(self, session: Session, source: str, written: str, **values: Any) -> Any:
-        values |= {
-            "date": systems.iso(session.date),
-            "dated_text": systems.dated(written, session.date),
-        }
+        values |= {"id": source, "session_id": session.id, "date": systems.iso(session.date)}
+        values |= {"text": written, "dated_text": systems.dated(written, session.date)}
         self._written = True  # Even a write that fails may leave something to delete.
-        return self._call(
-            self._routes.add, id=source, session_id=session.id, text=written, **values
-        )
+        return self._follow(self._routes.add, **values)
 
     def wait_until_indexed(self, timeout: float) -> None:
         if not self._unconfirmed:
             return
         if route := self._routes.wait:
-            what = f"{self._service.name} to index"
-            wait_for(lambda: self._says_indexed(route), timeout, what, self._seen)
+            wait_for(
+                lambda: self._says_indexed(route), timeout, f"{self.name} to index", self._seen
+            )
         elif route is None:
             self._wait_for_last_write(min(timeout, _PATIENCE_SECONDS))
         self._unconfirmed.clear()
 
     def _says_indexed(self, route: Wait) -> bool:
-        reply = self._call(route)
+        reply = self._follow(route)
         if (state := pick(reply, route.field)) is None:
             wanted = f"JSON with '{route.field}'"
-            raise unexpected(self._service.name, "the reply to [wait]", wanted, reply)
+            raise unexpected(self.name, "the reply to [wait]", wanted, reply)
         self._seen.add(str(state))
         return bool(state == route.equals)
 
@@ -285,7 +279,7 @@ class HttpMemory:
             raise
         except TimeoutError:
             raise InputError(
-                f"{self._service.name} did not return its last write within {patience:g} s, when "
+                f"{self.name} did not return its last write within {patience:g} s, when "
                 "searched for in the same words, so it may still be indexing. Give its file a "
                 "[wait] route. If a write is searchable once it is answered, put `wait = false` "
                 "at the top."
@@ -305,9 +299,9 @@ class HttpMemory:
         return any(source in item.source_ids or said.strip()[:80] in item.text for item in found)
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
-        route, name = self._routes.recall, self._service.name
+        route, name = self._routes.recall, self.name
         try:
-            reply = self._call(route, query=query.text, k=k, date=systems.iso(query.date))
+            reply = self._follow(route, query=query.text, k=k, date=systems.iso(query.date))
         except Rejected as error:
             if error.status == 404 and not self._written:
                 return []  # Many services make a namespace at its first write.
@@ -324,9 +318,11 @@ class HttpMemory:
         return [as_recalled(name, *(pick(hit, path) for path in paths)) for hit in hits]
 
     def close(self) -> None:
-        with closing(self._service):
+        try:
             if self._routes.close and (self._written or self._routes.open):
-                self._call(self._routes.close)
+                self._follow(self._routes.close)
+        finally:
+            super().close()
 
 
 class AmlOptions(Options):

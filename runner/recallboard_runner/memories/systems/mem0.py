@@ -17,7 +17,7 @@ from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Rec
 from recallboard_runner.contracts.requests import Workload
 from recallboard_runner.embeddings import model_file
 from recallboard_runner.llm import DEFAULT_MODEL
-from recallboard_runner.memories import batches, systems
+from recallboard_runner.memories import systems
 from recallboard_runner.memories.systems import metering
 from recallboard_runner.memories.systems.daemon import (
     NO_TELEMETRY,
@@ -27,7 +27,7 @@ from recallboard_runner.memories.systems.daemon import (
 from recallboard_runner.memories.systems.metering import LOCAL_EMBEDDER, ModelChoice, System
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy, loopback_exemption
 from recallboard_runner.secrets import describe
-from recallboard_runner.words import COMMON_WORDS
+from recallboard_runner.words import COMMON_WORDS, batches
 from recallboard_store.errors import InputError, RecallboardError, Remedy, Setting
 
 _KEYWORD_MODEL = "Qdrant/bm25"
@@ -119,17 +119,17 @@ class Mem0(System):
         return max(by_count, by_size), _EXTRACTION_PROMPT_TOKENS
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
-        self._options = options
+        self._infer, self._group_size = options.infer, options.messages
         self._user = systems.new_namespace()
         with context.waiting(), ExitStack() as stack:
             self._memory = self._open(options, context, stack)
             self._opened = stack.pop_all()
 
     def _open(self, options: Options, context: MemoryContext, stack: ExitStack) -> Any:
-        os.environ.update(NO_TELEMETRY | loopback_exemption(), MEM0_TELEMETRY="False")
-        os.environ["MEM0_DIR"] = context.shared(
-            "mem0 home", temporary_folder
-        ).name  # Written on import.
+        home = context.shared("mem0 home", temporary_folder).name  # Written on import.
+        os.environ.update(
+            NO_TELEMETRY | loopback_exemption(), MEM0_TELEMETRY="False", MEM0_DIR=home
+        )
         from mem0 import Memory
 
         logging.getLogger("mem0").setLevel(logging.ERROR)  # `missing_parts` has its warnings.
@@ -166,18 +166,17 @@ class Mem0(System):
         return self._parts.missing | self._proxy.missing_parts()
 
     def add(self, session: Session) -> None:
-        if not self._options.infer:
+        if not self._infer:
             for turn in systems.spoken(session):
                 self._add([{"role": "user", "content": turn.line}], turn.id, session)
             return
-        for group in _groups(session, self._options.messages):
+        for group in _groups(session, self._group_size):
             self._proxy.note_extraction(bool(self._add(group, session.id, session)))
 
     def _add(self, messages: list[dict[str, str]], source: str, session: Session) -> Any:
         date = systems.iso(session.date)
         metadata = systems.present(source=source, created_at=date, dated=bool(date))
-        infer = self._options.infer
-        reply = self._memory.add(messages, user_id=self._user, metadata=metadata, infer=infer)
+        reply = self._memory.add(messages, user_id=self._user, metadata=metadata, infer=self._infer)
         return reply["results"]
 
     def recall(self, query: Query, k: int) -> list[Recalled]:

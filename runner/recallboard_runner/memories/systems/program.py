@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from recallboard_runner.contracts import (
 )
 from recallboard_runner.memories.systems import iso, new_namespace
 from recallboard_runner.memories.systems.daemon import (
+    bare_environment,
     find_program,
     last_words,
     temporary_folder,
@@ -41,35 +42,35 @@ _EXIT_SECONDS = 10
 
 
 class LineMemory:
-    """One process for each history. `environment` is given a temporary home."""
+    """One process for each history. With `variables`, it gets those in place of the user's."""
 
     def __init__(
         self,
         name: str,
         context: MemoryContext,
         command: Sequence[str],
-        environment: Callable[[Path], Mapping[str, str]],
         settings: Mapping[str, Any],
         proxy: MeteringProxy | None,
         *,
+        variables: Mapping[str, str] | None = None,
         cwd: Path | None = None,
         timeout: float = _STEP_SECONDS,
     ) -> None:
         self._name, self._timeout, self._proxy, self._timed_out = name, timeout, proxy, False
         with context.waiting(), ExitStack() as stack:
-            variables = {}
+            home = Path(stack.enter_context(temporary_folder()))
+            environment = {**bare_environment(home), **variables} if variables else dict(os.environ)
             if proxy:
                 stack.callback(proxy.close)
-                variables = {"OPENAI_BASE_URL": proxy.url, "OPENAI_API_KEY": proxy.key}
-                variables |= loopback_exemption()
-            home = Path(stack.enter_context(temporary_folder()))
+                environment |= {"OPENAI_BASE_URL": proxy.url, "OPENAI_API_KEY": proxy.key}
+                environment |= loopback_exemption()
             (home / "data").mkdir()
             self._log = home / "log"
             try:
                 self._process = subprocess.Popen(
                     command,
                     cwd=cwd,
-                    env={**environment(home), **variables},
+                    env=environment,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=stack.enter_context(self._log.open("wb")),
@@ -199,15 +200,7 @@ class ProgramMemory(LineMemory):
     def __init__(self, options: Options, context: MemoryContext) -> None:
         name, command = f"The program '{self.capabilities(options).label}'", options.command
         proxy = MeteringProxy(context) if options.cost == "metered" else None
-        super().__init__(
-            name,
-            context,
-            command,
-            lambda _: os.environ,
-            options.settings,
-            proxy,
-            timeout=options.timeout,
-        )
+        super().__init__(name, context, command, options.settings, proxy, timeout=options.timeout)
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         found = super().recall(query, k)

@@ -2,43 +2,89 @@
 
 import secrets
 import textwrap
+from collections import deque
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
 from recallboard_runner import options as base
-from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
-from recallboard_runner.memories import systems
-from recallboard_runner.memories.systems.daemon import (
-    Daemon,
-    find_program,
-    free_port,
-    ours_or_theirs,
+from recallboard_runner.contracts import (
+    Capabilities,
+    MemoryContext,
+    Query,
+    Recalled,
+    Session,
+    TransientError,
 )
+from recallboard_runner.memories import systems
+from recallboard_runner.memories.systems.daemon import Daemon, find_program, free_port
 from recallboard_runner.memories.systems.service import (
-    IndexingFailed,
-    PendingWrites,
     Rejected,
     Service,
+    service_capabilities,
+    wait_for,
 )
 from recallboard_runner.secrets import read_key, require_key
 
-_SUPERMEMORY_KEY = "SUPERMEMORY_API_KEY"
-_ZEP_KEY = "ZEP_API_KEY"
-_LARGEST_K = 50
-_EPISODE_CHARACTERS = 9_500
-_KEY = "CORTEX_TOKEN"
-_TOKEN_FILE = "cortex.token"
-_INSTALL_CORTEX = (
-    "Install Cortex 0.6.0 (later builds may serve no HTTP), or give --set url=ADDRESS."
-)
-_INSTALL_CRUX = "Install Crux's daemon, or give a running one with --set url=ADDRESS."
+_WRITE_TRIES = 3
+_ZEP_LARGEST_K = 50
+_ZEP_EPISODE_CHARACTERS = 9_500
 # Its default, 320 tokens in all, would cut the list well short of k.
-_TOKENS_PER_RESULT = 400
+_CORTEX_TOKENS_PER_RESULT = 400
 
 
-class Supermemory:
+class _IndexingFailed(Exception):
+    """The service accepted a write, and then gave it up."""
+
+
+class _Hosted(Service):
+    """A service that needs a key, and indexes in the background."""
+
+    key_variable: ClassVar[str]
+
+    @classmethod
+    def check(cls, options: Any) -> None:
+        require_key(cls.__name__, cls.key_variable)
+
+    def __init__(self, url: str, context: MemoryContext, scheme: str) -> None:
+        name = type(self).__name__
+        key = require_key(name, self.key_variable)
+        super().__init__(name, url, context, {"Authorization": f"{scheme} {key}"})
+        self._pending: deque[tuple[str, Callable[[], str], int]] = deque()
+
+    def _write(self, send: Callable[[], str]) -> None:
+        """`send` returns the route to ask about the write. It is called again if indexing fails."""
+        self._pending.append((send(), send, 1))
+
+    def _is_indexed(self, route: str) -> bool:
+        raise NotImplementedError
+
+    def wait_until_indexed(self, timeout: float) -> None:
+        wait_for(self._all_indexed, timeout, f"{self.name} to index", self._pending)
+
+    def _all_indexed(self) -> bool:
+        """Only the oldest write is asked about, to spare the service's rate limit."""
+        while self._pending:
+            route, send, tries = self._pending[0]
+            try:
+                if not self._is_indexed(route):
+                    return False
+                self._pending.popleft()
+            except TransientError:  # One lost poll must not cost hours of paid indexing.
+                return False
+            except _IndexingFailed as error:
+                if tries == _WRITE_TRIES:
+                    message = f"{self.name} failed to index a write {tries} times: {error}"
+                    raise TransientError(message) from None
+                self._pending[0] = send(), send, tries + 1
+        return True
+
+
+class Supermemory(_Hosted):
+    key_variable = "SUPERMEMORY_API_KEY"
+
     class Options(base.Options):
         url: base.Url = "https://api.supermemory.ai"
         api: Literal["v5", "v3"] = Field("v5", description="v3 also serves the self-hosted build")
@@ -49,25 +95,16 @@ class Supermemory:
         )
 
     @classmethod
-    def check(cls, options: Options) -> None:
-        require_key("Supermemory", _SUPERMEMORY_KEY)
-
-    @classmethod
     def capabilities(cls, options: Options) -> Capabilities:
         version = f"Supermemory API {options.api}"
-        return Capabilities(
-            version=version, label=options.search_mode, **ours_or_theirs(options.url)
-        )
+        return service_capabilities(options.url, version=version, label=options.search_mode)
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
-        headers = {"Authorization": f"Bearer {require_key('Supermemory', _SUPERMEMORY_KEY)}"}
-        self._service = Service("Supermemory", options.url, context, headers)
-        self._search = {"searchMode": options.search_mode, "threshold": options.threshold}
-        self._v5, self._dreaming = options.api == "v5", options.dreaming
+        super().__init__(options.url, context, "Bearer")
+        self._v5, self._options = options.api == "v5", options
         self._namespace = systems.new_namespace()
-        self._route = f"/ns/{self._namespace}/document" if self._v5 else "/v3/documents"
-        self._documents: list[str] = []
-        self._pending = PendingWrites("Supermemory", self._is_indexed)
+        if self._v5:
+            self._made.append(f"/ns/{self._namespace}")
 
     def add(self, session: Session) -> None:
         if not systems.spoken(session):
@@ -77,43 +114,41 @@ class Supermemory:
             # With a heading, a session that is one address is not taken for a link to fetch.
             "content": f"Conversation\n{systems.transcript(session)}",
             "metadata": systems.present(source=session.id, date=date),
-            "dreaming": self._dreaming,
+            "dreaming": self._options.dreaming,
         }
         older = systems.present(documentDate=date, containerTag=self._namespace)
         body |= systems.present(date=date) if self._v5 else older
-        self._pending.send(lambda: self._add(body))
+        self._write(partial(self._add, body))
 
     def _add(self, body: dict[str, Any]) -> str:
-        self._documents.append(self._service.call("POST", self._route, body)["id"])
-        return self._documents[-1]
+        documents = f"/ns/{self._namespace}/document" if self._v5 else "/v3/documents"
+        route = f"{documents}/{self.call('POST', documents, body)['id']}"
+        if not self._v5:  # It has no namespace to delete.
+            self._made.append(route)
+        return route
 
-    def wait_until_indexed(self, timeout: float) -> None:
-        self._pending.wait(timeout)
-
-    def _is_indexed(self, document: str) -> bool:
+    def _is_indexed(self, route: str) -> bool:
         try:
-            reply = self._service.call("GET", f"{self._route}/{document}")
+            reply = self.call("GET", route)
         except Rejected as error:
-            # It deletes a failed document after two minutes.
-            raise IndexingFailed("the document is gone") if error.status == 404 else error from None
+            if error.status == 404:  # It deletes a failed document after two minutes.
+                raise _IndexingFailed("the document is gone") from None
+            raise
         state = reply["system"] if self._v5 else reply
         if state["status"] == "failed":
-            raise IndexingFailed("the document's status is failed")
+            raise _IndexingFailed("the document's status is failed")
         # Memories are extracted ("dreamt") after the document itself is done.
         return bool(state["status"] == "done" and state.get("dreamingStatus", "done") == "done")
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
-        body: dict[str, Any] = {"limit": k, **self._search}
+        mode, threshold = self._options.search_mode, self._options.threshold
+        body: dict[str, Any] = {"limit": k, "searchMode": mode, "threshold": threshold}
         if self._v5:
             route, body = f"/ns/{self._namespace}/search", body | {"query": query.text}
         else:
             route, body = "/v4/search", body | {"q": query.text, "containerTag": self._namespace}
             body["include"] = {"chunks": True}  # In v5, hybrid search is the only way to them.
-        return [_item(hit) for hit in self._service.call("POST", route, body)["results"]]
-
-    def close(self) -> None:
-        documents = [f"{self._route}/{document}" for document in self._documents]
-        self._service.close(deleting=[f"/ns/{self._namespace}"] if self._v5 else documents)
+        return [_item(hit) for hit in self.call("POST", route, body)["results"]]
 
 
 def _item(hit: dict[str, Any]) -> Recalled:
@@ -128,17 +163,15 @@ def _item(hit: dict[str, Any]) -> Recalled:
     )
 
 
-class Zep:
+class Zep(_Hosted):
+    key_variable = "ZEP_API_KEY"
+
     class Options(base.Options):
         url: base.Url = "https://api.getzep.com"
         api: Literal["v4", "v2"] = "v4"
         scope: Literal["edges", "episodes"] = Field("edges", description="Facts, or raw messages")
         reranker: Literal["cross_encoder", "rrf"] = "cross_encoder"
         nodes: float = Field(0.25, ge=0, lt=1, description="Share of k for entities, beside edges")
-
-    @classmethod
-    def check(cls, options: Options) -> None:
-        require_key("Zep", _ZEP_KEY)
 
     @classmethod
     def capabilities(cls, options: Options) -> Capabilities:
@@ -148,53 +181,46 @@ class Zep:
             missing["no reranker"] = "Its makers search with reranker=cross_encoder."
         if options.scope == "edges" and not options.nodes:
             missing["no nodes"] = "Its makers give a quarter of the results to entities."
-        about = {
-            "version": f"Zep API {options.api}",
-            "label": options.scope,
-            "missing_parts": missing,
-        }
-        return Capabilities(**about, **ours_or_theirs(options.url))
+        version, label = f"Zep API {options.api}", options.scope
+        return service_capabilities(
+            options.url, version=version, label=label, missing_parts=missing
+        )
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
-        headers = {"Authorization": f"Api-Key {require_key('Zep', _ZEP_KEY)}"}
-        self._service = Service("Zep", f"{options.url}/api/{options.api}", context, headers)
+        super().__init__(f"{options.url}/api/{options.api}", context, "Api-Key")
         self._v4, self._options = options.api == "v4", options
         self._sources: dict[str, str] = {}
-        self._pending = PendingWrites("Zep", self._is_processed)
         self._id = systems.new_namespace()
         if self._v4:
-            self._id = self._service.call("POST", "/graphs", {"name": self._id})["uuid"]
+            self._id = self.call("POST", "/graphs", {"name": self._id})["uuid"]
         else:
-            self._service.call("POST", "/graph/create", {"graph_id": self._id})
+            self.call("POST", "/graph/create", {"graph_id": self._id})
         self._graph = f"/graphs/{self._id}" if self._v4 else f"/graph/{self._id}"
+        self._made.append(self._graph)
 
     def add(self, session: Session) -> None:
         for turn in systems.spoken(session):
-            for part in textwrap.wrap(turn.text, _EPISODE_CHARACTERS, replace_whitespace=False):
+            for part in textwrap.wrap(turn.text, _ZEP_EPISODE_CHARACTERS, replace_whitespace=False):
                 message = f"{turn.speaker or turn.role}: {part}"
-                self._pending.send(partial(self._add, message, systems.iso(session.date), turn.id))
+                self._write(partial(self._add, message, systems.iso(session.date), turn.id))
 
     def _add(self, message: str, date: str | None, source: str) -> str:
-        """Returns the route that says whether it has been processed."""
         if self._v4:
             body = systems.present(data=message, type="message", reference_time=date)
-            reply = self._service.call("POST", f"{self._graph}/episodes", body)
+            reply = self.call("POST", f"{self._graph}/episodes", body)
             episode, task = reply["episode"]["uuid"], reply.get("task")
         else:
             body = systems.present(graph_id=self._id, data=message, type="message", created_at=date)
-            episode, task = self._service.call("POST", "/graph", body)["uuid"], None
+            episode, task = self.call("POST", "/graph", body)["uuid"], None
         self._sources[episode] = source
         if task:
             return f"/tasks/{task['uuid']}"
         return f"{self._graph if self._v4 else '/graph'}/episodes/{episode}"
 
-    def wait_until_indexed(self, timeout: float) -> None:
-        self._pending.wait(timeout)
-
-    def _is_processed(self, route: str) -> bool:
-        state = self._service.call("GET", route)
+    def _is_indexed(self, route: str) -> bool:
+        state = self.call("GET", route)
         if state.get("status") in ("failed", "partial"):
-            raise IndexingFailed((state.get("error") or {}).get("message") or state["status"])
+            raise _IndexingFailed((state.get("error") or {}).get("message") or state["status"])
         return bool(state.get("processed") or state.get("status") == "succeeded")
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
@@ -203,15 +229,15 @@ class Zep:
         return self._search(query, scope, k - nodes) + self._search(query, "nodes", nodes)
 
     def _search(self, query: Query, scope: str, limit: int) -> list[Recalled]:
-        if not (limit := min(limit, _LARGEST_K)):
+        if not (limit := min(limit, _ZEP_LARGEST_K)):
             return []
         body: dict[str, Any] = {"query": query.text, "reranker": self._options.reranker}
         if self._v4:
             route = f"{self._graph}/search/{scope}"
-            hits = self._service.call("POST", route, body, query={"page_size": limit}).get("items")
+            hits = self.call("POST", route, body, query={"page_size": limit}).get("items")
         else:
             body |= {"graph_id": self._id, "scope": scope, "limit": limit}
-            hits = self._service.call("POST", "/graph/search", body).get(scope)
+            hits = self.call("POST", "/graph/search", body).get(scope)
         return [self._item(hit, scope) for hit in hits or []]
 
     def _item(self, hit: dict[str, Any], scope: str) -> Recalled:
@@ -229,18 +255,24 @@ class Zep:
         sources = dict.fromkeys(self._sources[each] for each in episodes if each in self._sources)
         return Recalled(content, list(sources), hit.get("score"), systems.from_iso(date))
 
-    def close(self) -> None:
-        self._service.close(deleting=[self._graph])
 
+class _Local(Service):
+    """A daemon that the run starts from a `program`, or the user's own at a `url`."""
 
-class _OwnDaemonOrYours:
+    install: ClassVar[str]
+
     @classmethod
     def capabilities(cls, options: Any) -> Capabilities:
-        return Capabilities(**ours_or_theirs(options.url))
+        return service_capabilities(options.url)
+
+    @classmethod
+    def check(cls, options: Any) -> None:
+        if not options.url:
+            find_program(options.program, cls.install)
 
 
-class Cortex(_OwnDaemonOrYours):
-    """0.6.0, and later builds until they dropped HTTP."""
+class Cortex(_Local):
+    install = "Install Cortex 0.6.0 (later builds may serve no HTTP), or give --set url=ADDRESS."
 
     class Options(base.Options):
         program: str = Field("cortex", description="Started in a temporary folder")
@@ -248,22 +280,19 @@ class Cortex(_OwnDaemonOrYours):
 
     @classmethod
     def check(cls, options: Options) -> None:
+        super().check(options)
         if options.url:
-            require_key("Cortex", _KEY)
-        else:
-            find_program(options.program, _INSTALL_CORTEX)
+            require_key("Cortex", "CORTEX_TOKEN")
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         if options.url:
-            url, token = options.url, require_key("Cortex", _KEY)
+            url, token = options.url, require_key("Cortex", "CORTEX_TOKEN")
         else:
-            daemon = context.shared(
-                f"cortex {options.program}", lambda: _start_cortex(options.program)
-            )
+            daemon = context.shared(f"cortex {options}", partial(_start_cortex, options.program))
             url, token = daemon.url, _token(daemon)
         headers = {"Authorization": f"Bearer {token}", "X-Cortex-Request": "true"}
-        self._service = Service("Cortex", url, context, headers)
-        self.version = f"Cortex {self._service.call('GET', '/health').get('version', 'unknown')}"
+        super().__init__("Cortex", url, context, headers)
+        self.version = f"Cortex {self.call('GET', '/health').get('version', 'unknown')}"
         self._prefix = f"{systems.new_namespace()}::"
 
     def add(self, session: Session) -> None:
@@ -275,7 +304,7 @@ class Cortex(_OwnDaemonOrYours):
                 "type": "benchmark",
                 "source_agent": "recallboard",
             }
-            reply = self._service.call("POST", "/store", body)
+            reply = self.call("POST", "/store", body)
             if not reply.get("stored"):
                 raise Rejected(f"Cortex did not store a turn: {reply.get('entry')}")
 
@@ -283,51 +312,44 @@ class Cortex(_OwnDaemonOrYours):
         search = {
             "q": query.text,
             "k": k,
-            "budget": k * _TOKENS_PER_RESULT,
+            "budget": k * _CORTEX_TOKENS_PER_RESULT,
             "source_prefix": self._prefix,
             # It withholds what it served to the same agent in the last minute.
             "agent": systems.new_namespace(),
         }
         return [
             Recalled(hit["excerpt"], [hit["source"].removeprefix(self._prefix)], hit["relevance"])
-            for hit in self._service.call("GET", "/recall", query=search)["results"]
+            for hit in self.call("GET", "/recall", query=search)["results"]
         ]
-
-    def close(self) -> None:
-        self._service.close()
 
 
 def _start_cortex(program: str) -> Daemon:
-    command = [find_program(program, _INSTALL_CORTEX), "serve", "--bind", "127.0.0.1"]
+    command = [find_program(program, Cortex.install), "serve", "--bind", "127.0.0.1"]
     daemon = Daemon("Cortex")
-    healthy = daemon.answering("/health")
     command += ["--home", str(daemon.folder), "--port", str(daemon.port)]
-    daemon.start(command, {}, lambda: healthy() and bool(_token(daemon)))
+    daemon.start(command, {}, lambda: daemon.answers("/health") and bool(_token(daemon)))
     return daemon
 
 
 def _token(daemon: Daemon) -> str:
-    path = daemon.folder / _TOKEN_FILE
+    path = daemon.folder / "cortex.token"
     return path.read_text().strip() if path.exists() else ""
 
 
-class Crux(_OwnDaemonOrYours):
+class Crux(_Local):
+    install = "Install Crux's daemon, or give a running one with --set url=ADDRESS."
+
     class Options(base.Options):
         program: str = Field("corecruxd", description="Started in a temporary folder")
         url: base.Url | None = Field(None, description="A running daemon; token in CRUX_TOKEN")
-
-    @classmethod
-    def check(cls, options: Options) -> None:
-        if not options.url:
-            find_program(options.program, _INSTALL_CRUX)
 
     def __init__(self, options: Options, context: MemoryContext) -> None:
         headers = {"X-Corecrux-Scopes": "facts:write,query:read"}
         if options.url and (token := read_key("CRUX_TOKEN")):
             headers = {"Authorization": f"Bearer {token}"}
         url = options.url or context.shared("crux", lambda: _start_crux(options.program)).url
-        self._service = Service("Crux", url, context, headers)
-        self.version = f"Crux {self._service.call('GET', '/v1/version').get('version', 'unknown')}"
+        super().__init__("Crux", url, context, headers)
+        self.version = f"Crux {self.call('GET', '/v1/version').get('version', 'unknown')}"
         self._entity = _unsearchable_name()
         self._sources: dict[str, str] = {}
         self._is_ours = not options.url
@@ -339,19 +361,17 @@ class Crux(_OwnDaemonOrYours):
             for key, turn in turns.items()
         ]
         if facts:
-            for fact in self._service.call("PUT", "/v1/facts/bulk", facts)["facts"]:
+            for fact in self.call("PUT", "/v1/facts/bulk", facts)["facts"]:
                 self._sources[fact["fact_id"]] = turns[fact["key"]].id
+                if not self._is_ours:
+                    self._made.append(f"/v1/facts/{fact['fact_id']}")
 
     def recall(self, query: Query, k: int) -> list[Recalled]:
         search = {"query": query.text, "entity": self._entity, "top_k": k}
         return [
             Recalled(fact["value"], [self._sources[fact["fact_id"]]])
-            for fact in self._service.call("GET", "/v1/facts", query=search)["facts"]
+            for fact in self.call("GET", "/v1/facts", query=search)["facts"]
         ]
-
-    def close(self) -> None:
-        facts = [] if self._is_ours else self._sources
-        self._service.close(deleting=[f"/v1/facts/{fact}" for fact in facts])
 
 
 def _unsearchable_name() -> str:
@@ -360,8 +380,7 @@ def _unsearchable_name() -> str:
 
 
 def _start_crux(program: str) -> Daemon:
-    command = [find_program(program, _INSTALL_CRUX)]
-    daemon = Daemon("Crux")
+    command, daemon = [find_program(program, Crux.install)], Daemon("Crux")
     ports = {"HTTP": daemon.port, "MCP": free_port(), "GRPC": free_port()}
     settings = {
         "AUTH_MODE": "dev_scopes",
@@ -372,5 +391,5 @@ def _start_crux(program: str) -> Daemon:
         **{f"{name}_PORT": str(port) for name, port in ports.items()},
     }
     environment = {f"CORECRUXD_{name}": value for name, value in settings.items()}
-    daemon.start(command, environment, daemon.answering("/readyz"))
+    daemon.start(command, environment, lambda: daemon.answers("/readyz"))
     return daemon

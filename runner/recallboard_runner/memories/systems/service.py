@@ -3,15 +3,20 @@
 import json
 import ssl
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 from contextlib import closing
 from typing import Any
 
 import httpx2
 from tenacity import RetryCallState, Retrying, retry_if_result, stop_after_attempt
 
-from recallboard_runner.contracts import MemoryContext, Recalled, StillIndexing, TransientError
+from recallboard_runner.contracts import (
+    Capabilities,
+    MemoryContext,
+    Recalled,
+    StillIndexing,
+    TransientError,
+)
 from recallboard_runner.files.values import parse_date
 from recallboard_runner.llm import failures, is_loopback
 from recallboard_runner.secrets import redact
@@ -19,7 +24,6 @@ from recallboard_store.errors import InputError
 
 _FIRST_POLL_SECONDS = 0.02
 _LONGEST_POLL_SECONDS = 2.0
-_WRITE_TRIES = 3
 _THROTTLED_TRIES = 8
 _LONGEST_PAUSE_SECONDS = 120.0
 
@@ -36,39 +40,9 @@ def wait_for(done: Callable[[], bool], timeout: float, what: str, progress: Size
         pause = min(pause * 1.25, _LONGEST_POLL_SECONDS)
 
 
-class IndexingFailed(Exception):
-    """The service accepted a write, and then gave it up."""
-
-
-class PendingWrites:
-    """Only the oldest is asked about, to spare the service's rate limit."""
-
-    def __init__(self, system: str, is_indexed: Callable[[str], bool]) -> None:
-        self._system, self._is_indexed = system, is_indexed
-        self._queue: deque[tuple[str, Callable[[], str], int]] = deque()
-
-    def send(self, write: Callable[[], str]) -> None:
-        """`write` returns what to ask `is_indexed` about. It is called again if indexing fails."""
-        self._queue.append((write(), write, 1))
-
-    def wait(self, timeout: float) -> None:
-        wait_for(self._all_indexed, timeout, f"{self._system} to index", self._queue)
-
-    def _all_indexed(self) -> bool:
-        while self._queue:
-            handle, write, tries = self._queue[0]
-            try:
-                if not self._is_indexed(handle):
-                    return False
-                self._queue.popleft()
-            except TransientError:  # One lost poll must not cost hours of paid indexing.
-                return False
-            except IndexingFailed as error:
-                if tries == _WRITE_TRIES:
-                    message = f"{self._system} failed to index a write {tries} times: {error}"
-                    raise TransientError(message) from None
-                self._queue[0] = write(), write, tries + 1
-        return True
+def service_capabilities(url: str | None, **more: Any) -> Capabilities:
+    """Without a `url` the server is ours. It is metered, which takes one history at a time."""
+    return Capabilities(cost_visible=not url, max_parallel=4 if url else 1, **more)
 
 
 def as_recalled(system: str, text: Any, source_ids: Any, score: Any, date: Any) -> Recalled:
@@ -97,6 +71,8 @@ class Rejected(Exception):
 
 
 class Service:
+    """The base of an adapter that speaks HTTP."""
+
     def __init__(
         self,
         name: str,
@@ -107,7 +83,9 @@ class Service:
     ) -> None:
         if not all(text.isascii() and text.isprintable() for text in (headers or {}).values()):
             raise InputError(f"The key for {name} holds characters that no key has. Set it again.")
-        self.name, self.url, self._context = name, url, context
+        self.name, self._url, self._context = name, url, context
+        # The routes of what the adapter has made on the service, which `close` deletes.
+        self._made: list[str] = []
         self._reached = False
         self._client = httpx2.Client(
             base_url=url,
@@ -143,10 +121,9 @@ class Service:
         except ValueError:
             return reply.text
 
-    def close(self, deleting: Iterable[str] = ()) -> None:
-        """`deleting` lists the routes of what we made, or may have made."""
+    def close(self) -> None:
         with closing(self._client):
-            for path in deleting:
+            for path in self._made:
                 try:
                     self.call("DELETE", path)
                 except Rejected as error:
@@ -167,7 +144,7 @@ class Service:
         except httpx2.InvalidURL as error:
             raise Rejected(f"{self.name} cannot be sent this request: {error}") from None
         except httpx2.HTTPError as error:
-            cause = redact(f"{self.name} at {self.url} ({type(error).__name__}: {error})")
+            cause = redact(f"{self.name} at {self._url} ({type(error).__name__}: {error})")
             if isinstance(error, httpx2.ConnectError) and not self._reached:
                 raise InputError(f"Cannot reach {cause}. Start it, or check its url.") from None
             raise TransientError(f"no reply from {cause}") from None

@@ -15,18 +15,9 @@ from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Rec
 from recallboard_runner.contracts.requests import Workload
 from recallboard_runner.embeddings.embedder import MINILM
 from recallboard_runner.llm import DEFAULT_MODEL
-from recallboard_runner.memories.systems import Quotations
-from recallboard_runner.memories.systems.daemon import (
-    bare_environment,
-    find_program,
-    installed_version,
-)
-from recallboard_runner.memories.systems.metering import (
-    LOCAL_EMBEDDER,
-    ModelChoice,
-    System,
-    dimensions,
-)
+from recallboard_runner.memories.systems import Quotations, metering
+from recallboard_runner.memories.systems.daemon import find_program, installed_version
+from recallboard_runner.memories.systems.metering import LOCAL_EMBEDDER, ModelChoice, System
 from recallboard_runner.memories.systems.metering.proxy import MeteringProxy
 from recallboard_runner.memories.systems.program import LineMemory
 from recallboard_store.errors import InputError
@@ -56,12 +47,9 @@ class _Bridged(LineMemory, System):
     name: ClassVar[str]
 
     def _start(self, options: Any, context: MemoryContext, command: list[str], **more: str) -> None:
-        def environment(home: Path) -> dict[str, str]:
-            return bare_environment(home) | more
-
         settings = {key: getattr(value, "model", value) for key, value in options}
         proxy, cwd = MeteringProxy(context, self.models(options)), settings.get("packages")
-        super().__init__(self.name, context, command, environment, settings, proxy, cwd=cwd)
+        super().__init__(self.name, context, command, settings, proxy, variables=more, cwd=cwd)
 
 
 class _NodeSystem(_Bridged):
@@ -72,10 +60,8 @@ class _NodeSystem(_Bridged):
         find_program("node", f"The memory '{cls.name}' needs Node.js 20 or later.")
         pinned = json.loads((_HERE / cls.name / "package.json").read_text())["dependencies"]
         if any(_installed(options.packages, name) != version for name, version in pinned.items()):
-            wanted = [f"{package}@{version}" for package, version in pinned.items()]
-            install = shlex.join(
-                ["npm", "install", "--prefix", str(options.packages), "-E", *wanted]
-            )
+            wanted = " ".join(f"{package}@{version}" for package, version in pinned.items())
+            install = f"npm install --prefix {shlex.quote(str(options.packages))} -E {wanted}"
             raise InputError(
                 f"The memory '{cls.name}' needs its pinned packages in {options.packages}. "
                 f"Run `make {cls.name}` in your Recallboard checkout, or: {install}"
@@ -148,7 +134,7 @@ class _Library(_Bridged):
 
     def __init__(self, options: Any, context: MemoryContext) -> None:
         command = [self.python(options), "-P", str(_HERE / "bridge.py"), self.name]
-        size, packages = str(dimensions(context, options.embedder)), site.getuserbase()
+        size, packages = str(metering.dimensions(context, options.embedder)), site.getuserbase()
         self._start(options, context, command, EMBEDDING_DIMENSIONS=size, PYTHONUSERBASE=packages)
         self._quotations = Quotations()
 

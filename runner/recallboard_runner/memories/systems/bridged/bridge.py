@@ -73,8 +73,8 @@ class MemPalace:
             ]
             return ["\n".join(lines)]
         # In its transcripts, a ">" opens an exchange.
-        text = "\n".join("> " * (turn["role"] == "user") + _said(turn) for turn in turns)
-        return [chunk["content"] for chunk in self._miner.chunk_exchanges(text)]
+        lines = [f"> {_said(turn)}" if turn["role"] == "user" else _said(turn) for turn in turns]
+        return [chunk["content"] for chunk in self._miner.chunk_exchanges("\n".join(lines))]
 
     def recall(self, query: str, k: int) -> list[Json]:
         if self._raw:

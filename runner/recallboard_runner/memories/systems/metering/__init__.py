@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal
 
@@ -9,10 +10,17 @@ import numpy as np
 from pydantic import Field
 
 from recallboard_runner import llm as model_choice
-from recallboard_runner.contracts import MemoryContext, requests
-from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, ExpectedCalls, Model, Workload
+from recallboard_runner.contracts import MemoryContext
+from recallboard_runner.contracts.requests import (
+    CHAT,
+    EMBEDDINGS,
+    ExpectedCalls,
+    Model,
+    Request,
+    Workload,
+)
 from recallboard_runner.embeddings import unit_length
-from recallboard_runner.embeddings.embedder import MINILM, open_embedder
+from recallboard_runner.embeddings.embedder import MINILM, cached_model
 from recallboard_runner.embeddings.minilm import MiniLM
 
 # "metered": every paid call goes through the proxy. "none": the system makes no paid call.
@@ -39,7 +47,7 @@ class System:
     def models(cls, options: Any) -> tuple[Model, ...]:
         """Those that an endpoint serves."""
         return tuple(
-            Model(choice.model, choice.base_url, choice.api_key_env, path)
+            replace(choice.served, path=path)
             for name, path in (("llm", CHAT), ("embedder", EMBEDDINGS))
             if (choice := getattr(options, name, None)) and choice.model != MINILM
         )
@@ -53,7 +61,8 @@ class System:
     def expected_calls(cls, options: Any, workload: Workload) -> list[ExpectedCalls]:
         """An extraction writes a third of what it reads. Each turn and question is embedded."""
         calls, instructions = cls.extractions(options, workload)
-        read, turn = (workload.history_tokens // max(each, 1) for each in (calls, workload.turns))
+        read = workload.history_tokens // max(calls, 1)
+        turn = workload.history_tokens // max(workload.turns, 1)
         sizes = {
             CHAT: [(calls, instructions + read, 50 + read // 3)],
             EMBEDDINGS: [(workload.turns, turn, 0), (workload.cases, workload.question_tokens, 0)],
@@ -65,15 +74,30 @@ class System:
         ]
 
 
-def embed(context: MemoryContext, choice: ModelChoice, texts: Sequence[str]) -> list[list[float]]:
-    model = Model(choice.model, choice.base_url, choice.api_key_env, requests.EMBEDDINGS)
-    return _vectors(context, model, texts, {})
+def embed(
+    context: MemoryContext, model: Model, texts: Sequence[str], **settings: Any
+) -> list[list[float]]:
+    """A text that is too long for an endpoint gets the mean of its pieces' vectors."""
+    if model.name == MINILM:
+        return list(cached_model(MiniLM, context, STAGES[EMBEDDINGS])(texts).tolist())
+    split = [_pieces(text) for text in texts]
+    body = {"input": [piece for pieces in split for piece in pieces], **settings}
+    reply = context.send(Request(replace(model, path=EMBEDDINGS), STAGES[EMBEDDINGS], body))
+    rows = sorted(reply.body["data"], key=lambda row: row.get("index", 0))
+    found = (row["embedding"] for row in rows)
+    grouped = [list(islice(found, len(pieces))) for pieces in split]
+    return [
+        each[0] if len(each) == 1 else unit_length(np.mean(each, axis=0)).tolist()
+        for each in grouped
+    ]
 
 
 def dimensions(context: MemoryContext, choice: ModelChoice) -> int:
     if choice.model == MINILM:
         return MiniLM.dimensions
-    return context.shared(f"size of {choice}", lambda: len(embed(context, choice, ["size"])[0]))
+    return context.shared(
+        f"size of {choice}", lambda: len(embed(context, choice.served, ["size"])[0])
+    )
 
 
 def answer(context: MemoryContext, model: Model, request: Mapping[str, Any]) -> Any:
@@ -87,7 +111,7 @@ def answer(context: MemoryContext, model: Model, request: Mapping[str, Any]) -> 
     if model.name != MINILM and all(len(_pieces(text)) == 1 for text in texts):
         return None
     size = {"dimensions": request["dimensions"]} if "dimensions" in request else {}
-    rows: list[Any] = _vectors(context, model, texts, size)
+    rows: list[Any] = embed(context, model, texts, **size)
     if request.get("encoding_format") == "base64":
         rows = [base64.b64encode(np.asarray(row, "<f4").tobytes()).decode() for row in rows]
     data = [{"object": "embedding", "index": at, "embedding": row} for at, row in enumerate(rows)]
@@ -99,20 +123,3 @@ def _pieces(text: str) -> list[str]:
     if len(text.encode(errors="replace")) <= _LONGEST_BYTES:
         return [text]
     return _pieces(text[: len(text) // 2]) + _pieces(text[len(text) // 2 :])
-
-
-def _vectors(
-    context: MemoryContext, model: Model, texts: Sequence[str], settings: Mapping[str, Any]
-) -> list[list[float]]:
-    """A text that is too long for an endpoint gets the mean of its pieces' vectors."""
-    if model.name == MINILM:
-        return list(open_embedder(model, len(texts), context, STAGES[EMBEDDINGS])(texts).tolist())
-    split = [_pieces(text) for text in texts]
-    body = {"input": [piece for pieces in split for piece in pieces], **settings}
-    rows = context.send(requests.Request(model, STAGES[EMBEDDINGS], body)).body["data"]
-    found = (row["embedding"] for row in sorted(rows, key=lambda row: row.get("index", 0)))
-    grouped = [list(islice(found, len(pieces))) for pieces in split]
-    return [
-        each[0] if len(each) == 1 else unit_length(np.mean([each], axis=1))[0].tolist()
-        for each in grouped
-    ]

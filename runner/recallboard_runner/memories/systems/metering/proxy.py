@@ -4,12 +4,12 @@ import hmac
 import json
 import os
 import secrets
-import socket
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 from typing import Any
 
 from recallboard_runner.contracts import MemoryContext
@@ -52,13 +52,14 @@ class MeteringProxy:
         self._extracted: list[bool] = []
         self._models = {(model.path, model.name): model for model in models}
         try:
-            self._server = _Server(port, self)
+            self._server = _Server(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise InputError(
                 f"The metering proxy cannot listen on port {port} ({error.strerror}). "
                 "Choose another proxy_port."
             ) from None
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self._server.proxy = self
+        self.url = f"http://127.0.0.1:{self._server.server_address[1]}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self) -> None:
@@ -135,18 +136,12 @@ def borrow_proxy(context: MemoryContext, port: int) -> MeteringProxy:
     return proxy
 
 
-class _Server(ThreadingHTTPServer):
+class _Server(ThreadingTCPServer):
+    """Not an HTTPServer, whose look-up of its own name can take seconds."""
+
+    allow_reuse_address = daemon_threads = True
     request_queue_size = 128
-
-    def __init__(self, port: int, proxy: MeteringProxy) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.proxy = proxy
-
-    def server_bind(self) -> None:
-        """As HTTPServer's, without its reverse name look-up, which can take seconds."""
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self.socket.bind(self.server_address)
-        self.server_port = self.socket.getsockname()[1]
+    proxy: MeteringProxy
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -204,13 +199,9 @@ class _Handler(BaseHTTPRequestHandler):
 def _status(error: Exception) -> int:
     if isinstance(error, CallFailed):
         return error.status or 502
-    return (
-        402
-        if isinstance(error, RecallboardError)
-        else 400
-        if isinstance(error, ValueError)
-        else 500
-    )
+    if isinstance(error, RecallboardError):
+        return 402
+    return 400 if isinstance(error, ValueError) else 500
 
 
 def _as_events(reply: Mapping[str, Any], include_usage: bool) -> bytes:
