@@ -36,6 +36,31 @@ def test_writes_after_a_read_are_found():
         assert assistant.usd == 0
 
 
+@pytest.mark.parametrize(
+    "budget", [{"context_tokens": 3}, {"reader_options": {"max_context_tokens": 3}}]
+)
+@pytest.mark.parametrize(
+    ("memory", "kept"), [("bm25", "user: My cat"), ("full-context", "called Miso.")]
+)
+def test_a_context_budget_cuts_a_recall_as_in_a_run(budget, memory, kept):
+    with open_assistant(memory=memory, **budget) as assistant:
+        assistant.remember(CAT)
+        assert [item.text for item in assistant.recall("cat")] == [kept]
+
+
+def test_the_method_seed_reaches_the_memory():
+    class Seeded:
+        def __init__(self, seed):
+            self.seed = seed
+
+        def add(self, session): ...
+
+        def recall(self, query, k): ...
+
+    with open_assistant(memory=Seeded, method_seed=7) as assistant:
+        assert assistant.memory.seed == 7
+
+
 def test_the_spending_cap_holds(server):
     with open_assistant(reader="gpt-6-sol", base_url=server.url, max_usd=0.000001) as assistant:
         assistant.remember(CAT)

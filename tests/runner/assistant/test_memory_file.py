@@ -7,11 +7,13 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from recallboard import Case, InputError, RunSpec, Session, Store, StoreError, open_assistant, run
-from recallboard_runner.assistant import KeptWork, MemoryFile
+from recallboard_runner.assistant.memory_file import KeptWork, MemoryFile
 from recallboard_runner.embeddings import hash_words
+from recallboard_runner.embeddings.embedder import cache_key
 from recallboard_runner.embeddings.minilm import MiniLM
 from recallboard_runner.plugins.components import load_benchmark
 
@@ -214,7 +216,23 @@ def test_a_file_of_format_1_opens_whole(tmp_path):
         assert assistant.recall("kayak")[0].source_ids == ["s0t0"]
         assert assistant.remember(said("More.")) == "s2"
     with closing(MemoryFile(path, "ida")) as file:
-        assert KeptWork(None, file).get("example", ["kayak"])["kayak"].vector.tolist() == [0.5, -1]
+        (kept,) = KeptWork(None, file).get([cache_key("example", "kayak")]).values()
+    assert np.frombuffer(kept.content, np.float32).tolist() == [0.5, -1]
+
+
+@pytest.mark.parametrize("name", ["memory.db", "my [chats]/*.db "])
+def test_a_new_file_in_a_repository_stays_out_of_git(tmp_path, name):
+    def git(*words):
+        return subprocess.check_output(["git", "-C", tmp_path, *words], text=True)
+
+    git("init", "-q")
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    (path.parent / "own.db").touch()
+    before = git("status", "--porcelain", "--untracked-files=all")
+    with open_assistant(path=path) as assistant:
+        assistant.remember(said(SECRET))
+    assert "own.db" in before
+    assert git("status", "--porcelain", "--untracked-files=all") == before
 
 
 def test_the_example_in_the_docs_runs(embedded, tmp_path, monkeypatch, capsys):
