@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from recallboard_store import cases as case_values
 from recallboard_store.compare import case_table
+from recallboard_store.credentials import hide_credentials
 from recallboard_store.errors import InputError
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.stored_run import StoredRun
@@ -102,10 +103,7 @@ def fit_router(
     first, (role, routes) = runs[0].manifest, _routes([run.manifest for run in runs])
     outcomes = _outcomes(runs, list(routes), predictions)
     policies = {name: policy_figures(outcomes, each, folds) for name, each in TOLERANCES.items()}
-    overall, accuracy = (
-        outcomes.expected(),
-        float(np.mean(outcomes.predicted == outcomes.categories)),
-    )
+    overall, accuracy = outcomes.expected(), np.mean(outcomes.predicted == outcomes.categories)
     return {
         "role": role,
         "metric": case_values.primary_name(first),
@@ -116,7 +114,7 @@ def fit_router(
             for name, run in zip(routes, runs, strict=True)
         },
         "best_single": outcomes.routes[best_route(outcomes.values, outcomes.usd, 0.0)],
-        "classifier_accuracy": accuracy if predictions else None,
+        "classifier_accuracy": float(accuracy) if predictions else None,
         "policies": policies,
         "notes": list(_notes(runs, role, outcomes, policies, bool(predictions))),
         "table": {
@@ -151,6 +149,8 @@ def _require_comparable(runs: Sequence[StoredRun]) -> None:
                 f"Run {run.run_id} is routed already. Give it as --predictions, and give one "
                 "plain run for each route."
             )
+        if each.sees_gold or each.memory == "oracle":  # Older runs know it by its name.
+            raise InputError(f"Run {run.run_id} saw the gold evidence, so it cannot be a route.")
         pair = f"Runs {first.run_id} and {each.run_id}"
         if (each.benchmark, each.dataset_checksum) != (first.benchmark, first.dataset_checksum):
             raise InputError(f"{pair} used different data. Fit on runs of one dataset.")
@@ -177,7 +177,7 @@ def _routes(manifests: Sequence[Manifest]) -> tuple[str, dict[str, dict[str, Any
 
 def _route(manifest: Manifest, role: str) -> dict[str, Any]:
     use = manifest.spec.get(role) or getattr(manifest, role) or "none"
-    return {"use": use, "options": manifest.spec.get(f"{role}_options") or {}}
+    return {"use": use, "options": hide_credentials(manifest.spec.get(f"{role}_options") or {})}
 
 
 def _usd(run: StoredRun) -> pd.Series:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -37,6 +39,14 @@ def test_a_route_that_wins_everywhere_needs_no_router(cli, store_folder):
     fit = cli.json("fit-router", "a", "b")
     assert fit["policies"]["balanced"]["cross_fitted"]["gain"] == 0
     assert fit["notes"][0].startswith("Every category takes b.")
+
+
+def test_a_password_that_an_old_run_holds_stays_out_of_the_table(cli, store_folder):
+    stored(store_folder, "a", bool, spec={"reader_options": {"dsn": "redis://:hunter2@db"}})
+    stored(store_folder, "b", bool)
+    printed = cli("fit-router", "a", "b", "--json", "--out", "table.json").stdout
+    assert "redis://" in printed
+    assert "hunter2" not in printed + Path("table.json").read_text()
 
 
 def test_a_real_classifier_s_mistakes_lower_the_gain(cli, store_folder):
@@ -102,6 +112,7 @@ def test_a_fitted_table_runs_and_is_labelled_in_sample_on_its_own_data(routed, s
     [
         ({"reader": "a", "run": "b"}, "neither memory nor reader"),
         ({"memory": "hybrid"}, "both memory and reader"),
+        ({"reader": "a", "memory": "oracle", "run": "b"}, "saw the gold"),
         ({"judge_id": "other"}, "different judges"),
         ({"dataset_checksum": "other"}, "different data"),
         ({"reader": "router", "run": "b"}, "routed already"),
