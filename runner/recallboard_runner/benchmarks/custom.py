@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from datetime import datetime
 from itertools import product
 from pathlib import Path
@@ -36,6 +36,9 @@ from recallboard_store.errors import Command, InputError, Remedy, Setting, unkno
 # A mistyped id must not pass as a quotation.
 _FEWEST_QUOTED_WORDS = 2
 _PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")  # noqa: RUF001
+# Best first: a message's id, alone or after its conversation's; its position; its conversation
+# or session.
+_KINDS_OF_NAMES = ("id", "id", "position", "whole", "whole")
 
 
 class _Found(NamedTuple):
@@ -46,77 +49,78 @@ class _Found(NamedTuple):
     whole: bool = False
 
 
-# A name, then a transcript, gives the messages that go by that name there.
-_Index = dict[str, dict[str, list[_Found]]]
-
-
 def plain(text: str) -> str:
     """For finding a quotation, whatever its case, spacing and quotation marks."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().translate(_PLAIN_QUOTES).split())
 
 
-class EvidenceIndex:
-    def __init__(
-        self, transcripts: Mapping[str, Transcript], rows: Iterable[Row], aliases: Mapping[str, str]
-    ) -> None:
-        self._transcripts = transcripts
+class _Finder:
+    """Finds the transcript that a question is about, and the messages that its evidence names."""
+
+    def __init__(self, transcripts: Mapping[str, Transcript], rows: list[Row], log: Log) -> None:
+        self._transcripts, self._aliases = transcripts, log.aliases
+        self._users = transcripts.keys() if log.messages[0].user else set[str]()
         self._texts: dict[str, list[str]] = {}
-        self.users: set[str] = set()
-        self.transcripts_of_conversation: dict[str, dict[str, None]] = defaultdict(dict)
-        self._aliases = aliases
-        # By message id, by position, and by conversation or session.
-        self._indexes: list[_Index] = [defaultdict(dict) for _ in range(3)]
+        # By conversation, the transcripts that have a part of it.
+        self._holders: dict[str, set[str]] = defaultdict(set)
+        # By a kind of name and the name, then by transcript.
+        self._index: dict[tuple[str, str], dict[str, list[_Found]]] = defaultdict(dict)
         # Only these are indexed: a log may have a million messages.
         items = (item for row in rows for item in (*row.texts("evidence"), row.text("evidence")))
         cited = {name for item in filter(None, items) for name in self._spellings(item)}
-        for name, transcript in transcripts.items():
-            for sitting in transcript:
-                for message in sitting.messages:
-                    self._enter(name, sitting.id, message, cited)
+        for transcript in transcripts:
+            for session, each in self._messages(transcript):
+                self._holders[each.conversation].add(transcript)
+                given = each.given_id and f"{each.conversation}:{each.given_id}"
+                names = (each.given_id, given, each.turn_id, each.conversation, each.session)
+                if not cited.isdisjoint(names):
+                    for kind, name in set(zip(_KINDS_OF_NAMES, names, strict=True)):
+                        if name in cited:
+                            found = _Found(transcript, session, each, whole=kind == "whole")
+                            self._index[kind, name].setdefault(transcript, []).append(found)
 
-    def _enter(self, transcript: str, session: str, message: Message, cited: set[str]) -> None:
-        if message.user:
-            self.users.add(message.user)
-        self.transcripts_of_conversation[message.conversation][transcript] = None
-        given, groups = message.given_id, [message.conversation, message.session]
-        ids: list[str | None] = [given, f"{message.conversation}:{given}"] if given else []
-        kinds: list[list[str | None]] = [ids, [message.turn_id], groups]
-        for index, names in zip(self._indexes, kinds, strict=True):
-            for name in cited.intersection(names):
-                found = _Found(transcript, session, message, names is groups)
-                index[name].setdefault(transcript, []).append(found)
-
-    def conversation(self, name: str) -> str:
-        """A request that continued a conversation goes by that conversation's name."""
-        return name if name in self.transcripts_of_conversation else self._aliases.get(name, name)
+    def _messages(self, transcript: str) -> Iterator[tuple[str, Message]]:
+        return ((one.id, each) for one in self._transcripts[transcript] for each in one.messages)
 
     def _spellings(self, item: str) -> list[str]:
+        """A request that continued a conversation goes by that conversation's name."""
         item = unicodedata.normalize("NFC", item)
         name, colon, position = item.rpartition(":") if ":" in item else (item, "", "")
         return [item, self._aliases.get(name, name) + colon + position]
 
-    def resolve(self, row: Row, candidates: Collection[str]) -> tuple[str, list[str], list[str]]:
+    def resolve(self, row: Row) -> tuple[str, list[str], list[str]]:
         """The transcript that the question is about, and its gold turns and sessions."""
-        items = row.texts("evidence")
+        candidates, items = self._candidates(row), row.texts("evidence")
         if not all(self._named(item, candidates) for item in items):
             # It may be one id or quotation with commas in it.
             cell = row.required_text("evidence")
             items = [cell] if self._matches(cell, row, candidates) else items
         found = [each for item in items for each in self._one(item, row, candidates)]
-        names = list(dict.fromkeys(each.transcript for each in found) or candidates)
-        if len(names) > 1:
-            column = "user_id" if self.users else "conversation_id"
+        name, *others = sorted({each.transcript for each in found} or candidates)
+        if others:
+            column = "user_id" if self._users else "conversation_id"
             raise InputError(
-                f"{row.place} could be about '{names[0]}' or '{names[1]}', which have separate "
+                f"{row.place} could be about '{name}' or '{others[0]}', which have separate "
                 f"memories. Say which in the column '{column}'."
             )
         turns = dict.fromkeys(each.message.turn_id for each in found if not each.whole)
-        sessions = dict.fromkeys(each.session for each in found)
-        return names[0], list(turns), list(sessions)
+        return name, list(turns), list(dict.fromkeys(each.session for each in found))
 
-    def _one(self, item: str, row: Row, candidates: Collection[str]) -> list[_Found]:
-        found = self._matches(item, row, candidates)
-        if not found:
+    def _candidates(self, row: Row) -> Set[str]:
+        user, conversation = row.key("user"), row.key("conversation")
+        if user and user not in self._users:
+            raise InputError(f"{row.place}: {unknown_name('user', user, self._users)}")
+        names = {user} if user else self._transcripts.keys()
+        if not conversation:
+            return names
+        name = conversation if conversation in self._holders else self._aliases.get(conversation)
+        if not (found := names & self._holders.get(name or "", set())):
+            known = [each for each, its in self._holders.items() if names & its]
+            raise InputError(f"{row.place}: {unknown_name('conversation', conversation, known)}")
+        return found
+
+    def _one(self, item: str, row: Row, candidates: Set[str]) -> list[_Found]:
+        if not (found := self._matches(item, row, candidates)):
             raise InputError(
                 f"{row.cell('evidence')}: no message matches '{item[:60]}'. Give a message's id, "
                 "its position as CONVERSATION:N, or a few words quoted from it."
@@ -133,34 +137,28 @@ class EvidenceIndex:
             )
         return found
 
-    def _matches(self, item: str, row: Row, candidates: Collection[str]) -> list[_Found]:
-        found = self._named(item, candidates) or self._quoting(item, candidates)
+    def _matches(self, item: str, row: Row, candidates: Set[str]) -> list[_Found]:
+        found = self._named(item, candidates) or list(self._quoting(item, candidates))
         named = [each for each in found if each.message.conversation == row.key("conversation")]
         return named or found
 
-    def _named(self, item: str, candidates: Collection[str]) -> list[_Found]:
-        for index, spelling in product(self._indexes, self._spellings(item)):
-            holders = index.get(spelling, {})
-            # Either can run to thousands: every conversation may have a message 1.
-            fewer = min(candidates, holders, key=len)
-            if names := [name for name in fewer if name in holders and name in candidates]:
+    def _named(self, item: str, candidates: Set[str]) -> list[_Found]:
+        for key in product(_KINDS_OF_NAMES, self._spellings(item)):
+            holders = self._index.get(key, {})
+            if names := holders.keys() & candidates:
                 return [each for name in names for each in holders[name]]
         return []
 
-    def _quoting(self, item: str, candidates: Collection[str]) -> list[_Found]:
+    def _quoting(self, item: str, candidates: Set[str]) -> Iterator[_Found]:
         quotation = plain(item).strip("\"'")
         # Scripts such as Chinese have no spaces.
         if quotation.isascii() and len(quotation.split()) < _FEWEST_QUOTED_WORDS:
-            return []
-        found = []
+            return
         for name in candidates:
-            sittings = self._transcripts[name]
             if name not in self._texts:
-                self._texts[name] = [plain(each.text) for one in sittings for each in one.messages]
-            messages = ((one.id, each) for one in sittings for each in one.messages)
-            texts = zip(messages, self._texts[name], strict=True)
-            found += [_Found(name, *message) for message, text in texts if quotation in text]
-        return found
+                self._texts[name] = [plain(each.text) for _, each in self._messages(name)]
+            texts = zip(self._messages(name), self._texts[name], strict=True)
+            yield from (_Found(name, *message) for message, text in texts if quotation in text)
 
 
 _COLUMNS = {
@@ -182,7 +180,7 @@ REVIEWED = ("accepted", "edited", "rejected")
 _REQUIRED = ("question", "answer")
 
 
-def read_rows(path: Path, log: Log) -> list[Row]:
+def _read_rows(path: Path, log: Log) -> list[Row]:
     if log.questions:
         rows = table_of(path, log.questions, _COLUMNS, _REQUIRED).rows
     else:
@@ -204,11 +202,8 @@ def read_rows(path: Path, log: Log) -> list[Row]:
     return [row for row in rows if row.place not in rejected]
 
 
-def cases(
-    rows: list[Row], transcripts: Mapping[str, Transcript], log: Log
-) -> Iterator[tuple[str, Case]]:
+def _cases(rows: list[Row], finder: _Finder, log: Log) -> Iterator[tuple[str, Case]]:
     """Each case, with the name of the transcript that it is about."""
-    index = EvidenceIndex(transcripts, rows, log.aliases)
     places: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for number, row in enumerate(rows, 1):
@@ -216,7 +211,7 @@ def cases(
         case_id = row.text("id") or f"q{number}"
         if (first := places.setdefault(case_id, row.place)) != row.place:
             raise InputError(f"{row.place} repeats the id '{case_id}' of {first}. Change one.")
-        name, turn_ids, session_ids = index.resolve(row, _candidates(row, transcripts, index))
+        name, turn_ids, session_ids = finder.resolve(row)
         unanswerable = bool(row.flag("unanswerable"))
         answer = _answer(row, unanswerable)
         category = row.text("category") or "general"
@@ -225,39 +220,16 @@ def cases(
         yield name, Case(case_id, query, gold)
 
 
-def _candidates(
-    row: Row, transcripts: Mapping[str, Transcript], index: EvidenceIndex
-) -> Collection[str]:
-    names: Collection[str] = transcripts
-    if user := row.key("user"):
-        if user not in index.users:
-            raise InputError(f"{row.place}: {unknown_name('user', user, index.users)}")
-        names = [user]
-    if conversation := row.key("conversation"):
-        holders = index.transcripts_of_conversation
-        names = [
-            name
-            for name in holders.get(index.conversation(conversation), ())
-            if not user or name == user
-        ]
-        if not names:
-            known = [each for each in holders if not user or user in holders[each]]
-            raise InputError(f"{row.place}: {unknown_name('conversation', conversation, known)}")
-    return names
-
-
 def _answer(row: Row, unanswerable: bool) -> str:
     if isinstance(row.get("answer"), Formatted):
         raise InputError(
             f"{row.cell('answer')} holds the number {row.text('answer')}, which the sheet shows "
             "in another form. Type the answer into a text cell, or save the sheet as CSV."
         )
-    if isinstance(row.get("answer"), list):
-        if len(listed := row.texts("answer")) > 1:
-            raise InputError(f"{row.cell('answer')} is a list. Write the answer as one text.")
-        answer = "".join(listed)
-    else:
-        answer = row.text("answer") or ""
+    listed = row.texts("answer") if isinstance(row.get("answer"), list) else [row.text("answer")]
+    answer, *others = listed or [None]
+    if others:
+        raise InputError(f"{row.cell('answer')} is a list. Write the answer as one text.")
     if not answer and not unanswerable:
         raise InputError(
             f"{row.cell('answer')} is empty. Fill it in, or set the column 'unanswerable' to true."
@@ -302,14 +274,14 @@ class Custom(Benchmark):
     def histories(self, data: Path) -> Iterator[History]:
         logs, questions = self._sources(data)
         log = read_log(logs, self.options.columns, questions)
-        rows = read_rows(questions, log)
+        rows = _read_rows(questions, log)
         apart = any(row.get("conversation") is not None for row in rows)
         transcripts = transcripts_of(log.messages, conversations_apart=apart)
         asked: dict[str, list[Case]] = defaultdict(list)
-        for name, case in cases(rows, transcripts, log):
+        for name, case in _cases(rows, _Finder(transcripts, rows, log), log):
             asked[name].append(case)
-        _refuse_mistyped(transcripts.keys() - asked.keys(), asked, logs[0])
         if unasked := [name for name in transcripts if name not in asked]:
+            _refuse_mistyped(unasked, asked, logs[0])
             count = sum(len(each.messages) for name in unasked for each in transcripts[name])
             note(
                 f"Left out {display.count(count, 'message')} that no question is about "

@@ -8,9 +8,9 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timezone
-from itertools import chain, islice, pairwise
+from itertools import chain, filterfalse, islice, pairwise
 from pathlib import Path
 from typing import Any, cast
 
@@ -47,11 +47,11 @@ EVERYONE = "all"
 class Log:
     messages: list[Message]
     # The time zone that all the dates are now in.
-    zone: timezone | None = None
+    zone: timezone | None
     # A record's own name → the conversation that it continues.
-    aliases: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, str]
     # Questions that the files hold beside their messages, each with its place.
-    questions: list[tuple[str, Any]] = field(default_factory=list)
+    questions: list[tuple[str, Any]]
 
 
 def is_named_questions(path: Path) -> bool:
@@ -62,18 +62,18 @@ def find_conversations(data: Path, questions: Path, columns: Mapping[str, str]) 
     if not data.is_dir():
         return [data]
     inner, own = data / "conversations", questions.resolve()
-    files = [
-        e for e in data_files(data, SUFFIXES) if not is_named_questions(e) and e.resolve() != own
-    ]
+    files = [each for each in data_files(data, SUFFIXES) if each.resolve() != own]
+    files = list(filterfalse(is_named_questions, files))
     found = data_files(inner, SUFFIXES) if inner.is_dir() else []
     # An export's other files are JSON or zips too, and may look like chats by name or content.
     packed = [each for each in files if each.suffix.lower() in (".json", ".zip")]
     exported = list(filter(_is_export, packed))
     alone = len(files) == 1 and not found
     for each in files:
-        if exported and each in packed:
-            found += [each] * (each in exported)
-        elif alone or _CONVERSATION_WORDS.search(each.name) or _holds_messages(each, columns):
+        if exported and each in packed and each not in exported:
+            continue
+        named = alone or each in exported or _CONVERSATION_WORDS.search(each.name)
+        if named or _holds_messages(each, columns):
             found.append(each)
     unread = [
         path.name
@@ -98,7 +98,7 @@ def find_conversations(data: Path, questions: Path, columns: Mapping[str, str]) 
 
 def read_log(paths: Sequence[Path], columns: Mapping[str, str], questions: Path | None) -> Log:
     """`questions` is the file of questions, whose rows must never pass for things said."""
-    log, batches = Log([]), []
+    batches, asked = [], []
     fields = Fields(columns, QUESTION if questions in paths else ())
     for path in paths:
         reader = _read_file(path, fields, among_files=len(paths) > 1)
@@ -111,11 +111,13 @@ def read_log(paths: Sequence[Path], columns: Mapping[str, str], questions: Path 
         reader.tally.report()
         batches += reader.batches
         if path == questions:
-            log.questions = reader.questions
+            asked = reader.questions
     fields.check_matched(paths[0])
-    log.zone = into_one_zone(batches)
-    log.messages = list(joined(batches, log.aliases))
-    return log
+    aliases: dict[str, str] = {}
+    zone = into_one_zone(batches)
+    if not (messages := list(joined(batches, aliases))):
+        raise InputError(f"Every message of {paths[0]} was skipped. Give each record its user.")
+    return Log(messages, zone, aliases, asked)
 
 
 def holds_questions(path: Path) -> bool:
@@ -184,11 +186,8 @@ def _records(path: Path, fields: Fields) -> Iterator[tuple[str, Any]]:
                 yield from json_rows(each)
     else:
         known = {**fields.usual, **{name: [at] for name, at in fields.paths.items()}}
-        said = [
-            *known.get("text", ()),
-            *known.get("input", ()),
-            *known.get("messages", ["messages"]),
-        ]
+        known.setdefault("messages", ["messages"])
+        said = [*known.get("text", ()), *known.get("input", ()), *known["messages"]]
         # A workbook's sheet of questions is no conversation, unless there is no other.
         known["text"] = [each for each in said if each not in QUESTION]
         yield from table_rows(path, known, ["text"], all_sheets=True)

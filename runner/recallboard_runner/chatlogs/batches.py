@@ -1,7 +1,7 @@
 """Joins a log's records into conversations, with each message once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
@@ -11,6 +11,10 @@ from typing import Literal
 from recallboard_runner.chatlogs.messages import is_printed_object
 from recallboard_runner.files.notes import Tally, note
 from recallboard_store.display import count
+
+_CONTENT = attrgetter("role", "text", "date")
+# A role and a text.
+_Said = tuple[str, str]
 
 
 @dataclass(slots=True)
@@ -65,42 +69,24 @@ def into_one_zone(batches: Sequence[Batch]) -> timezone | None:
             note(f"Converted {count(moved, 'date')} to {zone}, the time zone of the others.")
         if unzoned:
             note(f"Took {count(unzoned, 'date')} without a time zone to be in {zone}.")
-    for message in messages:
-        message.date = in_zone(message.date, zone)
-    for batch in batches:
-        batch.date = in_zone(batch.date, zone)
+    dated: list[Message | Batch] = [*messages, *batches]
+    for each in dated:
+        each.date = in_zone(each.date, zone)
     return zone
 
 
 def in_zone(date: datetime | None, zone: timezone | None) -> datetime | None:
-    if date and date.tzinfo and zone:
+    if date is None or date.tzinfo is None:
+        return date
+    if zone and date.tzinfo != zone:
         with suppress(OverflowError):  # Go and .NET write the year 1 for a missing date.
             date = date.astimezone(zone)
-    return date.replace(tzinfo=None) if date and date.tzinfo else date
+    return date.replace(tzinfo=None)
 
 
 def joined(batches: list[Batch], aliases: dict[str, str]) -> Iterator[Message]:
     """`aliases` gains the names of records that turned out to continue another."""
-    tally = Tally()
-    yield from _once_each(_continued(batches, aliases, tally), tally)
-    tally.report()
-
-
-def _once_each(messages: Iterable[Message], tally: Tally) -> Iterator[Message]:
-    """Two exports may overlap."""
-    seen: dict[tuple[str | None, str], dict[str, Message]] = defaultdict(dict)
-    said = attrgetter("role", "text", "date")
-    for each in messages:
-        first = each
-        if each.given_id:
-            first = seen[each.user, each.conversation].setdefault(each.given_id, each)
-        if first is not each and said(first) == said(each):
-            tally.add("Skipped {} seen before with that id", "message", f"'{each.given_id}'")
-        else:
-            yield each
-
-
-def _continued(batches: list[Batch], aliases: dict[str, str], tally: Tally) -> Iterator[Message]:
+    tally, history = Tally(), _History()
     batches = list(_outermost(batches, tally))
     threads = Counter((each.user, each.thread) for each in batches if each.kind != "loose")
     repeats = any(each.kind == "call" for each in batches) or any(
@@ -108,27 +94,28 @@ def _continued(batches: list[Batch], aliases: dict[str, str], tally: Tally) -> I
     )
     if repeats and all(each.date for each in batches):  # Exports often list the newest first.
         batches.sort(key=lambda each: (each.date, each.sent))
-    history = _History()
-    positions: Counter[tuple[str | None, str]] = Counter()
+    positions: dict[tuple[str | None, str], int] = {}
+    # By conversation and id, since two exports may overlap.
+    seen: dict[tuple[str | None, str], dict[str, Message]] = defaultdict(dict)
     for batch in batches:
         name, known = ("", 0) if batch.kind == "loose" else history.enter(batch)
         if name and name != batch.name:
             aliases.setdefault(batch.name, name)
-        for at, message in enumerate(batch.messages):
-            if at < known:
-                if message.text:
-                    tally.add(
-                        "Skipped {} of history that a request repeats", "message", batch.place
-                    )
-                continue
+        repeated = sum(bool(each.text) for each in batch.messages[:known])
+        tally.add("Skipped {} of history that a request repeats", "message", batch.place, repeated)
+        for message in batch.messages[known:]:
             if batch.kind == "call":
                 message.user, message.session = batch.user, batch.thread[1]
             if name and (known or batch.kind == "call"):
                 message.conversation = name
-            key = message.user, message.conversation
-            message.position = positions[key] = positions[key] + 1
-            if message.text:
+            key, given = (message.user, message.conversation), message.given_id
+            message.position = positions[key] = positions.get(key, 0) + 1
+            first = seen[key].setdefault(given, message) if given and message.text else message
+            if first is not message and _CONTENT(first) == _CONTENT(message):
+                tally.add("Skipped {} seen before with that id", "message", f"'{given}'")
+            elif message.text:
                 yield message
+    tally.report()
 
 
 def _outermost(batches: list[Batch], tally: Tally) -> Iterator[Batch]:
@@ -164,9 +151,6 @@ def _outermost(batches: list[Batch], tally: Tally) -> Iterator[Batch]:
             yield batch
 
 
-_Said = tuple[str, str]
-
-
 class _History:
     """Remembers each conversation's latest record, to see how much of it the next repeats."""
 
@@ -178,8 +162,7 @@ class _History:
     def enter(self, batch: Batch) -> tuple[str, int]:
         """The conversation's name, and how many of the batch's messages it has already."""
         places = [at for at, each in enumerate(batch.messages) if _is_said(each)]
-        said = _said(batch)
-        name = batch.name
+        said, name = _said(batch), batch.name
         if any(batch.thread):
             key = batch.user, batch.thread
             earlier, latest = self._latest.get(key, ("", None))
@@ -216,13 +199,9 @@ def _overlap(before: Sequence[_Said], now: Sequence[_Said]) -> int:
     """
     best = 0
     for start in range(len(before)):
-        length = 0
-        while (
-            start + length < len(before)
-            and length < len(now)
-            and before[start + length] == now[length]
-        ):
-            length += 1
+        pairs = enumerate(zip(before[start:], now, strict=False))
+        shorter = min(len(before) - start, len(now))
+        length = next((at for at, (one, other) in pairs if one != other), shorter)
         to_the_end = start + length == len(before)
         # One message alone may well be said twice.
         if length > 1 or (to_the_end and (start == 0 or now[0][0] == "assistant")):

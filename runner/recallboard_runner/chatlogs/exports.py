@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from recallboard_runner.chatlogs.messages import Json, decoded, message_text
@@ -12,6 +12,7 @@ from recallboard_store.errors import InputError
 # ChatGPT marks what its page draws with private-use characters: a kind, then its arguments.
 _MARK = re.compile("( ?)\ue200([^\ue200-\ue202]*)\ue202?([^\ue200\ue201]*)\ue201?")
 _LEFT_OF_MARKS = re.compile("[\ue200-\ue206]|【[^【】]*†[^【】]*】")
+_ABANDONED = "Skipped {} on an abandoned branch"
 
 
 def is_exported(record: Any) -> bool:
@@ -47,8 +48,7 @@ def _chatgpt(record: Json, owner: str, place: str, tally: Tally) -> Json:
         tally.add("Followed the newest branch of {} that names no current one", "chat", place)
         leaf = max(reversed(said), key=lambda key: said[key].get("create_time") or 0)
     branch = _branch({key: node.get("parent") for key, node in nodes.items()}, leaf)
-    for _ in said.keys() - set(branch):
-        tally.add("Skipped {} on an abandoned branch", "message", place)
+    tally.add(_ABANDONED, "message", place, len(said.keys() - set(branch)))
     messages, reached = [], 0.0
     for key in filter(said.__contains__, branch):
         message = said[key]
@@ -57,10 +57,9 @@ def _chatgpt(record: Json, owner: str, place: str, tally: Tally) -> Json:
             continue
         # The branch gives the order: the clocks of browser and server can disagree.
         reached = max(reached, message.get("create_time") or 0)
-        messages.append(
-            {"id": key, "role": message["author"]["role"], "create_time": reached or None}
-            | {"content": [*map(_without_marks, message["content"].get("parts") or ())]}
-        )
+        role, parts = message["author"]["role"], message["content"].get("parts") or ()
+        content = list(map(_without_marks, parts))
+        messages.append({"id": key, "role": role, "date": reached or None, "content": content})
     name = record.get("conversation_id") or record.get("id")
     return {"id": name, "user_id": owner, "date": record.get("create_time"), "messages": messages}
 
@@ -100,26 +99,23 @@ def _claude(record: Json, owner: str, place: str, tally: Tally) -> Json:
         leaf = record.get("current_leaf_message_uuid")
         by_id = {each["uuid"]: each for each in messages}
         branch = _branch(parents, leaf if leaf in parents else newest["uuid"])
-        for _ in range(len(messages) - len(branch)):
-            tally.add("Skipped {} on an abandoned branch", "message", place)
+        tally.add(_ABANDONED, "message", place, len(messages) - len(branch))
         messages = [by_id[key] for key in branch]
-    return {
-        "id": record.get("uuid"),
-        "user_id": (record.get("account") or {}).get("uuid") or owner,
-        "date": record.get("created_at"),
-        "messages": [
-            {"id": each.get("uuid"), "created_at": each.get("created_at")}
-            | {"role": "user" if each["sender"] == "human" else each["sender"]}
-            # `text` also holds the thinking, and stand-ins for tool calls.
-            | {"content": each.get("content") or each.get("text")}
-            for each in messages
-        ],
-    }
+    plain = [
+        {"id": each.get("uuid"), "date": each.get("created_at")}
+        | {"role": "user" if each["sender"] == "human" else each["sender"]}
+        # `text` also holds the thinking, and stand-ins for tool calls.
+        | {"content": each.get("content") or each.get("text")}
+        for each in messages
+    ]
+    user, date = (record.get("account") or {}).get("uuid") or owner, record.get("created_at")
+    return {"id": record.get("uuid"), "user_id": user, "date": date, "messages": plain}
 
 
 # Before version 1.37 of the conventions, a message was an event or some numbered attributes.
 _NUMBERED = re.compile(r"gen_ai\.(prompt|completion)\.(\d+)\.(role|content)")
 _EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
+_PARENT = ("parentSpanId", "parent_id", "parent_span_id")
 
 
 def holds_spans(record: Json) -> bool:
@@ -128,12 +124,14 @@ def holds_spans(record: Json) -> bool:
     return "resourceSpans" in record or bool(named and "attributes" in record)
 
 
-def plain_calls(record: Json) -> Iterator[Json]:
-    if "resourceSpans" not in record:
-        yield _call(record)
-    for resource in record.get("resourceSpans") or ():
-        for scope in resource.get("scopeSpans") or ():
-            yield from map(_call, scope.get("spans") or ())
+def plain_calls(record: Json, place: str) -> list[Json]:
+    try:
+        resources = record.get("resourceSpans") or ()
+        scopes = (scope for each in resources for scope in each.get("scopeSpans") or ())
+        spans = [span for scope in scopes for span in scope.get("spans") or ()]
+        return list(map(_call, spans if "resourceSpans" in record else [record]))
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{place} is not a valid OpenTelemetry span ({error}).") from error
 
 
 def _call(span: Json) -> Json:
@@ -162,9 +160,7 @@ def _call(span: Json) -> Json:
         output = output[:1]
     return {
         "trace_id": span.get("traceId") or (span.get("context") or span).get("trace_id"),
-        "parent_id": span.get("parentSpanId")
-        or span.get("parent_id")
-        or span.get("parent_span_id"),
+        "parent_id": next(filter(None, map(span.get, _PARENT)), None),
         "type": "span",
         "start_time": span.get("startTimeUnixNano") or span.get("start_time"),
         "attributes": attributes,

@@ -1,6 +1,6 @@
 """Finds a log's fields under their many names, or where `--column` says that they are."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from recallboard_runner.chatlogs.messages import decoded
@@ -9,29 +9,25 @@ from recallboard_store.errors import InputError, unknown_name
 
 # Accepted headings, best first.
 _CUSTOMERS = ("customer", "end_user", "client", "requester", "contact", "account")
-USER = (
-    *("user_id", "user", "history_id", "history"),
-    *(f"{who}_{key}" for who in _CUSTOMERS for key in ("id", "email")),
-    *("user_email", "uid", "customer", "requester", "langfuse_user_id"),
-)
-CONVERSATION = (
-    *("conversation_id", "conversation", "thread_id", "chat_id", "ticket_id", "ticket"),
-    "gen_ai.conversation.id",
-)
-STAMP = (
-    *("timestamp", "created_at", "datetime", "date_time", "sent_at", "created", "create_time"),
-    "start_time",
-)
+USER = ["user_id", "user", "history_id", "history"]
+USER += [f"{who}_{key}" for who in _CUSTOMERS for key in ("id", "email")]
+USER += ["user_email", "uid", "customer", "requester", "langfuse_user_id"]
+CONVERSATION = ["conversation_id", "conversation", "thread_id", "chat_id", "ticket_id", "ticket"]
+CONVERSATION += ["gen_ai.conversation.id"]
+STAMP = ["timestamp", "created_at", "datetime", "date_time", "sent_at", "created", "create_time"]
+STAMP += ["start_time"]
+_BOTS = ("assistant", "bot", "ai", "agent", "model", "chatbot")
+_REPLIES = ("response", "reply", "message", "answer", "output", "text")
 QUESTION = ("question", "query")
 OWNERS = {
     "user": USER,
     "conversation": CONVERSATION,
-    "session": ("session_id", "session", "langfuse_session_id"),
+    "session": ["session_id", "session", "langfuse_session_id"],
 }
 # Objects that may name the owners, and what tracers put before such a name.
 _METADATA = ("metadata", "meta", "extra", "custom_metadata", "attributes", "request")
 _PREFIXES = (*_METADATA, "extra.metadata", "langsmith.metadata", "traceloop.association.properties")
-_HEADINGS: dict[str, tuple[str, ...]] = {
+_HEADINGS: dict[str, Sequence[str]] = {
     "text": ("content", "text", "message", "body", "value", "parts"),
     "role": ("role", "author_type", "sender_type", "author_role"),
     "speaker": ("name", "speaker", "author", "sender", "from"),
@@ -50,11 +46,7 @@ _HEADINGS: dict[str, tuple[str, ...]] = {
     ),
     "output": ("response", "output", "outputs", "response_body", "completion", "choices"),
     "reply": (
-        *(
-            f"{who}_{what}"
-            for who in ("assistant", "bot", "ai", "agent", "model", "chatbot")
-            for what in ("response", "reply", "message", "answer", "output", "text")
-        ),
+        *(f"{who}_{what}" for who in _BOTS for what in _REPLIES),
         *("reply", "answer", "assistant", "bot"),
     ),
     "trace": ("trace_id",),

@@ -2,7 +2,7 @@
 
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
 from itertools import chain, islice
@@ -52,38 +52,37 @@ class FileReader:
         self.tally = Tally()
         self._name, self._fields, self._day_first = name, fields, day_first
         self._owner, self._prefix = owner, prefix
-        # For each of user, conversation and session: the first message with it, and without.
-        self._first: dict[tuple[str, bool], str] = {}
+        # The first message for each way to have or lack a user, a conversation and a session.
+        self._first: dict[tuple[bool, ...], str] = {}
 
     def read(self, records: Iterable[tuple[str, Any]]) -> None:
         records = iter(records)
         start = list(islice(records, 2))
-        if len(start) == 1:
-            self._walk(*start[0], {}, self._name, "file")
-        else:
-            for number, (place, value) in enumerate(chain(start, records), 1):
-                self._walk(place, value, {}, f"{self._prefix}{number}", "records")
-        for name in OWNERS:
+        for number, (place, value) in enumerate(chain(start, records), 1):
+            name = f"{self._prefix}{number}" if start[1:] else self._name
+            self._walk(place, value, {"name": name, "within": "records" if start[1:] else "file"})
+        for at, name in enumerate(OWNERS):
+            first = {lacks[at]: place for lacks, place in reversed(self._first.items())}
             # A blank, as under a merged cell, would silently move the message elsewhere.
-            if (name, True) in self._first and (name, False) in self._first:
+            if len(first) > 1:
                 raise InputError(
-                    f"{self._first[name, False]} has no {name}, and {self._first[name, True]} has "
-                    "one. Fill it in, or remove the message."
+                    f"{first[True]} has no {name}, and {first[False]} has one. "
+                    "Fill it in, or remove the message."
                 )
 
-    def _walk(self, place: str, value: Any, outer: Json, unnamed: str, within: str) -> None:
+    def _walk(self, place: str, value: Any, outer: Json) -> None:
+        """`outer` has the owners and the date of the objects around the record.
+
+        It also has the list that the record is `within`, and its `name` in case it has no id.
+        """
         record = {"messages": value} if isinstance(value, list) else value
         if not isinstance(record, dict):
             raise InputError(
                 f"{place} must be an object with named fields. See docs/reference/logs.md."
             )
         if exports.holds_spans(record):
-            try:
-                calls = list(exports.plain_calls(record))
-            except (AttributeError, KeyError, TypeError) as error:
-                raise InputError(f"{place} is not a valid OpenTelemetry span ({error}).") from error
-            for call in calls:
-                self._call(place, self._fields.of(call), outer, unnamed)
+            for call in exports.plain_calls(record, place):
+                self._call(place, self._fields.of(call), outer)
             return
         if exports.is_exported(record):
             record = exports.plain_conversation(record, self._owner, place, self.tally)
@@ -91,64 +90,49 @@ class FileReader:
             record = trace | {"observations": record["observations"]}
         own = self._fields.of(record)
         lists = _lists(record, own, _LISTS)
-        if lists and "output" in own and "messages" in lists:
-            self._call(place, own | {"input": lists["messages"]}, outer, unnamed)
+        if "output" in own and "messages" in lists:
+            self._call(place, own | {"input": lists["messages"]}, outer)
         elif not lists and _is_call(own):
-            self._call(place, own, outer, unnamed)
+            self._call(place, own, outer)
             # A trace's own input or output may be unreadable, where one of its steps' is not.
-            for step in _lists(record, {}, ["observations"]).get("observations", ()):
+            for step in _list(record, "observations"):
                 if isinstance(step, dict) and "id" in own:
-                    inner = self._fields.of(step) | {"trace": own["id"]}
-                    self._call(place, inner, outer, unnamed)
+                    self._call(place, self._fields.of(step) | {"trace": own["id"]}, outer)
         elif lists or ("text" not in own and (lists := _lists(record, own, _WRAPPERS))):
-            self._descend(place, record, own, lists, outer, unnamed, within)
+            self._descend(place, record, own, lists, outer)
         elif "trace" in own and "text" not in own:
-            self._call(place, own, outer, unnamed)
+            self._call(place, own, outer)
         else:
             if not self.batches or self.batches[-1].kind != "loose":
                 self.batches.append(Batch("loose", place))
             self.batches[-1].messages.append(self._placed(place, record, own, outer))
 
-    def _descend(
-        self,
-        place: str,
-        record: Json,
-        own: Json,
-        lists: Mapping[str, list[Any]],
-        outer: Json,
-        unnamed: str,
-        within: str,
-    ) -> None:
+    def _descend(self, place: str, record: Json, own: Json, lists: Json, outer: Json) -> None:
         (key, items), *others = lists.items()
-        for other, unread in others:
-            if unread:
-                self.tally.add(f"Did not read {{}} named '{other}' beside '{key}'", "list", place)
-        stated: Json = outer | {name: _key(own[name]) for name in OWNERS if name in own}
-        stated["begun"] = self._moment(own, outer.get("begun"), place)
-        inner = dict(stated)
+        for other in (other for other, unread in others if unread):
+            self.tally.add(f"Did not read {{}} named '{other}' beside '{key}'", "list", place)
+        inner = outer | {name: _key(own[name]) for name in OWNERS if name in own}
+        inner["date"], named = self._moment(place, own, outer), inner.get("conversation")
         of_messages = key in _LISTS and all(map(self._is_message, items))
-        kind = _kind(key, within, of_messages and bool(items))
+        kind = _kind(key, outer["within"], of_messages and bool(items))
         if kind and kind not in own:
-            inner[kind] = _key(own.get("id", own.get("session", unnamed)))
+            inner[kind] = _key(own.get("id", own.get("session", outer["name"])))
         about = {name: inner[name] for name in ("user", "conversation") if name in inner}
-        for number, question in enumerate(
-            _lists(record, {}, ["questions"]).get("questions", ()), 1
-        ):
+        for number, question in enumerate(_list(record, "questions"), 1):
             row = about | question if isinstance(question, dict) else question
             self.questions.append((f"{place}, question {number}", row))
-        if not of_messages:
-            for number, item in enumerate(items, 1):
-                here = f"{place}, {key.removesuffix('s')} {number}"
-                self._walk(here, item, inner, f"{self._prefix}{number}", key)
-            return
-        thread = stated.get("conversation"), inner.get("session")
-        batch = Batch("list", place, [], inner.get("user"), thread, date=stated["begun"])
+        batch = Batch("list", place, user=inner.get("user"), date=inner["date"], sent=len(items))
         for number, item in enumerate(items, 1):
             here = f"{place}, {key.removesuffix('s')} {number}"
-            batch.messages.append(message := self._placed(here, item, self._fields.of(item), inner))
-            inner["begun"] = message.date  # A message with no date follows the one before it.
-        batch.name, batch.sent = inner.get("conversation") or self._name, len(items)
-        self.batches.append(batch)
+            if of_messages:
+                batch.messages.append(self._placed(here, item, self._fields.of(item), inner))
+                inner["date"] = batch.messages[-1].date  # An undated message follows the last.
+            else:
+                self._walk(here, item, inner | {"name": f"{self._prefix}{number}", "within": key})
+        if of_messages:
+            batch.thread = named, inner.get("session")
+            batch.name = inner.get("conversation") or self._name
+            self.batches.append(batch)
 
     def _is_message(self, item: Any) -> bool:
         if not isinstance(item, dict):
@@ -165,15 +149,17 @@ class FileReader:
         elif "role" not in own and "type" in own and (typed := as_message(record)):
             own = own | self._fields.of(typed)
         message = self._message(place, own)
-        message.date = self._moment(own, outer.get("begun"), place)
+        try:
+            message.date = self._moment(place, own, outer)
+        except InputError:
+            if message.text:  # A row of totals has no text, and may have its label for a date.
+                raise
         message.given_id = _key(own["id"]) if "id" in own else None
-        owners = [
-            sys.intern(_key(own[name])) if name in own else outer.get(name) for name in OWNERS
-        ]
-        for name, owner in zip(OWNERS, owners, strict=True) if message.text else ():
-            self._first.setdefault((name, owner is not None), place)
-        message.user, conversation, message.session = owners
-        message.conversation = conversation or message.session or self._name
+        user, conversation, session = _owners(own, outer)
+        message.user, message.session = user, session
+        message.conversation = conversation or session or self._name
+        if message.text:
+            self._first.setdefault((user is None, conversation is None, session is None), place)
         return message
 
     def _message(self, place: str, own: Json) -> Message:
@@ -196,14 +182,12 @@ class FileReader:
             self.tally.add(_STILL_JSON, "message", place)
         return Message(role, speaker, text)
 
-    def _call(self, place: str, own: Json, outer: Json, unnamed: str) -> None:
-        user, conversation, session = (
-            sys.intern(_key(own[name])) if name in own else outer.get(name) for name in OWNERS
-        )
+    def _call(self, place: str, own: Json, outer: Json) -> None:
+        user, conversation, session = _owners(own, outer)
         own_id = _key(own["id"]) if "id" in own else None
         trace = _key(own["trace"]) if "trace" in own else own_id
-        batch = Batch("call", place, [], user, (conversation, session), trace or unnamed)
-        batch.date = self._moment(own, outer.get("begun"), place)
+        batch = Batch("call", place, user=user, thread=(conversation, session))
+        batch.name, batch.date = trace or outer["name"], self._moment(place, own, outer)
         batch.trace, batch.depth = trace, 2 if "parent" in own else int(trace != own_id)
         self.batches.append(batch)
         if str(own.get("run_type") or own.get("type")).lower() in _INNER_STEPS:
@@ -228,16 +212,20 @@ class FileReader:
             message.text, message.date = sys.intern(message.text), batch.date
             batch.messages.append(message)
 
-    def _moment(self, own: Json, begun: datetime | None, place: str) -> datetime | None:
+    def _moment(self, place: str, own: Json, outer: Json) -> datetime | None:
         cells = [own[name] for name in ("date", "stamp", "time") if name in own]
         if self._day_first:
             self.date_cells += cells
-        return moment_of(cells, place, self._day_first, begun)
+        return moment_of(cells, place, self._day_first, outer.get("date"))
 
 
 def _key(value: Any) -> str:
     """An accent can be stored in two ways."""
     return unicodedata.normalize("NFC", as_text(value) or "")
+
+
+def _owners(own: Json, outer: Json) -> list[str | None]:
+    return [sys.intern(_key(own[name])) if name in own else outer.get(name) for name in OWNERS]
 
 
 def _is_call(own: Json) -> bool:
@@ -255,6 +243,10 @@ def _lists(record: Json, own: Json, names: Iterable[str]) -> dict[str, list[Any]
         found["messages"] = cell
     present = sorted(filter(found.__contains__, names), key=lambda name: not found[name])
     return {name: found[name] for name in present}
+
+
+def _list(record: Json, name: str) -> list[Any]:
+    return _lists(record, {}, [name]).get(name, [])
 
 
 def _kind(key: str, within: str, of_messages: bool) -> str | None:

@@ -39,14 +39,13 @@ class Tally:
         self._counts: Counter[tuple[str, str]] = Counter()
         self._first: dict[tuple[str, str], str] = {}
 
-    def add(self, sentence: str, noun: str, place: str) -> None:
+    def add(self, sentence: str, noun: str, place: str, times: int = 1) -> None:
         """`{}` in the sentence stands for the count and the noun, as in "Skipped {}"."""
-        self._counts[sentence, noun] += 1
-        self._first.setdefault((sentence, noun), place)
+        if times:
+            self._counts[sentence, noun] += times
+            self._first.setdefault((sentence, noun), place)
 
     def report(self) -> None:
         for (sentence, noun), count in self._counts.items():
             place = ("first: " if count > 1 else "") + self._first[sentence, noun]
             note(f"{sentence.replace('{}', display.count(count, noun))} ({place}).")
-        self._counts.clear()
-        self._first.clear()

@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 from recallboard_runner.files import (
     FILE_BYTES,
+    JSON_SUFFIXES,
     MEGABYTE,
     RECORD_BYTES,
     NothingFoundError,
@@ -36,6 +37,9 @@ _ROWS_ABOVE_HEADER = 50
 # A JSON file may wrap its rows in one object, under one of these names.
 _ROW_LISTS = {"rows", "cases", "results", "data", "items", "records", "questions"}
 _TOTALS = {"total", "totals", "subtotal", "grandtotal", "average", "overall", "summe", "gesamt"}
+# These are often a case's id too, so they count only if their figures add up.
+_PERHAPS_TOTALS = {"sum", "mean", "avg", "all"}
+_PLAIN_FORMATS = ("General", "0", "@")
 _JSON_START = re.compile(r'[\s\ufeff]*(\{|\[\s*([\[\]{"]|$))')
 
 # Each row's place, and its cells by heading.
@@ -76,7 +80,7 @@ class Row:
     def number(self, name: str) -> float | None:
         cell = self.get(name)
         mark = self.table.decimal_mark(name) if isinstance(cell, str) else "."
-        return None if cell is None else values.as_number(cell, self.cell(name), mark)
+        return values.as_number(cell, self.cell(name), mark)
 
     def moment(self, *names: str) -> datetime | None:
         """From the columns that hold its day and its time of day."""
@@ -158,7 +162,7 @@ def file_kind(path: Path) -> Literal["xlsx", "zip", "parquet", "json", "delimite
         return "zip" if path.suffix.lower() == ".zip" else "xlsx"
     if start.startswith(b"PAR1"):
         return "parquet"
-    named_json = {".json", ".jsonl", ".ndjson"} & {each.lower() for each in path.suffixes[-2:]}
+    named_json = any(each.lower() in JSON_SUFFIXES for each in path.suffixes[-2:])
     with open_text(path) as file:
         return "json" if named_json or _JSON_START.match(file.read(1000)) else "delimited"
 
@@ -205,14 +209,32 @@ def _json_rows(path: Path) -> Rows:
 
 def sheet_rows(path: Path, columns: Columns, required: Collection[str] = ()) -> Rows:
     """As `table_rows`, for a table of figures, in which a row of totals could pass for data."""
-    for above, (place, cells) in enumerate(table_rows(path, columns, required)):
-        first, *others = [*filter(None, map(values.as_text, cells.values()))] or [""]
-        if above and folded(first) in _TOTALS and not re.search(r"[^\W\d]{4}", " ".join(others)):
-            raise InputError(
-                f"{place} is labelled '{first}', so it could be a row of totals. "
-                "Remove the row, or give it another name."
-            )
+    above: list[dict[str, Any]] = []
+    last_total = 0
+    for place, cells in table_rows(path, columns, required):
+        filled = {name: text for name, cell in cells.items() if (text := values.as_text(cell))}
+        first = filled.pop(next(iter(filled))) if filled and above else ""
+        label = folded(first) in _TOTALS | _PERHAPS_TOTALS
+        if label and not re.search(r"[^\W\d]{4}", " ".join(filled.values())):
+            # With every cell filled it may be a question, and a 0 or a 1 may be a verdict.
+            lacking = len(filled) + 1 < len(cells) or not required
+            if lacking and any(_sums(filled, rows) for rows in (above[last_total:], above)):
+                note(f"Skipped {place}, which adds up the rows above it.")
+                last_total = len(above)
+                continue
+            if folded(first) in _TOTALS:
+                raise InputError(
+                    f"{place} is labelled '{first}', so it could be a row of totals. "
+                    "Remove the row, or give it another name."
+                )
+        above.append(cells)
         yield place, cells
+
+
+def _sums(figures: Mapping[str, str], rows: Sequence[Mapping[str, Any]]) -> bool:
+    return any(values.number_in(each) not in (0, 1) for each in figures.values()) and all(
+        values.adds_up(each, (row[name] for row in rows)) for name, each in figures.items()
+    )
 
 
 def table_rows(
@@ -234,7 +256,7 @@ def _header(
     fits = [((0, 0, 0), 0)]
     with suppress(csv.Error):
         for above, row in enumerate(islice(rows, _ROWS_ABOVE_HEADER + 1)):
-            names = [str(cell) for cell in row[:WIDTH] if not values.is_blank(cell)]
+            names = [str(cell)[:200] for cell in row[:WIDTH] if not values.is_blank(cell)]
             found = match(names, columns)
             fits.append(((len(found.keys() & required), len(found), min(len(names), 2)), above))
     return max(fits, key=lambda each: each[0])
@@ -348,12 +370,8 @@ def _workbook_rows(
 
 def _cells(path: Path, sheet: Any) -> Iterator[list[Any]]:
     def value(cell: Any) -> Any:
-        styled = type(cell.value) in (int, float) and cell.number_format not in (
-            "General",
-            "0",
-            "@",
-        )
-        return values.Formatted(cell.value) if styled else cell.value
+        is_plain = type(cell.value) not in (int, float) or cell.number_format in _PLAIN_FORMATS
+        return cell.value if is_plain else values.Formatted(cell.value)
 
     sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the sheet short.
     for number, row in enumerate(sheet.iter_rows()):

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from functools import lru_cache
+from statistics import fmean
 from typing import Any, TypeVar
 
 from recallboard_store.errors import InputError
@@ -22,6 +23,7 @@ _NUMBERS = {
     ".": re.compile(r"[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?(e[+-]?\d+)?"),
     ",": re.compile(r"[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?(e[+-]?\d+)?"),
 }
+_ISO_DAY = re.compile(r"\d{4}-")
 _YEAR_LAST = re.compile(r"(?<![\d:/.-])(\d{1,2}) ?([/.-]) ?(\d{1,2}) ?\2 ?(\d{4}|\d{2})(?!\d)")
 _YEAR_FIRST = re.compile(r"(?<!\d)(\d{4}) ?[/.年] ?(\d{1,2}) ?[/.月] ?(\d{1,2})(?!\d)日?")
 _CLOCK = re.compile(
@@ -106,6 +108,8 @@ def decimal_mark(values: Iterable[object]) -> str | None:
 
 def as_number(value: object, place: str, mark: str | None = None) -> float | None:
     """`mark` settles numbers such as 1,234. A percentage comes back as a share of 1."""
+    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e30:
+        return float(value)
     text = as_text(value) or ""
     if text.casefold() in _NOT_KNOWN:
         return None
@@ -116,8 +120,24 @@ def as_number(value: object, place: str, mark: str | None = None) -> float | Non
             f"{place}: the comma in '{text}' could mark decimals or thousands. "
             "Write numbers with a decimal point and no thousands separator."
         )
-    mark = mark if isinstance(value, str) and mark in readings else next(iter(readings))
+    mark = mark if mark in readings else next(iter(readings))
     return readings[mark] / 100 if text.endswith("%") else readings[mark]
+
+
+def number_in(value: object) -> float | None:
+    """For telling what a cell holds, so nothing is refused."""
+    with suppress(InputError):
+        return None if isinstance(value, bool | list | dict) else as_number(value, "", ".")
+    return None
+
+
+def adds_up(value: object, above: Iterable[object]) -> bool:
+    """Whether it is the sum or the rounded mean of two or more numbers, or of yeses and noes."""
+    texts = [text.casefold() for text in map(as_text, above) if text]
+    parts = [_FLAGS.get(text) or number_in(text) or 0 for text in texts]
+    if (figure := number_in(value)) is None or len(parts) < 2:
+        return False
+    return math.isclose(figure, sum(parts)) or math.isclose(figure, fmean(parts), rel_tol=0.01)
 
 
 def day_comes_first(values: Iterable[object]) -> bool | None:
@@ -141,6 +161,9 @@ def parse_moment(value: object, place: str, day_first: bool | None = None) -> da
     """`place` names the file and row. `day_first` settles dates such as 03/04/2024."""
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime.combine(value, time())
+    if isinstance(value, str) and _ISO_DAY.match(value):
+        with suppress(ValueError):  # First, since a log may have a million of them.
+            return datetime.fromisoformat(value)
     text = " ".join(str(value)[:100].split()).removeprefix("'")
     try:
         if re.fullmatch(r"\d+([.,]\d+)?", text):
@@ -241,7 +264,8 @@ def _folded(text: str) -> str:
 
 def matching(headings: Collection[Heading], accepted: Iterable[str]) -> list[Heading]:
     """The headings that are accepted, best first."""
-    return [each for one in map(folded, accepted) for each in headings if folded(each) == one]
+    named = [(folded(each), each) for each in headings]
+    return [each for one in map(folded, accepted) for name, each in named if name == one]
 
 
 def match(headings: Collection[str], columns: Columns) -> dict[str, list[str]]:

@@ -338,6 +338,12 @@ def test_a_message_that_is_still_json_is_said(tmp_path, blob):
     assert "Kept 1 message whose text is JSON" in read(path)[1]
 
 
+def test_a_log_whose_only_text_has_no_user_is_refused(tmp_path):
+    records = [{"trace_id": "a", "user_id": "ida"}, {"trace_id": "b", "input": "Hi"}]
+    with pytest.raises(InputError, match="Give each record its user"):
+        read(write_lines(tmp_path / "log.jsonl", records))
+
+
 def test_a_header_alone_is_named(tmp_path):
     (tmp_path / "log.csv").write_text("role,text\n")
     with pytest.raises(InputError, match="no rows below its header: role, text"):

@@ -16,13 +16,14 @@ from recallboard_store.errors import InputError
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    """A sixty-fourth of the real ones, so that the files are quick to write."""
+    """A 256th of the real ones, so that the files are quick to write."""
     for module, names in {
         tables: ["FILE_BYTES", "RECORD_BYTES", "ROWS"],
         json_records: ["RECORD_BYTES", "RECORD_VALUES", "WINDOW"],
     }.items():
         for name in names:
-            monkeypatch.setattr(module, name, getattr(module, name) // 64)
+            monkeypatch.setattr(module, name, getattr(module, name) // 256)
+    monkeypatch.setattr(tables, "RECORD_BYTES", 4 * MEGABYTE)
 
 
 def assert_refused(path, limit):
@@ -30,7 +31,7 @@ def assert_refused(path, limit):
     try:
         with pytest.raises(InputError, match=rf"{path.name}.* over the limit of {limit}"):
             read_log([path], {}, None)
-        assert tracemalloc.get_traced_memory()[1] < 30 * MEGABYTE
+        assert tracemalloc.get_traced_memory()[1] < 16 * MEGABYTE
     finally:
         tracemalloc.stop()
 
@@ -38,26 +39,26 @@ def assert_refused(path, limit):
 @pytest.mark.parametrize(
     ("start", "repeated", "megabytes", "limit"),
     [
-        ("text\n", "a", 10, "8 MB"),
-        ("text\n", "a", 2, "1 MB a line"),
-        ("user,text\n", "u,hi\n", 10, "8 MB"),
-        ("user,text\n", "u,hi\n", 1, "31,250 rows"),
-        ("", '{"text": "hi"}\n', 10, "31,250 rows"),
-        ("[", '{"text": "hi"},', 10, "31,250 rows"),
-        ('{"text": "', "a", 5, "4 MB a record"),
-        ('{"messages": [', "{},", 3, "250,000 values a record"),
-        ('{"messages": [', "[],", 3, "250,000 values a record"),
+        ("text\n", "a", 3, "2 MB"),
+        ("text\n", "a", 1.5, "1 MB a line"),
+        ("user,text\n", "u,hi\n", 3, "2 MB"),
+        ("user,text\n", "u,hi\n", 1, "7,812 rows"),
+        ("", '{"text": "hi"}\n', 3, "7,812 rows"),
+        ("[", '{"text": "hi"},', 3, "7,812 rows"),
+        ('{"text": "', "a", 2, "1 MB a record"),
+        ('{"messages": [', "{},", 0.75, "62,500 values a record"),
+        ('{"messages": [', "[],", 0.75, "62,500 values a record"),
     ],
 )
 def test_text(tmp_path, start, repeated, megabytes, limit):
-    content = start + repeated * (megabytes * MEGABYTE // len(repeated))
+    content = start + repeated * int(megabytes * MEGABYTE / len(repeated))
     (path := tmp_path / "log.gz").write_bytes(gzip.compress(content.encode(), 1))
     assert_refused(path, limit)
 
 
 @pytest.mark.parametrize(
     ("text", "rows", "limit"),
-    [("hi", 40_000, "31,250 rows"), ("a" * 100_000, 4_000, "8 MB")],
+    [("hi", 10_000, "7,812 rows"), ("a" * 100_000, 1_000, "2 MB")],
     ids=range(2),
 )
 def test_parquet(tmp_path, text, rows, limit):
@@ -66,9 +67,9 @@ def test_parquet(tmp_path, text, rows, limit):
     assert_refused(tmp_path / "log.parquet", limit)
 
 
-@pytest.mark.parametrize("far", ["XFD3", "A40000"])
+@pytest.mark.parametrize("far", ["XFD3", "A10000"])
 def test_workbook(tmp_path, far):
     book = openpyxl.Workbook()
     book.active["A1"], book.active["A2"], book.active[far] = "text", "hi", 1
     book.save(tmp_path / "log.xlsx")
-    assert_refused(tmp_path / "log.xlsx", "31,250 rows and 2,000 columns")
+    assert_refused(tmp_path / "log.xlsx", "7,812 rows and 2,000 columns")

@@ -97,12 +97,18 @@ def test_messages_are_in_the_order_in_which_they_were_said(load, table):
         ("c.csv", "text\nHow much?\nTotal", ["How much?", "Total"]),
         ("c.csv", "speaker,text\nIda,So how many?\nMax,3", ["So how many?", "3"]),
         ("c.csv", "speaker,text\nIda,1\nBo,2\nTotal,3", ["1", "2", "3"]),
+        ("c.csv", "date,text,words\n2025-06-02,a,1\n2025-06-02,b,1\nTotal,,2", ["a", "b"]),
         ("c.tsv", 'role\ttext\nuser\tA 9" nail', ['A 9" nail']),
         ("c.tsv", 'role\ttext\nuser\t"So\nb"\nuser\t"a ""b"""', ["So\nb", 'a "b"']),
     ],
 )
 def test_messages_that_look_like_totals_or_quoting(load, name, table, texts):
     assert load({name: table})[0] == {"all": texts}
+
+
+def test_a_question_is_never_dropped_as_a_total(load):
+    with pytest.raises(InputError, match="row 4 is labelled 'Total'"):
+        load({"c.csv": "text\nhi"}, "question,answer\nCats?,2\nDogs?,3\nTotal,5")
 
 
 def test_an_answer_that_a_sheet_shows_in_another_form_is_refused(tmp_path):
