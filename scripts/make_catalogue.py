@@ -8,7 +8,6 @@ Only runs that today's `local` has not graded are graded.
 """
 
 import json
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -27,8 +26,8 @@ from recallboard_runner.catalogue.sources import (
     shipped_facts,
     sources,
 )
-from recallboard_runner.importing.cases import settle
-from recallboard_runner.importing.reading import ImportRequest, Results, read_results
+from recallboard_runner.importing.cases import ForeignRun
+from recallboard_runner.importing.reading import ImportRequest, read_results
 from recallboard_runner.judges.local import LocalJudge
 from recallboard_runner.judges.rules import abstains
 from recallboard_runner.plugins.components import load_benchmark
@@ -44,23 +43,22 @@ TIMES = ("recall_ms", "read_ms", "latency_ms")
 JUDGE_ID = LocalJudge(load_benchmark("locomo")).id
 
 
-def rows_of(name: str, results: Results, gradable: bool = True) -> list[dict[str, Any]]:
+def rows_of(name: str, results: ForeignRun, gradable: bool = True) -> list[dict[str, Any]]:
     order = {case: at for at, case in enumerate(results.dataset.cases if results.dataset else ())}
-    records = [case.record for case in results.run.cases]
-    records.sort(key=lambda each: order.get(each.case_id, 0))
-    if not settle(records)[1]:
+    records = sorted(results.records, key=lambda each: order.get(each.case_id, 0))
+    if not results.manifest.has_verdicts:
         sys.exit(f"'{name}' has no verdicts.")
     graded = FACTS_FILE.exists() and shipped_facts()["judge_id"] == JUDGE_ID
     known = shipped_cases()[name] if graded and gradable else []
     local = {c["case_id"]: c["local"] for c in known if c["repeat"] == records[0].repeat}
-    if gradable and not local and results.benchmark.startswith(("locomo", "longmemeval")):
+    if gradable and not local and results.manifest.benchmark.startswith(("locomo", "longmemeval")):
         print(f"Grading {name}", file=sys.stderr)
         asked = [
             r
             for r in records
             if name not in KNOWN_WRONG or r.history_id not in FITTED_CONVERSATIONS
         ]
-        verdicts = LocalJudge(load_benchmark(results.benchmark)).verdicts(
+        verdicts = LocalJudge(load_benchmark(results.manifest.benchmark)).verdicts(
             [
                 (
                     r.question,
@@ -87,24 +85,20 @@ def write(runs: dict[str, dict[str, Any]]) -> None:
 
 
 def main(folder: Path) -> None:
-    originals, rows, runs = (
-        Originals(folder, download=not os.environ.get("RECALLBOARD_OFFLINE")),
-        [],
-        {},
-    )
+    originals, rows, runs = Originals(folder), [], {}
     for source in sources():
         benchmark, checksum = load_benchmark(source.benchmark), None
         for results in originals.read(source):
             if results.dataset and results.dataset.checksum:
                 checksum, usual = benchmark.downloads[0].sha256, set(results.dataset.usual_cases())
-                if {c.record.case_id for c in results.run.cases} != usual and not source.subset:
+                if {each.case_id for each in results.records} != usual and not source.subset:
                     sys.exit(f"'{source.name}' needs the usual {len(usual)} cases, or a `subset`.")
             rows += rows_of(source.name, results, not source.answers_cut)
         runs[source.name] = {
             "dataset_checksum": checksum,
             "dataset_release": benchmark.releases.get(checksum),
-            "latency_covers": results.run.latency_covers,
-            "cost_covers": results.run.cost_covers,
+            "latency_covers": results.manifest.latency_covers,
+            "cost_covers": results.manifest.cost_covers,
         }
     for kind, name in zip(KNOWN_WRONG, KNOWN_WRONG_FILES, strict=True):
         request = ImportRequest(next(folder.rglob(name)), data=originals.dataset("locomo"))

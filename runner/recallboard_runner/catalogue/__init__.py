@@ -1,15 +1,10 @@
 """Adds the field's published results to a store, as published and under the `local` judge."""
 
-import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-
-from filelock import FileLock
 
 from recallboard_runner import say
 from recallboard_runner.catalogue.sources import (
@@ -19,14 +14,13 @@ from recallboard_runner.catalogue.sources import (
     shipped_facts,
     sources,
 )
-from recallboard_runner.importing import evidence_records, slug, write_run
+from recallboard_runner.importing import adding_to, evidence_records, is_stored, slug, write_run
 from recallboard_runner.importing.cases import ForeignCase
 from recallboard_store.audit.labels import read_marks, save_marks
 from recallboard_store.audit.probes import Probe, save_probes
 from recallboard_store.display import count
 from recallboard_store.errors import InputError
-from recallboard_store.format.disk import create_store, writing_to
-from recallboard_store.format.manifest import MANIFEST_FILE, Manifest, case_set_hash, content_hash
+from recallboard_store.format.manifest import Manifest, case_set_hash, content_hash
 from recallboard_store.format.names import renamed
 from recallboard_store.format.records import CaseRecord
 from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE
@@ -35,10 +29,7 @@ from recallboard_store.store import Store, open_run
 KNOWN_WRONG = ("specific", "vague")
 # The LoCoMo audit wrote the known-wrong answers, and put them to this run's judge.
 _PROBED_RUN = "Full context, step by step"
-_ABOUT = {
-    *("study", "system", "setting", "run_by", "by_rival"),
-    *("disputed", "judge", "note"),
-}
+_ABOUT = {"study", "system", "setting", "run_by", "by_rival", "disputed", "judge", "note"}
 
 
 def add_catalogue(
@@ -53,7 +44,7 @@ def add_catalogue(
     the folder `originals`, or from the network unless `offline`.
     """
     opened = store if isinstance(store, Store) else Store(store)
-    finder, added = _finder(offline, originals), []
+    finder, added = Originals(originals, offline=offline), []
     causes: Counter[str] = Counter()
     with adding_to(opened):
         for source in sources():
@@ -74,18 +65,11 @@ def fetch_answers(
 ) -> str:
     """The id of the run with the answers, which replaces `run`. Raises if they cannot be had."""
     about = store.manifest(run)["published"] or {}
-    source = next(
-        (
-            each
-            for each in sources()
-            if about.get("sha256") in (each.checksum, *each.files.values())
-        ),
-        None,
-    )
-    if source is None:
+    named = (e for e in sources() if about.get("sha256") in (e.checksum, *e.files.values()))
+    if (source := next(named, None)) is None:
         raise InputError(f"'{run}' is not a run of the catalogue, so it has no answers to fetch.")
     with adding_to(store):
-        views = _add(store, source, _finder(offline, originals))
+        views = _add(store, source, Originals(originals, offline=offline))
     return views[0 if about["view"] == AS_PUBLISHED else -1].run_id
 
 
@@ -111,38 +95,16 @@ def lay_beside(store: Store, run: str) -> str:
     return (judged or rejudge(summary["run_id"], "local", store))["run_id"]
 
 
-@contextmanager
-def adding_to(store: Store) -> Iterator[None]:
-    with writing_to(store.path):
-        create_store(store.path)
-        with FileLock(store.path / ".import.lock"):
-            yield
-
-
-def is_stored(store: Store, manifest: Manifest) -> bool:
-    """What a kill left half written is removed."""
-    folder = store.path / manifest.run_id
-    if (folder / MANIFEST_FILE).exists() and Manifest.load(folder).status == "complete":
-        return True
-    shutil.rmtree(folder, ignore_errors=True)
-    return False
-
-
-def _finder(offline: bool, originals: str | PathLike[str] | None) -> Originals:
-    download = not (offline or os.environ.get("RECALLBOARD_OFFLINE"))
-    return Originals(Path(originals).expanduser() if originals else None, download=download)
-
-
 def _add(store: Store, source: Source, finder: Originals | None) -> list[Manifest]:
     """With its text if there is a `finder`."""
     manifests = _manifests(source, has_text=finder is not None)
-    if new := [each for each in manifests if not is_stored(store, each)]:
+    if new := [each for each in manifests if not is_stored(store.path / each.run_id)]:
         repeats = finder.read(source) if finder else []
-        read = [case for results in repeats for case in results.run.cases]
+        read = [case for run in repeats for case in run.cases]
         evidence = evidence_records(read, repeats[0].dataset) if repeats else []
         for manifest in new:
             by_local = manifest.parent_run is not None
-            write_run(store, manifest, list(_records(source, read, by_local)), evidence)
+            write_run(store, manifest, _records(source, read, by_local), evidence)
             if source.name == _PROBED_RUN:
                 _save_probes(store, manifest, "local" if by_local else "correct")
         _replace_older(store, source, manifests, bool(read))
@@ -154,10 +116,10 @@ def _replace_older(
 ) -> None:
     """They are archived, and hand on the user's labels and names."""
     current = {each.parent_run is None: each.run_id for each in manifests}
-    passed_over, names = {*current.values()}, renamed(store.path)
-    # Commit 350db8e stored each repeat as a run. Labels are of the first repeat's answers.
+    names = renamed(store.path)
+    # An earlier release stored each repeat as a run. Labels are of the first repeat's answers.
     checksums = [each[:8] for each in (source.checksum, *source.files.values())]
-    for run_id in {*store.run_ids()} - passed_over:
+    for run_id in {*store.run_ids()} - {*current.values()}:
         if not run_id.startswith("published-") or run_id[-13:-5] not in checksums:
             continue
         older = open_run(store, run_id)
@@ -205,10 +167,8 @@ def _manifests(source: Source, *, has_text: bool) -> list[Manifest]:
         )
 
     # Publishers word the prompt in ways of their own, so one model is not one judge.
-    their_judge = f"{source.judge}@{source.run_by}"
-    theirs = manifest(
-        AS_PUBLISHED, f"{source.name} (as published)", source.judge, their_judge, None
-    )
+    name, judge_id = f"{source.name} (as published)", f"{source.judge}@{source.run_by}"
+    theirs = manifest(AS_PUBLISHED, name, source.judge, judge_id, None)
     ours = manifest(ONE_JUDGE, source.name, "local", shipped_facts()["judge_id"], theirs.run_id)
     return [theirs, ours] if _is_rejudged(source) else [theirs]
 
@@ -217,29 +177,19 @@ def _records(source: Source, cases: Sequence[ForeignCase], by_local: bool) -> It
     read = {(case.record.case_id, case.record.repeat): case.record for case in cases}
     for case in shipped_cases()[source.name]:
         fields = {key: value for key, value in case.items() if key != "local"}
-        record = CaseRecord(**fields)
-        if read:
-            record = replace(read[record.case_id, record.repeat], **fields)
         if by_local:
-            status = "unsupported" if case["local"] is None else record.status
-            record = replace(
-                record, correct=case["local"], status=status, judge_reply=None, verdicts=None
-            )
-        yield record
+            fields |= {"correct": case["local"], "judge_reply": None, "verdicts": None}
+            fields |= {"status": "unsupported"} if case["local"] is None else {}
+        key = case["case_id"], case["repeat"]
+        yield replace(read[key], **fields) if read else CaseRecord(**fields)
 
 
 def _save_probes(store: Store, manifest: Manifest, verdict: str) -> None:
     """So that the leaderboard shows how often the judge accepts a wrong answer."""
-    probes = [
-        Probe(
-            case_id=case["case_id"],
-            category=case["category"],
-            kind=kind,
-            answer=None,
-            accepted=case[verdict],
-        )
-        for kind in KNOWN_WRONG
-        for case in shipped_cases()[kind]
-        if case[verdict] is not None
-    ]
+    probes = []
+    for kind in KNOWN_WRONG:
+        for case in shipped_cases()[kind]:
+            if (accepted := case[verdict]) is not None:
+                about = {key: case[key] for key in ("case_id", "category")}
+                probes.append(Probe(**about, kind=kind, answer=None, accepted=accepted))
     save_probes(open_run(store, manifest.run_id), probes, source="the LoCoMo audit's wrong answers")

@@ -7,8 +7,7 @@ from typing import Any
 
 from recallboard_runner import say
 from recallboard_runner.benchmarks import find_data
-from recallboard_runner.catalogue import adding_to, is_stored
-from recallboard_runner.importing import write_run
+from recallboard_runner.importing import adding_to, is_stored, write_run
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.probe_judge import probe_judge
 from recallboard_runner.run import start_run
@@ -21,46 +20,37 @@ from recallboard_store.published import OUR_RESULTS
 from recallboard_store.store import Store
 
 # A wheel has them beside the packages, and a checkout at its top.
-_RESULTS = (
-    Path(__file__).parents[2] / "recallboard_results",
-    Path(__file__).parents[3] / "results",
-)
+_PACKAGES = Path(__file__).parents[2]
+_RESULTS = (_PACKAGES / "recallboard_results", _PACKAGES.parent / "results")
 _OUR_MEMORIES = ("bm25", "hybrid", "none", "oracle", "full-context")
-_HYBRID = {"memory": "hybrid", "memory_options": {"embedder": "hash"}}
-_ON_SYNTHETIC: dict[str, dict[str, Any]] = {
-    "no memory": {"memory": "none"},
-    "full context": {"memory": "full-context"},
-    "bm25": {"memory": "bm25"},
-    "hybrid (hashed words)": _HYBRID,
-    "oracle": {"memory": "oracle"},
-}
-_ON_LOCOMO: dict[str, dict[str, Any]] = {
-    "bm25, LoCoMo recall": {"memory": "bm25", "reader": "none"},
-    "hybrid (hashed words), LoCoMo recall": {**_HYBRID, "reader": "none"},
-    "oracle, LoCoMo recall": {"memory": "oracle", "reader": "none"},
-}
+# By the names of their runs.
+_RANKING = {"bm25": "bm25", "hybrid (hashed words)": "hybrid", "oracle": "oracle"}
+_ON_SYNTHETIC = {"no memory": "none", "full context": "full-context", **_RANKING}
+_NOT_COPIED = {"run_id", "primary", "score_name", "status", "parent_run", "published"}
+_NOT_COPIED |= {"project_commit", "project_committed_at"}
 
 
 def _specs() -> Iterator[RunSpec]:
-    for name, fields in _ON_SYNTHETIC.items():
-        yield parse_spec({"benchmark": "synthetic", "name": name, **fields})
+    def spec(name: str, memory: str, **fields: object) -> RunSpec:
+        options = {"embedder": "hash"} if memory == "hybrid" else {}
+        return parse_spec({"name": name, "memory": memory, "memory_options": options, **fields})
+
+    for name, memory in _ON_SYNTHETIC.items():
+        yield spec(name, memory, benchmark="synthetic")
     try:
         data = find_data("locomo", load_benchmark("locomo"), None)
     except InputError:
         say("LoCoMo is left out: it is not in $RECALLBOARD_DATA and could not be downloaded.")
         return
-    for name, fields in _ON_LOCOMO.items():
-        yield parse_spec({"benchmark": "locomo", "name": name, "data": data, **fields})
+    for name, memory in _RANKING.items():
+        yield spec(f"{name}, LoCoMo recall", memory, benchmark="locomo", data=data, reader="none")
 
 
 def run_demo(path: Path) -> list[str]:
     """The ids of the demo's runs. Those that an earlier demo left in the store are kept."""
     store = Store(path)
-    earlier = {
-        (summary["benchmark"], summary["name"]): summary["run_id"]
-        for summary in store.summaries()
-        if summary["status"] == "complete"
-    }
+    complete = (each for each in store.summaries() if each["status"] == "complete")
+    earlier = {(each["benchmark"], each["name"]): each["run_id"] for each in complete}
     run_ids = []
     for spec in _specs():
         if (run_id := earlier.get((spec.benchmark, spec.name or ""))) is None:
@@ -85,8 +75,8 @@ def add_our_results(store: Store) -> None:
                 continue
             manifest = _manifest(path.parent.name, summary)
             current.add(manifest.run_id)
-            if not is_stored(store, manifest):
-                write_run(store, manifest, list(_records(path.parent, summary)), [])
+            if not is_stored(store.path / manifest.run_id):
+                write_run(store, manifest, _records(path.parent, summary), [])
         for run_id in {*store.run_ids()} - current:
             if current and run_id.startswith("our-results-"):
                 store.archive(run_id)
@@ -94,26 +84,14 @@ def add_our_results(store: Store) -> None:
 
 def _manifest(folder: str, summary: dict[str, Any]) -> Manifest:
     metric = summary["primary"]["metric"]
-    own = {
-        "run_id",
-        "primary",
-        "score_name",
-        "parent_run",
-        "published",
-        "project_commit",
-        "project_committed_at",
-    }
+    by_recall, copied = "recall@" in metric, Manifest.model_fields.keys() - _NOT_COPIED
     about = {"view": OUR_RESULTS, "run_by": "Recallboard", "has_text": False, "url": None}
     return Manifest(
-        **{key: summary[key] for key in summary.keys() & Manifest.model_fields.keys() - own}
-        | {"status": "running"},
+        **{key: summary[key] for key in summary.keys() & copied},
         run_id=f"our-results-{folder}-{content_hash(summary)[:4]}",
-        primary="recall"
-        if "recall@" in metric
-        else "accuracy"
-        if metric == "accuracy"
-        else "score",
-        score_name=metric if "recall@" in metric else None,
+        primary="recall" if by_recall else "accuracy" if metric == "accuracy" else "score",
+        score_name=metric if by_recall else None,
+        sees_gold=summary.get("control") == "ceiling",
         has_verdicts=summary["accuracy"] is not None,
         spend_visible=summary["usd"] is not None,
         spec=summary["config"],

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 import shutil
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
@@ -16,7 +18,8 @@ from pydantic import BaseModel, ConfigDict
 
 from recallboard_runner.benchmarks import download_file, find_data, user_cache
 from recallboard_runner.contracts.benchmark import RemoteFile
-from recallboard_runner.importing.reading import ImportRequest, Results, read_results
+from recallboard_runner.importing.cases import ForeignRun
+from recallboard_runner.importing.reading import ImportRequest, read_results
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_store.errors import InputError
 from recallboard_store.format.disk import replacing
@@ -111,10 +114,11 @@ def shipped_cases() -> dict[str, list[dict[str, Any]]]:
 class Originals:
     """Finds published files in the cache, then in a folder of copies, then on the network."""
 
-    def __init__(self, copies: Path | None, *, download: bool) -> None:
-        if copies and not copies.is_dir():
+    def __init__(self, copies: str | os.PathLike[str] | None, *, offline: bool = False) -> None:
+        self._copies = Path(copies).expanduser() if copies else None
+        if self._copies and not self._copies.is_dir():
             raise InputError(f"{copies} is not a folder.")
-        self._copies, self._download = copies, download
+        self._download = not (offline or os.environ.get("RECALLBOARD_OFFLINE"))
         self._failed_download: str | None = None
 
     @cached_property
@@ -123,22 +127,20 @@ class Originals:
         small = (each for each in files if each.stat().st_size < _LARGEST_RESULT_BYTES)
         return {hashlib.sha256(each.read_bytes()).hexdigest(): each for each in small}
 
-    def read(self, source: Source) -> list[Results]:
+    def read(self, source: Source) -> list[ForeignRun]:
         """One for each repeat. Raises InputError if a file cannot be had."""
         folder = user_cache() / "published" / source.checksum[:16]
         paths = [self._fetch(remote, folder / remote.name) for remote in source.remote_files]
         questions = _QUESTIONS_FROM.get(source.benchmark)
         data = self.dataset(questions) if questions else None
+        request = ImportRequest(folder, data=data, reader=source.reader, time_unit=source.time_unit)
         repeats = [
-            read_results(
-                ImportRequest(path, data=data, reader=source.reader, time_unit=source.time_unit),
-                questions or source.benchmark,
-            )
+            read_results(replace(request, path=path), questions or source.benchmark)
             for path in (paths if source.repeats else [folder])
         ]
-        for number, results in enumerate(repeats):
-            for case in results.run.cases:
-                case.record.repeat = number
+        for number, run in enumerate(repeats):
+            for record in run.records:
+                record.repeat = number
         return repeats
 
     def dataset(self, name: str) -> Path | None:
@@ -166,7 +168,5 @@ class Originals:
                 # A file that is gone says nothing of the others. A network that is down does.
                 self._download, self._failed_download = "(HTTP " in error.cause, error.cause
         place = f"in {self._copies}" if self._copies else "on this machine"
-        raise InputError(
-            self._failed_download
-            or f"The publisher's files are not {place}, and downloads are off."
-        )
+        absent = f"The publisher's files are not {place}, and downloads are off."
+        raise InputError(self._failed_download or absent)

@@ -158,11 +158,11 @@ def audit(run: RunArgument, store: StoreOption = None, as_json: JsonOption = Fal
         return
     print_line(f"{result['name']}: {count(len(result['findings']), 'finding')}", "bold")
     for each in result["findings"]:
-        ids = each["case_ids"]
-        more = f", and {len(ids) - _CASES_SHOWN:,} more (see --json)" * bool(ids[_CASES_SHOWN:])
-        title = f"\n{each['title']}: {each['count']:,}{' (serious)' * each['serious']}"
-        print_line(title, "bold yellow" if each["serious"] else "bold")
-        print_line(f"{each['text']}\nCases: {', '.join(ids[:_CASES_SHOWN])}{more}")
+        shown, others = each["case_ids"][:_CASES_SHOWN], each["count"] - _CASES_SHOWN
+        more = f", and {others:,} more (see --json)" if others > 0 else ""
+        mark, style = (" (serious)", "bold yellow") if each["serious"] else ("", "bold")
+        print_line(f"\n{each['title']}: {each['count']:,}{mark}", style)
+        print_line(f"{each['text']}\nCases: {', '.join(shown)}{more}")
 
 
 def reported(

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from recallboard_runner import say
 from recallboard_runner.cli import options as shared
 from recallboard_runner.cli.options import open_store, option, print_json
 
@@ -54,33 +53,35 @@ def import_(
     from recallboard_runner import importing as api
     from recallboard_runner.cli.running import report_run
     from recallboard_runner.files.values import parse_columns
-    from recallboard_runner.importing.reading import ImportRequest, MisreadError
+    from recallboard_runner.importing.reading import ImportRequest, MisreadError, read_results
     from recallboard_store.errors import InputError
 
     if probe_kind and probe_of is None:
         raise InputError("--probe-kind goes with --probe-of RUN.")
-    columns = parse_columns(column or [])
     request = ImportRequest(
-        *(file.expanduser(), benchmark, data, name, judge_id, columns, all_categories),
-        *(reader, time_unit, correct_value or ()),
+        file.expanduser(),
+        benchmark=benchmark,
+        data=data,
+        name=name,
+        judge_id=judge_id,
+        columns=parse_columns(column or []),
+        all_categories=all_categories,
+        reader=reader,
+        time_unit=time_unit,
+        correct_values=correct_value or (),
     )
     if dry_run:
         try:
-            (print_json if as_json else _print_preview)(api.preview(request)[0])
+            (print_json if as_json else _print_preview)(api.preview(read_results(request)))
         except MisreadError as error:
             if as_json:
-                print_json({**error.layout, "problem": error.as_data(), "choices": error.choices})
+                print_json(error.preview)
             raise
     elif probe_of is None:
-        report_run(api.import_run(open_store(store), request, _say_columns), store, as_json)
+        report_run(api.import_run(open_store(store), request), store, as_json)
     else:
         run_id = api.import_probes(open_store(store), request, probe_of, probe_kind or name)
         report_run(run_id, store, as_json)
-
-
-def _say_columns(preview: Mapping[str, Any]) -> None:
-    taken = (f"{name}={heading}" for name, heading in preview["columns"].items() if heading)
-    say(f"Columns: {', '.join(taken)}. --column FIELD=HEADING overrules any of them.")
 
 
 def _print_preview(preview: Mapping[str, Any]) -> None:
@@ -88,11 +89,9 @@ def _print_preview(preview: Mapping[str, Any]) -> None:
     from recallboard_store.display import count
 
     fields = {heading: name for name, heading in preview["columns"].items() if heading}
-    rows = [
-        [each, fields.get(each, "not used"), text] for each, text in preview["examples"].items()
-    ]
-    rows.sort(key=lambda row: row[0] not in fields)
-    print_table(["Column", "Taken for", "First value"], ([*r[:2], r[2][:50]] for r in rows), left=3)
+    examples = sorted(preview["examples"].items(), key=lambda each: each[0] not in fields)
+    rows = ([each, fields.get(each, "not used"), text[:50]] for each, text in examples)
+    print_table(["Column", "Taken for", "First value"], rows, left=3)
     correct = "" if preview["correct"] is None else f", {preview['correct']:,} correct"
     print_line(
         f"\n{preview['name']} on {preview['benchmark']}: {count(preview['n'], 'case')} in "

@@ -2,29 +2,22 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from recallboard_runner.files.tables import Row
-from recallboard_runner.files.values import (
-    as_flag,
-    as_label,
-    as_number,
-    as_text,
-    as_texts,
-    folded,
-    matching,
-)
-from recallboard_runner.importing.headings import is_depth, unit_ms
+from recallboard_runner.files.notes import note, some
+from recallboard_runner.files.tables import Row, Table
+from recallboard_runner.files.values import as_flag, as_label, as_number, as_text, as_texts, folded
+from recallboard_runner.importing.dataset import Dataset
+from recallboard_runner.importing.headings import UNKNOWN_CATEGORY, is_depth, is_time, unit_ms
 from recallboard_runner.llm.prices import list_price
 from recallboard_store.audit.inspection import is_api_error
 from recallboard_store.errors import InputError, Remedy, Setting
-from recallboard_store.format.manifest import Primary
+from recallboard_store.format.manifest import Manifest, content_hash
 from recallboard_store.format.records import CaseRecord, EvidenceItem
 
-UNKNOWN_CATEGORY = "unknown"
 _TEXT_KEYS = ("content", "text", "memory", "snippet")
 # Folded. The empty one stands for "-", "[]" and "{}".
 _NO_ERROR = {"", "ok", "success", "noerror", "noerrors", "nil", "undefined", "nat", "nv"}
@@ -78,18 +71,15 @@ def _vote(cell: object, place: str) -> bool | None:
 
 def majority(cell: object) -> bool | str | None:
     """A cell's verdict, or else its text."""
-    if not is_verdict(cell):
+    try:
+        cast = votes(cell, "")
+    except InputError:
         return as_text(cell)
-    cast = votes(cell, "")
     return 2 * sum(cast) > len(cast) if cast else None
 
 
 def is_verdict(cell: object) -> bool:
-    try:
-        votes(cell, "")
-    except InputError:
-        return False
-    return True
+    return not isinstance(majority(cell), str)
 
 
 @dataclass
@@ -101,48 +91,64 @@ class ForeignCase:
     recalled: list[EvidenceItem] = field(default_factory=list)
     retrieved_ids: list[str] = field(default_factory=list)
     stated_recall: float | None = None
-    # The row's short values by heading, which may tell its history or category.
-    labels: dict[str, str] = field(default_factory=dict)
+    # The row's cells by heading. Some may tell its history or category.
+    cells: Mapping[str, Any] = field(default_factory=dict)
     joined: bool = False
 
+    @property
+    def fingerprint(self) -> str:
+        record = self.record
+        said = (record.answer, record.correct, record.score, record.error, record.verdicts)
+        spent = (record.latency_ms, record.answer_usd, record.ingest_usd, record.judge_usd)
+        about = (record.case_id, record.history_id, record.category, record.question, record.gold)
+        retrieved = (self.retrieved_ids, self.stated_recall)
+        return content_hash([about, record.repeat, said, spent, *retrieved])
 
-@dataclass(kw_only=True)
+
+@dataclass
 class ForeignRun:
-    format: str = "table"
+    """A file's cases, and the manifest that they would be stored under."""
+
+    manifest: Manifest
     cases: list[ForeignCase] = field(default_factory=list)
-    # The ids of cases that the file lists more than once.
-    duplicated: list[str] = field(default_factory=list)
-    # Our name for the benchmark, or only its family ("longmemeval") when the file says no more.
-    benchmark: str | None = None
-    name: str | None = None
-    memory: str | None = None
-    reader: str | None = None
+    dataset: Dataset | None = None
+    # Each field that the file has, with its heading. `layout` is what a preview shows of them.
+    columns: dict[str, str] = field(default_factory=dict)
+    layout: dict[str, Any] = field(default_factory=dict)
+    # The same for the same results, whatever their file is called and whichever data is at hand.
+    identity: str = ""
+    format: str = "table"
     judge_model: str | None = None
-    rubric: str | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
     # The file's own names for LoCoMo's categories 1 to 4, if that tool is known to mix them up.
     locomo_labels: tuple[str, ...] = ()
+    # What the file states only for the whole run. The tokens are the reader's, in and out.
     stated_cases: object = None
-    # The reader's mean tokens in and out, for a file that has only their totals.
     mean_tokens: tuple[int, int] | None = None
-    # In words, for the manifest.
-    latency_covers: str | None = None
-    cost_covers: str | None = None
-    warnings: list[str] = field(default_factory=list)
+    ingest_ms: float = 0
 
     @property
     def records(self) -> list[CaseRecord]:
         return [case.record for case in self.cases]
 
     @property
-    def judge_id(self) -> str | None:
-        """The format stands in for the judge's prompt, which files do not hold."""
-        prompt = "-".join(filter(None, [self.format, self.rubric]))
-        return f"{self.judge_model}@{prompt}" if self.judge_model else None
+    def is_retrieval(self) -> bool:
+        return self.columns.keys().isdisjoint({"correct", "score", "answer"})
 
 
-def case_from(row: Row) -> ForeignCase:
-    """A case from a row whose columns have the names of CaseRecord's fields."""
+def cases_from(table: Table) -> Iterator[ForeignCase]:
+    """From rows whose columns have the names of CaseRecord's fields."""
+    repeats: dict[str | None, int] = {}
+    spellings: dict[str, str] = {}
+    for row in table:
+        record, flag = _record(row), str(row.get("recall")).lower()
+        record.repeat = repeats.setdefault(as_label(row.get("repeat")), len(repeats))
+        record.category = spellings.setdefault(record.category.casefold(), record.category)
+        recall = float(flag == "true") if flag in ("true", "false") else _amount(row, "recall", 1)
+        retrieved = ids_in(row.get("retrieved_ids"))
+        yield ForeignCase(row.place, record, _recalled(row), retrieved, recall, cells=row.source)
+
+
+def _record(row: Row) -> CaseRecord:
     error, judge_error = _error(row, "error"), _error(row, "judge_error")
     verdict, is_list = row.get("correct"), isinstance(row.get("gold"), list)
     cast = votes(verdict, row.cell("correct"))
@@ -179,10 +185,7 @@ def case_from(row: Row) -> ForeignCase:
         record.ingest_usd = 0.0  # The one cost is the case's whole cost.
     if record.recalled is None and isinstance(context := row.get("context"), list):
         record.recalled = len(context)
-    retrieved = ids_in(row.get("retrieved_ids"))
-    flag = str(row.get("recall")).lower()
-    recall = float(flag == "true") if flag in ("true", "false") else _amount(row, "recall", 1)
-    return ForeignCase(row.place, record, _recalled(row), retrieved, recall)
+    return record
 
 
 def _tokens_out(row: Row) -> int | None:
@@ -191,8 +194,8 @@ def _tokens_out(row: Row) -> int | None:
     if tokens_in is None or tokens_out is None:
         return tokens_out
     usage = row.table.columns["tokens_out"].rpartition(".")[0]
-    apart = matching(row.source, [f"{usage}.reasoning_tokens", f"{usage}.total_tokens"])
-    match [row.source[each] for each in apart]:
+    cells = {folded(heading): cell for heading, cell in row.source.items()}
+    match [cells.get(folded(f"{usage}.{kind}_tokens")) for kind in ("reasoning", "total")]:
         case [int(thinking), total] if total == tokens_in + tokens_out + thinking:
             return tokens_out + thinking
     return tokens_out
@@ -228,9 +231,10 @@ def _error(row: Row, name: str) -> str | None:
 
 
 def _amount(row: Row, name: str, most: float = 1e15) -> float | None:
-    parts = row.get(name)  # Such as the times of a search for each speaker.
-    is_sum = isinstance(parts, list)
-    number = sum(as_number(e, row.cell(name)) or 0 for e in parts) if is_sum else row.number(name)
+    if (cell := row.get(name)) is None:
+        return None
+    is_sum = isinstance(cell, list)  # Such as the times of a search for each speaker.
+    number = sum(as_number(e, row.cell(name)) or 0 for e in cell) if is_sum else row.number(name)
     if number is not None and not 0 <= number <= most:
         fault = "negative" if number < 0 else f"above {most:g}"
         raise InputError(f"{row.cell(name)}: {number:g} is {fault}. Check the column's scale.")
@@ -255,9 +259,9 @@ def the_judge(models: list[str | None], source: object) -> str | None:
     return named[0] if named else None
 
 
-def settle_measures(run: ForeignRun, columns: Mapping[str, str], time_unit: str | None) -> None:
+def settle_measures(run: ForeignRun, unused: Sequence[str], time_unit: str | None) -> None:
     """Puts times in milliseconds, adds them up to a latency, and prices the reader's tokens."""
-    records = run.records
+    records, manifest, columns = run.records, run.manifest, run.columns
     for name in ("recall_ms", "read_ms", "latency_ms", "recalled", "tokens_in"):
         # Harnesses write 0 on every row for what they do not record.
         recorded = any(getattr(record, name) for record in records)
@@ -267,28 +271,32 @@ def settle_measures(run: ForeignRun, columns: Mapping[str, str], time_unit: str 
             setattr(record, name, value * scale if recorded and value is not None else None)
     searched = any(record.recall_ms for record in records)
     if not any(each.latency_ms for each in records) and any(each.read_ms for each in records):
-        run.latency_covers = "search and answer" if searched else "the answer alone"
+        manifest.latency_covers = "search and answer" if searched else "the answer alone"
         for record in records:
             if record.read_ms is not None and (record.recall_ms is not None or not searched):
                 record.latency_ms = record.read_ms + (record.recall_ms or 0)
-    if searched and not any(record.latency_ms for record in records):
-        run.warnings.append("The file times the search alone (recall_ms), so latency is unknown.")
-    if run.reader and "usd" not in columns:
+    if not any(record.latency_ms for record in records):
+        if searched:
+            note("The file times the search alone (recall_ms), so latency is unknown.")
+        if times := [each for each in unused if is_time(each) and "*" not in each]:
+            note(
+                f"Did not use the times in {some(times)}. If a heading names no unit, give "
+                "--time-unit. If it does not say what it covers, name it as recall_ms (the "
+                "search), read_ms (the answer) or latency_ms (both) with --column."
+            )
+    if manifest.reader and "usd" not in columns:
         tokens = [run.mean_tokens or (each.tokens_in, each.tokens_out) for each in records]
         for record, (sent, received) in zip(records, tokens, strict=True):
-            record.answer_usd = list_price(run.reader, sent, received or 0) if sent else None
+            record.answer_usd = list_price(manifest.reader, sent, received or 0) if sent else None
         if any(record.answer_usd for record in records):
-            whole = any(received for _, received in tokens)
-            run.cost_covers = f"{'answering' if whole else 'the prompts alone'}, at list price"
+            priced = "answering" if any(received for _, received in tokens) else "the prompts alone"
+            manifest.cost_covers = f"{priced}, at list price"
 
 
-def settle(records: Sequence[CaseRecord], graded: bool = False) -> tuple[Primary, bool]:
-    """The run's primary metric, and whether its file has verdicts.
-
-    Scores that are all 0 or 1 are verdicts, unless they are known to be `graded`.
-    """
-    scores = {record.score for record in records} - {None}
-    graded = graded or not scores <= {0, 1}
+def settle_verdicts(run: ForeignRun) -> None:
+    """Scores that are all 0 or 1 are verdicts, unless they are recalls."""
+    records = run.records
+    graded = run.is_retrieval or any(record.score not in (None, 0, 1) for record in records)
     if not graded and all(record.correct is None for record in records):
         for record in records:
             record.correct = None if record.score is None else record.score == 1
@@ -302,4 +310,5 @@ def settle(records: Sequence[CaseRecord], graded: bool = False) -> tuple[Primary
             record.correct = record.score = None
         elif not graded:
             record.score = None
-    return ("score" if graded else "accuracy"), has_verdicts
+    run.manifest.primary = "score" if graded else "accuracy"
+    run.manifest.has_verdicts = has_verdicts

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from statistics import fmean
@@ -10,14 +10,23 @@ from typing import Any
 
 from recallboard_runner.benchmarks.inventory import ListedCase
 from recallboard_runner.files.notes import note
-from recallboard_runner.files.values import as_number, as_text, as_texts, folded, listed, matching
+from recallboard_runner.files.values import (
+    as_label,
+    as_text,
+    as_texts,
+    folded,
+    keyword,
+    listed,
+    matching,
+    number_in,
+)
 from recallboard_runner.importing import headings
 from recallboard_runner.importing.cases import ChoiceError, ids_in, is_verdict, majority, votes
 from recallboard_runner.importing.dataset import Dataset
 from recallboard_runner.importing.headings import FIELDS, JUDGING, RULES_OUT, SUGGESTS, spaced
 from recallboard_runner.importing.rows import OWN_KEY, RawTable
 from recallboard_runner.words import stems
-from recallboard_store.errors import InputError, unknown_name
+from recallboard_store.errors import InputError, Remedy, Setting, unknown_name
 
 # Enough rows to tell what a column holds.
 _SAMPLE = 600
@@ -27,6 +36,7 @@ _PLAIN_FIELDS = (
     *("history_id", "category", "judge_error", "rubric", "context", "context_tokens", "recalled"),
     *("repeat", "tokens_in", "tokens_out", "usd", "ingest_usd", "judge_usd", "error"),
 )
+_VERDICTS = ("correct", "wrong", "incorrect", "pass", "fail")
 # These describe the answering call, so the same heading under `evaluation` is something else.
 _NOT_THE_JUDGES = re.compile("tokens_.*|usd|latency_ms|recalled|context|answer|error")
 
@@ -49,11 +59,11 @@ class _Column(str):
 
     @cached_property
     def is_prose(self) -> bool:
-        return self.share(lambda value: isinstance(value, str) and _number(value) is None) > 0.5
+        return self.share(lambda value: isinstance(value, str) and number_in(value) is None) > 0.5
 
     @cached_property
     def is_rate(self) -> bool:
-        return self.share(lambda value: (n := _number(value)) is not None and 0 <= n <= 1) == 1
+        return self.share(lambda value: (n := number_in(value)) is not None and 0 <= n <= 1) == 1
 
     @cached_property
     def verdicts(self) -> set[bool]:
@@ -117,11 +127,9 @@ class _Chooser:
 
     def named(self, name: str) -> list[_Column]:
         """Under a usual heading: first at the row's own level, then inside its objects."""
-        inner = [
-            e
-            for e in self.free
-            if "." in e and not (e.of_judge and _NOT_THE_JUDGES.fullmatch(name))
-        ]
+        inner = [each for each in self.free if "." in each]
+        if _NOT_THE_JUDGES.fullmatch(name):
+            inner = [each for each in inner if not each.of_judge]
         ends = (e for one in FIELDS[name] for e in inner if matching(e.split(".")[-1:], [one]))
         return [*matching(self.free, FIELDS[name]), *ends]
 
@@ -144,14 +152,14 @@ class _Chooser:
         if dataset:
             self.choose("case_id", known_by(dataset.with_telling_id), self._positions(dataset))
         self.choose("case_id", self.usual("case_id"))
+        if dataset is None:
+            return
         fields = [self.chosen.get(name, "") for name in ("case_id", "question")]
         for row in self.rows:
             case_id, question = (as_text(row.get(each)) or "" for each in fields)
             cells = [as_text(each) for each in row.values() if isinstance(each, str)]
-            asking = sorted(
-                dataset.asking(question) if dataset else (), key=lambda c: c.gold not in cells
-            )
-            if case := asking[0] if asking else dataset and dataset.with_id(case_id):
+            asking = sorted(dataset.asking(question), key=lambda case: case.gold not in cells)
+            if case := asking[0] if asking else dataset.with_id(case_id):
                 self.cases.append((row, case))
 
     def choose_details(self, time_unit: str | None) -> None:
@@ -161,12 +169,8 @@ class _Chooser:
         self.choose("judge", (each for each in self.usual("judge") if each.share(is_verdict) < 0.5))
         self.choose("judge_error", (e for e in self.free if e.of_judge and e.endswith(".error")))
         for name in ("latency_ms", "recall_ms", "read_ms"):
-            timed = [
-                each
-                for each in self.free
-                if headings.timed_stage(each) == name and headings.unit_ms(each, time_unit)
-                if not each.is_prose and not each.is_object
-            ]
+            timed = [each for each in self.free if headings.timed_stage(each, time_unit) == name]
+            timed = [each for each in timed if not each.is_prose and not each.is_object]
             timed = [each for each in timed if "*" in each] or timed
             self.choose(name, self.usual(name), timed if len(timed) == 1 else ())
 
@@ -218,34 +222,30 @@ class _Chooser:
         self.choose(name, candidates)
         heading, read = self.chosen.get(name, ""), majority if name == "correct" else as_text
         alike = headings.siblings(heading, self.possible(name))
-        others = [
-            e for e in self.free if e in alike and (e.verdicts or (name != "correct" and e.is_rate))
-        ]
+        others = [e for e in self.free if e in alike]
+        others = [e for e in others if e.verdicts or (name != "correct" and e.is_rate)]
         results = {e: [read(row.get(e)) for row in self.everything] for e in (heading, *others)}
-        if rivals := [
-            e for e in others if results[e] != results[heading] and len({*results[e]}) > 1
-        ]:
+        varied = (each for each in others if len(set(results[each])) > 1)
+        if rivals := [each for each in varied if results[each] != results[heading]]:
             question = f"{self.path.name} has several results for each case. Which is this run's?"
             raise ChoiceError(question, "column", [f"{name}={each}" for each in (heading, *rivals)])
 
     def _positions(self, dataset: Dataset) -> Iterator[str]:
         """For rows with only a history and a number in it. Their gold must bear it out."""
-        for history in () if self.has("question") else self.usual("history_id")[:1]:
-            for number in (
-                e for e in self.free if e != history and _number(e.values[0]) is not None
-            ):
-                ids = {}
+        if self.has("question") or not (history := next(iter(self.usual("history_id")), None)):
+            return
+        for number in (e for e in self.free if e != history and number_in(e.values[0]) is not None):
+            places = [(as_text(e.get(history)), as_text(e.get(number))) for e in self.everything]
+            ids = {
+                at: case.id
+                for at, case in enumerate(map(dataset.by_position.get, places))
+                if case and any(_is_gold(cell, case.gold) for cell in self.everything[at].values())
+            }
+            if len(ids) >= 0.7 * len(places):
+                name = f"({history}, {number})"
                 for at, row in enumerate(self.everything):
-                    case = dataset.by_position.get(
-                        (as_text(row.get(history)), as_text(row.get(number)))
-                    )
-                    if case and any(_is_gold(cell, case.gold) for cell in row.values()):
-                        ids[at] = case.id
-                if len(ids) >= 0.7 * len(self.everything):
-                    name = f"({history}, {number})"
-                    for at, row in enumerate(self.everything):
-                        row[name] = ids.get(at) or f"{row.get(history)}/{row.get(number)}"
-                    yield name
+                    row[name] = ids.get(at) or f"{row.get(history)}/{row.get(number)}"
+                yield name
 
     def _equal_to_gold(self) -> Iterator[str]:
         """Whatever it is called. Some publishers have corrected a few keys, hence not all rows."""
@@ -275,19 +275,13 @@ class _Chooser:
             beyond_doubt = folded(each) in ("correct", "iscorrect", "passed", "verdict")
             if each.verdicts or (beyond_doubt and not each.is_object):
                 yield each
-        words = ("correct", "wrong", "incorrect", "pass", "fail")
-        worded = [
-            e for e in self.possible("correct") if e.share(lambda v: folded(v) in words) > 0.5
-        ]
+        possible = self.possible("correct")
+        worded = [each for each in possible if each.share(lambda v: folded(v) in _VERDICTS) > 0.5]
         found = [each for each in (*worded, *self.suggested("correct")) if each.verdicts]
         # Several votes count for more than one of them, and `success` may only mean "no error".
         for each in sorted(found, key=lambda each: ("*" not in each, -len(each.verdicts)))[:1]:
-            if (
-                len(each.verdicts) > 1
-                or each.of_judge
-                or each in worded
-                or "correct" in spaced(each)
-            ):
+            plainly = each.of_judge or each in worded or "correct" in spaced(each)
+            if plainly or len(each.verdicts) > 1:
                 yield each
 
     def _unnamed_verdict(self) -> Iterator[str]:
@@ -351,8 +345,41 @@ def _overlap(cell: object, gold: str) -> float:
     return len(wanted.intersection(said)) / max(len(wanted), 1) * min(1, 300 / max(len(said), 1))
 
 
-def _number(value: object) -> float | None:
-    try:
-        return None if isinstance(value, bool | list | dict) else as_number(value, "")
-    except InputError:
-        return None
+def check_columns(table: RawTable, columns: Mapping[str, str], *, trusted: bool) -> None:
+    """`trusted` says that the answers are known to be a system's, and not the gold."""
+    for purpose, names in (
+        ("says which case a row is", ("case_id", "question")),
+        ("holds a verdict, a score or an answer", ("correct", *headings.OUTCOME_FIELDS)),
+    ):
+        if columns.keys().isdisjoint(names):
+            raise InputError(
+                f"In {table.path}, no column {purpose}. Its columns are: {listed(table.headings)}.",
+                remedy=Remedy("Name the column with {}.", Setting("column", f"{names[0]}=HEADING")),
+            )
+    alone = columns.keys() & {"gold", *headings.OUTCOME_FIELDS} == {"answer"}
+    if alone and not trusted and folded(heading := columns["answer"]) == "answer":
+        raise InputError(
+            f"{table.path} has no verdicts, so it could be a file of questions and gold answers.",
+            remedy=Remedy("If a system gave them, add {}.", Setting("column", f"answer={heading}")),
+        )
+
+
+def read_verdicts(table: RawTable, heading: str | None, correct_values: Sequence[str]) -> None:
+    """Replaces a column's own words by verdicts, or asks what they mean."""
+    if heading is None:
+        if correct_values:
+            naming = Remedy("Name it with {}.", Setting("column", "correct=HEADING"))
+            raise InputError(f"Which column of {table.path} holds the verdicts?", remedy=naming)
+        return
+    cells = [e.values for e in table.rows if isinstance(e.values.get(heading), str | int | float)]
+    words = dict.fromkeys(as_label(each[heading]) or "" for each in cells)
+    right = set(map(keyword, correct_values))
+    if not right and 1 < len(words) < 6 and 2 * sum(map(is_verdict, words)) <= len(words):
+        question = f"Which value of the column '{heading}' means correct?"
+        raise ChoiceError(question, "correct-value", list(words))
+    for unknown in right - set(map(keyword, words)):
+        raise unknown_name(f"value of the column '{heading}'", unknown, words)
+    for each in cells if right else ():
+        word = as_label(each[heading]) or ""
+        if keyword(word) in right or majority(word) is not None:
+            each[heading] = keyword(word) in right

@@ -4,8 +4,9 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from difflib import get_close_matches
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,16 +14,19 @@ from pathlib import Path
 from recallboard_runner.benchmarks import find_data
 from recallboard_runner.benchmarks.inventory import ListedCase, load_inventory, read_histories
 from recallboard_runner.benchmarks.locomo import CATEGORIES
-from recallboard_runner.contracts.benchmark import Benchmark, History
+from recallboard_runner.contracts.benchmark import Benchmark, Case, History
 from recallboard_runner.files import iter_records
+from recallboard_runner.files.notes import note
 from recallboard_runner.files.tables import file_kind, read_table
 from recallboard_runner.files.values import folded
-from recallboard_runner.importing.cases import UNKNOWN_CATEGORY, ForeignCase, ForeignRun
+from recallboard_runner.importing.headings import UNKNOWN_CATEGORY
 from recallboard_runner.importing.rows import RawTable
 from recallboard_runner.plugins import BENCHMARKS
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_runner.plugins.loading import is_reference
 from recallboard_store.errors import InputError, Remedy, Setting, unknown_name
+from recallboard_store.format.journal import encode
+from recallboard_store.format.records import CaseRecord, EvidenceItem, EvidenceRecord
 
 # The order of locomo10.json, by which EverMemOS and the audit number the conversations.
 _CONVERSATIONS = tuple(f"conv-{number}" for number in (26, 30, 41, 42, 43, 44, 47, 48, 49, 50))
@@ -32,6 +36,7 @@ _LONGMEMEVAL = "longmemeval"
 _VARIANT = re.compile(r"(?<![a-z])(?:oracle|(?:longmemeval|lme)[\W_]?(s|m))(?![a-z])")
 # In characters: of a question that is told inside a longer text, and of any question.
 _SHORTEST, _LONGEST = 12, 20_000
+_ENOUGH_TO_TELL = 20
 
 
 def locomo_position(case_id: str, histories: Sequence[str] = ()) -> tuple[str, int] | None:
@@ -48,9 +53,11 @@ def locomo_position(case_id: str, histories: Sequence[str] = ()) -> tuple[str, i
     return order[int(match[1])], int(match[2])
 
 
-def benchmark_of(run: ForeignRun, table: RawTable, given: str | None, data: Path | None) -> str:
-    """From --benchmark, the file, the data or the rows. A guess is added to the run's warnings."""
-    path, stated, known = table.path, run.benchmark, BENCHMARKS.names()
+def benchmark_of(
+    table: RawTable, stated: str | None, hints: list[str], given: str | None, data: Path | None
+) -> str:
+    """From --benchmark, the file, the data or the rows. `hints` may name LongMemEval's variant."""
+    path, known = table.path, BENCHMARKS.names()
     # The registry would run such a name as a plug-in, and a results file is only data.
     if stated and is_reference(stated):
         raise InputError(f"{path} names a Python file as its benchmark. Correct that name.")
@@ -67,10 +74,10 @@ def benchmark_of(run: ForeignRun, table: RawTable, given: str | None, data: Path
     name = given or stated or (data and _from_data(data)) or _from_rows(table) or "custom"
     if stated in known or name != _LONGMEMEVAL:
         return stated if stated in known else name
-    names = (each.name.lower() for each in (data, path) if each)
-    hint = next(filter(None, map(_VARIANT.search, names)), None)
+    names = [*hints, *(each.name for each in (data, path) if each)]
+    hint = next(filter(None, (_VARIANT.search(each.lower()) for each in names)), None)
     name = f"{_LONGMEMEVAL}-{(hint[1] or 'oracle') if hint else 's'}"
-    run.warnings.append(
+    note(
         f"The file does not say which LongMemEval it ran on; {name} is "
         f"{'taken from a file name' if hint else 'assumed'}. --benchmark sets it."
     )
@@ -97,16 +104,15 @@ def _from_data(data: Path) -> str | None:
 
 def _from_rows(table: RawTable) -> str | None:
     """By the ids or the questions in most of its rows."""
-    families = {
-        key: name for name, cases in _index().items() for e in cases for key in (e.id, e.question)
-    }
+    index = _index()
+    families = {key: name for name in index for e in index[name] for key in (e.id, e.question)}
     rows = table.rows[:: len(table.rows) // 50 + 1]
     found: Counter[str | None] = Counter()
     for row in rows:
         texts = [each for each in row.values.values() if isinstance(each, str)]
         named = {families.get(each) for each in (*texts, *map(_digest, texts))}
         found.update(named | {"locomo" for each in texts if locomo_position(each)})
-    return next((name for name in _index() if 2 * found[name] > len(rows)), None)
+    return next((name for name in index if 2 * found[name] > len(rows)), None)
 
 
 def _listed(case_id: str, category: str, question: str, gold: str = "") -> ListedCase:
@@ -151,8 +157,8 @@ class Dataset:
     def _by_question(self) -> dict[str, list[ListedCase]]:
         found: dict[str, list[ListedCase]] = {}
         for case in self.cases.values():
-            found.setdefault(folded(case.question), []).append(case)
-        found.pop("", None)
+            if question := folded(case.question):
+                found.setdefault(question, []).append(case)
         return found
 
     def asking(self, question: str) -> list[ListedCase]:
@@ -187,13 +193,43 @@ class Dataset:
     def knows(self, text: str) -> bool:
         return bool(self.asking(text) or self.with_telling_id(text))
 
-    def read(self) -> Iterator[History]:
-        return read_histories(self.name, self.benchmark, self.path)
+    def histories_with(self, ids: Iterable[str]) -> Iterator[tuple[History, list[Case]]]:
+        """Each history that has any of the cases, with those. A list of questions has none."""
+        left = self.cases.keys() & ids if self.checksum else set()
+        histories = read_histories(self.name, self.benchmark, self.path)
+        while left and (history := next(histories, None)):
+            if asked := [case for case in history.cases if case.id in left]:
+                left -= {case.id for case in asked}
+                yield history, asked
+
+    def evidence(self, ids: Iterable[str]) -> dict[str, EvidenceRecord]:
+        """By case, what a reader of its results or another judge needs of the gold."""
+        found = {}
+        for history, asked in self.histories_with(ids):
+            turns = {turn.id: (turn, each.date) for each in history.sessions for turn in each.turns}
+            for case in asked:
+                cited = (turns[e] for e in dict.fromkeys(case.gold.turn_ids) if e in turns)
+                details = dict(case.gold.details)
+                found[case.id] = EvidenceRecord(
+                    case_id=case.id,
+                    question_date=_iso(case.query.date),
+                    gold_evidence=[
+                        EvidenceItem(text=turn.line, turn_ids=[turn.id], date=_iso(date), gold=True)
+                        for turn, date in cited
+                    ],
+                    gold_details=encode(details).decode() if details else None,
+                    options=list(case.options) or None,
+                )
+        return found
 
     def usual_cases(self) -> list[str]:
         """The ids in the benchmark's default categories."""
         usual = self.benchmark.default_categories
         return [case.id for case in self.cases.values() if usual is None or case.category in usual]
+
+
+def _iso(date: datetime | None) -> str | None:
+    return date.isoformat() if date else None
 
 
 def load_dataset(name: str, given: Path | None) -> Dataset | None:
@@ -217,16 +253,20 @@ def load_dataset(name: str, given: Path | None) -> Dataset | None:
     return Dataset(name, path, benchmark, cases, inventory.checksum, inventory.packed_checksum)
 
 
-def indexed_cases(name: str, cases: Sequence[ForeignCase]) -> Dataset | None:
+def indexed_cases(name: str, records: Sequence[CaseRecord]) -> Dataset | None:
     """Without the dataset, the index still gives ids, histories and categories, but no gold."""
     listed = _index().get(name.partition("-")[0], []) if name in BENCHMARKS.names() else []
-    asked = {_digest(text): text for case in cases if (text := case.record.question)}
-    if name == "locomo" and not asked:
-        return None  # Its ids are mere positions, which do not show that it is the same file.
-    known = {case.question if asked else case.id for case in listed}
-    named = (_digest(e.record.question or "") if asked else e.record.case_id for e in cases)
-    if 2 * sum(each in known for each in named) <= len(cases):
+    asked = {_digest(text): text for record in records if (text := record.question)}
+    known = {case.question if asked else case.id: case.category for case in listed}
+    ours = [known.get(_digest(each.question or "") if asked else each.case_id) for each in records]
+    if 2 * ours.count(None) >= len(records):
         return None
+    if name == "locomo" and not asked:
+        # Its ids are mere positions. They hold if each of the file's categories is one of ours.
+        theirs = [each.category for each in records]
+        pairs = set(zip(theirs, ours, strict=True))
+        if len(records) < _ENOUGH_TO_TELL or not 1 < len(pairs) == len({*theirs}) == len({*ours}):
+            return None
     by_id = {case.id: case._replace(question=asked.get(case.question, "")) for case in listed}
     return Dataset(name, Path(name), load_benchmark(name), by_id, None)
 
@@ -235,8 +275,6 @@ def _amb_queries(path: Path) -> Iterator[ListedCase]:
     """LongMemEval's questions as AMB lists them: 500 rows in place of a 277 MB file."""
     columns = {"id": (), "query": (), "gold_answers": (), "category": ["meta.question_type"]}
     for row in read_table(path, columns, ["id", "query", "gold_answers"]):
-        category, gold = (
-            row.text("category") or UNKNOWN_CATEGORY,
-            "".join(row.texts("gold_answers")[:1]),
-        )
+        category = row.text("category") or UNKNOWN_CATEGORY
+        gold = next(iter(row.texts("gold_answers")), "")
         yield _listed(row.required_text("id"), category, row.required_text("query"), gold)

@@ -1,11 +1,12 @@
 """The fields of an imported case, and what other tools' headings say of a column."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 
 from recallboard_runner.files.values import folded
 
+UNKNOWN_CATEGORY = "unknown"
 # Best first. One with a dot names a field inside an object.
 _USUAL = {
     "case_id": "case_id question_id query_id qa_pair_id qa_id qid id",
@@ -45,9 +46,7 @@ _USUAL = {
 FIELDS = {name: headings.split() for name, headings in _USUAL.items()}
 OUTCOME_FIELDS = ("answer", "correct", "score", "recall", "retrieved_ids")
 # Those that only a case's row would have.
-TELLING = [
-    e for e in (*FIELDS["case_id"], *FIELDS["question"]) if e not in ("id", "input", "prompt")
-]
+TELLING = [e for e in FIELDS["case_id"] + FIELDS["question"] if e not in ("id", "input", "prompt")]
 
 # For headings that are not usual: words that suggest a field, and words that rule it out.
 JUDGING = re.compile(r"judg|(?<!retri)eval|grad(e|ing)|verdict|score metadata|assess")
@@ -100,20 +99,16 @@ def usual(*fields: str) -> set[str]:
     return {folded(heading) for field in fields for heading in FIELDS[field]}
 
 
-def is_retrieval(columns: Mapping[str, str | None]) -> bool:
-    """Whether the file holds only what was retrieved."""
-    return not any(map(columns.get, ("correct", "score", "answer")))
-
-
 def is_time(heading: str) -> bool:
     """Whether it times a part of answering, or the whole of a case."""
     return bool(_TIME.search(spaced(heading)) and not _NOT_OF_THE_ANSWER.search(spaced(heading)))
 
 
-def timed_stage(heading: str) -> str | None:
-    """A total is no stage: some hold ingest or judging."""
+def timed_stage(heading: str, time_unit: str | None) -> str | None:
+    """None if its unit is unknown. A total is no stage: some hold ingest or judging."""
+    usable = is_time(heading) and "total" not in spaced(heading) and unit_ms(heading, time_unit)
     stages = (name for name, words in _STAGES.items() if words.search(spaced(heading)))
-    return next(stages, None) if is_time(heading) and "total" not in spaced(heading) else None
+    return next(stages, None) if usable else None
 
 
 def unit_ms(heading: str, otherwise: str | None = None) -> float | None:

@@ -1,16 +1,19 @@
 """Gives imported cases our ids and categories, and settles which rows count."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
 from recallboard_runner.benchmarks.inventory import ListedCase
 from recallboard_runner.benchmarks.locomo import CATEGORIES
+from recallboard_runner.files.notes import note
 from recallboard_runner.files.values import folded
-from recallboard_runner.importing.cases import UNKNOWN_CATEGORY, ForeignCase, ForeignRun
+from recallboard_runner.importing.cases import ForeignCase, ForeignRun
 from recallboard_runner.importing.dataset import Dataset, indexed_cases, locomo_position
+from recallboard_runner.importing.headings import UNKNOWN_CATEGORY
 from recallboard_store.display import count
 from recallboard_store.errors import InputError, Remedy, Setting
-from recallboard_store.format.manifest import content_hash
+from recallboard_store.format.manifest import case_set_hash, content_hash
 from recallboard_store.format.records import CaseRecord
 
 _CHECK_DATA = Remedy("Check {} and {}.", Setting("data"), Setting("benchmark"))
@@ -21,36 +24,45 @@ _ALL_OF_LOCOMO = 1986
 _MOST_REPEATED = 0.2
 
 
-def join(run: ForeignRun, benchmark: str, dataset: Dataset | None, *, all_categories: bool) -> None:
-    """Changes the run's cases in place, and adds warnings about what could not be joined."""
-    by_name = benchmark == "locomo" and _rename_locomo(run, dataset.histories if dataset else ())
-    if dataset := dataset or indexed_cases(benchmark, run.cases):
-        run.warnings += _match(run.cases, dataset)
-    elif by_name:
-        run.warnings.append("Tools mix up LoCoMo's category names. With --data they are checked.")
+def join(run: ForeignRun, *, all_categories: bool) -> None:
+    """Changes the run's cases in place, and says in its manifest which cases it has."""
+    manifest, benchmark = run.manifest, run.manifest.benchmark
+    by_name = _rename_locomo(run) if benchmark == "locomo" else []
+    if dataset := run.dataset or indexed_cases(benchmark, run.records):
+        _match(run.cases, dataset)
+    for record in (case.record for case in by_name if not case.joined):
+        # Else it would pass for our category of that name, which may hold other questions.
+        record.category += " (their name)"
+        note("Tools mix up LoCoMo's category names, so those that were not checked stand apart.")
     _fill_ids([case for case in run.cases if not case.joined], benchmark)
     if not all_categories:
         _leave_out_categories(run, benchmark, dataset)
     _drop_duplicates(run)
     _check_repeats(run.cases)
+    ids = {record.case_id for record in run.records}
+    manifest.case_set, manifest.repeats = case_set_hash(ids), len(run.cases) // len(ids)
+    manifest.subset = _subset_label(ids, benchmark, run.dataset)
+    if run.dataset and not ids.isdisjoint(run.dataset.cases):
+        manifest.missing_cases = [each for each in run.dataset.usual_cases() if each not in ids]
 
 
-def _rename_locomo(run: ForeignRun, histories: Sequence[str]) -> bool:
-    """To our ids and categories. True if any category went by its name, and not its number."""
+def _rename_locomo(run: ForeignRun) -> list[ForeignCase]:
+    """To our ids and categories. Returns the cases whose category is only a name in the file."""
     counts = Counter(case.record.category for case in run.cases)
-    # Category 4 is over half of LoCoMo. A file that calls it single-hop has the names right.
-    is_right = len(run.cases) >= 100 and counts.most_common(1)[0][0] == CATEGORIES[4]
-    numbers = {str(number): name for number, name in CATEGORIES.items()}
-    ours = numbers | dict(
-        zip(() if is_right else run.locomo_labels, numbers.values(), strict=False)
-    )
+    # Category 4 is over half of LoCoMo. A tool that calls it single-hop has mended its names.
+    mended = len(run.cases) >= 100 and counts.most_common(1)[0][0] == CATEGORIES[4]
+    ours = {str(number): name for number, name in CATEGORIES.items()}
+    for number, theirs in enumerate(run.locomo_labels, 1):
+        ours[theirs] = theirs if mended else CATEGORIES[number]
+    ours |= {name: name for name in (CATEGORIES[5], UNKNOWN_CATEGORY)}
+    by_name = [case for case in run.cases if case.record.category.casefold() not in ours]
     for record in run.records:
-        if position := locomo_position(record.case_id, histories):
-            record.history_id, record.case_id = position[0], f"{position[0]}_q{position[1]}"
-        record.category = ours.get(record.category, record.category)
+        if at := locomo_position(record.case_id, run.dataset.histories if run.dataset else ()):
+            record.history_id, record.case_id = at[0], f"{at[0]}_q{at[1]}"
+        record.category = ours.get(record.category.casefold(), record.category)
         if record.category != UNKNOWN_CATEGORY:
             record.unanswerable = record.category == CATEGORIES[5]
-    return bool(counts.keys() - numbers.keys() - {UNKNOWN_CATEGORY})
+    return by_name
 
 
 def _leave_out_categories(run: ForeignRun, benchmark: str, dataset: Dataset | None) -> None:
@@ -73,7 +85,7 @@ def _leave_out_categories(run: ForeignRun, benchmark: str, dataset: Dataset | No
         if kept := [case for case in run.cases if case.record.category != name]:
             correct = sum(bool(row.correct) for row in rows)
             run.cases = kept
-            run.warnings.append(
+            note(
                 f"Left out {count(len(rows), 'row')} ({correct:,} correct) of the category {name}, "
                 f"which {why}. --all-categories keeps them."
             )
@@ -92,7 +104,7 @@ def _drop_duplicates(run: ForeignRun) -> None:
         first = kept.setdefault((record.case_id, record.repeat), case)
         if first is case:
             continue
-        again.append(case)
+        again.append(record.case_id)
         if first.record.error or (_outcome(first.record) is None and _outcome(record) is not None):
             kept[record.case_id, record.repeat] = case
         elif (first.record.answer, _outcome(first.record)) != (record.answer, _outcome(record)):
@@ -107,10 +119,10 @@ def _drop_duplicates(run: ForeignRun) -> None:
             "its own id, or number the attempts in a 'repeat' column."
         )
     if again:
-        run.duplicated = list(dict.fromkeys(case.record.case_id for case in again))
-        run.warnings.append(
+        run.manifest.duplicated_cases = list(dict.fromkeys(again))
+        note(
             f"Left out {count(len(again), 'row')} of cases that were listed before, such as "
-            f"{run.duplicated[0]}. {len(conflicts):,} of them gave another answer or verdict."
+            f"{again[0]}. {len(conflicts):,} of them gave another answer or verdict."
         )
     run.cases = list(kept.values())
 
@@ -126,19 +138,10 @@ def _check_repeats(cases: Sequence[ForeignCase]) -> None:
             )
 
 
-def missing_cases(ids: set[str], dataset: Dataset | None) -> list[str]:
-    """The usual cases that the file lacks."""
-    if dataset is None or ids.isdisjoint(dataset.cases):
-        return []
-    return [each for each in dataset.usual_cases() if each not in ids]
-
-
-def subset_label(ids: set[str], benchmark: str, dataset: Dataset | None) -> str | None:
+def _subset_label(ids: set[str], benchmark: str, dataset: Dataset | None) -> str | None:
     """How the cases differ from the benchmark's usual ones."""
-    published = dataset and (
-        not dataset.benchmark.releases or dataset.checksum in dataset.benchmark.releases
-    )
-    if dataset and published:
+    releases = dataset.benchmark.releases if dataset else {}
+    if dataset and (not releases or dataset.checksum in releases):
         usual = set(dataset.usual_cases())
         full, everything = len(usual), len(dataset.cases)
         if ids == usual:
@@ -155,12 +158,9 @@ def subset_label(ids: set[str], benchmark: str, dataset: Dataset | None) -> str 
     return f"part of the usual {full:,}" if len(ids) < full else f"not the usual {full:,}"
 
 
-def _match(cases: Sequence[ForeignCase], dataset: Dataset) -> list[str]:
+def _match(cases: Sequence[ForeignCase], dataset: Dataset) -> None:
     """The question decides over the id, since tools number cases in ways of their own."""
-    options = [_options(case, dataset) for case in cases]
-    chooser = _Chooser(cases, options)
-    chosen = [chooser.choose(case, each) for case, each in zip(cases, options, strict=True)]
-    pairs = [(case, known) for case, known in zip(cases, chosen, strict=True) if known]
+    pairs = list(_choose([(case, found) for case in cases if (found := _options(case, dataset))]))
     reworded = [
         case
         for case, known in pairs
@@ -184,15 +184,13 @@ def _match(cases: Sequence[ForeignCase], dataset: Dataset) -> list[str]:
         record.question, record.gold = known.question or record.question, known.gold or record.gold
         record.category, record.unanswerable = known.category, known.unanswerable
     absent = [case for case in cases if not case.joined]
-    return [
-        f"{what}: {count(len(some), noun)}, such as "
-        f"{some[0].record.case_id or repr((some[0].record.question or '')[:60])}."
-        for what, some, noun in (
-            (f"Not in {name}, so kept under their own ids", absent, "case"),
-            (f"Worded differently in {name}, and joined by id", reworded, "question"),
-        )
-        if some
-    ]
+    for what, some, noun in (
+        (f"Not in {name}, so kept under their own ids", absent, "case"),
+        (f"Worded differently in {name}, and joined by id", reworded, "question"),
+    ):
+        if some:
+            example = some[0].record.case_id or repr((some[0].record.question or "")[:60])
+            note(f"{what}: {count(len(some), noun)}, such as {example}.")
 
 
 def _options(case: ForeignCase, dataset: Dataset) -> list[ListedCase]:
@@ -201,54 +199,46 @@ def _options(case: ForeignCase, dataset: Dataset) -> list[ListedCase]:
     return [by_id] if by_id and (by_id in asking or not asking) else asking
 
 
-class _Chooser:
+def _choose(
+    options: Sequence[tuple[ForeignCase, list[ListedCase]]],
+) -> Iterator[tuple[ForeignCase, ListedCase]]:
     """Picks among cases that ask the same question.
 
     The rows that have one candidate show what the file's own labels mean, for example that its
     `user_3` is one history and its category `2` is temporal.
     """
+    certain = [(case, known) for case, (known, *others) in options if not others]
+    taken = {(known.id, case.record.repeat) for case, known in certain}
+    meanings: dict[object, list[ListedCase]] = defaultdict(list)
+    for case, known in certain:
+        for label in _labels(case):
+            meanings[label].append(known)
 
-    def __init__(self, cases: Sequence[ForeignCase], options: Sequence[list[ListedCase]]) -> None:
-        self._meanings: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-        self._taken: set[tuple[str, int]] = set()
-        self._last_history = ""
-        doubtful = (case for case, each in zip(cases, options, strict=True) if len(each) > 1)
-        needed = {label for case in doubtful for label in case.labels.items()}
-        for case, candidates in zip(cases, options, strict=True):
-            if len(candidates) == 1:
-                known = candidates[0]
-                self._taken.add((known.id, case.record.repeat))
-                for label in needed.intersection(case.labels.items()):
-                    self._meanings[label].update(["", *_traits(known)])
+    @cache
+    def means(label: object, trait: str, value: str) -> bool:
+        seen = [getattr(each, trait) for each in meanings[label]]
+        return seen.count(value) >= max(0.95 * len(seen), 3)
 
-    def choose(self, case: ForeignCase, candidates: list[ListedCase]) -> ListedCase | None:
-        if not candidates:
-            return None
-        known = max(candidates, key=lambda each: self._fit(case, each))
-        self._taken.add((known.id, case.record.repeat))
-        self._last_history = known.history_id
-        return known
-
-    def _fit(self, case: ForeignCase, known: ListedCase) -> tuple[int, ...]:
-        record, stated = case.record, (case.record.history_id, case.record.category)
-        meanings = [self._meanings[each] for each in case.labels.items() if each in self._meanings]
-        labels_agree = sum(
-            own == theirs or any(seen[trait] >= max(0.95 * seen[""], 3) for seen in meanings)
-            for trait, own, theirs in zip(
-                _traits(known), (known.history_id, known.category), stated, strict=True
-            )
+    def fit(case: ForeignCase, known: ListedCase) -> tuple[int, ...]:
+        record, traits = case.record, {"history_id": known.history_id, "category": known.category}
+        agreeing = sum(
+            getattr(record, trait) == value or any(means(e, trait, value) for e in _labels(case))
+            for trait, value in traits.items()
         )
-        return (
-            labels_agree,
-            (known.id, record.repeat) not in self._taken,
-            folded(record.gold) == folded(known.gold),
-            known.history_id == self._last_history,
-            not known.unanswerable,
-        )
+        is_free = (known.id, record.repeat) not in taken
+        same_gold = folded(record.gold) == folded(known.gold)
+        return agreeing, is_free, same_gold, known.history_id == last, not known.unanswerable
+
+    last = ""
+    for case, candidates in options:
+        known = max(candidates, key=partial(fit, case)) if candidates[1:] else candidates[0]
+        taken.add((known.id, case.record.repeat))
+        last = known.history_id
+        yield case, known
 
 
-def _traits(known: ListedCase) -> tuple[str, str]:
-    return f"history {known.history_id}", f"category {known.category}"
+def _labels(case: ForeignCase) -> Iterator[tuple[str, str]]:
+    return ((name, str(cell)) for name, cell in case.cells.items() if type(cell) in (str, int))
 
 
 def _fill_ids(cases: Sequence[ForeignCase], benchmark: str) -> None:

@@ -2,14 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 
 from recallboard_runner.benchmarks.inventory import gold_sessions, session_of_turns
-from recallboard_runner.contracts import Session
-from recallboard_runner.contracts.benchmark import Case, Gold, History
+from recallboard_runner.contracts.benchmark import Gold, History
+from recallboard_runner.files.notes import note
 from recallboard_runner.importing.cases import ForeignCase, ForeignRun
-from recallboard_runner.importing.dataset import Dataset
 from recallboard_store.errors import InputError, Remedy, Setting
 from recallboard_store.format.records import EvidenceItem
 from recallboard_store.view import gold_ranks
@@ -17,34 +15,39 @@ from recallboard_store.view import gold_ranks
 _NUMBERED_SESSION = re.compile(r"(?:session|sess|s|d)[\W_]?(\d+)", re.IGNORECASE)
 
 
-def score_retrieval(run: ForeignRun, dataset: Dataset | None) -> tuple[int | None, bool]:
-    """The rankings' depth, and whether they searched the user's turns only.
-
-    There is no depth if the ids cannot be scored here. Then the file's own recall is the score.
-    """
-    depth = max(len(case.retrieved_ids) for case in run.cases)
-    found = _in_dataset(run.cases, dataset) if depth and dataset and dataset.checksum else []
-    fitting = [e for case, _, known in found for e in map(known.find, case.retrieved_ids) if e]
-    if dataset and 2 * len(fitting) > sum(len(case.retrieved_ids) for case in run.cases):
+def score_retrieval(run: ForeignRun) -> bool:
+    """False if the ids cannot be scored here. Then the file's own recall is the score."""
+    manifest, by_id = run.manifest, defaultdict(list)
+    for case in run.cases:
+        by_id[case.record.case_id].append(case)
+    sizes = [len(case.retrieved_ids) for case in run.cases]
+    found: list[tuple[ForeignCase, Gold, _Ids]] = []
+    for history, asked in run.dataset.histories_with(by_id) if run.dataset and any(sizes) else ():
+        known = _Ids(history)
+        found += [(case, each.gold, known) for each in asked for case in by_id[each.id]]
+    fitting = [(e, known) for case, _, known in found for e in case.retrieved_ids if known.find(e)]
+    if 2 * len(fitting) > sum(sizes):
         # LongMemEval's own script indexes no other turns, and counts no others as evidence.
-        users_only = dataset.benchmark.family == "longmemeval" and all(
+        users_only = manifest.benchmark.startswith("longmemeval") and all(
             each not in known.session_of and known.find(each) in known.users_turns
-            for case, _, known in found
-            for each in filter(known.find, case.retrieved_ids)
+            for each, known in fitting
         )
         for case, gold, known in found:
             wanted = [e for e in gold.turn_ids if e in known.users_turns or not users_only]
             _rank(case, replace(gold, turn_ids=wanted), known)
-        return depth, users_only
+        manifest.top_k = max(sizes)
+        if users_only:
+            manifest.subset = "; ".join(filter(None, [manifest.subset, "the user's turns only"]))
+        return True
     if all(case.stated_recall is None for case in run.cases):
         raise InputError(
             f"{run.cases[0].place}: the retrieved ids name no turn or session of a dataset.",
             remedy=Remedy("Give the dataset that they belong to with {}.", Setting("data", "PATH")),
         )
-    run.warnings.append("A result of retrieval alone: the score is the file's own recall.")
+    note("A result of retrieval alone: the score is the file's own recall.")
     for case in run.cases:
         case.record.score = case.stated_recall
-    return None, False
+    return False
 
 
 class _Ids:
@@ -54,7 +57,7 @@ class _Ids:
         self.session_of = session_of_turns(history)
         self.users_turns: set[str] = set()
         self._ours: dict[str, str] = {}
-        for session in (each for each in reversed(history.steps) if isinstance(each, Session)):
+        for session in reversed(history.sessions):
             name = _plain(session.id.partition("#")[0])  # LongMemEval's ids gain `#position` here.
             self._ours[name] = session.id
             for number, turn in enumerate(session.turns, 1):
@@ -69,20 +72,6 @@ def _plain(name: str) -> str:
     """LongMemEval's script writes `noans` for `answer` in the id of what holds no answer."""
     numbered = _NUMBERED_SESSION.fullmatch(name)
     return f"session {int(numbered[1])}" if numbered else name.replace("noans", "answer")
-
-
-def _in_dataset(
-    cases: Sequence[ForeignCase], dataset: Dataset
-) -> list[tuple[ForeignCase, Gold, _Ids]]:
-    by_id = defaultdict(list)
-    for case in cases:
-        by_id[case.record.case_id].append(case)
-    found = []
-    for history in dataset.read():
-        known = _Ids(history)
-        asked = (step for step in history.steps if isinstance(step, Case))
-        found += [(case, step.gold, known) for step in asked for case in by_id[step.id]]
-    return found
 
 
 def _rank(case: ForeignCase, gold: Gold, known: _Ids) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 from recallboard_runner.files import NothingFoundError, in_natural_order, notes
 from recallboard_runner.files.tables import file_kind, json_rows, sheet_rows
-from recallboard_runner.files.values import flattened, folded, is_blank
+from recallboard_runner.files.values import flattened, folded, is_blank, matching
 from recallboard_runner.importing import headings
 from recallboard_runner.importing.headings import FIELDS, JUDGING, is_depth, spaced, usual
 from recallboard_store.display import count
@@ -20,6 +20,7 @@ from recallboard_store.errors import InputError
 OWN_KEY, FILE = "(key)", "(file)"
 
 _TABLE_FILE = re.compile(r"\.(json|jsonl|ndjson|csv|tsv|xlsx|parquet)\b", re.IGNORECASE)
+_SUFFIXES = re.compile(r"(\.(gz|jsonl?|ndjson|csv|tsv|txt|xlsx|parquet))+$", re.IGNORECASE)
 _TELLING = set(map(folded, headings.TELLING))
 _IDENTIFYING = usual("case_id", "question")
 _OUTCOMES = usual(*headings.OUTCOME_FIELDS)
@@ -52,6 +53,7 @@ class RawTable:
     rows: list[RawRow] = field(default_factory=list)
     # The outermost object of each JSON file, which may describe the run.
     headers: list[Object] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def headings(self) -> list[str]:
@@ -60,9 +62,7 @@ class RawTable:
     @property
     def is_dataset(self) -> bool:
         present = {*self.headings, *(key for header in self.headers for key in header)}
-        own = (
-            spaced(each) for each in self.headings if not each.startswith(("(", "conversation."))
-        )
+        own = (spaced(e) for e in self.headings if not e.startswith(("(", "conversation.")))
         return bool(present & _OF_DATASETS) and not any(map(_OF_RESULTS.search, own))
 
 
@@ -71,7 +71,9 @@ def find_rows(
 ) -> RawTable:
     """`named` are headings that the user gave. `is_known` tells a dataset's ids and questions."""
     search = _Search(named, is_known)
-    table = _in_folder(path, search) if path.is_dir() else search.in_file(path, surely=False)
+    with notes.collected() as said:
+        table = _in_folder(path, search) if path.is_dir() else search.in_file(path, surely=False)
+    table.notes = said
     spellings: dict[str, str] = {}
     for row in table.rows:
         cells = (row.surroundings | row.values).items()
@@ -82,6 +84,11 @@ def find_rows(
         }
     _gather_numbered(table)
     return table
+
+
+def stem(path: Path) -> str:
+    name = path.resolve().name if path.is_dir() else path.name
+    return _SUFFIXES.sub("", name) or name
 
 
 def _gather_numbered(table: RawTable) -> None:
@@ -127,6 +134,8 @@ class _Search:
     def __init__(self, given: Collection[str], is_known: Callable[[str], bool]) -> None:
         self.given, self.is_known = given, is_known
         self.named = {folded(each.rpartition(".")[2]) for each in given}
+        # The test of what a row is. It is loosened until some are found.
+        self._is_row: Callable[[Object], bool] = self._names_a_case
 
     def in_file(self, path: Path, *, surely: bool) -> RawTable:
         """With `surely`, only rows that name their case."""
@@ -138,33 +147,32 @@ class _Search:
             return RawTable(path, [] if doubtful else [first, *sheet])
         records = list(json_rows(path))
         tests = (self._names_a_case, self._has_id_and_outcome, self._has_outcome, _is_any_object)
-        for is_row in tests[: 2 if surely else None]:
+        for test in tests[: 2 if surely else None]:
+            self._is_row = test
             try:
-                if rows := self._in_records(path, records, is_row):
+                if rows := self._in_records(path, records):
                     break
             except RecursionError:
                 raise InputError(f"{path} is nested too deeply to be a file of results.") from None
         for row in rows:
-            row.values = dict(flattened(row.values))
+            row.values = dict(_with_depths(row.values))
         outermost = [record for _, record in records if isinstance(record, dict)]
         are_rows = len(outermost) >= len(rows) and len(records) > 1
         return RawTable(path, rows, [] if are_rows else outermost)
 
-    def _in_records(
-        self, path: Path, records: Sequence[tuple[str, Any]], is_row: Callable[[Object], bool]
-    ) -> list[RawRow]:
+    def _in_records(self, path: Path, records: Sequence[tuple[str, Any]]) -> list[RawRow]:
         if len(records) > 1:
             places = [place for place, _ in records]
-            return self._in_list([record for _, record in records], places, is_row, 0)
+            return self._in_list([record for _, record in records], places, 0)
         document, place = records[0][1] if records else None, str(path)
         if not isinstance(document, dict):
-            return self._walk(document, place, is_row, 0)
-        inside = self._inside(document, place, is_row, 0)
+            return self._walk(document, place, 0)
+        inside = self._inside(document, place, 0)
         is_case = self._names_a_case(document) or self._has_id_and_outcome(document)
         # A file's outermost object may well have a `correct` or a `query` of its own.
         if sum(row.in_list for row in inside) > 1 or (inside and not is_case):
             return inside
-        return self._walk(document, place, is_row, 0)
+        return self._walk(document, place, 0)
 
     def _names_a_case(self, node: Object) -> bool:
         """By a heading that only a row would have, or by one of the dataset's ids or questions."""
@@ -174,33 +182,28 @@ class _Search:
         )
 
     def _has_outcome(self, node: Object) -> bool:
-        return _has(
-            {k: v for k, v in node.items() if not _holds_objects(v)}, _OUTCOMES | self.named
-        )
+        plain = [key for key, value in node.items() if not _holds_objects(value)]
+        return _has(plain, _OUTCOMES | self.named)
 
     def _has_id_and_outcome(self, node: Object) -> bool:
         return _has(node, _IDENTIFYING | self.named) and self._has_outcome(node)
 
-    def _walk(
-        self, node: Any, place: str, is_row: Callable[[Object], bool], depth: int
-    ) -> list[RawRow]:
+    def _walk(self, node: Any, place: str, depth: int) -> list[RawRow]:
         if isinstance(node, list):
             cells = [each for each in node if isinstance(each, str)]
             if len(cells) > 1 == sum(map(self.is_known, cells)) and not _holds_objects(node):
                 return [RawRow(place, {f"column {at}": each for at, each in enumerate(node, 1)})]
             places = [f"{place}, entry {number}" for number in range(1, len(node) + 1)]
-            return self._in_list(node, places, is_row, depth)
+            return self._in_list(node, places, depth)
         if not isinstance(node, dict):
             return []
         node = {key: _last_message(value) or value for key, value in node.items()}
-        if is_row(node) and not _as_columns(node):
+        if self._is_row(node) and not _as_columns(node):
             return [RawRow(place, node)]
-        return self._inside(node, place, is_row, depth)
+        return self._inside(node, place, depth)
 
-    def _in_list(
-        self, items: list[Any], places: list[str], is_row: Callable[[Object], bool], depth: int
-    ) -> list[RawRow]:
-        found = [self._walk(*each, is_row, depth) for each in zip(items, places, strict=True)]
+    def _in_list(self, items: list[Any], places: list[str], depth: int) -> list[RawRow]:
+        found = [self._walk(*each, depth) for each in zip(items, places, strict=True)]
         if any(len(rows) == 1 and not rows[0].in_list for rows in found):
             # Among rows, an entry that lacks its id is a faulty row, and must not vanish.
             tally = notes.Tally()
@@ -216,11 +219,9 @@ class _Search:
             row.in_list = True
         return [row for rows in found for row in rows]
 
-    def _inside(
-        self, node: Object, place: str, is_row: Callable[[Object], bool], depth: int
-    ) -> list[RawRow]:
+    def _inside(self, node: Object, place: str, depth: int) -> list[RawRow]:
         if transposed := _as_columns(node):
-            return self._walk(transposed, place, is_row, depth)
+            return self._walk(transposed, place, depth)
         parts = {}
         # Where most keys name a case, the others are cases too, which the dataset lacks.
         keyed = 2 * sum(map(self.is_known, node)) > len(node)
@@ -230,7 +231,7 @@ class _Search:
             if (keyed or self.is_known(key)) and not holds_cases and not _holds_objects(child):
                 fields = child if isinstance(child, dict) else {"value": child}
                 parts[key] = [RawRow(within, {OWN_KEY: key, **fields})]
-            elif rows := self._walk(child, within, is_row, depth + 1):
+            elif rows := self._walk(child, within, depth + 1):
                 parts[key] = rows
         if self._are_one_row(node, parts):
             return [RawRow(place, node)]
@@ -315,6 +316,17 @@ def _as_columns(node: Object) -> list[Object]:
     return [{key: column[at] for key, column in columns.items()} for at in first]
 
 
+def _with_depths(row: Object) -> Iterator[tuple[str, Any]]:
+    """Flattened. `cutoffs: [{"k": 10, "correct": …}]` gives a column `cutoffs.top_10.correct`."""
+    for heading, value in flattened(row):
+        yield heading, value
+        listed = value and isinstance(value, list) and all(isinstance(e, dict) for e in value)
+        for key in matching(value[0], ("k", "top_k", "cutoff")) if listed else ():
+            depths = {f"top_{each.get(key)}".replace("top_top", "top"): each for each in value}
+            if len(depths) == len(value):
+                yield from flattened(depths, f"{heading}.")
+
+
 def _last_message(value: object) -> object:
     """Of a list of chat messages, where the question is the user's last."""
     if not isinstance(value, list) or not all(isinstance(e, dict) and "role" in e for e in value):
@@ -323,8 +335,8 @@ def _last_message(value: object) -> object:
     return said[-1].get("content") if len(value) <= 2 and said else None
 
 
-def _has(node: Object, names: Collection[str]) -> bool:
-    return any(folded(key) in names for key in node)
+def _has(keys: Iterable[str], names: Collection[str]) -> bool:
+    return any(folded(key) in names for key in keys)
 
 
 def _holds_objects(value: object) -> bool:

@@ -5,7 +5,6 @@ import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -63,33 +62,23 @@ class ReportedRow(BaseModel):
 
 USER_FILE = "reported.json"
 
-_COLUMNS = (
-    *("name", "origin", "benchmark", "accuracy", "ci_low", "ci_high", "n", "usd_per_correct"),
-    *("mean_ms", "p50_ms", "p95_ms", "judge_fpr"),
-    *("reader", "judge", "not_comparable", "note", "source", "url", "quoted_from"),
-)
-_FLOATS = (
-    "accuracy",
-    "ci_low",
-    "ci_high",
-    "usd_per_correct",
-    "mean_ms",
-    "p50_ms",
-    "p95_ms",
-    "judge_fpr",
-)
+# Of the rows as data, with their types.
+_COLUMNS = dict.fromkeys(("name", "origin", "benchmark"), "str")
+_COLUMNS |= dict.fromkeys(("accuracy", "ci_low", "ci_high"), "float") | {"n": "Int64"}
+_COLUMNS |= dict.fromkeys(("usd_per_correct", "mean_ms", "p50_ms", "p95_ms", "judge_fpr"), "float")
+_COLUMNS |= dict.fromkeys(("reader", "judge", "not_comparable", "note", "source", "url"), "str")
+_COLUMNS |= {"quoted_from": "str"}
 
 
 @cache
 def shipped_rows() -> tuple[ReportedRow, ...]:
     """In the files, a table's fields are defaults for its rows, and its note precedes theirs."""
     rows = []
-    for file in sorted(files("recallboard_store.reported").iterdir(), key=lambda each: each.name):
-        if file.name.endswith(".toml"):
-            for shared in tomllib.loads(file.read_text("utf-8"))["table"]:
-                for own in shared.pop("row"):
-                    note = " ".join(filter(None, [shared.get("note"), own.get("note")]))
-                    rows.append(ReportedRow(**{**shared, **own, "note": note or None}))
+    for file in sorted(Path(__file__).parent.glob("*.toml")):
+        for shared in tomllib.loads(file.read_text("utf-8"))["table"]:
+            for own in shared.pop("row"):
+                note = " ".join(filter(None, [shared.get("note"), own.get("note")]))
+                rows.append(ReportedRow(**{**shared, **own, "note": note or None}))
     return tuple(rows)
 
 
@@ -106,9 +95,7 @@ def user_rows(store: Path) -> list[ReportedRow]:
 
 def reported_rows(store: Path, benchmark: str | None = None) -> list[ReportedRow]:
     """By benchmark, highest first."""
-    rows = [
-        row for row in (*shipped_rows(), *user_rows(store)) if benchmark in (None, row.benchmark)
-    ]
+    rows = [e for e in (*shipped_rows(), *user_rows(store)) if benchmark in (None, e.benchmark)]
     return sorted(rows, key=lambda row: (row.benchmark, -row.accuracy, row.name))
 
 
@@ -146,17 +133,10 @@ def reported_table(rows: Sequence[ReportedRow]) -> pd.DataFrame:
         | {"origin": "reported", "not_comparable": ", ".join(row.not_comparable)}
         for row in rows
     ]
-    types = dict.fromkeys(_COLUMNS, "str") | dict.fromkeys(_FLOATS, "float64") | {"n": "Int64"}
-    return pd.DataFrame(records, columns=_COLUMNS).astype(types)
+    return pd.DataFrame(records, columns=list(_COLUMNS)).astype(_COLUMNS)
 
 
 def reported_caveats(rows: Sequence[ReportedRow]) -> list[str]:
     used = {dimension for row in rows for dimension in row.not_comparable}
-    return [
-        "Reported rows are quoted from their sources. None was rerun, and none is ranked.",
-        *(
-            f"Not comparable on {name}: {text}."
-            for name, text in DIMENSIONS.items()
-            if name in used
-        ),
-    ]
+    quoted = "Reported rows are quoted from their sources. None was rerun, and none is ranked."
+    return [quoted, *(f"Not comparable on {e}: {DIMENSIONS[e]}." for e in DIMENSIONS if e in used)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from recallboard_store.caveats import marks_of
+from recallboard_store.caveats import marks_of, with_marks
 from recallboard_store.display import percent
 from recallboard_store.figures import FIGURES, Column, Row, at, columns, result
 from recallboard_store.results import RankedSummary
@@ -46,7 +46,7 @@ def field_tables(published: Sequence[RankedSummary]) -> tuple[list[Table], list[
 
 
 def study_name(run: Row) -> str:
-    """Runs that commit 350db8e stored name no study."""
+    """Runs that an earlier release stored name no study."""
     return str(run["published"].get("study") or run["published"]["run_by"])
 
 
@@ -58,7 +58,7 @@ def cell_parts(runs: Sequence[Row]) -> tuple[str, str, list[str]]:
     marks = (mark for run in runs for mark in marks_of(run) if mark not in _SAID_OTHERWISE)
     return (
         f"{low.removesuffix('%')}–{scores[0]}" if len(runs) > 1 else low,
-        f"by {who}" + ", a rival" * about["by_rival"],
+        f"by {who}, a rival" if about["by_rival"] else f"by {who}",
         list(dict.fromkeys(marks)),
     )
 
@@ -106,7 +106,7 @@ def _cell(study: str, row: Row) -> str | None:
     if study not in row["cells"]:
         return None
     scores, who, marks = cell_parts(row["cells"][study])
-    return f"{scores} {who}" + "".join(f" [{mark}]" for mark in marks)
+    return with_marks(f"{scores} {who}", marks)
 
 
 def _doubts(run: Row) -> list[str]:

@@ -8,6 +8,7 @@ import pytest
 
 from recallboard import InputError, Store
 from recallboard_runner.importing import ImportRequest, import_results, preview
+from recallboard_runner.importing.reading import read_results
 
 PETS = ("newt", "ferret", "gecko", "parrot", "beetle", "rabbit")
 CASES = [
@@ -127,8 +128,8 @@ LAYOUTS = {
 
 
 def assert_read_rightly(path, data):
-    shown, results, manifest = preview(ImportRequest(path, data=data))
-    records = [case.record for case in results.run.cases]
+    run = read_results(ImportRequest(path, data=data))
+    shown, records, manifest = preview(run), run.records, run.manifest
     read = {each.case_id: (each.answer, each.correct) for each in records}
     assert read == {c["id"]: (c["said"], c["ok"]) for c in CASES}
     assert (shown["n"], shown["histories"]) == (24, 2)

@@ -244,6 +244,9 @@ def test_our_results_open_with_their_published_figures(store_folder):
 @pytest.mark.parametrize("intact", [True, False])
 def test_a_download_must_have_its_checksum(public_data, monkeypatch, intact):
     monkeypatch.setenv("RECALLBOARD_DATA", str(public_data))
+    with monkeypatch.context() as online:
+        online.delenv("RECALLBOARD_OFFLINE")
+        originals = Originals(None)
     handler = partial(SimpleHTTPRequestHandler, directory=public_data / "published/zep")
     [zep] = [each for each in sources() if each.name == "Zep"]
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
@@ -253,9 +256,9 @@ def test_a_download_must_have_its_checksum(public_data, monkeypatch, intact):
         monkeypatch.setattr(Source, "remote_files", [RemoteFile("z.json", url, checksum, True)])
         try:
             if intact:
-                assert len(Originals(None, download=True).read(zep)[0].run.cases) == 1540
+                assert len(originals.read(zep)[0].cases) == 1540
             else:
                 with pytest.raises(InputError, match="checksum"):
-                    Originals(None, download=True).read(zep)
+                    originals.read(zep)
         finally:
             server.shutdown()

@@ -174,6 +174,7 @@ def test_agentos_errors_stay_in_the_denominator_but_not_in_the_latency(cli):
         ("id,correct\n1,yes\n1,no", [], "row 3 repeats the case '1' of row 2"),
         ("id,correct\n1,maybe", [], "row 2, column 'correct': 'maybe' is neither"),
         ("id,kind,correct\np,x,1\nq,x,0\nTotal,,1", [], "row 4 is labelled 'Total'"),
+        ("id,correct,latency_ms\np,1,5\nq,0,7\nTotal,,30", [], "row 4 is labelled 'Total'"),
         ("id,correct", [], "no rows below its header"),
         ("id,score\n1,85", [], "85 is above 1"),
         ("id,correct,latency_ms\n1,yes,-4", [], "negative"),
@@ -214,6 +215,61 @@ def test_an_error_column_that_says_none_fails_no_case(cli):
 
 def test_no_case_is_dropped_as_a_total(cli):
     assert cli.json("import", save("t.csv", "id,correct\nmax,1\nmin,0\nmean,0\nsum,0"))["n"] == 4
+
+
+@pytest.mark.parametrize(
+    "total",
+    ["Total,,,700", "Summe,,2,700", "Average,,67%,233.3", "Sum,,2,", "Total,,,700\nMean,,,233"],
+)
+def test_a_row_that_adds_up_the_others_is_skipped(cli, total):
+    rows = "id,kind,correct,latency_ms\na,x,yes,100\nb,x,no,200\nc,y,yes,400\n"
+    summary = cli.json("import", save("t.csv", rows + total))
+    assert (summary["n"], summary["correct"]) == (3, 2)
+    assert "adds up the rows above" in summary["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("header", "control"),
+    [
+        ({"memory_provider": "m", "dataset": "other", "oracle": True}, "ceiling"),
+        ({"memory_provider": "m", "dataset": "other", "oracle": "false"}, None),
+        ({"config": {"retriever": "Oracle"}}, "ceiling"),
+        ({"system": "Oracle"}, None),
+        ({"dataset": "longmemeval_oracle", "oracle": True}, None),
+    ],
+)
+def test_a_run_that_was_given_the_evidence_is_a_control(cli, header, control):
+    rows = [{"query_id": "1", "query": "Who?", "gold": "Ida", "prediction": "Ida", "correct": True}]
+    summary = cli.json("import", save("r.json", header | {"results": rows}))
+    assert summary["control"] == control
+    assert cli.json("rejudge", summary["run_id"], "--judge", "match")["control"] == control
+
+
+def test_the_file_that_a_result_names_tells_longmemevals_variant(cli):
+    rows = [{"question_id": "a", "hypothesis": "b"}]
+    document = {"config": {"data_file": "data/longmemeval_oracle.json"}, "results": rows}
+    assert cli.json("import", save("r.json", document))["benchmark"] == "longmemeval-oracle"
+
+
+def test_locomos_category_names_are_ours_only_where_they_can_be_checked(cli, public_data):
+    def categories(name, rows):
+        text = "\n".join(f"{id},{category},yes" for id, category in rows)
+        summary = cli.json("import", save(name, f"id,category,correct\n{text}"))
+        return {name: each["n"] for name, each in summary["by_category"].items()}
+
+    asked = json.loads((public_data / "locomo/locomo10.json").read_bytes())[0]["qa"]
+    mixed_up = ["single-hop", "temporal", "multi-hop", "open-domain", "Adversarial"]
+    rows = [(f"conv-26_q{at}", mixed_up[each["category"] - 1]) for at, each in enumerate(asked)]
+    right = {"multi-hop": 32, "temporal": 37, "open-domain": 13, "single-hop": 70}
+    assert categories("all.csv", rows) == right
+    few = [("conv-26_q0", "multi-hop"), ("conv-26_q1", "2"), ("conv-26_q2", "Adversarial")]
+    assert categories("few.csv", few) == {"multi-hop (their name)": 1, "temporal": 1}
+
+
+def test_an_import_of_all_categories_does_not_stand_in_for_the_usual_one(cli):
+    save("t.csv", "id,category,correct\nconv-26_q0,1,yes\nconv-26_q1,5,no")
+    assert cli.json("import", "t.csv", "--all-categories")["n"] == 2
+    assert cli.json("import", "t.csv")["n"] == 1
 
 
 def test_import_from_python(cli, store_folder):

@@ -6,6 +6,7 @@ import pytest
 
 from recallboard import Store
 from recallboard_runner.importing import ImportRequest, preview
+from recallboard_runner.importing.reading import read_results
 from recallboard_store.errors import InputError
 
 VERDICTS = "results/longmemeval/memory_agents_oracle.jsonl.eval-results-gpt-4o"
@@ -117,8 +118,8 @@ LOCOMO = {
 
 def read(public_data, pattern, **options):
     [path] = public_data.glob(pattern)
-    shown, results, manifest = preview(ImportRequest(path, **options))
-    return shown, [case.record for case in results.run.cases], manifest
+    run = read_results(ImportRequest(path, **options))
+    return preview(run), run.records, run.manifest
 
 
 @pytest.mark.parametrize("name", LOCOMO)

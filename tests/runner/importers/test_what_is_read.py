@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from recallboard_runner.importing import ImportRequest, preview
-from recallboard_runner.importing.reading import MisreadError
+from recallboard_runner.importing.reading import MisreadError, read_results
 
 
 @pytest.fixture
@@ -14,8 +14,8 @@ def read(tmp_path):
     def records(rows, **options):
         numbered = [{"case_id": f"q{at}"} | row for at, row in enumerate(rows)]
         (tmp_path / "r.json").write_text(json.dumps(numbered))
-        _, results, manifest = preview(ImportRequest(tmp_path / "r.json", **options))
-        return [case.record for case in results.run.cases], manifest
+        run = read_results(ImportRequest(tmp_path / "r.json", **options))
+        return run.records, run.manifest
 
     return records
 
@@ -101,18 +101,24 @@ def test_how_much_was_recalled(read, heading, cells, recalled):
             lambda k, ok: {"by_depth": {k: {"judgment": ok, "prediction": k}}},
             "by_depth.top_20.judgment",
         ),
+        (
+            lambda k, ok: {"cutoffs": [{"k": int(k[4:]), "correct": ok, "prediction": k}]},
+            "cutoffs.top_20.correct",
+        ),
         (lambda k, ok: {f"judgment_{k}": ok, f"prediction_{k}": k}, "judgment_top_20"),
         (lambda k, ok: {"llm_judgments": {k: ok}, "prediction": "top_20"}, "llm_judgments.top_20"),
     ],
 )
 def test_verdicts_at_several_depths_are_a_choice(read, row, chosen):
     def merged(one, other):
-        return one | other | {k: one[k] | v for k, v in other.items() if isinstance(v, dict)}
+        lists = {k: one[k] + v for k, v in other.items() if isinstance(v, list)}
+        objects = {k: one[k] | v for k, v in other.items() if isinstance(v, dict)}
+        return one | other | lists | objects
 
     rows = [merged(row("top_10", at < 1), row("top_20", at < 3)) for at in range(4)]
     with pytest.raises(MisreadError, match="several results for each case") as raised:
         read(rows)
-    assert f"correct={chosen}" in raised.value.choices[0]["options"]
+    assert f"correct={chosen}" in raised.value.preview["choices"][0]["options"]
     records, _ = read(rows, columns={"correct": chosen})
     assert [(each.correct, each.answer) for each in records[2:]] == [
         (True, "top_20"),
@@ -182,7 +188,7 @@ def test_a_preview_has_a_few_rows_and_few_notes_without_folders(tmp_path):
     for number in range(8):
         rows = f"id,correct\na{number},yes\nid,correct\nb{number},no"
         (tmp_path / f"part{number}.csv").write_text(rows)
-    shown, _, _ = preview(ImportRequest(tmp_path))
+    shown = preview(read_results(ImportRequest(tmp_path)))
     assert [(row["case_id"], row["correct"]) for row in shown["rows"]][:2] == [
         ("a0", True),
         ("b0", False),
@@ -208,7 +214,7 @@ def test_microseconds_are_not_scaled_as_another_unit(read):
 def test_recall_may_be_a_flag(tmp_path, cells):
     rows = [{"case_id": f"q{at}", "recall_at_5": each} for at, each in enumerate([*cells, None])]
     (tmp_path / "r.json").write_text(json.dumps(rows))
-    cases = preview(ImportRequest(tmp_path / "r.json"))[1].run.cases
+    cases = read_results(ImportRequest(tmp_path / "r.json")).cases
     assert [each.stated_recall for each in cases] == [1, 0, None]
 
 
