@@ -16,6 +16,7 @@ from recallboard_runner.contracts.benchmark import (
     UnreadableVerdictError,
 )
 from recallboard_runner.contracts.requests import ExpectedCalls, Workload, rough_tokens
+from recallboard_runner.files import working_in
 from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.failures import Failure, failure_of
 from recallboard_runner.llm.job import Task
@@ -66,14 +67,19 @@ async def judge_case(
 def settle(
     row: CaseRecord, failure: Failure | None, case: Case, benchmark: Benchmark, judge: Judge | None
 ) -> None:
-    """A failed case counts in the metrics that this judge gives other cases, and in no others."""
     if failure:
         row.status, row.retryable = "error", failure.retryable
         row.error_stage, row.error = failure.stage, failure.message
         row.correct, row.latency_ms = False if judge else None, None
-    if row.status == "unsupported" or (failure and judge and judge.capabilities.grades_checks):
+    count_ungraded(row, case, benchmark, judge)
+
+
+def count_ungraded(row: CaseRecord, case: Case, benchmark: Benchmark, judge: Judge | None) -> None:
+    """A failed case counts in the metrics that this judge gives other cases, and in no others."""
+    failed = row.status == "error"
+    if row.status == "unsupported" or (failed and judge and judge.capabilities.grades_checks):
         row.metrics = as_floats(benchmark.metrics_on_error(case)) | row.metrics
-    elif failure:
+    elif failed:
         row.metrics = as_floats(benchmark.recall_metrics(case, Response())) | row.metrics
 
 
@@ -162,7 +168,8 @@ def benchmark_of(run: StoredRun, changes: Mapping[str, Any] | None = None) -> Be
     if BENCHMARKS.is_plug_in(name) and name != manifest.spec.get("benchmark"):
         raise InputError(f"Run {run.run_id} is on '{name}', but its settings do not say so.")
     options = {**manifest.spec.get("benchmark_options", {}), **(changes or {})}
-    benchmark = load_benchmark(name, options, manifest.seed or 0)
+    with working_in(manifest.working_folder):
+        benchmark = load_benchmark(name, options, manifest.seed or 0)
     if not benchmark.needs_reader:
         raise InputError(f"{manifest.benchmark} is scored by a fixed rule, so it has no judge.")
     return benchmark

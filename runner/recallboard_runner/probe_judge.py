@@ -121,9 +121,8 @@ def _judge_of(run: StoredRun) -> tuple[Benchmark, Judge]:
             f"Run {run.run_id} was judged by another tool, which cannot be called from here.",
             remedy=[remedy, Remedy("Or bring in its own probes with {}.", _IMPORT_PROBES)],
         )
+    benchmark, name = judging.benchmark_of(run), manifest.spec.get("judge") or ""
     with working_in(manifest.working_folder):
-        benchmark = judging.benchmark_of(run)
-        name = manifest.spec.get("judge") or ""
         judge = load_judge(name, manifest.spec.get("judge_options"), benchmark)
     if judge.id != manifest.judge_id:
         raise InputError(f"The judge of run {run.run_id} has changed since it ran.", remedy=remedy)

@@ -3,7 +3,7 @@
 import re
 import shlex
 import shutil
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any, Unpack
 
@@ -62,18 +62,22 @@ def rejudging(parent: StoredRun, judge: Any, given: Mapping[str, Any], trust: bo
     benchmark = judging.benchmark_of(parent, asked.benchmark_options)
     grader = load_judge(judge, asked.judge_options, benchmark)
     records = stored_records(parent, "cases") + stored_records(parent, "checks")
-    answered = list(filter(_reached_the_judge, records))
     cases, tasks = [], []
-    for record, (case, response) in zip(answered, judging.as_judged(parent, answered), strict=True):
-        _clear_verdict(record, kept_metrics=benchmark.recall_metrics(case, response))
-        # A check grades what the memory listed, of which a run keeps only so much.
-        is_partial = record.auxiliary and len(response.recalled) != (record.recalled or 0)
-        if is_partial and grader.capabilities.grades_checks:
-            record.status = "unsupported"
-            judging.settle(record, None, case, benchmark, grader)
-        else:
+    changed = [each for each in records if _reached_the_judge(each) or _is_known_failure(each)]
+    for record, (case, response) in zip(changed, judging.as_judged(parent, changed), strict=True):
+        kept = benchmark.recall_metrics(case, response)
+        record.metrics = {name: value for name, value in record.metrics.items() if name in kept}
+        if _reached_the_judge(record):
+            _clear_verdict(record)
+            # A check grades what the memory listed, of which a run keeps only so much.
+            is_partial = record.auxiliary and len(response.recalled) != record.recalled
+            if is_partial and grader.capabilities.grades_checks:
+                record.status = "unsupported"
+        if record.status == "ok":
             cases.append(case)
             tasks.append(judging.grading(record, case, response, benchmark, grader))
+        else:
+            judging.count_ungraded(record, case, benchmark, grader)
     if not cases:
         raise InputError(f"Run {parent.run_id} holds no answers to grade.")
     manifest, models = _child_manifest(parent, grader, asked), grader.models()
@@ -102,8 +106,12 @@ def _reached_the_judge(record: CaseRecord) -> bool:
     return has_answer and (record.status in ("ok", "unsupported") or record.error_stage == "judge")
 
 
-def _clear_verdict(record: CaseRecord, kept_metrics: Container[str]) -> None:
-    record.metrics = {name: value for name, value in record.metrics.items() if name in kept_metrics}
+def _is_known_failure(record: CaseRecord) -> bool:
+    """An import may hold failures of which nothing else is known."""
+    return record.status == "error" and None not in (record.question, record.gold)
+
+
+def _clear_verdict(record: CaseRecord) -> None:
     if record.status == "error" and record.latency_ms is None and record.recall_ms is not None:
         record.latency_ms = record.recall_ms + (record.read_ms or 0.0)
     if record.abstained is None and record.answer is not None:

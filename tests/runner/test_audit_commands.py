@@ -110,6 +110,7 @@ def test_labelling_a_drawn_sheet_corrects_accuracy(cli, store, tmp_path):
     assert "needs 20 more" in cli("label", "good", rows[0]["case_id"], "none").stdout
 
     (tmp_path / "sheet.csv").write_text("case_id,label\nq1,wrong\nq2,rihgt\n")
+    assert "--note" in cli("label", "good", "--note", "Whose?", expect=2).stderr
     assert "row 3" in cli("label", "good", "--from", "sheet.csv", expect=2).stderr
 
 

@@ -232,6 +232,16 @@ def test_a_failed_verdict_counts_alike_in_a_run_and_in_a_rejudging(cli, tmp_path
     assert one.equals(other)
 
 
+def test_a_plug_in_benchmark_is_rejudged_from_any_folder(cli, tmp_path, monkeypatch):
+    (tmp_path / "own.py").write_text(
+        "from recallboard_runner.benchmarks.synthetic import Synthetic\nclass Own(Synthetic): ..."
+    )
+    parent = cli.json("run", "own.py:Own", *small(1)[2:])
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert cli.json("rejudge", parent["run_id"], "--judge", "f1")["n"] == parent["n"]
+
+
 @pytest.mark.parametrize("command", [["probe-judge", "--sample", 1], ["rejudge", "--judge=helper"]])
 def test_a_run_from_elsewhere_gets_no_call_until_it_is_trusted(
     cli, server, judged, store_folder, tmp_path, command

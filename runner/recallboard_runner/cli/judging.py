@@ -143,8 +143,8 @@ def label(
     from recallboard_store.store import open_run
     from recallboard_store.tables.details import corrected_text
 
-    if sum(each is not None for each in (case, draw, file)) > 1 or (case and not verdict):
-        raise InputError("Give one of: CASE LABEL, --draw N, or --from FILE.")
+    if sum(each is not None for each in (case, draw, file)) > 1 or ((case or note) and not verdict):
+        raise InputError("Give one of: CASE LABEL with any --note, --draw N, or --from FILE.")
     opened = open_store(store)
     stored = open_run(opened, run)
     if draw:

@@ -122,6 +122,27 @@ def test_a_failure_adds_no_metric_that_the_judge_does_not_give(run, server, judg
     assert summary["by_category"]["knowledge_update"]["metrics"] == metrics
 
 
+@pytest.mark.parametrize(("first", "second"), [("match", "rule"), ("rule", "match")])
+@pytest.mark.parametrize("name", ["beam-100k", "halumem-long"])
+def test_a_failure_counts_in_the_metrics_of_the_new_judge(run, cli, tmp_path, name, first, second):
+    (tmp_path / "frail.py").write_text(
+        "class Frail:\n"
+        "    def add(self, session):\n"
+        "        assert 'moved' not in session.turns[0].text\n"
+        "    def recall(self, query, k):\n"
+        "        assert 'Which seeds' not in query.text\n"
+        "        return ['Ghent, and no soil is mentioned. Choosing the seeds']\n"
+    )
+    parent, direct = (
+        run(name, "--memory", "frail.py:Frail", "--judge", j) for j in (first, second)
+    )
+    child = cli.json("rejudge", parent["run_id"], "--judge", second)
+    assert child["errors"] == 1
+    for category, figures in direct["by_category"].items():
+        assert child["by_category"][category]["metrics"] == figures["metrics"]
+    assert child["metrics"] == direct["metrics"]
+
+
 def test_a_model_can_fill_in_what_a_keyless_run_left_unsupported(run, cli, server):
     server.respond = lambda request: None if "yes or no" in request.prompt else "none"
     first = run("memoryagentbench")
