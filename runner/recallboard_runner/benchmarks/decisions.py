@@ -11,15 +11,7 @@ from recallboard_runner import options
 from recallboard_runner.benchmarks.grading import similarity
 from recallboard_runner.benchmarks.records import Node, file_records
 from recallboard_runner.contracts import Query, Recalled, Session, Turn
-from recallboard_runner.contracts.benchmark import (
-    Ask,
-    Benchmark,
-    Case,
-    Gold,
-    History,
-    Response,
-    Verdict,
-)
+from recallboard_runner.contracts.benchmark import Benchmark, Case, Gold, History, Response, Verdict
 from recallboard_runner.files import JSON_SUFFIXES, bare_name, data_files
 from recallboard_runner.files.values import as_texts
 from recallboard_store.errors import InputError
@@ -228,7 +220,8 @@ class Decisions(Benchmark):
         for path in self.files(data):
             for dataset in file_records(path):
                 name = dataset.get("name").text() or bare_name(path)
-                names.add(name := f"{name}#{len(names) + 1}" if name in names else name)
+                name = f"{name}#{len(names) + 1}" if name in names else name
+                names.add(name)
                 steps += _sessions(name, dataset)
                 stored = [turn for each in History(name, steps).sessions for turn in each.turns]
                 if not (questions := list(dataset.get("questions")) or list(dataset.get("cases"))):
@@ -241,9 +234,6 @@ class Decisions(Benchmark):
         if self.options.shared_memory:
             yield History("all", steps)
 
-    def judge_calls(self, case: Case) -> int:
-        return 0
-
     def grade(self, case: Case, response: Response) -> Verdict:
         decision = response.decision
         action = decision.action if decision else _action_by_threshold(case, response, self.options)
@@ -251,9 +241,6 @@ class Decisions(Benchmark):
         deciding = next(metrics[name] for name in _DECIDING if name in metrics)
         tags = {"action": action, "decided_by": "memory" if decision else "threshold"}
         return Verdict(correct=deciding > 0, metrics=metrics, tags=tags, answer=action)
-
-    async def grade_with_model(self, case: Case, response: Response, ask: Ask) -> Verdict:
-        return self.grade(case, response)
 
     def metrics_on_error(self, case: Case) -> Mapping[str, float]:
         return _metrics(case, [], None, self._upstream)

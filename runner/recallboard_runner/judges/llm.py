@@ -87,9 +87,7 @@ def load_prompts(
             raise unknown_name(f"rule in {path}:", rule, [*usual, "all", "verdict"])
         if not isinstance(template, str):
             raise InputError(f"In {path}, '{rule}' must be the text of a prompt.")
-    prompts = {
-        rule: own for rule in usual if (own := given.get(rule, given.get("all"))) is not None
-    }
+    prompts = dict.fromkeys(usual, given.pop("all")) | given if "all" in given else given
     for rule, template in prompts.items():
         allowed = placeholders(usual[rule])
         place = f"The prompt for '{rule}' in {path}"

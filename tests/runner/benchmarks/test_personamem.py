@@ -183,6 +183,12 @@ def test_downloads_are_pinned_to_a_revision():
         assert remote.sha256
 
 
+def test_imported_answers_can_be_judged_again(cli, data):
+    (data / "answers.csv").write_text("id,answer\nlate,(b)\nearly,(b)\n")
+    cli("import", "answers.csv", "--benchmark", "personamem-32k", "--data", data)
+    assert cli.json("rejudge", "answers", "--judge", "rule")["accuracy"] == 0.5
+
+
 def test_a_case_stored_without_its_options_is_not_supported():
     case, benchmark = Case("q", Query("?"), Gold(OPTIONS[0], "any")), PersonaMem32K(None, 0)
     assert not benchmark.grade(case, Response("(a)")).supported
