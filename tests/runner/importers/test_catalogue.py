@@ -19,6 +19,7 @@ from recallboard_runner.catalogue.sources import (
     sources,
 )
 from recallboard_runner.contracts.benchmark import RemoteFile
+from recallboard_runner.judges import local
 from recallboard_runner.judges.local import LocalJudge
 from recallboard_runner.plugins.components import load_benchmark
 from recallboard_store.caveats import caveats_of
@@ -218,10 +219,19 @@ def test_a_releases_catalogue_runs_are_shown_and_then_replaced(tmp_path, monkeyp
     assert (store.resolve("Zep, to beat"), earlier in store.run_ids(archived=True)) == (later, True)
 
 
-def test_a_run_is_laid_beside_the_catalogue_only_on_its_cases(cli, store_folder, public_data):
+def test_a_run_is_laid_beside_the_catalogue_only_on_its_cases(
+    cli, store_folder, public_data, monkeypatch
+):
+    graded = []
+    # The model's verdicts on these answers are checked above, and take long.
+    monkeypatch.setattr(local, "log_odds", lambda *asked: graded.append(asked) or (1, 1))
     data, store = public_data / "locomo/locomo10.json", Store(store_folder)
     cli("import", public_data / "published/zep", "--data", data, "--name", "mine")
-    assert lay_beside(store, "mine") == lay_beside(store, "mine")
+    beside, calls = lay_beside(store, "mine"), len(graded)
+    assert (lay_beside(store, "mine"), len(graded)) == (beside, calls)
+    only(monkeypatch, "Zep")
+    [theirs] = catalogue.add_catalogue(store, offline=True)
+    assert store.summary(beside)["group"] == store.summary(theirs)["group"]
     cli("import", public_data / "results/amb/locomo_cognee_locomo10.json.gz", "--data", data)
     with pytest.raises(InputError, match="1,540 cases"):
         lay_beside(store, "cognee")
