@@ -10,17 +10,8 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from recallboard_runner import options
-from recallboard_runner.chatlogs import (
-    SUFFIXES,
-    Log,
-    Transcript,
-    find_conversations,
-    holds_questions,
-    is_named_questions,
-    read_log,
-    transcripts_of,
-)
+from recallboard_runner import chatlogs, options
+from recallboard_runner.chatlogs import Log, Transcript, is_named_questions
 from recallboard_runner.chatlogs.batches import Message, in_zone
 from recallboard_runner.chatlogs.fields import CONVERSATION, STAMP, USER
 from recallboard_runner.contracts import NOT_MENTIONED, Query, Session
@@ -176,7 +167,7 @@ _COLUMNS = {
     "drafted_by": (),
     "review": (),
 }
-REVIEWED = ("accepted", "edited", "rejected")
+_REVIEWED = ("accepted", "edited", "rejected")
 _REQUIRED = ("question", "answer")
 
 
@@ -191,14 +182,10 @@ def _read_rows(path: Path, log: Log) -> list[Row]:
         raise InputError(f"Every question in {path} was rejected in review. Draft some more.")
     if rejected:
         note(f"Left out {display.count(len(rejected), 'question')} rejected in review.")
-    pending = [row for row in drafted if row.text("review") not in REVIEWED]
-    if pending:
+    if pending := [row for row in drafted if row.text("review") not in _REVIEWED]:
         models = ", ".join(sorted({row.required_text("drafted_by") for row in pending}))
-        kept = display.count(len(rows) - len(rejected), "question")
-        note(
-            f"Model-labelled: {len(pending):,} of {kept} "
-            f"came from {models}, and nobody has reviewed them."
-        )
+        share = f"{len(pending):,} of {display.count(len(rows) - len(rejected), 'question')}"
+        note(f"Model-labelled: {share} came from {models}, and nobody has reviewed them.")
     return [row for row in rows if row.place not in rejected]
 
 
@@ -266,27 +253,25 @@ class Custom(Benchmark):
         if not data.is_dir() and not questions:
             if is_named_questions(data):
                 data, questions = data.parent, data
-            elif holds_questions(data):
+            elif chatlogs.holds_questions(data):
                 questions = data
         questions = questions or _questions_beside(data)
-        return find_conversations(data, questions, self.options.columns), questions
+        return chatlogs.find_conversations(data, questions, self.options.columns), questions
 
     def histories(self, data: Path) -> Iterator[History]:
         logs, questions = self._sources(data)
-        log = read_log(logs, self.options.columns, questions)
+        log = chatlogs.read_log(logs, self.options.columns, questions)
         rows = _read_rows(questions, log)
         apart = any(row.get("conversation") is not None for row in rows)
-        transcripts = transcripts_of(log.messages, conversations_apart=apart)
+        transcripts = chatlogs.transcripts_of(log.messages, conversations_apart=apart)
         asked: dict[str, list[Case]] = defaultdict(list)
         for name, case in _cases(rows, _Finder(transcripts, rows, log), log):
             asked[name].append(case)
         if unasked := [name for name in transcripts if name not in asked]:
             _refuse_mistyped(unasked, asked, logs[0])
             count = sum(len(each.messages) for name in unasked for each in transcripts[name])
-            note(
-                f"Left out {display.count(count, 'message')} that no question is about "
-                f"(first: those of '{unasked[0]}')."
-            )
+            left = display.count(count, "message")
+            note(f"Left out {left} that no question is about (first: those of '{unasked[0]}').")
         for name, transcript in transcripts.items():
             if name in asked:
                 sessions = [each.session() for each in transcript]
@@ -303,17 +288,15 @@ class Custom(Benchmark):
 
 def _questions_beside(data: Path) -> Path:
     folder = data if data.is_dir() else data.parent
-    found = list(filter(is_named_questions, data_files(folder, SUFFIXES)))
+    found = list(filter(is_named_questions, data_files(folder, chatlogs.SUFFIXES)))
     if len(found) == 1 or (not found and data.suffix.lower() == ".xlsx"):
         return found[0] if found else data
     have = ", ".join(path.name for path in found) or "none"
     naming = Remedy("Name the file with {}.", Setting("set", "benchmark.questions=PATH"))
-    drafting = Remedy(
-        "Or let a model write one: {}.", Command("draft", f"--data {data} --model MODEL")
-    )
+    draft = Command("draft", f"--data {data} --model MODEL")
     raise InputError(
         f"{folder} must have one file of questions, such as questions.csv, and has {have}.",
-        remedy=[naming] if found else [naming, drafting],
+        remedy=[naming] if found else [naming, Remedy("Or let a model write one: {}.", draft)],
     )
 
 

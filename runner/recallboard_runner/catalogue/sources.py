@@ -88,11 +88,8 @@ class Source(BaseModel):
 @cache
 def sources() -> list[Source]:
     studies = tomllib.loads(Path(__file__).with_name("sources.toml").read_text("utf-8"))["study"]
-    return [
-        Source(**{**study, "study": study["name"], **run})
-        for study in studies
-        for run in study.pop("run")
-    ]
+    runs = ((study, run) for study in studies for run in study.pop("run"))
+    return [Source(**study | {"study": study["name"]} | run) for study, run in runs]
 
 
 @cache

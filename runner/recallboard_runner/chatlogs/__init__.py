@@ -14,33 +14,23 @@ from itertools import chain, filterfalse, islice, pairwise
 from pathlib import Path
 from typing import Any, cast
 
+from recallboard_runner import files
 from recallboard_runner.chatlogs.batches import Message, into_one_zone, joined
 from recallboard_runner.chatlogs.exports import is_exported
 from recallboard_runner.chatlogs.fields import QUESTION, Fields
 from recallboard_runner.chatlogs.reader import FileReader
 from recallboard_runner.contracts import Session, Turn
-from recallboard_runner.files import (
-    JSON_SUFFIXES,
-    MEGABYTE,
-    NothingFoundError,
-    bare_name,
-    data_files,
-    iter_records,
-    notes,
-    open_text,
-    past_limit,
-)
+from recallboard_runner.files import NothingFoundError, bare_name, data_files, notes, past_limit
 from recallboard_runner.files.notes import Tally, note, some
 from recallboard_runner.files.tables import file_kind, json_rows, table_rows
 from recallboard_runner.files.values import AmbiguousDateError, day_comes_first
 from recallboard_store import display
 from recallboard_store.errors import InputError, Remedy, Setting
 
-SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".xlsx", ".parquet", ".zip")
+SUFFIXES = (*files.JSON_SUFFIXES, ".csv", ".tsv", ".xlsx", ".parquet", ".zip")
 _CONVERSATION_WORDS = re.compile("conversation|message|chat|session", re.IGNORECASE)
 _INNER_ZIP_BYTES = 4 * 1024**3
 _FIRST_LINES = 4
-EVERYONE = "all"
 
 
 @dataclass
@@ -62,14 +52,14 @@ def find_conversations(data: Path, questions: Path, columns: Mapping[str, str]) 
     if not data.is_dir():
         return [data]
     inner, own = data / "conversations", questions.resolve()
-    files = [each for each in data_files(data, SUFFIXES) if each.resolve() != own]
-    files = list(filterfalse(is_named_questions, files))
+    beside = [each for each in data_files(data, SUFFIXES) if each.resolve() != own]
+    beside = list(filterfalse(is_named_questions, beside))
     found = data_files(inner, SUFFIXES) if inner.is_dir() else []
     # An export's other files are JSON or zips too, and may look like chats by name or content.
-    packed = [each for each in files if each.suffix.lower() in (".json", ".zip")]
+    packed = [each for each in beside if each.suffix.lower() in (".json", ".zip")]
     exported = list(filter(_is_export, packed))
-    alone = len(files) == 1 and not found
-    for each in files:
+    alone = len(beside) == 1 and not found
+    for each in beside:
         if exported and each in packed and each not in exported:
             continue
         named = alone or each in exported or _CONVERSATION_WORDS.search(each.name)
@@ -90,9 +80,7 @@ def find_conversations(data: Path, questions: Path, columns: Mapping[str, str]) 
     if not found:
         raise InputError(f"{data} has no file of conversations.", remedy=one_file)
     if len(set(map(bare_name, found))) < len(found):
-        raise InputError(
-            f"{data} has conversations under one name in two formats.", remedy=one_file
-        )
+        raise InputError(f"{data} has conversations of one name in two formats.", remedy=one_file)
     return found
 
 
@@ -124,8 +112,8 @@ def holds_questions(path: Path) -> bool:
     """Whether a JSON file keeps questions beside its messages."""
     if file_kind(path) != "json":
         return False
-    with open_text(path) as file:
-        pieces = chain(iter(lambda: file.read(MEGABYTE), ""), [""])
+    with files.open_text(path) as file:
+        pieces = chain(iter(lambda: file.read(files.MEGABYTE), ""), [""])
         if not any('"questions"' in (one + other[:11]).lower() for one, other in pairwise(pieces)):
             return False
     return bool(_read_file(path, Fields({}), among_files=False).questions)
@@ -146,7 +134,7 @@ def _is_export(path: Path) -> bool:
     if path.name.lower().endswith(".zip"):
         return any(_is_export(each) for each in _zipped(path))
     with suppress(NothingFoundError):
-        return is_exported(next(iter_records(path), None))
+        return is_exported(next(files.iter_records(path), None))
     return False
 
 
@@ -201,7 +189,7 @@ def _zipped(path: Path, content: Any = None) -> Iterator[Path]:
             for entry in sorted(archive.infolist(), key=lambda each: each.filename):
                 name = entry.filename.rpartition("/")[2].lower()
                 is_zip = name.endswith(".zip") and not content
-                if name.startswith(".") or not (is_zip or name.endswith(JSON_SUFFIXES)):
+                if name.startswith(".") or not (is_zip or name.endswith(files.JSON_SUFFIXES)):
                     continue
                 if entry.flag_bits & 1:
                     raise InputError(f"{path} needs a password. Unpack it, and give its folder.")
@@ -240,21 +228,14 @@ class Sitting:
 Transcript = list[Sitting]
 
 
-def transcripts_of(
-    messages: Sequence[Message], *, conversations_apart: bool
-) -> dict[str, Transcript]:
+def transcripts_of(messages: list[Message], *, conversations_apart: bool) -> dict[str, Transcript]:
     """One for each user. Without users, one for each conversation or one for all of them."""
     found: dict[str, list[Message]] = defaultdict(list)
     for each in messages:
-        found[each.user or (each.conversation if conversations_apart else EVERYONE)].append(each)
+        found[each.user or (each.conversation if conversations_apart else "all")].append(each)
     tally = Tally()
-    grouped = {name: _sittings(name, said, tally) for name, said in found.items()}
+    transcripts = {name: _sittings(name, said, tally) for name, said in found.items()}
     tally.report()
-    _note_sharing(messages, conversations_apart)
-    return grouped
-
-
-def _note_sharing(messages: Sequence[Message], conversations_apart: bool) -> None:
     pairs = {(each.conversation, each.user) for each in messages}
     unowned = sum(user is None for _, user in pairs)
     if 0 < unowned < len(pairs):
@@ -273,6 +254,7 @@ def _note_sharing(messages: Sequence[Message], conversations_apart: bool) -> Non
             f"Split {display.count(len(shared), 'conversation')} between the memories of several "
             f"users (first: '{min(shared)}'). If they are speakers, add --column speaker=FIELD."
         )
+    return transcripts
 
 
 def _sittings(owner: str, messages: Sequence[Message], tally: Tally) -> Transcript:
@@ -287,25 +269,23 @@ def _sittings(owner: str, messages: Sequence[Message], tally: Tally) -> Transcri
         groups[f"{message.conversation}/{part}" if named else message.conversation].append(message)
     sessions = []
     for name, group in groups.items():
-        _by_date(group, "the messages of {}", "session", name, tally)
-        date = next((each.date for each in group if each.date), None)
-        sessions.append(Sitting(name, group, date))
-    _by_date(sessions, "the sessions of {}", "memory", owner, tally)
+        if done := _put_in_order(group, "messages"):
+            tally.add(done, "session", f"'{name}'")
+        sessions.append(Sitting(name, group, next((e.date for e in group if e.date), None)))
+    if done := _put_in_order(sessions, "sessions"):
+        tally.add(done, "memory", f"'{owner}'")
     return sessions
 
 
-def _by_date(
-    items: list[Message] | Transcript, what: str, noun: str, name: str, tally: Tally
-) -> None:
-    """Some exports list the newest first."""
+def _put_in_order(items: list[Message] | Transcript, what: str) -> str | None:
+    """Some exports list the newest first. Returns a note, unless they were in order."""
     dates = [each.date for each in items if each.date]
     if dates == sorted(dates):
-        return
+        return None
     if len(dates) < len(items):
-        tally.add(f"Left {what} out of date order, since some have no date", noun, f"'{name}'")
-    else:
-        tally.add(f"Put {what} in date order", noun, f"'{name}'")
-        items.sort(key=lambda each: each.date or datetime.min)
+        return f"Left the {what} of {{}} out of date order, since some have no date"
+    items.sort(key=lambda each: each.date or datetime.min)
+    return f"Put the {what} of {{}} in date order"
 
 
 @dataclass(frozen=True)
@@ -338,13 +318,13 @@ def open_log(
     if not data.exists():
         raise InputError(f"{data} does not exist.", remedy=Remedy("Check {}.", Setting("data")))
     with notes.collected() as said:
-        files = find_conversations(data, questions or data / "questions.jsonl", columns)
-        messages = read_log(files, columns, None).messages
+        paths = find_conversations(data, questions or data / "questions.jsonl", columns)
+        messages = read_log(paths, columns, None).messages
         found = transcripts_of(messages, conversations_apart=False)
     dates = [each.date for each in messages if each.date]
     first = next(iter(found.values()))[0].messages[:_FIRST_LINES]
     preview = Preview(
-        files=list(map(str, files)),
+        files=list(map(str, paths)),
         users=len({each.user for each in messages} - {None}),
         conversations=len({(each.user, each.conversation) for each in messages}),
         sessions=sum(map(len, found.values())),

@@ -199,7 +199,7 @@ def _overlap(before: Sequence[_Said], now: Sequence[_Said]) -> int:
     """
     best = 0
     for start in range(len(before)):
-        pairs = enumerate(zip(before[start:], now, strict=False))
+        pairs = enumerate(zip(before[start : start + len(now)], now, strict=False))
         shorter = min(len(before) - start, len(now))
         length = next((at for at, (one, other) in pairs if one != other), shorter)
         to_the_end = start + length == len(before)

@@ -1,59 +1,48 @@
 """Finds a log's fields under their many names, or where `--column` says that they are."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from recallboard_runner.chatlogs.messages import decoded
 from recallboard_runner.files.values import folded, is_blank, listed, match, matching
 from recallboard_store.errors import InputError, unknown_name
 
-# Accepted headings, best first.
-_CUSTOMERS = ("customer", "end_user", "client", "requester", "contact", "account")
-USER = ["user_id", "user", "history_id", "history"]
-USER += [f"{who}_{key}" for who in _CUSTOMERS for key in ("id", "email")]
-USER += ["user_email", "uid", "customer", "requester", "langfuse_user_id"]
-CONVERSATION = ["conversation_id", "conversation", "thread_id", "chat_id", "ticket_id", "ticket"]
-CONVERSATION += ["gen_ai.conversation.id"]
-STAMP = ["timestamp", "created_at", "datetime", "date_time", "sent_at", "created", "create_time"]
-STAMP += ["start_time"]
-_BOTS = ("assistant", "bot", "ai", "agent", "model", "chatbot")
-_REPLIES = ("response", "reply", "message", "answer", "output", "text")
-QUESTION = ("question", "query")
-OWNERS = {
-    "user": USER,
-    "conversation": CONVERSATION,
-    "session": ["session_id", "session", "langfuse_session_id"],
+# By field, the accepted headings, best first.
+_USUAL = {
+    "user": "user_id user history_id history customer_id customer_email end_user_id end_user_email "
+    "client_id client_email requester_id requester_email contact_id contact_email account_id "
+    "account_email user_email uid customer requester langfuse_user_id",
+    "conversation": "conversation_id conversation thread_id chat_id ticket_id ticket "
+    "gen_ai.conversation.id",
+    "session": "session_id session langfuse_session_id",
+    "text": "content text message body value parts",
+    "role": "role author_type sender_type author_role",
+    "speaker": "name speaker author sender from",
+    "id": "message_id turn_id id",
+    "date": "date day",
+    "stamp": "timestamp created_at datetime date_time sent_at created create_time start_time",
+    "time": "time time_of_day",
+    # A record may hold a whole exchange instead of one message.
+    "input": "user_message user_input user_query user_text customer_message input inputs request "
+    "request_body prompt human question query",
+    "output": "response output outputs response_body completion choices",
+    "reply": "reply answer assistant bot",
+    "trace": "trace_id",
+    "parent": "parent_run_id parent_observation_id parent_span_id parent_id",
+    "run_type": "run_type",
+    "type": "type",
 }
+_HEADINGS = {name: headings.split() for name, headings in _USUAL.items()}
+USER, CONVERSATION, STAMP = (_USUAL[name].split() for name in ("user", "conversation", "stamp"))
+OWNERS, QUESTION = ("user", "conversation", "session"), ("question", "query")
 # Objects that may name the owners, and what tracers put before such a name.
 _METADATA = ("metadata", "meta", "extra", "custom_metadata", "attributes", "request")
 _PREFIXES = (*_METADATA, "extra.metadata", "langsmith.metadata", "traceloop.association.properties")
-_HEADINGS: dict[str, Sequence[str]] = {
-    "text": ("content", "text", "message", "body", "value", "parts"),
-    "role": ("role", "author_type", "sender_type", "author_role"),
-    "speaker": ("name", "speaker", "author", "sender", "from"),
-    "id": ("message_id", "turn_id", "id"),
-    **{
-        name: (*headings, *(f"{outer}.{each}" for outer in _PREFIXES for each in headings))
-        for name, headings in OWNERS.items()
-    },
-    "date": ("date", "day"),
-    "stamp": STAMP,
-    "time": ("time", "time_of_day"),
-    # A record may hold a whole exchange instead of one message.
-    "input": (
-        *("user_message", "user_input", "user_query", "user_text", "customer_message"),
-        *("input", "inputs", "request", "request_body", "prompt", "human", *QUESTION),
-    ),
-    "output": ("response", "output", "outputs", "response_body", "completion", "choices"),
-    "reply": (
-        *(f"{who}_{what}" for who in _BOTS for what in _REPLIES),
-        *("reply", "answer", "assistant", "bot"),
-    ),
-    "trace": ("trace_id",),
-    "parent": ("parent_run_id", "parent_observation_id", "parent_span_id", "parent_id"),
-    "run_type": ("run_type",),
-    "type": ("type",),
-}
+for _name in OWNERS:
+    _HEADINGS[_name] += [f"{at}.{each}" for at in _PREFIXES for each in _USUAL[_name].split()]
+_BOTS = ("assistant", "bot", "ai", "agent", "model", "chatbot")
+_REPLIES = ("response", "reply", "message", "answer", "output", "text")
+_HEADINGS["reply"][:0] = [f"{who}_{what}" for who in _BOTS for what in _REPLIES]
 # What `--column` can name.
 _COLUMNS = (*OWNERS, "text", "role", "speaker", "id", "date", "time", "input", "output", "messages")
 _SYNONYMS = {"content": "text", "message_id": "id", "question": "input", "reply": "output"}

@@ -19,12 +19,10 @@ _UNSAID = ("thinking", "reasoning", "tool_", "tool-", "function_", "server_tool"
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 _PAIR_ROLES = {*_ROLES, "user", "assistant"}
 # The keys under which APIs and frameworks keep the payload proper, best first.
-_WITHIN = (
-    *("messages", "contents", "message", "new_message", "input", "output", "output_text"),
-    *("question", "query", "user_message", "user_input", "user_prompt", "user_msg", "prompt"),
-    *("answer", "response", "reply", "final_output", "result", "completion", "text", "content"),
-    *("raw", "body", "kwargs", "args"),
-)
+_WITHIN = ["messages", "contents", "message", "new_message", "input", "output", "output_text"]
+_WITHIN += ["question", "query", "user_message", "user_input", "user_prompt", "user_msg", "prompt"]
+_WITHIN += ["answer", "response", "reply", "final_output", "result", "completion", "text"]
+_WITHIN += ["content", "raw", "body", "kwargs", "args"]
 # Lists of alternatives, of which the first is taken.
 _CHOICES = ("choices", "candidates", "generations")
 _PRINTED_OBJECT = re.compile(r"""\s*"?[\[\s]*\{\s*\\*["'][^"'\n]{1,60}["']\s*:""")

@@ -111,7 +111,7 @@ class FileReader:
         (key, items), *others = lists.items()
         for other in (other for other, unread in others if unread):
             self.tally.add(f"Did not read {{}} named '{other}' beside '{key}'", "list", place)
-        inner = outer | {name: _key(own[name]) for name in OWNERS if name in own}
+        inner: Json = outer | {name: _key(own[name]) for name in OWNERS if name in own}
         inner["date"], named = self._moment(place, own, outer), inner.get("conversation")
         of_messages = key in _LISTS and all(map(self._is_message, items))
         kind = _kind(key, outer["within"], of_messages and bool(items))

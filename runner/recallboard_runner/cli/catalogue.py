@@ -6,14 +6,10 @@ from typing import Annotated
 import typer
 
 from recallboard_runner import say
-from recallboard_runner.cli.options import (
-    JsonOption,
-    OnlyBenchmarkOption,
-    RunArgument,
-    StoreOption,
-    open_store,
-    print_json,
-)
+from recallboard_runner.cli import options as shared
+from recallboard_runner.cli.options import JsonOption, StoreOption, open_store, option, print_json
+from recallboard_store.errors import InputError, unknown_name
+from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE, groups_in
 
 _CASES_SHOWN = 5
 
@@ -49,7 +45,6 @@ def download(
     from recallboard_runner.benchmarks import find_data
     from recallboard_runner.plugins.components import load_benchmark
     from recallboard_runner.secrets import load_environment
-    from recallboard_store.errors import InputError
 
     load_environment()
     loaded = load_benchmark(benchmark)
@@ -64,7 +59,7 @@ def download(
 
 
 def demo(
-    no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Only print.")] = False,
+    no_dashboard: Annotated[bool, option("--no-dashboard", None, "Only print.")] = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -72,7 +67,6 @@ def demo(
     from recallboard_runner.catalogue import add_catalogue
     from recallboard_runner.catalogue.demo import add_our_results, run_demo
     from recallboard_runner.cli.terminal import show
-    from recallboard_store.published import AS_PUBLISHED, groups_in
     from recallboard_store.tables.runs import leaderboard_table
     from recallboard_store.tables.studies import field_tables
 
@@ -93,20 +87,17 @@ def demo(
 
 def catalogue(
     as_published: Annotated[
-        bool, typer.Option("--as-published", help="Show every study, by its publisher's verdicts.")
+        bool, option("--as-published", None, "Show every study, by its publisher's verdicts.")
     ] = False,
-    study: Annotated[str | None, typer.Option(metavar="NAME", help="Show one study.")] = None,
-    fetch: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Only fetch this run's answers.")
-    ] = None,
+    study: Annotated[str | None, option("--study", "NAME", "Show one study.")] = None,
+    fetch: Annotated[str | None, option("--fetch", "RUN", "Only fetch this run's answers.")] = None,
     beside: Annotated[
-        list[str] | None,
-        typer.Option("--with", metavar="RUN", help="Judge RUN by `local`, and rank it with them."),
+        list[str] | None, option("--with", "RUN", "Judge RUN by `local`, and rank it with them.")
     ] = None,
-    benchmark: OnlyBenchmarkOption = None,
-    offline: Annotated[bool, typer.Option("--offline", help="Download nothing.")] = False,
+    benchmark: shared.OnlyBenchmarkOption = None,
+    offline: Annotated[bool, option("--offline", None, "Download nothing.")] = False,
     originals: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Your copies of the publishers' files.")
+        Path | None, option("--originals", "FOLDER", "Your copies of the publishers' files.")
     ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -115,8 +106,6 @@ def catalogue(
     from recallboard_runner.catalogue import add_catalogue, fetch_answers, lay_beside
     from recallboard_runner.catalogue.sources import sources
     from recallboard_runner.cli.terminal import show
-    from recallboard_store.errors import unknown_name
-    from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE, groups_in
     from recallboard_store.tables.runs import leaderboard_table
     from recallboard_store.tables.studies import field_tables, study_name
 
@@ -141,11 +130,13 @@ def catalogue(
         first = [table for tables in field_tables(theirs) for table in tables]
     if as_json:
         print_json(ranked)
+    elif ranked:
+        show(*first, leaderboard_table(ranked))
     else:
-        show(*first, *[leaderboard_table(ranked)] if ranked else [])
+        show(*first)
 
 
-def audit(run: RunArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
+def audit(run: shared.RunArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Check a run's cases for what its score does not show."""
     from recallboard_runner.cli.terminal import print_line
     from recallboard_store.display import count
@@ -166,14 +157,11 @@ def audit(run: RunArgument, store: StoreOption = None, as_json: JsonOption = Fal
 
 
 def reported(
-    benchmark: OnlyBenchmarkOption = None,
+    benchmark: shared.OnlyBenchmarkOption = None,
     add: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A table with name, benchmark, accuracy and source."),
+        Path | None, option("--add", "FILE", "A table with name, benchmark, accuracy and source.")
     ] = None,
-    remove: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Remove a row that you added.")
-    ] = None,
+    remove: Annotated[str | None, option("--remove", "NAME", "Remove a row of yours.")] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -182,7 +170,6 @@ def reported(
     from recallboard_runner.cli.terminal import show
     from recallboard_store import reported as catalogue
     from recallboard_store.display import count
-    from recallboard_store.errors import unknown_name
     from recallboard_store.format.disk import store_path
     from recallboard_store.tables.runs import reported_table
 

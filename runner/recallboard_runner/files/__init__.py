@@ -11,6 +11,7 @@ import tomllib
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 from zipfile import BadZipFile
@@ -21,7 +22,6 @@ from recallboard_store.errors import InputError
 
 # docs/reference/files.md lists the limits. Sizes count after unpacking.
 MEGABYTE = 1024 * 1024
-FILE_BYTES = 512 * MEGABYTE
 WINDOW = 8 * MEGABYTE
 RECORD_BYTES = 256 * MEGABYTE
 # Counted by commas and brackets. A value takes up to 100 bytes, however short its text is.
@@ -45,6 +45,8 @@ _SPACE = re.compile(r"[ \t\n\ufeff]*")
 _AFTER_ELEMENT = re.compile(r"\s*(?:,\s*|(?=\]))")
 # An opening bracket, unless it begins the first of several lines that are each an array.
 _ARRAY = re.compile(r"[\s\ufeff]*\[(?![^\n]*\][ \t]*\n\s*\[)\s*")
+_ESCAPE = re.compile(rb"\\.")
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'"{}'))
 
 
 class NothingFoundError(InputError):
@@ -228,6 +230,26 @@ def numbered_records(path: Path, *, elements: bool = True) -> Iterator[tuple[int
                 raise past_limit(f"{path}, line {line}", f"{RECORD_VALUES:,} values a record")
         if array and (text[at + 1 :] + file.read(WINDOW)).strip():
             raise InputError(f"{path}, line {line}: not valid JSON (there is more after the list).")
+
+
+def count_objects(path: Path, most: int) -> int:
+    """A JSON file's outermost objects, counted without parsing it. It stops soon after `most`.
+
+    It also stops at a record of over a megabyte: a file cannot hold very many of those.
+    """
+    count, depth, rest = 0, 0, b""
+    with open_text(path) as file:
+        while count <= most and (text := file.read(MEGABYTE)):
+            plain = _ESCAPE.sub(b"", rest + text.encode())
+            pieces = plain.translate(None, _ALL_BUT_MARKS).replace(b'""', b"").split(b'"')
+            # The next part may begin within a string, and within an escape.
+            rest = b"" if len(pieces) % 2 else b'"\\' if plain.endswith(b"\\") else b'"'
+            steps = (1 if brace == ord("{") else -1 for brace in b"".join(pieces[::2]))
+            depths = list(accumulate(steps, initial=depth))
+            if not (ended := depths[1:].count(0)):
+                break
+            count, depth = count + ended, depths[-1]
+    return count
 
 
 def _past(pattern: re.Pattern[str], text: str, at: int) -> int:

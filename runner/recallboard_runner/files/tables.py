@@ -10,29 +10,18 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
-from recallboard_runner.files import (
-    FILE_BYTES,
-    JSON_SUFFIXES,
-    MEGABYTE,
-    RECORD_BYTES,
-    NothingFoundError,
-    byte_chunks,
-    empty_file,
-    is_gzipped,
-    numbered_records,
-    open_text,
-    past_limit,
-    values,
-)
+from recallboard_runner import files
+from recallboard_runner.files import MEGABYTE, NothingFoundError, byte_chunks, past_limit, values
 from recallboard_runner.files.notes import Tally, note
 from recallboard_runner.files.values import Columns, flattened, folded, listed, match
 from recallboard_store.errors import InputError
 
-ROWS, WIDTH = 2_000_000, 2_000
+ROWS, WIDTH, FILE_BYTES = 2_000_000, 2_000, 512 * MEGABYTE
 _ROWS_ABOVE_HEADER = 50
 # A JSON file may wrap its rows in one object, under one of these names.
 _ROW_LISTS = {"rows", "cases", "results", "data", "items", "records", "questions"}
@@ -97,7 +86,8 @@ class Table:
     def __init__(self, rows: Sequence[tuple[str, Any]], found: Mapping[str, list[str]]) -> None:
         self.columns = {name: headings[0] for name, headings in found.items()}
         self.rows: list[Row] = []
-        self._settled: dict[tuple[str, str], Any] = {}
+        self.day_first = cache(lambda name: values.day_comes_first(row.get(name) for row in self))
+        self.decimal_mark = cache(self._decimal_mark)
         # Two spellings that never meet in a row are one field, as in two exports joined together.
         sources = [
             (name, other)
@@ -116,18 +106,10 @@ class Table:
     def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
 
-    def day_first(self, name: str) -> Any:
-        if ("date", name) not in self._settled:
-            self._settled["date", name] = values.day_comes_first(row.get(name) for row in self)
-        return self._settled["date", name]
-
-    def decimal_mark(self, name: str) -> Any:
+    def _decimal_mark(self, name: str) -> str | None:
         """As the column shows it, or else the rest of the table."""
-        if ("number", name) not in self._settled:
-            everywhere = (cell for row in self for cell in row.cells.values())
-            own = values.decimal_mark(row.get(name) for row in self)
-            self._settled["number", name] = own or values.decimal_mark(everywhere)
-        return self._settled["number", name]
+        own = values.decimal_mark(row.get(name) for row in self)
+        return own or values.decimal_mark(cell for row in self for cell in row.cells.values())
 
 
 def read_table(path: Path, columns: Columns, required: Collection[str] = ()) -> Table:
@@ -162,29 +144,22 @@ def file_kind(path: Path) -> Literal["xlsx", "zip", "parquet", "json", "delimite
         return "zip" if path.suffix.lower() == ".zip" else "xlsx"
     if start.startswith(b"PAR1"):
         return "parquet"
-    named_json = any(each.lower() in JSON_SUFFIXES for each in path.suffixes[-2:])
-    with open_text(path) as file:
+    named_json = any(each.lower() in files.JSON_SUFFIXES for each in path.suffixes[-2:])
+    with files.open_text(path) as file:
         return "json" if named_json or _JSON_START.match(file.read(1000)) else "delimited"
 
 
-def _check_rows(path: Path, rows: Iterable[object]) -> None:
-    if any(True for _ in islice(rows, ROWS, None)):
+def _check_rows(path: Path, count: int) -> None:
+    if count > ROWS:
         raise past_limit(path, f"{ROWS:,} rows")
 
 
 def json_rows(path: Path) -> Rows:
     """Records that will all be held in memory, so there is a limit to their number."""
-    # Counting bytes settles most files. Only those that may be over are parsed to find out.
-    braces = lines = 0
-    for chunk in byte_chunks(path):
-        braces, lines = braces + chunk.count(b"{"), lines + chunk.count(b"\n{")
-        if lines > ROWS or (braces > ROWS and not lines):
-            break
-    _check_rows(path, range(lines))
-    if braces > ROWS:
-        _check_rows(path, numbered_records(path))
+    _check_rows(path, files.count_objects(path, ROWS))
     previous = 0
-    for count, (line, record) in enumerate(numbered_records(path), 1):
+    for count, (line, record) in enumerate(files.numbered_records(path), 1):
+        _check_rows(path, count)
         yield f"{path}, {f'record {count}' if line == previous else f'line {line}'}", record
         previous = line
 
@@ -301,40 +276,38 @@ def _below_header(
 
 def _delimited_rows(path: Path, columns: Columns, required: Collection[str]) -> Rows:
     size = sum(map(len, byte_chunks(path, FILE_BYTES)))
-    with open_text(path) as file:
+    with files.open_text(path) as file:
         if not (start := file.read(MEGABYTE)).strip():
-            raise empty_file(path)
-    csv.field_size_limit(RECORD_BYTES // 4)
+            raise files.empty_file(path)
+    csv.field_size_limit(longest := files.RECORD_BYTES // 4)
 
     def parsed(text: Iterable[str], separator: str, strict: bool = False) -> Any:
         return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
 
+    def lines() -> Iterator[str]:
+        with files.open_text(path) as file:
+            while line := file.readline(longest):
+                if len(line) == longest:
+                    raise past_limit(path, f"{longest // MEGABYTE} MB a line")
+                yield line
+
     def rows() -> Iterator[list[str]]:
-        with open_text(path) as file:
-            reader, line = parsed(_short_lines(path, file), separator, strict=True), 0
-            try:
-                for row in reader:
-                    line = reader.line_num
-                    yield row
-            except csv.Error as error:
-                raise InputError(
-                    f"{path}, line {line + 1}: a quotation mark is never closed, or stands within "
-                    f'a cell ({error}). Quote the whole cell, and write the mark inside it as "".'
-                ) from None
+        reader, line = parsed(lines(), separator, strict=True), 0
+        try:
+            for row in reader:
+                line = reader.line_num
+                yield row
+        except csv.Error as error:
+            raise InputError(
+                f"{path}, line {line + 1}: a quotation mark is never closed, or stands within "
+                f'a cell ({error}). Quote the whole cell, and write the mark inside it as "".'
+            ) from None
 
     fits = {each: _header(parsed(io.StringIO(start), each), columns, required) for each in ",;\t|"}
     separator = max(fits, key=lambda each: fits[each][0])
     if size > ROWS and sum(max(map(each.count, b"\r\n")) for each in byte_chunks(path)) > ROWS:
-        _check_rows(path, rows())
+        _check_rows(path, sum(1 for _ in islice(rows(), ROWS + 1)))
     yield from _below_header(str(path), rows(), fits[separator][1], columns, ragged=False)
-
-
-def _short_lines(path: Path, file: Any) -> Iterator[str]:
-    longest = csv.field_size_limit()
-    while line := file.readline(longest):
-        if len(line) == longest:
-            raise past_limit(path, f"{longest // MEGABYTE} MB a line")
-        yield line
 
 
 def _workbook_rows(
@@ -385,13 +358,13 @@ def parquet_rows(path: Path, columns: Collection[str] | None = None) -> Iterator
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    source = io.BytesIO(b"".join(byte_chunks(path, FILE_BYTES))) if is_gzipped(path) else path
+    source = io.BytesIO(b"".join(byte_chunks(path, FILE_BYTES))) if files.is_gzipped(path) else path
     try:
         with pq.ParquetFile(source) as file:
             if columns is None:
                 if not file.metadata.num_rows:
                     raise NothingFoundError(f"{path} has no rows.")
-                _check_rows(path, range(file.metadata.num_rows))
+                _check_rows(path, file.metadata.num_rows)
                 size = 0
                 # A value is stored once, however often it occurs, so only reading tells the size.
                 for batch in file.iter_batches(16):

@@ -23,7 +23,7 @@ _NUMBERS = {
     ".": re.compile(r"[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?(e[+-]?\d+)?"),
     ",": re.compile(r"[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?(e[+-]?\d+)?"),
 }
-_ISO_DAY = re.compile(r"\d{4}-")
+_DIGITS = re.compile(r"\d+([.,]\d+)?")
 _YEAR_LAST = re.compile(r"(?<![\d:/.-])(\d{1,2}) ?([/.-]) ?(\d{1,2}) ?\2 ?(\d{4}|\d{2})(?!\d)")
 _YEAR_FIRST = re.compile(r"(?<!\d)(\d{4}) ?[/.年] ?(\d{1,2}) ?[/.月] ?(\d{1,2})(?!\d)日?")
 _CLOCK = re.compile(
@@ -161,12 +161,9 @@ def parse_moment(value: object, place: str, day_first: bool | None = None) -> da
     """`place` names the file and row. `day_first` settles dates such as 03/04/2024."""
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime.combine(value, time())
-    if isinstance(value, str) and _ISO_DAY.match(value):
-        with suppress(ValueError):  # First, since a log may have a million of them.
-            return datetime.fromisoformat(value)
     text = " ".join(str(value)[:100].split()).removeprefix("'")
     try:
-        if re.fullmatch(r"\d+([.,]\d+)?", text):
+        if _DIGITS.fullmatch(text):
             return _from_number(float(text.replace(",", ".")))
         with suppress(ValueError):
             return datetime.fromisoformat(text)

@@ -9,17 +9,9 @@ from statistics import fmean
 from typing import Any
 
 from recallboard_runner.benchmarks.inventory import ListedCase
+from recallboard_runner.files import values
 from recallboard_runner.files.notes import note
-from recallboard_runner.files.values import (
-    as_label,
-    as_text,
-    as_texts,
-    folded,
-    keyword,
-    listed,
-    matching,
-    number_in,
-)
+from recallboard_runner.files.values import as_label, as_text, folded, keyword, matching, number_in
 from recallboard_runner.importing import headings
 from recallboard_runner.importing.cases import ChoiceError, ids_in, is_verdict, majority, votes
 from recallboard_runner.importing.dataset import Dataset
@@ -32,10 +24,9 @@ from recallboard_store.errors import InputError, Remedy, Setting, unknown_name
 _SAMPLE = 600
 # In fewer rows, a system's answers may all equal the gold by merit.
 _TOO_MANY_FOR_MERIT = 20
-_PLAIN_FIELDS = (
-    *("history_id", "category", "judge_error", "rubric", "context", "context_tokens", "recalled"),
-    *("repeat", "tokens_in", "tokens_out", "usd", "ingest_usd", "judge_usd", "error"),
-)
+_PLAIN_FIELDS = ["question", "case_id", "history_id", "category", "judge_error", "rubric"]
+_PLAIN_FIELDS += ["context", "context_tokens", "recalled", "repeat", "tokens_in", "tokens_out"]
+_PLAIN_FIELDS += ["usd", "ingest_usd", "judge_usd", "error"]
 _VERDICTS = ("correct", "wrong", "incorrect", "pass", "fail")
 # These describe the answering call, so the same heading under `evaluation` is something else.
 _NOT_THE_JUDGES = re.compile("tokens_.*|usd|latency_ms|recalled|context|answer|error")
@@ -80,7 +71,8 @@ def infer_columns(
     chooser = _Chooser(table)
     for name, heading in given.items():
         chooser.take(name, heading)
-    chooser.choose_cases(dataset)
+    if dataset:
+        chooser.choose_by_dataset(dataset)
     chooser.choose_details(time_unit)
     chooser.choose_results()
     return {name: str(taken) for name in FIELDS if (taken := chooser.chosen.get(name))}
@@ -107,9 +99,8 @@ class _Chooser:
             raise unknown_name("--column field", name, FIELDS)
         found = [wanted] if wanted in (*self.columns, "") else matching(self.columns, [wanted])
         if not found:
-            raise InputError(
-                f"{self.path} has no column '{wanted}'. Its columns are: {listed(self.columns)}."
-            )
+            present = values.listed(self.columns)
+            raise InputError(f"{self.path} has no column '{wanted}'. Its columns are: {present}.")
         self.choose(name, found)
         if name in headings.OUTCOME_FIELDS:
             present = set(map(spaced, self.columns))
@@ -143,17 +134,14 @@ class _Chooser:
     def suggested(self, name: str) -> list[_Column]:
         return [each for each in self.possible(name) if SUGGESTS[name].search(spaced(each))]
 
-    def choose_cases(self, dataset: Dataset | None) -> None:
+    def choose_by_dataset(self, dataset: Dataset) -> None:
         def known_by(test: Callable[[str], object]) -> list[_Column]:
             shares = {e: e.share(lambda v: isinstance(v, str) and test(v)) for e in self.free}
             return _highest(shares, 0.3)
 
-        self.choose("question", known_by(dataset.asking) if dataset else (), self.usual("question"))
-        if dataset:
-            self.choose("case_id", known_by(dataset.with_telling_id), self._positions(dataset))
+        self.choose("question", known_by(dataset.asking), self.usual("question"))
+        self.choose("case_id", known_by(dataset.with_telling_id), self._positions(dataset))
         self.choose("case_id", self.usual("case_id"))
-        if dataset is None:
-            return
         fields = [self.chosen.get(name, "") for name in ("case_id", "question")]
         for row in self.rows:
             case_id, question = (as_text(row.get(each)) or "" for each in fields)
@@ -335,7 +323,7 @@ def _highest(shares: Mapping[_Column, float], least: float) -> list[_Column]:
 
 
 def _is_gold(cell: object, gold: str) -> bool:
-    texts = as_texts(cell)[:1] if isinstance(cell, list) else [as_text(cell)]
+    texts = values.as_texts(cell)[:1] if isinstance(cell, list) else [as_text(cell)]
     return any(e and len(e) < 2 * len(gold) + 9 and folded(e) == folded(gold) for e in texts)
 
 
@@ -347,13 +335,14 @@ def _overlap(cell: object, gold: str) -> float:
 
 def check_columns(table: RawTable, columns: Mapping[str, str], *, trusted: bool) -> None:
     """`trusted` says that the answers are known to be a system's, and not the gold."""
+    present = values.listed(table.headings)
     for purpose, names in (
         ("says which case a row is", ("case_id", "question")),
         ("holds a verdict, a score or an answer", ("correct", *headings.OUTCOME_FIELDS)),
     ):
         if columns.keys().isdisjoint(names):
             raise InputError(
-                f"In {table.path}, no column {purpose}. Its columns are: {listed(table.headings)}.",
+                f"In {table.path}, no column {purpose}. Its columns are: {present}.",
                 remedy=Remedy("Name the column with {}.", Setting("column", f"{names[0]}=HEADING")),
             )
     alone = columns.keys() & {"gold", *headings.OUTCOME_FIELDS} == {"answer"}

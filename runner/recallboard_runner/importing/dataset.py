@@ -46,11 +46,10 @@ def locomo_position(case_id: str, histories: Sequence[str] = ()) -> tuple[str, i
     """
     if match := _BY_NAME.fullmatch(case_id):
         return match[1], int(match[2])
-    match = _BY_PLACE.fullmatch(case_id)
     order = _CONVERSATIONS if set(histories) <= set(_CONVERSATIONS) else histories
-    if match is None or int(match[1]) >= len(order):
-        return None
-    return order[int(match[1])], int(match[2])
+    if (match := _BY_PLACE.fullmatch(case_id)) and int(match[1]) < len(order):
+        return order[int(match[1])], int(match[2])
+    return None
 
 
 def benchmark_of(
@@ -67,20 +66,16 @@ def benchmark_of(
         raise unknown_name("benchmark", given, known)
     other_variant = stated in known and given not in (None, stated, stated.partition("-")[0])
     if other_variant or (stated, given) == (_LONGMEMEVAL, "locomo"):
-        raise InputError(
-            f"{path} says that it ran on {stated}, not {given}.",
-            remedy=Remedy("Leave out {}.", Setting("benchmark")),
-        )
+        leave_out = Remedy("Leave out {}.", Setting("benchmark"))
+        raise InputError(f"{path} says that it ran on {stated}, not {given}.", remedy=leave_out)
     name = given or stated or (data and _from_data(data)) or _from_rows(table) or "custom"
     if stated in known or name != _LONGMEMEVAL:
         return stated if stated in known else name
     names = [*hints, *(each.name for each in (data, path) if each)]
     hint = next(filter(None, (_VARIANT.search(each.lower()) for each in names)), None)
     name = f"{_LONGMEMEVAL}-{(hint[1] or 'oracle') if hint else 's'}"
-    note(
-        f"The file does not say which LongMemEval it ran on; {name} is "
-        f"{'taken from a file name' if hint else 'assumed'}. --benchmark sets it."
-    )
+    how = "taken from a file name" if hint else "assumed"
+    note(f"The file names no variant of LongMemEval; {name} is {how}. --benchmark sets it.")
     return name
 
 

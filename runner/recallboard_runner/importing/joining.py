@@ -16,7 +16,7 @@ from recallboard_store.errors import InputError, Remedy, Setting
 from recallboard_store.format.manifest import case_set_hash, content_hash
 from recallboard_store.format.records import CaseRecord
 
-_CHECK_DATA = Remedy("Check {} and {}.", Setting("data"), Setting("benchmark"))
+_CHECK = Remedy("Check {} and {}.", Setting("data"), Setting("benchmark"))
 # The usual number of cases, for labelling a subset when the dataset is not at hand.
 _FULL_SIZES = {"locomo": 1540, "longmemeval": 500}
 _ALL_OF_LOCOMO = 1986
@@ -161,23 +161,19 @@ def _subset_label(ids: set[str], benchmark: str, dataset: Dataset | None) -> str
 def _match(cases: Sequence[ForeignCase], dataset: Dataset) -> None:
     """The question decides over the id, since tools number cases in ways of their own."""
     pairs = list(_choose([(case, found) for case in cases if (found := _options(case, dataset))]))
-    reworded = [
-        case
-        for case, known in pairs
-        if case.record.question and folded(known.question) not in folded(case.record.question)
-    ]
+    asking = ((case, known) for case, known in pairs if case.record.question)
+    reworded = [e for e, known in asking if folded(known.question) not in folded(e.record.question)]
     name = dataset.path.name
     if 2 * len(reworded) > len(pairs):
         raise InputError(
             f"{reworded[0].place}: {name} has another question under this id, and so do "
             f"{len(reworded):,} of the {len(pairs):,} shared ids. The file numbers its cases "
             "differently, or it is for another dataset.",
-            remedy=_CHECK_DATA,
+            remedy=_CHECK,
         )
     if not pairs and dataset.benchmark.family:
-        raise InputError(
-            f"{cases[0].place}: neither this case nor any other is in {name}.", remedy=_CHECK_DATA
-        )
+        place = cases[0].place
+        raise InputError(f"{place}: neither this case nor any other is in {name}.", remedy=_CHECK)
     for case, known in pairs:
         record, case.joined = case.record, True
         record.case_id, record.history_id = known.id, known.history_id

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -176,10 +177,7 @@ class _Search:
 
     def _names_a_case(self, node: Object) -> bool:
         """By a heading that only a row would have, or by one of the dataset's ids or questions."""
-        return any(
-            isinstance(value, str | int) and (folded(key) in _TELLING or self.is_known(str(value)))
-            for key, value in node.items()
-        )
+        return any(folded(key) in _TELLING or self.is_known(str(v)) for key, v in _scalars(node))
 
     def _has_outcome(self, node: Object) -> bool:
         plain = [key for key, value in node.items() if not _holds_objects(value)]
@@ -215,9 +213,7 @@ class _Search:
                 elif not rows:
                     tally.add("Skipped {} with no case or result", "entry", place)
             tally.report()
-        for row in (row for rows in found for row in rows):
-            row.in_list = True
-        return [row for rows in found for row in rows]
+        return [RawRow(e.place, e.values, e.surroundings, in_list=True) for e in chain(*found)]
 
     def _inside(self, node: Object, place: str, depth: int) -> list[RawRow]:
         if transposed := _as_columns(node):
@@ -239,9 +235,7 @@ class _Search:
             for key in [key for key, rows in parts.items() if not rows[0].in_list and not rows[1:]]:
                 notes.note(f"Took '{key}' for a setting or a summary, not for a case.")
                 del parts[key]
-        inherited = {
-            k: v for k, v in node.items() if folded(k) in _INHERITED and isinstance(v, str | int)
-        }
+        inherited = {k: v for k, v in _scalars(node) if folded(k) in _INHERITED}
         for key, rows in parts.items():
             own = len(rows) == 1 and not rows[0].in_list
             where = {OWN_KEY if own else f"(key {depth + 1})": key} if len(parts) > 1 else {}
@@ -259,12 +253,8 @@ class _Search:
         return all(set(self._identities(row)) & set(self._identities(rows[0])) for row in rows)
 
     def _identities(self, row: RawRow) -> list[str]:
-        return [
-            str(value)
-            for key, value in row.values.items()
-            if isinstance(value, str | int)
-            and (folded(key) in _IDENTIFYING or self.is_known(str(value)))
-        ]
+        cells = ((folded(key), str(value)) for key, value in _scalars(row.values))
+        return [text for name, text in cells if name in _IDENTIFYING or self.is_known(text)]
 
     def merged(self, parts: Mapping[str, list[RawRow]]) -> list[RawRow]:
         """A part that lists cases of the others again, and contradicts nothing, joins them."""
@@ -333,6 +323,10 @@ def _last_message(value: object) -> object:
         return None
     said = [each for each in value if each["role"] == "user"] or value
     return said[-1].get("content") if len(value) <= 2 and said else None
+
+
+def _scalars(node: Object) -> Iterator[tuple[str, str | int]]:
+    return ((key, value) for key, value in node.items() if isinstance(value, str | int))
 
 
 def _has(keys: Iterable[str], names: Collection[str]) -> bool:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recallboard_runner import files as json_records
-from recallboard_runner.files import iter_records, load_json, numbered_records
+from recallboard_runner.files import count_objects, iter_records, load_json, numbered_records
 from recallboard_store.errors import InputError
 
 VALUES = st.recursive(
@@ -38,6 +38,13 @@ def test_streaming_agrees_with_the_standard_library(path, records, indent, size)
     with tiny_window(size):
         assert list(iter_records(path)) == records
     assert load_json(path) == records
+
+
+@given(st.lists(st.text('"\\{}é', max_size=4), max_size=30), st.integers(60, 70))
+def test_objects_are_counted_whatever_their_texts_hold(path, texts, size):
+    path.write_text(json.dumps([{"a": {"b": text}} for text in texts]))
+    with patch.object(json_records, "MEGABYTE", size):
+        assert count_objects(path, 100) == len(texts)
 
 
 def test_a_file_cut_anywhere_is_refused(path):

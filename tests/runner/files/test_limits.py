@@ -16,14 +16,14 @@ from recallboard_store.errors import InputError
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    """A 256th of the real ones, so that the files are quick to write."""
+    """Far below the real ones, so that the files are quick to write."""
     for module, names in {
-        tables: ["FILE_BYTES", "RECORD_BYTES", "ROWS"],
-        json_records: ["RECORD_BYTES", "RECORD_VALUES", "WINDOW"],
+        tables: ["FILE_BYTES", "ROWS"],
+        json_records: ["RECORD_VALUES", "WINDOW"],
     }.items():
         for name in names:
             monkeypatch.setattr(module, name, getattr(module, name) // 256)
-    monkeypatch.setattr(tables, "RECORD_BYTES", 4 * MEGABYTE)
+    monkeypatch.setattr(json_records, "RECORD_BYTES", 4 * MEGABYTE)
 
 
 def assert_refused(path, limit):
@@ -45,9 +45,9 @@ def assert_refused(path, limit):
         ("user,text\n", "u,hi\n", 1, "7,812 rows"),
         ("", '{"text": "hi"}\n', 3, "7,812 rows"),
         ("[", '{"text": "hi"},', 3, "7,812 rows"),
-        ('{"text": "', "a", 2, "1 MB a record"),
-        ('{"messages": [', "{},", 0.75, "62,500 values a record"),
-        ('{"messages": [', "[],", 0.75, "62,500 values a record"),
+        ('{"text": "', "a", 5, "4 MB a record"),
+        ('{"messages": [', "{},", 3, "62,500 values a record"),
+        ('{"messages": [', "[],", 3, "62,500 values a record"),
     ],
 )
 def test_text(tmp_path, start, repeated, megabytes, limit):
