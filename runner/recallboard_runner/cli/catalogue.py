@@ -80,9 +80,9 @@ def demo(
     else:
         show(*field_tables(groups_in(AS_PUBLISHED, opened.ranked()))[0], leaderboard_table(keyless))
     if not no_dashboard and not as_json:
-        from recallboard_runner.cli.dashboard import launch
+        from recallboard_runner.cli.dashboard import dashboard
 
-        launch(opened.path)
+        dashboard(store=opened.path)
 
 
 def catalogue(
