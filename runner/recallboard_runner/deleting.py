@@ -92,6 +92,8 @@ def _clear_copies(store: Store, run_id: str) -> None:
     in_use = any(each.dataset_checksum == checksum for each in others.values())
     datasets = [checksum] if checksum and not in_use else []
     users = [run_id, *datasets]
+    if own is None or own.benchmark == "custom":
+        users.append("draft")  # What `draft` cached quotes the user's chats, and belongs to no run.
     for job in (store.path / JOBS_FOLDER).glob("*/"):
         # A stopped rejudging or probing names its run in a journal, and a page's job in a file.
         about = list(Journal(job).rows("attempts"))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from recallboard_store.display import percent
+from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE, view_of
 from recallboard_store.scrub import without_quotations
 
 # A summary. One that an earlier release published may lack the newer keys.
@@ -67,9 +68,9 @@ def _standing(run: Run) -> Iterator[Caveat]:
     elif run["origin"] == "imported":
         text = "Imported from another tool's per-case file, not measured by Recallboard."
         yield Caveat("imported", text, "info", marks=True)
-    if about.get("view") == "one judge":
+    if view_of(run) == ONE_JUDGE:
         text = "Readers and prompts differ by study, and the judge was fitted on some such answers."
-        yield Caveat("one judge", text)
+        yield Caveat(ONE_JUDGE, text)
     if about.get("by_rival"):
         text = f"Run by {about['run_by']}, a rival of the system's makers."
         yield Caveat("run by a rival", text, "warn", marks=True)
@@ -160,8 +161,7 @@ def ranking_caveats(runs: Sequence[Run]) -> list[str]:
             "These runs differ in dataset, cases, metric or judge. "
             "Only runs of the same group can be ranked against each other."
         ]
-    abouts = (run.get("published") or {} for run in runs)
-    studies = (about for about in abouts if about.get("view") == "as published")
+    studies = (run["published"] for run in runs if view_of(run) == AS_PUBLISHED)
     notes = list(dict.fromkeys(note for each in studies for note in each.get("study_notes") or ()))
     if sum(bool(run.get("rank")) for run in runs) > 1:
         notes += [_BANDS] * any(run["band"] for run in runs)

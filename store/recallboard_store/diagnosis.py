@@ -248,19 +248,24 @@ def _slots(run: StoredRun, cases: Cases, recall: str) -> dict[str, Any]:
         ):
             kinds = _kinds_of_slot((row["recalled"] or [])[:k], row["gold_evidence"])
             counts["hits" if share == 1 else "misses"].update(kinds)
+    # The first release's runs name no sessions.
+    items = (turn for row in rows["gold_evidence"].to_pylist() for turn in row or ())
+    unknown = () if any(map(_sessions, items)) else ("neighbour", "right_session")
     return {
-        side: {"n": n, **{kind: each[kind] / n for kind in SLOTS}} if (n := each["slot"]) else None
+        side: {"n": n} | {kind: None if kind in unknown else each[kind] / n for kind in SLOTS}
+        if (n := each["slot"])
+        else None
         for side, each in counts.items()
     }
 
 
 def _kinds_of_slot(items: list[dict[str, Any]], gold: list[dict[str, Any]]) -> Iterator[str]:
     speakers = {facts.speaker_and_text(turn["text"])[0] for turn in gold}
-    places = [(session, _place(turn)) for turn in gold for session in turn["session_ids"] or ()]
+    places = [(session, _place(turn)) for turn in gold for session in _sessions(turn)]
     seen = set()
     for item in items:
         speaker, text = facts.speaker_and_text(item["text"])
-        gaps = [abs(_place(item) - at) for session, at in places if session in item["session_ids"]]
+        gaps = [abs(_place(item) - at) for session, at in places if session in _sessions(item)]
         near = any(gap <= _NEIGHBOURHOOD for gap in gaps)
         kinds = {
             "short": len(text) < _SHORT_CHARACTERS,
@@ -274,6 +279,10 @@ def _kinds_of_slot(items: list[dict[str, Any]], gold: list[dict[str, Any]]) -> I
         else:
             yield from ["gold"] if item["gold"] else (kind for kind in kinds if kinds[kind])
         seen.add(said)
+
+
+def _sessions(item: dict[str, Any]) -> list[str]:
+    return item["session_ids"] or []
 
 
 def _place(item: dict[str, Any]) -> float:

@@ -14,7 +14,7 @@ from recallboard_store.caveats import run_caveats
 from recallboard_store.errors import InputError, StoreError, unknown_name
 from recallboard_store.format.disk import MANIFEST_FILE, replacing
 from recallboard_store.format.records import TABLES
-from recallboard_store.format.stored_run import schema
+from recallboard_store.format.stored_run import schema, to_frame
 from recallboard_store.formats import FORMATS, json_bytes, plain, table_bytes
 from recallboard_store.scrub import scrub
 from recallboard_store.store import Store, open_run, ranked_runs
@@ -156,7 +156,7 @@ def _run_document(store: Store, run: str, *, evidence: bool) -> dict[str, Any]:
     stored, summary = open_run(store, run), store.summary(run)
     frames = {
         "cases": store.cases(run),
-        "checks": stored.checks(),
+        "checks": to_frame(stored.table("checks")),
         "calls": stored.calls(),
         "probes": store.probes(run),
         "labels": store.labels(run),

@@ -134,7 +134,7 @@ def _short_recalls(row: Row) -> float | None:
 
 def _spread(rates: list[float]) -> str:
     spread = display.percent_range([min(rates), max(rates)])
-    return f"{len(rates)}: {spread}" if len(rates) > 1 else MISSING
+    return f"{spread} over {len(rates)}" if len(rates) > 1 else MISSING
 
 
 _RUN_BY = Column("run_by", read=lambda row: at("published", "run_by")(run_of(row)))

@@ -81,7 +81,8 @@ def _holds(runs: Iterable[Summary], run_id: str) -> bool:
 
 def _namesakes(runs: Iterable[Summary]) -> dict[tuple[str, str], list[Summary]]:
     """A renamed run stays with the runs of its first name, unless it took the name of others."""
-    runs = [run for run in runs if run["status"] == "complete" and run["origin"] == "measured"]
+    own = (run for run in runs if run["origin"] == "measured" and not run["published"])
+    runs = [run for run in own if run["status"] == "complete"]
     in_use = {(run["benchmark"], run["name"]) for run in runs if run["name"] == run["first_name"]}
     found: dict[tuple[str, str], list[Summary]] = defaultdict(list)
     for run in sorted(runs, key=_order):

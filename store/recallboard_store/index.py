@@ -1,11 +1,10 @@
 """A store's summaries, and their disposable cache. Parquet stays the truth."""
 
-import gc
 import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -21,7 +20,7 @@ from recallboard_store.audit.probes import JudgeAudits, judge_key
 from recallboard_store.errors import StoreError
 from recallboard_store.format import names
 from recallboard_store.format.disk import CACHE_FOLDER, MANIFEST_FILE, private_folder, write_cache
-from recallboard_store.format.journal import encode
+from recallboard_store.format.journal import encode, without_collecting
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.metrics.batches import Read, Reading, read_runs
 from recallboard_store.metrics.summary import Summariser
@@ -57,18 +56,6 @@ def _code_version() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Summaries have no cycles, and looking for some would double the time to load thousands."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class Index:
     """One look at a store. Make a new one to see errata, labels and probes added since.
 
@@ -80,7 +67,7 @@ class Index:
         self._shared_revision = f"{_code_version()} {errata_listing(store)}"
         self._audit_files = cache(lambda id: listing(f"{store}/{id}/{AUDIT_FOLDER}"))
 
-    @_without_collecting()
+    @without_collecting()
     def entries(
         self, run_ids: Collection[str], reading: Reading, wholes: Mapping[str, RunEntry] = {}
     ) -> dict[str, RunEntry]:

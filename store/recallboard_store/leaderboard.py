@@ -13,6 +13,7 @@ import numpy as np
 from recallboard_store import display
 from recallboard_store.index import RunEntry
 from recallboard_store.metrics.summary import control_of
+from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE, view_of
 from recallboard_store.results import (
     Conclusion,
     Control,
@@ -47,12 +48,12 @@ def to_rank_by_session(summaries: Iterable[Summary]) -> set[str]:
 
 
 def is_as_published(summary: Mapping[str, Any]) -> bool:
-    return bool((summary["published"] or {}).get("view") == "as published")
+    return view_of(summary) == AS_PUBLISHED
 
 
 def second_opinions(summaries: Iterable[Summary]) -> dict[str | None, str]:
     """By a published run's id, the id of the newest run that grades its answers again."""
-    children = (run for run in summaries if (run["published"] or {}).get("view") == "one judge")
+    children = (run for run in summaries if view_of(run) == ONE_JUDGE)
     newest_last = sorted(children, key=lambda run: run["created_at"])
     return {run["parent_run"]: run["run_id"] for run in newest_last}
 
@@ -286,11 +287,12 @@ def conclusion(board: Sequence[RankedSummary]) -> Conclusion:
     cheapest = _cheapest([best, *tied])
     sentences = [_lead(best, others, tied)]
     if cheapest:
+        name = _named([cheapest])
         known = all(_like_ours(run, "share_usd") is not None for run in (best, *tied))
         least, usual = (_like_ours(run, "share_usd") for run in (cheapest, best))
         against = "" if cheapest is best or usual is None else f" against {display.dollars(usual)}"
         sentences.append(
-            f"The cheapest of these{'' if known else ' with a known cost'} is {cheapest['label']}, "
+            f"The cheapest of these{'' if known else ' with a known cost'} is {name}, "
             f"at {display.dollars(least)} a run{against}."
         )
     return {
@@ -304,7 +306,7 @@ def conclusion(board: Sequence[RankedSummary]) -> Conclusion:
 def _lead(
     best: RankedSummary, others: Sequence[RankedSummary], tied: Sequence[RankedSummary]
 ) -> str:
-    name, metric = best["label"], display.metric_name(best["primary"]["metric"]).lower()
+    name, metric = _named([best]), display.metric_name(best["primary"]["metric"]).lower()
     metric = metric.replace("f1", "F1")
     value = display.percent(best["primary"]["value"])
     if not others:
@@ -321,7 +323,7 @@ def _lead(
         return f"{lead}."
     untested = len(tested) + len(tied) < len(others)
     rest = (
-        tested[0]["label"]
+        _named(tested)
         if len(tested) == 1
         else f"every other {'tested' if untested else 'ranked'} run"
     )
@@ -336,7 +338,7 @@ def _cheapest(runs: Sequence[RankedSummary]) -> RankedSummary | None:
 
 
 def _named(runs: Sequence[RankedSummary]) -> str:
-    names = [run["label"] for run in runs]
+    names = [f"“{run['label']}”" if "," in run["label"] else run["label"] for run in runs]
     if len(names) > _MOST_NAMED:
         names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1:,} other runs"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

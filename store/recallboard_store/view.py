@@ -222,6 +222,10 @@ def among(column: str, texts: Iterable[str]) -> str:
     return f"({column} IN ({listed}))" if listed else "false"
 
 
+def database() -> "duckdb.DuckDBPyConnection":
+    return _database(os.getpid())
+
+
 @cache
 def _database(process: int) -> "duckdb.DuckDBPyConnection":
     """With one thread, sums are added in one order, and a forked process inherits no threads."""
@@ -237,7 +241,7 @@ def querying(source: Source, table: str, query: str) -> Iterator["duckdb.DuckDBP
     Columns that an older run lacks are null.
     """
     types = column_types(table)
-    with _database(os.getpid()).cursor() as cursor:
+    with database().cursor() as cursor:
         if isinstance(source, Sequence):
             schema = ", ".join(
                 f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}"

@@ -40,7 +40,7 @@ def _template(cases):
         )
         for number in range(cases)
     )
-    return to_table("cases", map(vars, records))
+    return to_table("cases", list(map(vars, records)))
 
 
 def _evidence(cases):
@@ -49,7 +49,7 @@ def _evidence(cases):
         row = EvidenceRecord(case_id=f"case-{number}", prompt=f"The prompt of case {number}.")
         return vars(row) | {"recalled": [vars(item) for item in items]}
 
-    return to_table("evidence", map(record, range(cases)))
+    return to_table("evidence", list(map(record, range(cases))))
 
 
 def _filled(template, generator):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from recallboard import Store, resume
+from recallboard_store.publish import publish, recompute
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -66,3 +67,18 @@ def test_catalogue_runs_tags_and_a_rename_are_kept(tmp_path):
     published = store.summary("Zep, run by MIRIX")["published"]
     assert (published["run_by"], published["by_rival"]) == ("MIRIX", True)
     assert "disputes" in published["note"]
+
+
+def test_its_runs_can_be_diagnosed(store):
+    hits = store.diagnose("complete")["slots"]["hits"]
+    assert hits["gold"] == pytest.approx(1 / 3)
+    # Its evidence names no sessions.
+    assert (hits["neighbour"], hits["right_session"]) == (None, None)
+
+
+@pytest.mark.parametrize("fixture", [FIXTURE, FIXTURE.with_name("format-1-350db8e")])
+def test_its_runs_can_be_published_and_recomputed(fixture, tmp_path):
+    store, results = Store(shutil.copytree(fixture, tmp_path / "runs")), tmp_path / "results"
+    published = publish(store, [], results, bundle=lambda _: {"bundle.json": b"{}"})["published"]
+    assert len(published) >= 3
+    assert [recompute(results / run)[1] for run in published] == [[]] * len(published)

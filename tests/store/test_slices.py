@@ -112,3 +112,10 @@ def test_a_run_that_tried_no_case_has_no_result(tmp_path):
     store = Store(tmp_path)
     summary = store.summary(write_run(store, "run", cases([None] * 4, status="pending")))
     assert (summary["n"], summary["accuracy"], summary["primary"]["value"]) == (4, None, None)
+
+
+def test_true_as_a_score_and_a_float_as_a_count_are_stored_as_numbers(tmp_path):
+    store = Store(tmp_path)
+    write_run(store, "run", [case(0, score=True, tokens_in=3.0, metrics={"exact": True})])
+    [row] = store.cases("run").to_dict("records")
+    assert (row["score"], row["tokens_in"], row["metrics"]) == (1.0, 3, {"exact": 1.0})

@@ -3,11 +3,13 @@
 Each row is one unbuffered write, so a killed process loses at most the row it was writing.
 """
 
+import gc
 import json
 import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,6 +21,18 @@ JOURNAL_FOLDER = "journal"
 
 Row = dict[str, Any]
 CaseKey = tuple[str, int]
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Rows and summaries have no cycles, and looking for some doubles the time to load them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def case_key(row: Row) -> CaseKey:
@@ -143,9 +157,9 @@ def case_rows(journal: Journal) -> list[Row]:
     return rows
 
 
-def call_rows(journal: Journal) -> list[Row]:
+def call_rows(journal: Journal, cases: list[Row]) -> list[Row]:
     """The ledger, with the calls marked that a final result rests on."""
-    results = [*latest_cases(journal).values(), *first_ingests(journal).values()]
+    results = [*cases, *first_ingests(journal).values()]
     listed = {call_id for row in results for call_id in row.get("call_ids", ())}
     calls = {row["call_id"]: row for row in journal.rows("calls")}
     return [{**row, "listed": row["listed"] or call_id in listed} for call_id, row in calls.items()]

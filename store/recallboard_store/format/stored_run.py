@@ -1,7 +1,7 @@
 """Reads one run's folder, finished or not. Arrow and pandas load only when rows are asked for."""
 
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cache
@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
 
 from recallboard_store.errors import StoreError
 from recallboard_store.format.disk import has_writer
-from recallboard_store.format.journal import Journal, Row, call_rows, case_rows, evidence_rows
+from recallboard_store.format.journal import (
+    Journal,
+    Row,
+    call_rows,
+    case_rows,
+    encode,
+    evidence_rows,
+)
 from recallboard_store.format.manifest import Manifest, RunStatus
 from recallboard_store.format.records import TABLES, plain_type
 
@@ -41,10 +48,6 @@ class StoredRun:
     def cases(self) -> "pd.DataFrame":
         return to_frame(self.table("cases"))
 
-    def checks(self) -> "pd.DataFrame":
-        """Auxiliary cases: they feed a benchmark's own metrics, but not n or accuracy."""
-        return to_frame(self.table("checks"))
-
     def calls(self) -> "pd.DataFrame":
         return to_frame(self.table("calls"))
 
@@ -68,29 +71,31 @@ class StoredRun:
         self, name: str, case_id: str | None = None, *, columns: Collection[str] = ()
     ) -> "pa.Table":
         """A whole table, or one case's rows of it. Naming `columns` saves reading the others."""
+        wanted = [each for each in schema(name) if not columns or each.name in columns]
         if self.manifest.status == "running":
-            try:
+            rows = []
+            with suppress(FileNotFoundError):
                 rows = self._journal_rows(name, case_id)
-            except FileNotFoundError:
-                rows = []
             # Finishing removes the journal, so what was read counts only if that has not begun.
             self.manifest = Manifest.load(self.folder)
             if self.manifest.status == "running":
                 return to_table(name, rows)
         if name == "checks" and not self.path(name).exists():
             return to_table(name, [])
-        wanted = [each for each in schema(name) if not columns or each.name in columns]
         return read_table(self.path(name), wanted, case_id)
 
     def _journal_rows(self, name: str, case_id: str | None) -> list[Row]:
         journal = Journal(self.folder)
         if name == "evidence":
             return list(evidence_rows(journal, case_id))
-        if name == "calls":
-            rows = call_rows(journal)
-        else:
-            rows = [row for row in case_rows(journal) if row["auxiliary"] == (name == "checks")]
+        cases = case_rows(journal)
+        rows = call_rows(journal, cases) if name == "calls" else rows_of(name, cases)
         return [row for row in rows if case_id in (None, row["case_id"])]
+
+
+def rows_of(name: str, cases: Iterable[Row]) -> list[Row]:
+    """Auxiliary cases are `checks`: they feed a benchmark's own metrics, but not n or accuracy."""
+    return [row for row in cases if row["auxiliary"] == (name == "checks")]
 
 
 @cache
@@ -108,10 +113,34 @@ def schema(table: str) -> "pa.Schema":
     return pa.schema(arrow_type(TABLES[table]).fields)
 
 
-def to_table(name: str, rows: Iterable[Mapping[str, Any]]) -> "pa.Table":
+def to_table(name: str, rows: Sequence[Row]) -> "pa.Table":
+    """By way of JSON, because `pa.array` imports pandas, which would delay the end of every run."""
     import pyarrow as pa
+    from pyarrow.json import ParseOptions, ReadOptions, read_json
 
-    return pa.Table.from_pylist(list(rows), schema=schema(name))
+    # Arrow reads no map from JSON, but it lays one out as it does a list of pairs.
+    maps = [each.name for each in schema(name) if pa.types.is_map(each.type)]
+    listed = pa.schema(
+        each.with_type(pa.list_(each.type.field(0))) if each.name in maps else each
+        for each in schema(name)
+    )
+
+    def pairs(values: Row | None) -> list[Row] | None:
+        return None if values is None else [{"key": k, "value": v} for k, v in values.items()]
+
+    if not rows:
+        return pa.Table.from_batches([], schema(name))
+    lines = b"\n".join(encode(row | {key: pairs(row.get(key)) for key in maps}) for row in rows)
+    whole = ReadOptions(use_threads=False, block_size=len(lines))
+    known = ParseOptions(explicit_schema=listed, unexpected_field_behavior="ignore")
+    try:
+        columns = read_json(pa.BufferReader(lines), whole, known).columns
+    except pa.ArrowInvalid:  # A plug-in gave True for a score, or 3.0 for a count.
+        return pa.Table.from_pylist(rows, schema=schema(name))
+    arrays = [
+        each.chunk(0).view(kind) for each, kind in zip(columns, schema(name).types, strict=True)
+    ]
+    return pa.Table.from_arrays(arrays, schema=schema(name))
 
 
 def to_frame(table: "pa.Table") -> "pd.DataFrame":
@@ -125,7 +154,7 @@ def to_frame(table: "pa.Table") -> "pd.DataFrame":
 def read_table(
     path: Path, columns: "Collection[pa.Field]", case_id: str | None = None
 ) -> "pa.Table":
-    """Read a table, or only one case's rows. Columns that an older file lacks come back null."""
+    """Read a table, or only one case's rows. What an older file lacks comes back null."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -133,20 +162,21 @@ def read_table(
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             names = [each.name for each in columns]
             table = (
-                file.read(names, use_threads=False) if case_id is None else _rows_of(file, case_id)
+                file.read(names, use_threads=False) if case_id is None else _one_case(file, case_id)
             )
     except (OSError, pa.ArrowException) as error:
         raise StoreError(
             f"{path} is damaged or missing ({error}). Restore it from a copy, or delete the run."
         ) from error
-    present = set(table.column_names)
     for column in columns:
-        if column.name not in present:
+        if column.name not in table.column_names:
             table = table.append_column(column, pa.nulls(len(table), column.type))
-    return table
+    # The cast adds the fields that an older file's recalled items lack.
+    table, wanted = table.select(names), pa.schema(columns)
+    return table if table.schema == wanted else table.cast(wanted)
 
 
-def _rows_of(file: "pq.ParquetFile", case_id: str) -> "pa.Table":
+def _one_case(file: "pq.ParquetFile", case_id: str) -> "pa.Table":
     import pyarrow.compute as pc
 
     def wanted(table: "pa.Table") -> "pa.Table":

@@ -18,20 +18,30 @@ from recallboard_store.format.disk import (
     replacing,
     writing_to,
 )
-from recallboard_store.format.journal import Journal, Row, call_rows, case_rows, evidence_rows
+from recallboard_store.format.journal import (
+    Journal,
+    Row,
+    call_rows,
+    case_rows,
+    evidence_rows,
+    without_collecting,
+)
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest, now
 from recallboard_store.format.records import CaseRecord
-from recallboard_store.format.stored_run import schema, to_table
+from recallboard_store.format.stored_run import rows_of, schema, to_table
 
 # Small groups keep memory flat while finishing, and make one case quick to open.
 _EVIDENCE_GROUP_CHARACTERS = 4_000_000
 _LEFT_BY_A_KILL = (".lock", ".gitignore", "plan.jsonl")
 
 
+def slug(name: str) -> str:
+    """Safe in a folder's name, whatever the run is called."""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:48].strip("-") or "run"
+
+
 def new_run_id(name: str) -> str:
-    """A safe folder name, whatever the run is called."""
-    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:48].strip("-") or "run"
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(2)}"
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{slug(name)}-{secrets.token_hex(2)}"
 
 
 def _is_unused(folder: Path) -> bool:
@@ -93,6 +103,7 @@ class RunWriter:
         self.manifest.stop_reason = self.manifest.stop_kind = self.manifest.finished_at = None
         self.save_manifest()
 
+    @without_collecting()
     def finish(self, stop_reason: str | None = None) -> None:
         """Write the tables. The run is complete unless a case is pending or can be retried."""
         self.journal.close()
@@ -101,10 +112,10 @@ class RunWriter:
         with writing_to(self.folder):
             for leftover in self.folder.glob(".*.tmp"):
                 leftover.unlink(missing_ok=True)
-            self._write("cases", [[row for row in rows if not row["auxiliary"]]])
-            if checks := [row for row in rows if row["auxiliary"]]:
+            self._write("cases", [rows_of("cases", rows)])
+            if checks := rows_of("checks", rows):
                 self._write("checks", [checks])
-            self._write("calls", [call_rows(self.journal)])
+            self._write("calls", [call_rows(self.journal, rows)])
             self._write("evidence", _groups(evidence_rows(self.journal)))
         self.manifest.status = "incomplete" if unfinished else "complete"
         self.manifest.stop_reason = stop_reason if unfinished else None

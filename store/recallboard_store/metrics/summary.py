@@ -144,7 +144,7 @@ class Summariser:
             "first_name": manifest.name,
             "tuned_on": _tuned_on(manifest),
             "status": self._run.status,
-            "control": control_of(manifest.memory, manifest.origin, manifest.sees_gold),
+            "control": control_of(manifest.memory, manifest.origin, _sees_gold(manifest)),
             "group": _ranking_group(manifest, manifest.dataset_checksum, overall["unsupported"]),
             # Where earlier releases, which summed a gzipped file's own bytes, put the same run.
             "former_group": packed and _ranking_group(manifest, packed, overall["unsupported"]),
@@ -203,6 +203,13 @@ def control_of(memory: str | None, origin: str, sees_gold: bool = False) -> Cont
     if sees_gold or (memory, origin) == ("oracle", "measured"):
         return "ceiling"
     return "floor" if (memory, origin) == ("none", "measured") else None
+
+
+def _sees_gold(manifest: Manifest) -> bool:
+    """Older imports of an oracle say so only in their settings."""
+    oracle = (manifest.spec.get("memory_options") or {}).get("oracle") is True
+    imported = manifest.origin == "imported" and manifest.benchmark != "longmemeval-oracle"
+    return manifest.sees_gold or (imported and oracle)
 
 
 def _tuned_on(manifest: Manifest) -> str | None:

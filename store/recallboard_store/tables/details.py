@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from recallboard_store import display
 from recallboard_store.cases import Cases
@@ -15,11 +13,13 @@ from recallboard_store.metrics.spending import paid_text
 from recallboard_store.metrics.summary import in_categories
 from recallboard_store.results import Summary
 from recallboard_store.scrub import aliases, error_kind, is_public
-from recallboard_store.sql import summary_row
 from recallboard_store.store import Store, open_run
 from recallboard_store.tables import Table
 from recallboard_store.tables.runs import figure_columns, own_metrics_table
 from recallboard_store.view import CAUSES, headline_cutoff
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Lines = Iterator[tuple[str, str]]
 
@@ -36,7 +36,7 @@ _USAGE = [
     replace(FIGURES["usd"], help="At list prices, for one repeat."),
 ]
 _MOST_TAG_VALUES = 8
-_OF_THE_WHOLE_RUN = ("paid_usd", "unknown_calls", "unknown_usd", "group", "created_at")
+_OF_THE_WHOLE_RUN = ["paid_usd", "unknown_calls", "unknown_usd", "group", "created_at"]
 
 
 def categories_table(run: Summary) -> Table:
@@ -49,9 +49,12 @@ def categories_table(run: Summary) -> Table:
     shown = [category, FIGURES["n"], result(run["primary"]["metric"]), *figures]
     table = Table(f"{run['label']}, by category", shown, rows, runs=[run])
 
-    def data() -> pd.DataFrame:
-        frame = pd.DataFrame({"category": part["category"]} | summary_row(part) for part in parts)
-        return frame.drop(columns=list(_OF_THE_WHOLE_RUN), errors="ignore")
+    def data() -> "pd.DataFrame":
+        from recallboard_store.sql import summary_table
+
+        frame = summary_table(parts).drop(columns=_OF_THE_WHOLE_RUN, errors="ignore")
+        frame.insert(0, "category", list(run["by_category"]))
+        return frame
 
     own = [table, own_metrics_table(rows, category)] if run["metrics"] else []
     return replace(table, data=data, parts=own)
@@ -63,15 +66,17 @@ def chosen_cases(store: Store, run: Summary, categories: Collection[str]) -> Cas
     return in_categories(cases, categories) if categories else cases
 
 
-def cases_table(run: Summary, cases: pd.DataFrame) -> Table:
+def cases_table(run: Summary, cases: "pd.DataFrame") -> Table:
     """From `Store.cases`. It holds the dataset's text."""
+    import pandas as pd
+
     for name in ("metrics", "tags"):
         spread = pd.DataFrame([each or {} for each in cases[name]], index=cases.index)
         cases = cases.drop(columns=name).join(spread.add_prefix(f"{name}."))
     return Table(f"{run['label']}, cases", CASE_COLUMNS, cases, runs=[run])
 
 
-def calls_table(run: Summary, calls: pd.DataFrame) -> Table:
+def calls_table(run: Summary, calls: "pd.DataFrame") -> Table:
     """The ledger. Its errors and ids could quote private data, which a bill has no need of."""
     calls = calls.assign(error=calls["error"].map(error_kind, na_action="ignore"))
     for key in () if is_public(run) else ("case_id", "history_id"):
