@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from recallboard_runner.benchmarks.selection import prepare
 from recallboard_runner.files import working_in
@@ -31,17 +31,10 @@ from recallboard_runner.run.manifest import prompt_hashes
 from recallboard_runner.secrets import load_environment, map_texts, redact
 from recallboard_runner.spec import ROLES, parse_spec
 from recallboard_runner.trust import named_by, require_agreement
-from recallboard_store import display
+from recallboard_store import display, publish
 from recallboard_store.credentials import find_credential
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.manifest import Manifest, content_hash
-from recallboard_store.publish import (
-    RECORDS_FILE,
-    SUMMARY_FILE,
-    differing_cases,
-    is_published,
-    recompute,
-)
 from recallboard_store.scrub import scrub
 from recallboard_store.store import Store, open_run
 from recallboard_store.tables.sweeps import budget_used
@@ -53,6 +46,7 @@ _LARGEST_FILE = 1_000_000
 # How one machine carried the run out, and a preset, whose settings the spec already holds.
 _LEFT_OUT = {"workers", "scheduler", "max_usd", "preset", "tags"}
 _IMPORT = re.compile(rb"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+_distributions = cache(metadata.packages_distributions)
 
 Json = dict[str, Any]
 
@@ -66,7 +60,7 @@ class Bundle(BaseModel):
     # A path within the run's folder → the hash of that file.
     hashes: dict[str, str] = {}
     # Files that the spec names and the bundle lacks, such as the dataset.
-    needs: list[str] = []
+    needs: list[Annotated[str, Field(pattern=r"^[^/]+$")]] = []
     # Set if the run cannot be made again from the bundle.
     obstacle: str | None = None
 
@@ -211,11 +205,6 @@ def _requirements(manifest: Manifest, files: Mapping[str, bytes]) -> str:
 
 
 @cache
-def _distributions() -> Mapping[str, list[str]]:
-    return metadata.packages_distributions()
-
-
-@cache
 def _installed(name: str, extras: frozenset[str]) -> tuple[str, list[tuple[str, frozenset[str]]]]:
     """A package's version, and the packages and extras that it needs."""
     return metadata.version(name), [
@@ -242,14 +231,16 @@ def check_bundle(folder: Path, rerunning: Rerunning | None = None) -> list[Json]
     folder = folder.expanduser().absolute()
     # A summary too damaged to be recognised must not pass for a folder that is not ours.
     places = (folder, *sorted(folder.glob("*/")))
-    if not (runs := [at for at in places if is_published(at) or (at / BUNDLE_FILE).exists()]):
+    if not (
+        runs := [at for at in places if publish.is_published(at) or (at / BUNDLE_FILE).exists()]
+    ):
         raise InputError(f"{folder} holds no published run. `publish --bundle` makes one.")
     load_environment()
     return [_check(run, rerunning) for run in runs]
 
 
 def _check(folder: Path, rerunning: Rerunning | None) -> Json:
-    figures, problems = recompute(folder)
+    figures, problems = publish.recompute(folder)
     result: Json = {"run_id": folder.name, "figures": figures, "rerun": None, "problems": problems}
     with _noting(problems):
         bundle = _load(folder)
@@ -293,7 +284,9 @@ def _load(folder: Path) -> Bundle | None:
 
 
 def _altered(folder: Path, bundle: Bundle) -> list[str]:
-    missing = [name for name in (RECORDS_FILE, *bundle.hashes) if not (folder / name).is_file()]
+    missing = [
+        name for name in (publish.RECORDS_FILE, *bundle.hashes) if not (folder / name).is_file()
+    ]
     return [f"{name} is missing." for name in missing] + [
         f"{name} has changed since it was published."
         for name, digest in bundle.hashes.items()
@@ -306,7 +299,7 @@ def _settings(bundle: Bundle, rerunning: Rerunning) -> dict[str, Any]:
     fields = {key: each for key, each in bundle.spec.items() if key not in _LEFT_OUT}
     for key in fields.keys() - {"name", *ROLES}:
         fields[key] = map_texts(lambda text: found.get(text, text), fields[key])
-    if bundle.spec.get("data") not in found:
+    if str(bundle.spec.get("data")) not in found:
         # The one path given may be the dataset under another name. Else, the usual places.
         fields["data"] = rerunning.data[0] if len(rerunning.data) == 1 and not found else None
     # A cached reply would repeat the published one, and so prove nothing.
@@ -316,7 +309,7 @@ def _settings(bundle: Bundle, rerunning: Rerunning) -> dict[str, Any]:
 
 def _rerun(folder: Path, fields: dict[str, Any], needs: list[str], rerunning: Rerunning) -> Json:
     spec = parse_spec(fields)
-    published = json.loads((folder / SUMMARY_FILE).read_bytes())["dataset_checksum"]
+    published = json.loads((folder / publish.SUMMARY_FILE).read_bytes())["dataset_checksum"]
     with _in_a_copy(folder / FILES):
         with working_in(Path.cwd()):
             prepared = prepare(spec)
@@ -333,7 +326,7 @@ def _rerun(folder: Path, fields: dict[str, Any], needs: list[str], rerunning: Re
     if summary["status"] != "complete":
         reason = summary["stop_reason"] or "Some cases failed."
         raise StoreError(f"The rerun, {run_id}, did not finish. {reason}")
-    differing = differing_cases(folder, open_run(store, run_id))
+    differing = publish.differing_cases(folder, open_run(store, run_id))
     return {"run_id": run_id, "value": summary["primary"]["value"], "differing_cases": differing}
 
 

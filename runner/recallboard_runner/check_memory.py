@@ -293,7 +293,7 @@ def _outcome(check: Callable[[], Outcome]) -> Outcome:
         return check()
     except RecallboardError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return "fail", describe(error)
 
 

@@ -75,6 +75,13 @@ def validated(
         raise explain(error, what, model, flags) from None
 
 
+def parameters_of(component: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(component).parameters
+    except ValueError:  # Its constructor is written in C, as that of a subclass of dict is.
+        return {}
+
+
 def parse_options(component: Any, given: Mapping[str, Any], name: str) -> Any:
     """The component's `Options`, or a dict of its constructor's arguments if it has none."""
     what = f"{name} option"
@@ -83,7 +90,7 @@ def parse_options(component: Any, given: Mapping[str, Any], name: str) -> Any:
     )
     if inspect.isclass(model) and issubclass(model, BaseModel):
         return validated(model, given, what)
-    parameters = inspect.signature(component).parameters
+    parameters = parameters_of(component)
     supplied = {key for key in _SUPPLIED if key in parameters and not _is_own(parameters[key])}
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         for key in given:
@@ -110,7 +117,7 @@ def dump_options(options: Any) -> dict[str, Any]:
 
 def build(component: Any, options: Any, **supplied: Any) -> Any:
     """Call the constructor with whichever of `options` and `supplied` it names."""
-    parameters = inspect.signature(component).parameters
+    parameters = parameters_of(component)
     bound = component.keywords if isinstance(component, partial) else {}
     arguments = {
         key: value

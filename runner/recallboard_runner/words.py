@@ -43,22 +43,19 @@ _STOP_WORDS = frozenset(
         "there these they this to was will with"
     )
 )
-# NLTK's longer list.
-COMMON_WORDS = _STOP_WORDS | frozenset(
-    re.findall(
-        r"\S+",
-        "a about above after again against ain all am any aren aren't because been before being "
-        "below between both can couldn couldn't d did didn didn't do does doesn doesn't doing don "
-        "don't down during each few from further had hadn hadn't has hasn hasn't have haven "
-        "haven't having he her here hers herself him himself his how i isn isn't it's its itself "
-        "just ll m ma me mightn mightn't more most mustn mustn't my myself needn needn't nor now "
-        "o off once only other our ours ourselves out over own re s same shan shan't she she's "
-        "should should've shouldn shouldn't so some t than that'll theirs them themselves those "
-        "through too under until up ve very wasn wasn't we were weren weren't what when where "
-        "which while who whom why won won't wouldn wouldn't y you you'd you'll you're you've your "
-        "yours yourself yourselves ",
-    )
-)
+# With these, it is NLTK's longer list.
+_MORE_STOP_WORDS = """
+    a about above after again against ain all am any aren aren't because been before being below
+    between both can couldn couldn't d did didn didn't do does doesn doesn't doing don don't down
+    during each few from further had hadn hadn't has hasn hasn't have haven haven't having he her
+    here hers herself him himself his how i isn isn't it's its itself just ll m ma me mightn
+    mightn't more most mustn mustn't my myself needn needn't nor now o off once only other our ours
+    ourselves out over own re s same shan shan't she she's should should've shouldn shouldn't so
+    some t than that'll theirs them themselves those through too under until up ve very wasn wasn't
+    we were weren weren't what when where which while who whom why won won't wouldn wouldn't y you
+    you'd you'll you're you've your yours yourself yourselves
+"""
+COMMON_WORDS = _STOP_WORDS.union(_MORE_STOP_WORDS.split())
 _local = threading.local()
 
 

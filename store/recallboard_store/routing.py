@@ -80,7 +80,8 @@ def policy_figures(outcomes: Outcomes, tolerance: float, folds: int) -> dict[str
     if len(names) < 2:
         return figures | {"cross_fitted": None}
     # Each case is routed by a table that never saw its history.
-    fold = np.random.default_rng(intervals.SEED).permutation(len(names))[history] % folds
+    fold = np.random.default_rng(intervals.SEED).permutation(len(names))[history]
+    fold %= min(folds, len(names))
     routes = np.zeros_like(cases)
     for each in np.unique(fold):
         routes[fold == each] = outcomes.taken(outcomes.picks(fold != each, tolerance))[fold == each]

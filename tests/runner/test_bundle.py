@@ -120,6 +120,13 @@ def test_a_bundle_of_format_1_still_checks_and_reruns(cli):
     assert checked["rerun"]["value"] == 0.5
 
 
+def test_a_bundle_that_needs_a_whole_path_is_damaged(cli):
+    shutil.copytree(ROOT / "tests/fixtures/bundle-1", "paper")
+    path = next(Path("paper").rglob("bundle.json"))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"needs": ["/data/chats.csv"]}))
+    assert "is damaged" in problems(cli, "--rerun", "--trust", "--data", ".")
+
+
 def test_a_bundle_runs_nothing_until_the_user_agrees(made, cli, server):
     cli("publish", "--bundle", "--out", "paper")
     calls = len(server.calls)

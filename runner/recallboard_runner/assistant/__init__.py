@@ -60,9 +60,7 @@ class Assistant:
 
     def remember(self, messages: Sequence[Mapping[str, Any]], date: datetime | None = None) -> str:
         """Add one conversation, as messages with a `role` and `content`. Returns its id."""
-        if not isinstance(date, datetime | None):
-            raise InputError(f"The date must be a datetime, not {type(date).__name__}.")
-        conversation = self._file.append(list(_rows(messages)), date or datetime.now())
+        conversation = self._file.append(list(_rows(messages)), _moment(date))
         try:
             self._catch_up()
         except Exception:
@@ -75,7 +73,7 @@ class Assistant:
     def recall(self, question: str, date: datetime | None = None) -> list[Recalled]:
         self._index()
         spec = self._setup.spec
-        found = self._driver.recall(Query(question, date or datetime.now()), spec.top_k)
+        found = self._driver.recall(Query(question, _moment(date)), spec.top_k)
         if spec.context_tokens:
             return cut_to_budget(
                 found, spec.context_tokens, ranked=self._driver.capabilities.ranked
@@ -85,7 +83,7 @@ class Assistant:
     def answer(self, question: str, date: datetime | None = None) -> Answer:
         if (reader := self._reader) is None:
             raise InputError("There is no reader. Give one, or call recall.")
-        query = Query(question, date or datetime.now())
+        query = Query(question, _moment(date))
         recalled = self.recall(question, query.date)
         return self._context.run(lambda models: reader.read(query, recalled, models))
 
@@ -158,13 +156,19 @@ class Assistant:
                 self._file.sweep(self._work.needed if self._fed else (), state.epoch)
 
 
+def _moment(date: datetime | None) -> datetime:
+    if not isinstance(date, datetime | None):
+        raise InputError(f"The date must be a datetime, not {type(date).__name__}.")
+    return date or datetime.now()
+
+
 def _rows(messages: Sequence[Mapping[str, Any]]) -> Iterator[tuple[int, str, str, str]]:
     for position, message in enumerate(messages):
         fields = message.keys() if isinstance(message, Mapping) else set()
         if not fields & {"content", "parts", "tool_calls"}:
             raise InputError('Give each message as {"role": "user", "content": "its text"}.')
         if (text := message_text(message)) is not None:
-            role = str(message.get("role", "user"))
+            role = _storable(str(message.get("role", "user")))
             yield position, role, _storable(str(message.get("name") or role)), _storable(text)
 
 

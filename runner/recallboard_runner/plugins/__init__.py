@@ -63,6 +63,8 @@ class Registry:
     def load(self, name: str) -> Any:
         if isinstance(name, Given):
             return name.target
+        if name.endswith(".py"):
+            raise InputError(f"Name the {self.kind} in that file too, as in {name}:Class.")
         if not self.is_plug_in(name):
             if not (place := self.built_in[name][0] if name in self.built_in else self.for_models):
                 raise unknown_name(self.kind, name, self.names())

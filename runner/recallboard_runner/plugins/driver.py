@@ -20,7 +20,7 @@ from recallboard_runner.contracts import (
     Session,
     StillIndexing,
 )
-from recallboard_runner.options import build
+from recallboard_runner.options import build, parameters_of
 from recallboard_runner.plugins import hooks
 from recallboard_runner.plugins.components import Component
 from recallboard_runner.references import definition
@@ -43,7 +43,7 @@ class MemoryDriver:
         self._task = MemoryTask() if is_async else None
         self._closed = self.needs_indexing = False
         supplied: dict[str, Any] = {"context": context, "seed": context.seed}
-        name = inspect.signature(component.target).parameters.get("name")
+        name = parameters_of(component.target).get("name")
         if name and name.default is name.empty:
             supplied["name"] = component.name
         try:
@@ -142,7 +142,8 @@ def _checked_item(item: Any) -> Recalled:
         raise TypeError(f"expected Recalled with text, or str, not {type(item).__name__}")
     if not isinstance(item.date, datetime | None):
         raise TypeError(f"Recalled.date must be a datetime, not {type(item.date).__name__}")
-    sources = [item.source_ids] if isinstance(item.source_ids, str) else item.source_ids or ()
+    sources = () if item.source_ids is None else item.source_ids  # An array has no truth value.
+    sources = [sources] if isinstance(sources, str) else sources
     score = None if item.score is None or not math.isfinite(item.score) else float(item.score)
     return Recalled(redact(item.text), [str(source) for source in sources], score, item.date)
 

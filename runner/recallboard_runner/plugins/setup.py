@@ -1,6 +1,5 @@
 """Turns a spec into the components of a run, with the preset and every default filled in."""
 
-import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from recallboard_runner.contracts.benchmark import Benchmark
 from recallboard_runner.contracts.requests import Model
 from recallboard_runner.files import working_in
 from recallboard_runner.llm.deployment import check_model
-from recallboard_runner.options import dump_options
+from recallboard_runner.options import dump_options, parameters_of
 from recallboard_runner.plugins import BENCHMARKS, JUDGES, READERS
 from recallboard_runner.plugins.components import (
     Component,
@@ -66,7 +65,7 @@ class Setup:
         """A reader is built again only if it takes a seed."""
         if self.reader is None or seed == self.spec.seed:
             return self.reader
-        if "seed" not in inspect.signature(type(self.reader.target)).parameters:
+        if "seed" not in parameters_of(type(self.reader.target)):
             return self.reader
         return load_reader(self.spec.reader, self.spec.reader_options, seed)
 
@@ -80,8 +79,8 @@ class Setup:
                 try:
                     check_model(model, self.spec)
                 except InputError as error:
-                    cause = _misspelling(model.name) + error.cause
-                    raise InputError(cause, remedy=error.remedies) from None
+                    guess = "" if component is self.memory else _misspelling(model.name)
+                    raise InputError(guess + error.cause, remedy=error.remedies) from None
             component.check()
 
 

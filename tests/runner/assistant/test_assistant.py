@@ -73,6 +73,8 @@ def test_mistakes_are_explained():
     with open_assistant(reader="none") as assistant:
         with pytest.raises(InputError, match="each message"):
             assistant.remember("My cat is called Miso.")
+        with pytest.raises(InputError, match="must be a datetime"):
+            assistant.recall("Who?", "2024-05-01")
         with pytest.raises(InputError, match="no reader"):
             assistant.answer("Who?")
     with pytest.raises(InputError, match="OPENAI_API_KEY"), open_assistant(reader="router"):

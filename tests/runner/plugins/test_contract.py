@@ -2,9 +2,11 @@
 
 import asyncio
 import sqlite3
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from recallboard import (
@@ -114,6 +116,17 @@ class Colliding(Plain):
         raise AssertionError
 
 
+class Indexed(dict):
+    """Its constructor has no signature, and its ids are in arrays."""
+
+    def add(self, session):
+        self.setdefault("plain", Plain()).add(session)
+
+    def recall(self, query, k):
+        found = self.get("plain", Plain()).recall(query, k)
+        return [replace(each, source_ids=np.repeat(each.source_ids, 2)) for each in found]
+
+
 def factory(seed):
     return Streaming()
 
@@ -139,7 +152,7 @@ def router_to(name):
 
 
 @pytest.mark.parametrize(
-    "memory", [Plain, Async, Streaming, Seeded, Colliding, factory, async_factory]
+    "memory", [Plain, Async, Streaming, Seeded, Colliding, Indexed, factory, async_factory]
 )
 def test_every_user_of_a_memory_gets_the_same_recalls(memory, store_folder, server):
     assert recalled_in_a_run(store_folder, memory=memory) == EXPECTED

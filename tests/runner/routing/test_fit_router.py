@@ -30,7 +30,7 @@ def test_routes_with_different_strengths_gain_on_unseen_histories(cli, store_fol
     held_out = balanced["cross_fitted"]
     assert (held_out["value"], held_out["gain"], held_out["verdict"]) == (1, 0.5, "better")
     assert held_out["usd_per_case"] == pytest.approx(0.02)
-    assert "+50.0" in cli("fit-router", "a", "b").stdout
+    assert "+50.0" in cli("fit-router", "a", "b", "--folds", 10**20).stdout
 
 
 def test_a_route_that_wins_everywhere_needs_no_router(cli, store_folder):

@@ -1,5 +1,6 @@
 import pytest
 
+from recallboard import check_memory
 from tests.support.fake_systems import flawed
 from tests.support.fake_systems.helpers import shortfalls
 
@@ -59,6 +60,15 @@ def test_a_memory_that_returns_nothing_passes_no_check_by_default(cli, monkeypat
 
 def test_an_unknown_memory_is_bad_input(cli):
     assert "Did you mean 'mem0'" in cli("check-memory", "memo", expect=2).stderr
+    assert "mine.py:Class" in cli("check-memory", "mine.py", expect=2).stderr
+
+
+def test_a_memory_that_exits_is_not_fit_to_run():
+    class Exits(flawed.Sound):
+        def add(self, session):
+            raise SystemExit(0)
+
+    assert not check_memory(Exits).ok
 
 
 def test_a_check_that_pays_shows_its_forecast_first(cli, server):
