@@ -17,7 +17,6 @@ _PRELOADED = [
     "recallboard_runner.run",
     "recallboard_store.store",
     "openai",
-    "tenacity",
     "httpcore2",
     "anyio._backends._asyncio",
     "pyarrow.parquet",

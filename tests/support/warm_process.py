@@ -16,7 +16,6 @@ _LIBRARIES = (
     "httpcore2",
     "anyio._backends._asyncio",
     "pyarrow.parquet",
-    "tenacity",
     "aiohttp",
     "genai_prices.data",
     "duckdb",

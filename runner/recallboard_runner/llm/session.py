@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, 
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -116,8 +115,6 @@ class Session:
         try:
             # The SDK is imported here, so that it cannot race with what `meanwhile` imports.
             untried = [one for one in dict.fromkeys(models) if self._is_untried(one, known or {})]
-            if self.client.deployments:
-                import_module("tenacity")
             trials = [self.loop.submit(self._try_out(model)) for model in untried]
             meanwhile()
             for error in [each.exception() for each in trials]:

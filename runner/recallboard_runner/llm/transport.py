@@ -25,6 +25,11 @@ _CONNECT_SECONDS = 15
 # Under the five seconds after which many servers close an idle connection.
 _IDLE_SECONDS = 4
 _LONGEST_HEADER = 65_536
+# No server needs them, and the SDK's time for a call grows with its headers.
+_ABOUT_THIS_MACHINE = [
+    f"X-Stainless-{name}"
+    for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
+]
 
 # Is shown the headers of a reply, or of a refusal.
 Observer = Callable[[Mapping[str, str]], None]
@@ -33,20 +38,24 @@ Observer = Callable[[Mapping[str, str]], None]
 class Connection:
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self._endpoint, self._timeout = endpoint, timeout
-        is_azure = endpoint.provider == "azure"
+        headers: dict[str, Any] = dict.fromkeys(_ABOUT_THIS_MACHINE, openai.omit)
+        if endpoint.provider == "azure" and endpoint.key:
+            headers["api-key"] = endpoint.key
         self.sdk = openai.AsyncOpenAI(
             base_url=endpoint.base_url,
             api_key=endpoint.key or "none",
-            default_headers={"api-key": endpoint.key} if is_azure and endpoint.key else None,
+            default_headers=headers,
             default_query={"api-version": endpoint.api_version} if endpoint.api_version else None,
             max_retries=0,
             timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
             http_client=_http_client(endpoint.base_url),
         )
+        self._root = str(self.sdk.base_url).rstrip("/")
 
     async def post(self, path: str, body: Mapping[str, Any], observe: Observer) -> dict[str, Any]:
+        url = f"{self._root}{path}"  # Whole, since the SDK is slow to join it to its own.
         async with self.attempt(self._timeout, observe):
-            response = await self.sdk.post(path, cast_to=httpx2.Response, content=encode(body))
+            response = await self.sdk.post(url, cast_to=httpx2.Response, content=encode(body))
         observe(response.headers)
         reply = decode(response.content)
         # OpenRouter reports an upstream failure inside a reply with status 200.

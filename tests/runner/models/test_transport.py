@@ -44,6 +44,12 @@ def test_a_certificate_is_checked(tmp_path, monkeypatch):
         assert server.requests[0].headers["authorization"] == "Bearer a-key"
 
 
+def test_a_server_is_not_told_what_this_machine_is(server):
+    server.respond = echo
+    post(server.url)
+    assert server.requests[0].headers.keys().isdisjoint({"x-stainless-os", "x-stainless-arch"})
+
+
 def test_a_proxy_carries_all_calls_but_those_to_this_machine(server, monkeypatch):
     server.respond = echo
     monkeypatch.setenv("http_proxy", server.url.removesuffix("/v1"))
