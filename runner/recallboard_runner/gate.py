@@ -71,7 +71,9 @@ def assert_gate(run: str | Summary, store: Place | None = None, **limits: Any) -
         raise InputError("Give something to check: min, max or baseline.")
     result = gate(run, store, **limits)
     if not result["passed"]:
-        raise AssertionError(_failure_text(result))
+        failed = [each["message"] for each in result["checks"] if each["status"] == "fail"]
+        lines = [f"Run {result['run_id']} fails its gate.", *failed, *worse_lines(result)]
+        raise AssertionError("\n".join(lines))
     return result
 
 
@@ -86,24 +88,14 @@ def _write(path: Path, text: str) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def _failure_text(result: Mapping[str, Any]) -> str:
-    failed = [each["message"] for each in result["checks"] if each["status"] == "fail"]
-    return "\n".join([f"Run {result['run_id']} fails its gate.", *failed, *worse_lines(result)])
-
-
 def worse_lines(result: Mapping[str, Any]) -> list[str]:
     if not (worse := result["worse"]):
         return []
-    lines = [
-        f"  {case['case_id']} ({_move(case)}): {_short(case['question'])}"
-        + (
-            f" Gold: {_short(case['gold'])} Answer: {_short(case['answer'])}"
-            if case["answer"]
-            else ""
-        )
-        for case in worse[:_MOST_CASES]
-    ]
-    return [f"{_worse_heading(worse)}:", *lines]
+    lines = [f"{_worse_heading(worse)}:"]
+    for case_id, move, question, gold, answer in map(_cells, worse[:_MOST_CASES]):
+        answered = f" Gold: {gold} Answer: {answer}" if answer else ""
+        lines.append(f"  {case_id} ({move}): {question}{answered}")
+    return lines
 
 
 def _junit(result: Mapping[str, Any]) -> str:
@@ -135,14 +127,7 @@ def _markdown(result: Mapping[str, Any]) -> str:
         [(each["status"].upper(), each["check"], each["message"]) for each in result["checks"]],
     )
     if worse := result["worse"]:
-        rows = [
-            (
-                case["case_id"],
-                _move(case),
-                *map(_short, (case["question"], case["gold"], case["answer"])),
-            )
-            for case in worse[:_MOST_CASES]
-        ]
+        rows = list(map(_cells, worse[:_MOST_CASES]))
         lines += [f"{_worse_heading(worse)}:", ""]
         lines += _table(("Case", "Score", "Question", "Gold", "Answer"), rows)
     return "\n".join(lines)
@@ -159,10 +144,7 @@ def _worse_heading(worse: list[Flip]) -> str:
     return f"{display.count(len(worse), 'case')} got worse{shown}"
 
 
-def _move(case: Flip) -> str:
-    return f"{case['before']:.2g} to {case['after']:.2g}"
-
-
-def _short(text: str | None) -> str:
-    line = " ".join((text or "").split())
-    return line if len(line) <= _MOST_CHARACTERS else f"{line[:_MOST_CHARACTERS]}…"
+def _cells(case: Flip) -> list[str]:
+    texts = case["question"], case["gold"], case["answer"]
+    move = f"{case['before']:.2g} to {case['after']:.2g}"
+    return [case["case_id"], move, *(display.shortened(each, _MOST_CHARACTERS) for each in texts)]

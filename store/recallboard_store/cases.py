@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from recallboard_store import facts
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.slices import Totals, slices
 from recallboard_store.stats.intervals import Floats, cluster_totals
 from recallboard_store.view import CITING, View, querying
-from recallboard_store.view import primary_name as primary_name
 
 if TYPE_CHECKING:
+    import pandas as pd
     import pyarrow as pa
 
 Flags = NDArray[np.bool_]
@@ -68,9 +67,11 @@ class Cases:
         for place, pairs in enumerate(self.table[name].to_pylist()):
             yield from ((place, key, value) for key, value in pairs or ())
 
-    def by_category(self) -> dict[str, Self]:
-        names = sorted(set(self.texts("category")))
-        return {name: self.where(self.among("category", [name])) for name in names}
+    def in_categories(self, chosen: Collection[str]) -> Self:
+        """`chosen` may name levels of facts too."""
+        if not facts.levels_in(chosen):
+            return self.where(self.among("category", chosen))
+        return self.where(*self.viewed(self.view, f"({facts.condition(chosen)}) IS TRUE"))
 
     @property
     def failed(self) -> list[str]:
@@ -99,48 +100,35 @@ class Cases:
         with querying(self.table, "cases", query) as result:
             return list(result.fetchnumpy().values())
 
-    @property
-    def judged(self) -> bool:
-        return View.of(self.manifest).judged
+    def values(self, metric: str | None = None) -> Floats:
+        """Of the primary metric, unless another is named. NaN for a row that has none."""
+        [values] = self.viewed(self.view._replace(metric=metric or self.view.metric), "value")
+        return cast(Floats, np.ma.filled(values, np.nan))
 
     @property
     def cluster(self) -> str:
         """The column whose values the statistics take as independent of each other."""
-        table = self._all.table
-        named = "cluster_id" in table.column_names and not table["cluster_id"].null_count
-        return "cluster_id" if named else "history_id"
+        return "history_id" if self._all.table["cluster_id"].null_count else "cluster_id"
+
+    def by_case(self, metric: str | None = None) -> "pd.DataFrame":
+        """Each tried case with its cluster as `history_id`, and its `value` averaged over repeats.
+
+        `answer` and `repeat` are those of the repeat that lies nearest to that value.
+        """
+        # A case that has not been tried says nothing about the configuration; an error does.
+        tried = self.where(~self.having("pending"))
+        about = "case_id", "category", "question", "gold", "answer", "repeat", "context_tokens"
+        rows = tried.select(*about).to_pandas()
+        rows = rows.assign(history_id=tried.texts(self.cluster), own=tried.values(metric))
+        rows = rows.dropna(subset="own")
+        rows["value"] = rows.groupby("case_id")["own"].transform("mean")
+        nearest = (rows["own"] - rows["value"]).abs().groupby(rows["case_id"], sort=False).idxmin()
+        return rows.loc[nearest].drop(columns="own")
 
 
-@dataclass(frozen=True)
-class CaseValues:
-    """One value per case, averaged over repeats, in the order of the case ids."""
+def values_of(cases: Cases, metric: str) -> Any:
+    from types import SimpleNamespace
 
-    values: Floats
-    # Each case's first row.
-    cases: Cases
-
-    def history_totals(self) -> tuple[Floats, Floats]:
-        """Each history's, or cluster's, sum and number of cases, in the order of their ids."""
-        return cluster_totals(self.values, self.cases.texts(self.cases.cluster))
-
-
-def per_case(cases: Cases, by_row: Floats) -> CaseValues:
-    """Rows that are NaN are left out."""
-    known = ~np.isnan(by_row)
-    cases = cases.where(known)
-    _, first, codes = np.unique(cases.texts("case_id"), return_index=True, return_inverse=True)
-    return CaseValues(np.bincount(codes, by_row[known]) / np.bincount(codes), cases.where(first))
-
-
-def row_values(cases: Cases, metric: str | None = None) -> Floats:
-    """Of the primary metric, unless another is named. NaN for a row that has none."""
-    [values] = cases.viewed(cases.view._replace(metric=metric or cases.view.metric), "value")
-    return cast(Floats, np.ma.filled(values, np.nan))
-
-
-def values_of(cases: Cases, metric: str | None = None) -> CaseValues:
-    return per_case(cases, row_values(cases, metric))
-
-
-def pack_totals(cases: Cases) -> Totals:
-    return slices(cases.table, cases.view, "NULL")[0].packed()
+    rows = cases.by_case(metric)
+    totals = cluster_totals(rows["value"].to_numpy(), rows["history_id"])
+    return SimpleNamespace(history_totals=lambda: totals)

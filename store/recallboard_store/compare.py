@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recallboard_store import display, facts
-from recallboard_store.cases import Cases, row_values
+from recallboard_store.cases import Cases
 from recallboard_store.caveats import EQUAL_BUDGET, unequal_contexts
 from recallboard_store.errors import Command, InputError, Remedy
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.names import identities
-from recallboard_store.format.stored_run import StoredRun
+from recallboard_store.format.stored_run import StoredRun, records_of
 from recallboard_store.metrics.summary import (
     UNEARNED_TURNS,
     configuration,
     has_unearned_turns,
-    in_categories,
     judge_warnings,
 )
 from recallboard_store.results import Comparison, Difference
@@ -120,7 +119,6 @@ def _comparison(
     texts: bool,
 ) -> Comparison:
     flipped = flipped_cases(pairs).rename(columns={"answer": "answer_a", "repeat": "repeat_a"})
-    shown = flipped[_FLIPPED + _FLIPPED_TEXTS * texts].astype(object)
     first, second = identities(a.run, b.run)
     tokens_a, tokens_b = (
         None if pairs[column].isna().all() else float(pairs[column].mean())
@@ -158,30 +156,19 @@ def _comparison(
         by_category=by_category,
         settings=_settings(a.manifest, b.manifest),
         notes=notes + _caveats(a, b, metric),
-        flipped=shown.where(shown.notna(), None).to_dict("records"),
+        flipped=records_of(flipped[_FLIPPED + _FLIPPED_TEXTS if texts else _FLIPPED]),
     )
 
 
 def case_table(run: StoredRun, metric: str) -> "pd.DataFrame":
-    """Each tried case with its history (or cluster) and its `value`, averaged over repeats.
-
-    `answer` and `repeat` are those of the repeat that lies nearest to that value.
-    """
+    """As `Cases.by_case` gives, of a metric that a user may have named."""
     return _case_table(Cases.of(run), metric)
 
 
 def _case_table(cases: Cases, metric: str) -> "pd.DataFrame":
     metric = cases.view.metric if metric == _OWN else metric
     _check_metric(cases, metric)
-    # A case that has not been tried says nothing about the configuration; an error does.
-    cases = cases.where(~cases.having("pending"))
-    about = "case_id", "category", "question", "gold", "answer", "repeat", "context_tokens"
-    rows = cases.select(*about).to_pandas()
-    rows = rows.assign(history_id=cases.texts(cases.cluster), own=row_values(cases, metric))
-    rows = rows.dropna(subset="own")
-    rows["value"] = rows.groupby("case_id")["own"].transform("mean")
-    nearest = (rows["own"] - rows["value"]).abs().groupby(rows["case_id"], sort=False).idxmin()
-    return rows.loc[nearest].drop(columns="own")
+    return cases.by_case(metric)
 
 
 def paired_cases(a: StoredRun, b: StoredRun, metric: str) -> "pd.DataFrame":
@@ -231,7 +218,7 @@ def _check_metric(cases: Cases, metric: str) -> None:
         )
     elif manifest.primary == "recall":
         raise InputError(f"{run} is retrieval only, so it has no {metric}. Use recall@K.")
-    elif metric == "accuracy" and (not cases.judged or cases.view.metric == F1):
+    elif metric == "accuracy" and (not cases.view.judged or cases.view.metric == F1):
         raise InputError(
             f"{run} has no verdicts.", remedy=[Remedy("Run {} on it first.", Command("rejudge"))]
         )
@@ -248,7 +235,7 @@ def _pair_runs(
     if categories:
         facts.check_names(categories, {*a.cases.texts("category"), *b.cases.texts("category")})
         # Facts belong to a case, so one run's serve for both.
-        inside = {id for each in sides for id in in_categories(each, categories).texts("case_id")}
+        inside = {id for each in sides for id in each.in_categories(categories).texts("case_id")}
         sides = [each.where(each.among("case_id", inside)) for each in sides]
     left, right = (_case_table(each, metric) for each in sides)
     pairs, notes = pair(left, right), []

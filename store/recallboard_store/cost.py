@@ -1,6 +1,7 @@
 """What a configuration would cost in service, from what its run's ledger measured."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -224,11 +225,15 @@ def forecast(
         load.history_tokens = next((round(each.length) for each in meters if each.length), None)
     pairs = permutations([meter for meter in meters if meter.spent], 2)
     overtakes = (found for pair in pairs for found in _overtakes(*pair))
+    concerned = defaultdict(list)
+    for meter in meters:
+        for note in meter.notes():
+            concerned[note].append(meter.run["label"])
     return {
         "workload": load.model_dump(),
         "runs": [meter.bill() for meter in meters],
         "overtakes": sorted(overtakes, key=lambda each: each["days"]),
-        "notes": [f"{meter.run['label']}: {note}" for meter in meters for note in meter.notes()],
+        "notes": [f"{'; '.join(labels)}: {note}" for note, labels in concerned.items()],
     }
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from recallboard_store import display, facts
-from recallboard_store.cases import Cases, row_values
+from recallboard_store.cases import Cases
 from recallboard_store.compare import case_table, compare, paired_cases
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
@@ -179,7 +179,8 @@ def _ignored_speakers(table: pd.DataFrame, values: Floats) -> list[tuple[_Split,
             if min(len(own), len(others)) >= _LEAST_CASES:
                 error = history["value"].std() * sqrt(1 / len(own) + 1 / len(others))
                 tests.append((own.mean() - others.mean()) / max(error, paired.TIE))
-                ignored += list(own.index) * bool(tests[-1] >= _IGNORED_ERRORS)
+                if tests[-1] >= _IGNORED_ERRORS:
+                    ignored += list(own.index)
     if not ignored:
         return []
     inside = np.where(table.index.isin(named.index), table.index.isin(ignored), np.nan)
@@ -238,7 +239,7 @@ def _in_words(split: _Split) -> str:
 def _slots(run: StoredRun, cases: Cases, recall: str) -> dict[str, Any]:
     """The share of results of each kind, in the misses and in the hits. One can be of several."""
     keys = zip(cases.texts("case_id"), cases.floats("repeat").tolist(), strict=True)
-    recalled = dict(zip(keys, row_values(cases, recall).tolist(), strict=True))
+    recalled = dict(zip(keys, cases.values(recall).tolist(), strict=True))
     rows = run.table("evidence", columns=["case_id", "repeat", "recalled", "gold_evidence"])
     counts, k = {"misses": Counter[str](), "hits": Counter[str]()}, int(recall.partition("@")[2])
     for row in rows.to_pylist():
@@ -298,14 +299,14 @@ def _depth(cases: Cases, recall: str) -> dict[str, Any]:
     name, _, k = recall.partition("@")
     tried, top_k = cases.where(~cases.having("pending")), cases.view.top_k or 0
     curve = {
-        str(at): float(np.nanmean(row_values(tried, f"{name}@{at}"))) if len(tried) else 0.0
+        str(at): float(np.nanmean(tried.values(f"{name}@{at}"))) if len(tried) else 0.0
         for at in cutoffs(top_k)
     }
     deeper = top_k > int(k)
     start = k if deeper else [k, *curve][-2]
     gain = curve[str(top_k)] - curve[start]
-    text = f"Raising k from {start} to {top_k} recovers {gain * 100:.1f} points of recall. "
-    text *= top_k > 1
+    recovered = f"Raising k from {start} to {top_k} recovers {gain * 100:.1f} points of recall. "
+    text = recovered if top_k > 1 else ""
     if not deeper:
         text += f"To see what lies past {top_k}, run it with a top-k of {top_k * 5}."
     return {"recall": curve, "gain": gain if deeper else None, "text": text.strip()}

@@ -12,6 +12,7 @@ import pyarrow as pa
 from recallboard_store import reported, sql
 from recallboard_store.caveats import run_caveats
 from recallboard_store.errors import InputError, StoreError, unknown_name
+from recallboard_store.facts import cases_with_facts
 from recallboard_store.format.disk import MANIFEST_FILE, replacing
 from recallboard_store.format.records import TABLES
 from recallboard_store.format.stored_run import schema, to_frame
@@ -55,8 +56,11 @@ class Export:
             raise unknown_name("thing to export", self.subject, SUBJECTS)
         needed, takes_more = SUBJECTS[self.subject][0], self.subject in _TAKE_MORE_RUNS
         if len(self.runs) < needed or (len(self.runs) > needed and not takes_more):
-            usage = ("no run", "one run", "two runs")[needed] + " or more" * takes_more
-            raise InputError(f"`export {self.subject}` takes {usage}.")
+            usage, more = (
+                ("no run", "one run", "two runs")[needed],
+                " or more" if takes_more else "",
+            )
+            raise InputError(f"`export {self.subject}` takes {usage}{more}.")
         for option, subjects in _OPTION_SUBJECTS.items():
             if getattr(self, option) and self.subject not in subjects:
                 raise InputError(f"--{option} applies only to: {', '.join(subjects)}.")
@@ -91,9 +95,8 @@ class Export:
         runs = list(map(store.summary, self.runs)) or store.summaries()
         match self.subject:
             case "compare":
-                return comparison_table(
-                    store.compare_all(self.runs, categories=self.categories), runs
-                )
+                results = store.compare_all(self.runs, categories=self.categories)
+                return comparison_table(results, runs)
             case "categories":
                 return details.categories_table(runs[0])
             case "cases":
@@ -196,19 +199,19 @@ def _write_database(store: Store, path: Path) -> None:
             path.chmod(mode)
             for name, table in _stored_tables(store):
                 database.register("incoming", table)
-                database.execute(f"CREATE TABLE IF NOT EXISTS {name} AS FROM incoming LIMIT 0")
-                database.execute(f"INSERT INTO {name} BY NAME FROM incoming")
+                rows = f"SELECT {sql.columns_of(name)} FROM incoming"
+                database.execute(f"CREATE TABLE IF NOT EXISTS {name} AS {rows} LIMIT 0")
+                database.execute(f"INSERT INTO {name} BY NAME {rows}")
     except duckdb.IOException as error:
         raise OSError(str(error)) from error
 
 
 def _stored_tables(store: Store) -> Iterator[tuple[str, pa.Table]]:
     def labelled(name: str, run_id: str, table: pa.Table) -> tuple[str, pa.Table]:
-        table = table.select(schema(name).names)
         for key in {"error", "model", "served_model", "reader_model"} & set(table.column_names):
             texts = pa.array(scrub(table[key].to_pylist()), pa.string())
             table = table.set_column(table.column_names.index(key), key, texts)
-        return name, table.add_column(0, "run_id", pa.array([run_id] * len(table), pa.string()))
+        return name, sql.with_run_id(table, run_id)
 
     yield from (labelled(name, "", schema(name).empty_table()) for name in TABLES)
     readable = []
@@ -216,7 +219,8 @@ def _stored_tables(store: Store) -> Iterator[tuple[str, pa.Table]]:
         run_id = summary["run_id"]
         try:
             run = open_run(store, run_id)
-            tables = [labelled(name, run_id, run.table(name)) for name in TABLES]
+            rows = {name: run.table(name) for name in TABLES} | {"cases": cases_with_facts(run)}
+            tables = [labelled(name, run_id, table) for name, table in rows.items()]
         except StoreError as error:
             store.problems[run_id] = str(error)
         else:

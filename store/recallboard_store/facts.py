@@ -50,7 +50,7 @@ FACTORS = {
         _between(16, 24, 32, 48, 64, 96, 128, 256, 512),
     ),
     "role": Factor("evidence_role", "the evidence was said by {}"),
-    "speaker": Factor("evidence_speaker", "the evidence's speaker is {}"),
+    "speaker": Factor("evidence_speaker", "the evidence was said by {}"),
     "overlap": Factor(
         "evidence_overlap",
         "the evidence shares {} of the question's words",

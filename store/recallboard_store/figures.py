@@ -78,7 +78,7 @@ _METRICS = {
 def result(metric: str) -> Column:
     """The primary metric, with its interval."""
     meaning = _METRICS.get(metric.partition("@")[0], "")
-    heading, below = display.metric_name(metric), interval("primary", "interval")
+    heading, below = display.words(metric), interval("primary", "interval")
     return Column("value", heading, percent, meaning, at("primary", "value"), below, _unsupported)
 
 

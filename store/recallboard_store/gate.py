@@ -1,20 +1,22 @@
 """Checks a run for CI: against thresholds, and against a baseline that holds no dataset text."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, FiniteFloat
 
 from recallboard_store import display
 from recallboard_store.cases import Cases
 from recallboard_store.compare import case_table, flipped_cases, pair, pair_figures
 from recallboard_store.errors import InputError, unknown_name
+from recallboard_store.figures import at
 from recallboard_store.format.disk import write_bytes
 from recallboard_store.format.manifest import content_hash
-from recallboard_store.format.stored_run import StoredRun
+from recallboard_store.format.stored_run import StoredRun, records_of
 from recallboard_store.results import Difference, Summary
 from recallboard_store.stats import paired
 from recallboard_store.view import F1, is_retrieval, recall_name
@@ -91,13 +93,13 @@ class Baseline(BaseModel):
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-            if _Format.model_validate_json(content).baseline_format > BASELINE_FORMAT:
+            fields = json.loads(path.read_bytes())
+            if fields["baseline_format"] > BASELINE_FORMAT:
                 raise InputError(f"{path} is from a newer Recallboard. Upgrade to read it.")
-            return cls.model_validate_json(content)
+            return cls.model_validate(fields)
         except OSError as error:
             raise InputError(f"Cannot read the baseline {path}: {error.strerror}.") from error
-        except ValidationError as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(
                 f"{path} is not a baseline file. `recallboard gate RUN --save-baseline FILE` "
                 "writes one."
@@ -111,10 +113,6 @@ class Baseline(BaseModel):
             write_bytes(path, self.model_dump_json(indent=1).encode() + b"\n", shared=True)
         except OSError as error:
             raise InputError(f"Cannot write the baseline {path}: {error.strerror}.") from error
-
-
-class _Format(BaseModel):
-    baseline_format: int
 
 
 class Flip(TypedDict):
@@ -164,10 +162,9 @@ def changes_since(baseline: Baseline, run: StoredRun, summary: Summary) -> Chang
     known_errors = set(pairs["case_id"][excused])
     flipped = flipped_cases(pairs).assign(move=lambda each: each["b"] - each["a"])
     flipped = flipped.sort_values(["move", "case_id"]).rename(columns={"a": "before", "b": "after"})
-    shown = flipped[list(Flip.__annotations__)].astype(object)
     return Changes(
         None if pairs.empty else _among_fixed_cases(pairs),
-        shown.where(shown.notna(), None).to_dict("records"),
+        records_of(flipped[list(Flip.__annotations__)]),
         new=len(now) - len(pairs),
         missing=len(then) - len(pairs),
         data_differs=data_differs,
@@ -191,19 +188,16 @@ def _among_fixed_cases(pairs: "pd.DataFrame") -> Difference:
 
 def _check_comparable(summary: Summary, baseline: Baseline) -> None:
     metric = summary["primary"]["metric"]
-    pairs: dict[str, tuple[str | None, str | None]] = {
-        "benchmark": (summary["benchmark"], baseline.benchmark)
-    }
+    if summary["benchmark"] != baseline.benchmark:
+        raise _not_the_baselines("benchmark", summary["benchmark"], baseline.benchmark)
     if summary["synthetic"] and not same_data(summary, baseline.dataset_checksum):
-        pairs["dataset"] = summary["dataset_checksum"], baseline.dataset_checksum
-    if not (is_retrieval(baseline.metric) or is_retrieval(metric)):
-        pairs["judge"] = summary["judge_id"], baseline.judge_id
+        raise _not_the_baselines("dataset", summary["dataset_checksum"], baseline.dataset_checksum)
+    judged = not (is_retrieval(baseline.metric) or is_retrieval(metric))
+    if judged and summary["judge_id"] != baseline.judge_id:
+        raise _not_the_baselines("judge", summary["judge_id"], baseline.judge_id)
     # Older baselines call F1 a score.
-    if (metric, baseline.metric) != (F1, "score"):
-        pairs["metric"] = metric, baseline.metric
-    for name, (ours, theirs) in pairs.items():
-        if ours != theirs:
-            raise _not_the_baselines(name, ours, theirs)
+    if metric != baseline.metric and (metric, baseline.metric) != (F1, "score"):
+        raise _not_the_baselines("metric", metric, baseline.metric)
 
 
 def _not_the_baselines(name: str, ours: str | None, theirs: str | None) -> InputError:
@@ -253,7 +247,7 @@ def gate(
     if baseline and changes:
         checks += _against_baseline(summary, baseline, changes)
         checks.append(_latency(run, summary, baseline, warn_ratio, fail_ratio))
-    found = {check["status"] for check in checks}
+    found, flipped = {check["status"] for check in checks}, changes.flipped if changes else []
     return {
         "run_id": summary["run_id"],
         "name": summary["name"],
@@ -262,9 +256,7 @@ def gate(
         "status": next(status for status in ("fail", "warn", "pass") if status in found),
         "latency_baseline": summary["latency_baseline"],
         "checks": checks,
-        "worse": [each for each in changes.flipped if each["after"] < each["before"]]
-        if changes
-        else [],
+        "worse": [each for each in flipped if each["after"] < each["before"]],
     }
 
 
@@ -274,30 +266,21 @@ def _check(name: str, passed: bool, message: str, *, warn: bool = False, **figur
 
 
 def _gauges(figures: Mapping[str, Any]) -> dict[str, float | None]:
-    recalls = {
-        recall_name(level, int(k)): value
-        for level in ("turn", "session")
-        for k, value in ((figures["retrieval"] or {}).get(level) or {}).get("recall", {}).items()
-    }
-    primary = {figures["primary"]["metric"]: figures["primary"]["value"]}
-    return {
-        **primary,
-        **figures["metrics"],
-        **recalls,
-        **{key: figures[key] for key in _RATES + _AMOUNTS},
-    }
+    gauges = {figures["primary"]["metric"]: figures["primary"]["value"], **figures["metrics"]}
+    for level in ("turn", "session"):
+        recalls = at("retrieval", level, "recall")(figures) or {}
+        gauges |= {recall_name(level, int(k)): value for k, value in recalls.items()}
+    return gauges | {key: figures[key] for key in _RATES + _AMOUNTS}
 
 
 def _threshold(summary: Summary, name: str, limit: float, *, floor: bool) -> Check:
     """`name` is a figure, or CATEGORY:FIGURE."""
-    gauges = _gauges(summary)
+    gauges, figure = _gauges(summary), name
     if name not in gauges and ":" in name:
         category, figure = name.rsplit(":", 1)
         if category not in summary["by_category"]:
             raise unknown_name("category", category, summary["by_category"])
         gauges = dict.fromkeys(gauges) | _gauges(summary["by_category"][category])
-    else:
-        figure = name
     if figure not in gauges:
         raise unknown_name("figure", figure, gauges)
     if (figure in (*_RATES, "f1") or is_retrieval(figure)) and not 0 <= limit <= 1:
@@ -346,7 +329,7 @@ def _against_baseline(summary: Summary, baseline: Baseline, changes: Changes) ->
     if changes.data_differs or changes.new:
         counts = {"unchanged": result["n"], "new": changes.new, "gone": changes.missing}
         message = (
-            f"{'The data has changed. ' * changes.data_differs}Compared "
+            f"{'The data has changed. ' if changes.data_differs else ''}Compared "
             f"{display.count(result['n'], 'unchanged question')}. New or edited: {changes.new:,}. "
             f"Edited or removed since the baseline: {changes.missing:,}."
         )

@@ -12,11 +12,9 @@ import numpy as np
 
 from recallboard_store import display
 from recallboard_store.index import RunEntry
-from recallboard_store.metrics.summary import control_of
 from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE, view_of
 from recallboard_store.results import (
     Conclusion,
-    Control,
     Place,
     RankedSummary,
     SettingGroup,
@@ -62,12 +60,8 @@ def with_second_opinions(entries: list[RunEntry], pool: Sequence[RunEntry]) -> l
     if not (children := second_opinions(each.summary for each in pool)):
         return entries
     by_id = {each.summary["run_id"]: each for each in pool}
-    return [
-        replace(each, second=by_id[child])
-        if (child := children.get(each.summary["run_id"]))
-        else each
-        for each in entries
-    ]
+    seconds = {parent: by_id[child] for parent, child in children.items()}
+    return [replace(each, second=seconds.get(each.summary["run_id"])) for each in entries]
 
 
 def ranking_groups(entries: Iterable[RunEntry]) -> list[list[RunEntry]]:
@@ -101,24 +95,13 @@ def _group_order(group: list[RunEntry]) -> tuple[str, int, int, str]:
 
 def _run_order(entry: RunEntry) -> tuple[bool, bool, float, str]:
     value = ranked_value(entry)
-    return value is None, bool(_control(entry.summary)), -(value or 0), entry.summary["run_id"]
-
-
-def _control(summary: Summary) -> Control | None:
-    """Summaries that earlier releases published do not say."""
-    return summary.get("control") or control_of(summary["memory"], summary["origin"])
-
-
-def _unranked(summary: Summary) -> RankedSummary:
-    row = copied(RankedSummary, summary)
-    row.update(_UNRANKED)
-    row["control"] = _control(summary)
-    return row
+    return value is None, bool(entry.summary["control"]), -(value or 0), entry.summary["run_id"]
 
 
 def _rank_group(group: list[RunEntry]) -> list[RankedSummary]:
-    rows = {entry: _unranked(entry.summary) for entry in group}
+    rows = {entry: copied(RankedSummary, entry.summary) for entry in group}
     for entry, row in rows.items():
+        row.update(_UNRANKED)
         if primary := entry.second and entry.second.summary["primary"]:
             row["second_opinion"] = {"value": primary["value"], "interval": primary["interval"]}
     scored = {entry: value for entry in group if (value := ranked_value(entry)) is not None}
@@ -169,8 +152,7 @@ def _bands(first: _Packed, second: _Packed | None) -> list[int]:
 
 def _like_ours(run: Mapping[str, Any], key: str) -> float | None:
     """None for an import's figure that covers only part of the work."""
-    # Summaries that earlier releases published have only `usd`.
-    return None if run.get(_COVERS[key]) else run.get(key, run["usd"])
+    return None if run.get(_COVERS[key]) else run[key]
 
 
 def _mark_fronts(rows: list[Any], values: list[float]) -> None:
@@ -205,7 +187,7 @@ def group_by(entries: Iterable[RunEntry], field: str) -> list[SettingGroup]:
         for entry in group:
             if ranked_value(entry) is not None:
                 value = json.dumps(setting(entry.summary, field))
-                by_value[value, _control(entry.summary)].append(entry)
+                by_value[value, entry.summary["control"]].append(entry)
         found = [_figures(members, field) for members in by_value.values()]
         rows += sorted(found, key=lambda row: (bool(row["control"]), -row["value"]))
     return rows
@@ -223,7 +205,7 @@ def _figures(members: Sequence[RunEntry], field: str) -> SettingGroup:
         "benchmark": best["benchmark"],
         "field": field,
         "setting": setting(best, field),
-        "control": _control(best),
+        "control": best["control"],
         "runs": [run["run_id"] for run in runs],
         "n": best["n"],
         "errors": sum(run["errors"] for run in runs),
@@ -271,17 +253,10 @@ def conclusion(board: Sequence[RankedSummary]) -> Conclusion:
     """Of the rows of one ranking group: the best run, those tied with it, and their cheapest."""
     ranked = sorted((run for run in board if run["rank"]), key=lambda run: run["rank"] or 0)
     if not ranked:
-        why = (
-            "controls are not ranked"
-            if all(run["control"] for run in board)
-            else "none has a final result"
-        )
-        return {
-            "best": None,
-            "tied": [],
-            "cheapest": None,
-            "sentences": [f"No run here has a rank: {why}."],
-        }
+        controls = all(run["control"] for run in board)
+        why = "controls are not ranked" if controls else "none has a final result"
+        sentence = f"No run here has a rank: {why}."
+        return {"best": None, "tied": [], "cheapest": None, "sentences": [sentence]}
     best, *others = ranked
     tied = [run for run in others if best["band"] and run["band"] == best["band"]]
     cheapest = _cheapest([best, *tied])
@@ -306,7 +281,7 @@ def conclusion(board: Sequence[RankedSummary]) -> Conclusion:
 def _lead(
     best: RankedSummary, others: Sequence[RankedSummary], tied: Sequence[RankedSummary]
 ) -> str:
-    name, metric = _named([best]), display.metric_name(best["primary"]["metric"]).lower()
+    name, metric = _named([best]), display.words(best["primary"]["metric"]).lower()
     metric = metric.replace("f1", "F1")
     value = display.percent(best["primary"]["value"])
     if not others:
@@ -321,12 +296,8 @@ def _lead(
     tested = [run for run in others if run["band"] and run["band"] != best["band"]]
     if not tested:
         return f"{lead}."
-    untested = len(tested) + len(tied) < len(others)
-    rest = (
-        _named(tested)
-        if len(tested) == 1
-        else f"every other {'tested' if untested else 'ranked'} run"
-    )
+    kind = "tested" if len(tested) + len(tied) < len(others) else "ranked"
+    rest = _named(tested) if len(tested) == 1 else f"every other {kind} run"
     return f"{lead}, and {'are' if level else 'is'} measurably ahead of {rest}."
 
 

@@ -20,8 +20,8 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from recallboard_store import leaderboard
-from recallboard_store.audit.annotations import Annotations, bad_keys
-from recallboard_store.cases import Cases, pack_totals, per_case, values_of
+from recallboard_store.audit.annotations import Annotations
+from recallboard_store.cases import Cases
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.format.disk import write_bytes
 from recallboard_store.format.manifest import Manifest, content_hash
@@ -29,12 +29,14 @@ from recallboard_store.format.names import distinct_labels, titles_of
 from recallboard_store.format.stored_run import StoredRun, read_table, schema
 from recallboard_store.formats import inert, json_bytes, markdown, markdown_text
 from recallboard_store.index import RunEntry
-from recallboard_store.metrics.figures import estimate, figures, timed
-from recallboard_store.metrics.summary import in_categories
+from recallboard_store.metrics.figures import add_own_metrics, estimate, figure_slices, figures_of
+from recallboard_store.metrics.summary import control_of
 from recallboard_store.results import Summary
 from recallboard_store.scrub import aliases, is_public, scrub
+from recallboard_store.slices import Rates, pack
 from recallboard_store.store import Store, open_run
 from recallboard_store.tables.runs import by_category_table, by_group, leaderboard_table
+from recallboard_store.view import F1, is_retrieval
 
 LEADERBOARD_FILE = "LEADERBOARD.md"
 SUMMARY_FILE = "summary.json"
@@ -129,7 +131,8 @@ def _leaderboard_page(entries: Sequence[RunEntry]) -> str:
     blocks = [_MARK, _INTRODUCTION]
     for group in by_group(leaderboard.rank(entries)):
         board, *others = leaderboard_table(group).parts
-        others += [by_category_table(group)] * (len(group[0]["by_category"]) > 1)
+        if len(group[0]["by_category"]) > 1:
+            others.append(by_category_table(group))
         blocks += [markdown(board, 2), *map(markdown, others), "Files and commands:"]
         blocks.append("\n".join(map(_reproduction, group)))
     return "\n\n".join(block.rstrip() for block in blocks) + "\n"
@@ -179,14 +182,7 @@ def _run_files(
         has_text = "string" in str(field.type) and field.name not in _WORDS_KEPT
         if has_text or (field.name.endswith("_ms") and not latency):
             table = table.set_column(at, field, pa.nulls(len(table), field.type))
-    sheet = _score_sheet(_cases_and_checks(table, run.manifest)[0].scored, summary)
-    if errata := Annotations.of(run).errata:
-        ids = run.table("cases")["case_id"].to_pylist()
-        public_ids = dict(zip(ids, table["case_id"].to_pylist(), strict=False))
-        sheet["bad_key"] = (
-            sheet["case_id"].isin([*map(public_ids.get, bad_keys(errata))]).astype(int)
-        )
-    sheet = sheet.assign(**{name: sheet[name].map(inert) for name in _IDS})
+    sheet = _score_sheet(run, _cases_and_checks(table, run.manifest)[0], summary)
     public = _public_summary(summary, run)
     if not latency:
         public = _without_times(public)
@@ -200,26 +196,22 @@ def _run_files(
     return files
 
 
-def _score_sheet(cases: Cases, summary: Summary) -> pd.DataFrame:
+def _score_sheet(run: StoredRun, cases: Cases, summary: Summary) -> pd.DataFrame:
     """One row per case, averaged over repeats. Latency has a column for each repeat."""
-    columns = {"value": values_of(cases)}
-    if cases.manifest.primary != "accuracy" and cases.judged:
-        columns["correct"] = values_of(cases, "accuracy")
+    ids = map(cases.texts, ("case_id", cases.cluster, "category"))
+    rows = pd.DataFrame(dict(zip(_IDS, ids, strict=True))).map(inert).assign(value=cases.values())
+    if cases.manifest.primary != "accuracy" and cases.view.judged:
+        rows["correct"] = cases.values("accuracy")
     if summary["usd"]:
-        usd = np.nansum([cases.floats("ingest_usd"), cases.floats("answer_usd")], axis=0)
-        columns["usd"] = per_case(cases, usd)
+        rows["usd"] = np.nansum([cases.floats("ingest_usd"), cases.floats("answer_usd")], axis=0)
     if summary["errors"]:
-        columns["error"] = per_case(cases, cases.having("error").astype(np.float64))
-    answered = timed(cases)
-    for repeat in np.unique(answered.floats("repeat")).astype(int).tolist():
-        part = answered.where(answered.floats("repeat") == repeat)
-        name = f"latency_ms_{repeat + 1}" if repeat else "latency_ms"
-        columns[name] = per_case(part, part.floats("latency_ms").round(3))
-    sheet = cases.select("case_id", cases.cluster, "category").to_pandas()
-    sheet = sheet.set_axis(_IDS, axis="columns").drop_duplicates("case_id")
-    for name, each in columns.items():
-        sheet[name] = sheet["case_id"].map(pd.Series(each.values, each.cases.texts("case_id")))
-    return sheet
+        rows["error"] = cases.having("error")
+    times = pd.Series(cases.floats("latency_ms").round(3))[cases.having("ok")].dropna()
+    for repeat, its in times.groupby(cases.floats("repeat")[times.index]):
+        rows[f"latency_ms_{repeat + 1:.0f}" if repeat else "latency_ms"] = its
+    if (bad_keys := Annotations.of(run).bad_keys) is not None:
+        rows["bad_key"] = Cases.of(run).among("case_id", bad_keys)
+    return rows[~cases.having("unsupported")].groupby(list(_IDS), sort=False, as_index=False).mean()
 
 
 def _public_summary(summary: Summary, run: StoredRun) -> dict[str, Any]:
@@ -266,14 +258,12 @@ def read_scores(folder: Path) -> pd.DataFrame:
     return scores.assign(**exact)
 
 
-def _sheet_cases(sheet: pd.DataFrame, resamples: int = 10_000) -> Cases:
-    """A run that is known only by its sheet, with the primary metric as each case's score."""
-    known = sheet.dropna(subset="value")
-    columns = {name: pa.array(known[name], pa.string()) for name in _IDS}
-    scores, statuses = pa.array(known["value"], pa.float64()), pa.repeat("ok", len(known))
-    about = Manifest(name="", benchmark="", case_set="", primary="score")
-    about.bootstrap_resamples = resamples
-    return Cases(pa.table(columns | {"score": scores, "status": statuses}), about)
+def _clusters(scores: pd.DataFrame) -> tuple[Rates, list[str]]:
+    """A sheet's values and totals, and each history's first case, in the order of those."""
+    known = scores.dropna(subset="value").sort_values("case_id")
+    histories = known.groupby("history_id", sort=False)
+    columns = known["value"], histories["value"].sum(), histories.size()
+    return Rates(*(each.to_numpy(float) for each in columns)), list(histories["case_id"].first())
 
 
 def read_run(folder: Path) -> RunEntry:
@@ -282,10 +272,9 @@ def read_run(folder: Path) -> RunEntry:
         summary = json.loads((folder / SUMMARY_FILE).read_bytes())
         if summary["published_format"] > PUBLISHED_FORMAT:
             raise StoreError(f"{folder} was published by a newer Recallboard. Upgrade to read it.")
-        scores = read_scores(folder)
-        if scores["value"].count() != summary["primary"]["n"]:
+        rates, first_cases = _clusters(read_scores(folder))
+        if len(rates.values) != summary["primary"]["n"]:
             raise ValueError(f"{SCORES_FILE} does not have the cases that its summary counts")
-        totals = pack_totals(_sheet_cases(scores))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise StoreError(
             f"{folder} is damaged ({error}). Publish it again, or remove it."
@@ -293,7 +282,13 @@ def read_run(folder: Path) -> RunEntry:
     if summary["primary"]["metric"].startswith("session"):
         # The other runs' scores are by turn, so these need a table of their own.
         summary["group"] += "-session"
-    return RunEntry(summary | {"run_id": folder.name}, totals)
+    # What earlier releases did not publish.
+    older = {
+        "control": control_of(summary["memory"], summary["origin"]),
+        "share_usd": summary["usd"],
+    }
+    totals = pack(rates.sums, rates.sizes, first_cases)
+    return RunEntry(older | summary | {"run_id": folder.name}, totals)
 
 
 def recompute(folder: Path) -> tuple[int, list[str]]:
@@ -315,33 +310,34 @@ def recompute(folder: Path) -> tuple[int, list[str]]:
 
 
 def _stated_and_found(folder: Path, summary: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    scores, metric = read_scores(folder), summary["primary"]["metric"]
-    cases = _sheet_cases(scores, summary["bootstrap_resamples"])
-    yield from _pairs("primary", summary["primary"], estimate(values_of(cases)))
-    for name, part in cases.by_category().items():
+    scores, resamples = read_scores(folder), summary["bootstrap_resamples"]
+    found = estimate(_clusters(scores)[0], resamples, sliced=False)
+    yield from _pairs("primary", summary["primary"], found)
+    for name, part in scores.dropna(subset="value").groupby("category"):
         stated = summary["by_category"][name]["primary"]
-        yield from _pairs(f"by_category.{name}.primary", stated, estimate(values_of(part), True))
+        found = estimate(_clusters(part)[0], resamples, sliced=True)
+        yield from _pairs(f"by_category.{name}.primary", stated, found)
     if not (folder / RECORDS_FILE).exists():
         return
+    metric = summary["primary"]["metric"]
     kept = ("name", "origin", "benchmark", "case_set", "top_k", "repeats", "bootstrap_resamples")
     manifest = Manifest(
         **{key: summary[key] for key in kept},
-        primary="recall"
-        if "recall@" in metric
-        else "accuracy"
-        if metric == "accuracy"
-        else "score",
-        judge_id="f1" if metric == "f1" else None,
+        primary="recall" if is_retrieval(metric) else "score" if metric == F1 else metric,
+        judge_id=F1 if metric == F1 else None,
         cost_covers=summary.get("cost_covers"),
         spec={"baseline_ms": summary["baseline_ms"]},
     )
     cases, checks = _cases_and_checks(read_table(folder / RECORDS_FILE, schema("cases")), manifest)
     departing = len(_differing(scores, cases))
     yield f"The number of cases where {SCORES_FILE} departs from the records", 0, departing
-    yield from _pairs("", summary, figures(cases, checks, sliced=False))
-    for name, part in cases.by_category().items():
-        found = figures(part, in_categories(checks, [name]), sliced=True)
-        yield from _pairs(f"by_category.{name}", summary["by_category"][name], found)
+    [whole] = figure_slices(cases.table, cases.view, "category")
+    figures = add_own_metrics(figures_of(whole, manifest, sliced=False), cases, checks)
+    yield from _pairs("", summary, figures)
+    for name, part in whole.parts().items():
+        rows = cases.in_categories([name]), checks.in_categories([name])
+        figures = add_own_metrics(figures_of(part, manifest, sliced=True), *rows)
+        yield from _pairs(f"by_category.{name}", summary["by_category"][name], figures)
 
 
 def differing_cases(folder: Path, rerun: StoredRun) -> list[str]:
@@ -352,8 +348,7 @@ def differing_cases(folder: Path, rerun: StoredRun) -> list[str]:
 
 
 def _differing(scores: pd.DataFrame, cases: Cases) -> list[str]:
-    values = values_of(cases.scored)
-    found = dict(zip(values.cases.texts("case_id"), values.values.tolist(), strict=True))
+    found = cases.by_case().set_index("case_id")["value"].to_dict()
     stated = scores.dropna(subset="value").set_index("case_id")["value"].to_dict()
     return sorted(id for id in stated | found if not _same(stated.get(id), found.get(id)))
 

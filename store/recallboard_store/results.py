@@ -339,7 +339,7 @@ def _overview(result: Any) -> dict[str, str]:
             "Cases": f"{result['n']:,}: B won {result['wins']:,} and lost {result['losses']:,}",
             "Notes": " ".join(result["notes"]),
         }
-    parts = {display.metric_name(result["primary"]["metric"]): result, **result["by_category"]}
+    parts = {display.words(result["primary"]["metric"]): result, **result["by_category"]}
     return {
         result["label"]: display.group_title(result),
         **{

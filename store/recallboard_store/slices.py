@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypedDict
@@ -34,6 +34,13 @@ class Totals(TypedDict):
     # Compressed, so that thousands of cached runs load quickly.
     sums: str
     sizes: str
+
+
+def pack(sums: Floats, sizes: Floats, first_cases: Iterable[str]) -> Totals:
+    """Of clusters in the order of their first cases' ids."""
+    texts = [base64.b64encode(zlib.compress(each.tobytes())).decode() for each in (sums, sizes)]
+    pairing = hashlib.sha256("\n".join([texts[1], *first_cases]).encode()).hexdigest()[:16]
+    return Totals(pairing=pairing, sums=texts[0], sizes=texts[1])
 
 
 def unpack(packed: str) -> Floats:
@@ -85,12 +92,9 @@ class Slice:
         return Rates(self.listed(name), self.by_cluster(name)[sizes > 0], sizes[sizes > 0])
 
     def packed(self) -> Totals:
-        _, *totals = self.rates()
-        sums, sizes = (base64.b64encode(zlib.compress(each.tobytes())).decode() for each in totals)
+        _, sums, sizes = self.rates()
         starts = np.unique(self.columns["cluster"], return_index=True)[1]
-        firsts = self.columns["first"][starts].tolist()
-        pairing = hashlib.sha256("\n".join([sizes, *firsts]).encode()).hexdigest()[:16]
-        return Totals(pairing=pairing, sums=sums, sizes=sizes)
+        return pack(sums, sizes, self.columns["first"][starts])
 
 
 def rows_where(condition: str) -> str:
@@ -129,9 +133,11 @@ def slices(
     sums = {"n": cases_where(view, "counted"), "unstable": cases_where(view, "varies"), **sums}
     for name in _RATES:
         sums |= {name: f"sum(case_{name})", f"{name}_n": f"count(case_{name})"}
-    resampled = ["value", *["accuracy"] * (view.metric != "accuracy")]
-    resampled += ["audited"] * (view.errata is not None)
-    lists = {name: numbers(f"case_{name}") for name in resampled} | dict(lists)
+    resampled = {"value": True, "accuracy": view.metric != "accuracy"}
+    resampled["audited"] = view.errata is not None
+    lists = {name: numbers(f"case_{name}") for name, needed in resampled.items() if needed} | dict(
+        lists
+    )
     averaged = ", ".join(f"{once.format(name)} AS case_{name}" for name in _RATES)
     added = [f"coalesce({sql}, 0)::DOUBLE AS sum_{at}" for at, sql in enumerate(sums.values())]
     added += [f"coalesce({sql}, []) AS list_{name}" for name, sql in lists.items()]

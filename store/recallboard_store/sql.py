@@ -41,18 +41,19 @@ _PARQUET = ds.ParquetFileFormat(
 )
 
 
-def stack(name: str, parts: Iterable[tuple[str, pa.Table]]) -> pa.Table:
-    """One table from the same table of many runs, with `run_id` in front."""
-    labelled = [
-        table.add_column(0, "run_id", pa.repeat(pa.scalar(run_id, pa.string()), len(table)))
-        for run_id, table in [("", schema(name).empty_table()), *parts]
-    ]
-    return pa.concat_tables(labelled, promote_options="permissive")
+def with_run_id(table: pa.Table, run_id: str) -> pa.Table:
+    return table.add_column(0, "run_id", pa.repeat(run_id, len(table)))
+
+
+def columns_of(name: str) -> str:
+    """As SQL. `cases` has a column for each factor too."""
+    factors = (f'{each.sql} AS "{factor}"' for factor, each in FACTORS.items())
+    return ", ".join(["*", *factors]) if name == "cases" else "*"
 
 
 def _part_of(run: StoredRun, name: str, query: str) -> ds.Dataset:
     """A run's table, which stays on disk until it is scanned. Raises if it is damaged."""
-    columns, path = stack(name, []).schema, str(run.path(name))
+    columns, path = schema(name).insert(0, pa.field("run_id", pa.string())), str(run.path(name))
     derived = name == "cases" and _FACTS.search(query) and not has_facts(run)
     if run.is_as_written() and not derived:
         with suppress(OSError, pa.ArrowException):
@@ -61,8 +62,9 @@ def _part_of(run: StoredRun, name: str, query: str) -> ds.Dataset:
             return ds.FileSystemDataset.from_paths(
                 [path], columns, _PARQUET, LocalFileSystem(), partitions=about
             )
-    table = stack(name, [(run.run_id, cases_with_facts(run) if derived else run.table(name))])
-    return ds.dataset(table.select(columns.names).cast(columns))
+    return ds.dataset(
+        with_run_id(cases_with_facts(run) if derived else run.table(name), run.run_id)
+    )
 
 
 def _dataset(
@@ -75,7 +77,7 @@ def _dataset(
             parts.append(_part_of(StoredRun(folder), name, query))
         except StoreError as error:
             problems[folder.name] = str(error)
-    return ds.dataset(parts or stack(name, []))
+    return ds.dataset(parts or with_run_id(schema(name).empty_table(), ""))
 
 
 def mentions(query: str, table: str) -> bool:
@@ -95,8 +97,7 @@ def run_query(
             connection.register("runs", runs_table(runs))
             for name in TABLES:
                 rows = connection.from_arrow(_dataset(name, query, folders, problems))
-                levels = "".join(f', {each.sql} AS "{factor}"' for factor, each in FACTORS.items())
-                rows.project("*" + levels * (name == "cases")).create_view(name)
+                rows.project(columns_of(name)).create_view(name)
             statements = connection.extract_statements(query)
             if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
                 raise InputError("Give one query that only reads, such as SELECT or DESCRIBE.")
@@ -153,7 +154,7 @@ def _session_recall(summary: Summary) -> dict[str, float]:
     return session["recall"] if session and summary["retrieval_level"] == "session" else {}
 
 
-def summary_row(summary: Summary) -> dict[str, Any]:
+def _summary_row(summary: Summary) -> dict[str, Any]:
     primary = summary["primary"]
     return {
         **{key: summary.get(key) for key in _IDENTITY if key in summary},
@@ -174,7 +175,7 @@ def summary_row(summary: Summary) -> dict[str, Any]:
 
 def summary_table(summaries: Iterable[Summary]) -> pd.DataFrame:
     """Column types do not depend on which values happen to be null."""
-    rows = [summary_row(summary) for summary in summaries]
+    rows = [_summary_row(summary) for summary in summaries]
     table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*_IDENTITY, *_FIGURES])
     types = {
         name: "str" if name in _TEXT else "float64" for name in table if table[name].isna().all()

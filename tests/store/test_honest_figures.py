@@ -4,7 +4,7 @@ import pytest
 
 from recallboard import InputError, Store
 from recallboard_runner.cli.judging import print_agreement
-from recallboard_runner.cli.terminal import print_leaderboard, print_summary
+from recallboard_runner.cli.terminal import print_summary, show
 from recallboard_store.caveats import run_caveats
 from recallboard_store.format.names import Title, distinct_labels
 from recallboard_store.format.records import CallRecord, EvidenceItem, EvidenceRecord
@@ -49,7 +49,7 @@ def test_a_memory_that_cites_sessions_is_ranked_and_compared_by_session(store, c
     assert board(categories=["even"]) == [("turns", 1.0), ("facts", 0.75)]
     assert board(runs=["turns"]) == [("turns", 0.25)]
     assert store.summary("turns")["primary"]["value"] == 0.25
-    print_leaderboard(store.ranked())
+    show(leaderboard_table(store.ranked()))
     assert "Session recall@10" in capsys.readouterr().out
 
     comparison = store.compare("turns", "facts")
@@ -105,7 +105,7 @@ def test_too_few_histories_give_no_bands_and_the_reason(store, capsys):
         write_run(store, name, cases([n < right for n in range(30)], per_history=10))
     ranked = store.ranked()
     assert [(row["rank"], row["band"]) for row in ranked] == [(1, None), (2, None), (3, None)]
-    print_leaderboard(ranked)
+    show(leaderboard_table(ranked))
     for text in (capsys.readouterr().out, table_bytes(leaderboard_table(ranked), "csv").decode()):
         assert "these cases have 3 histories" in text
         assert "told apart" not in text

@@ -39,7 +39,7 @@ def test_files_in_a_batch_give_what_checked_rows_give(store, monkeypatch):
     write_run(store, "repeated", rows)
     write_run(store, "repeated again", rows)
     with monkeypatch.context() as patch:
-        patch.setattr("recallboard_store.cases.Cases.of", None)
+        patch.setattr("recallboard_store.metrics.summary.Cases", None)
         together = store.summaries()
     assert len(together) == 6
     monkeypatch.setattr(batches.StoredRun, "is_as_written", lambda run: False)

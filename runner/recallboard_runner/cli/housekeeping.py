@@ -12,7 +12,15 @@ from recallboard_runner.cli.options import (
     open_store,
     print_json,
 )
+from recallboard_store.display import readable
 from recallboard_store.errors import InputError
+
+
+def _tell(done: str, run_ids: str | list[str], as_json: bool) -> None:
+    if as_json:
+        print_json(run_ids)
+    else:
+        print(f"{done} {readable(run_ids)}.")
 
 
 def archive(
@@ -26,10 +34,7 @@ def archive(
     run_ids = [opened.resolve(run) for run in runs]
     for run_id in run_ids:
         opened.archive(run_id, not undo)
-    if as_json:
-        print_json(run_ids)
-    else:
-        print(f"{'Restored' if undo else 'Archived'} {', '.join(run_ids)}.")
+    _tell("Restored" if undo else "Archived", run_ids, as_json)
 
 
 def rename(
@@ -42,10 +47,7 @@ def rename(
     opened = open_store(store)
     run_id = opened.resolve(run)
     opened.rename(run_id, name)
-    if as_json:
-        print_json(run_id)
-    else:
-        print(f"Renamed {run_id}.")
+    _tell("Renamed", run_id, as_json)
 
 
 def delete(
@@ -64,10 +66,7 @@ def delete(
     if not yes:
         raise InputError(f"Nothing was deleted. To delete {run_id} for good, add --yes.")
     deleting.delete_run(opened, run_id)
-    if as_json:
-        print_json(run_id)
-    else:
-        print(f"Deleted {run_id}.")
+    _tell("Deleted", run_id, as_json)
 
 
 def register(app: typer.Typer) -> None:

@@ -16,7 +16,7 @@ from recallboard_store import display
 from recallboard_store.caveats import Alert, marked_label, run_caveats
 
 if TYPE_CHECKING:
-    from recallboard_store.results import RankedSummary, Summary
+    from recallboard_store.results import Summary
     from recallboard_store.tables import Table
 
 _GAP = 3
@@ -106,12 +106,6 @@ def _print_cells(
 
 def _padded(text: str, width: int, figure: bool) -> str:
     return (text.rjust if figure else text.ljust)(width + len(text) - cell_len(text))
-
-
-def print_leaderboard(ranked: Sequence["RankedSummary"]) -> None:
-    from recallboard_store.tables.runs import leaderboard_table
-
-    show(leaderboard_table(ranked))
 
 
 def print_summary(run: "Summary") -> None:

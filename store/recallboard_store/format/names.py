@@ -44,19 +44,15 @@ def resolve(store: Path, run: str) -> str:
     is_plain_name = run == Path(run).name and not run.startswith(".")
     if run and is_plain_name and os.path.isfile(store / run / MANIFEST_FILE):  # noqa: PTH113
         return run
-    every_id, hidden, namesakes = (
-        run_ids(store, False) + run_ids(store, True),
-        archived_ids(store),
-        [],
-    )
-    for run_id in (id for id, title in run_titles(store).items() if title.name == run):
+    titles, hidden, namesakes = run_titles(store), archived_ids(store), []
+    for run_id in (id for id, title in titles.items() if title.name == run):
         with suppress(StoreError):
-            namesakes.append(
-                (run_id not in hidden, Manifest.load(store / run_id).created_at, run_id)
-            )
+            created_at = Manifest.load(store / run_id).created_at
+            namesakes.append((run_id not in hidden, created_at, run_id))
     if namesakes:
         return max(namesakes)[2]
-    matches = [run_id for run_id, label in run_labels(store).items() if label == run]
+    every_id = run_ids(store, False) + run_ids(store, True)
+    matches = [run_id for run_id, label in distinct_labels(titles, hidden).items() if label == run]
     matches = matches or [run_id for run_id in every_id if run and run_id.startswith(run)]
     if len(matches) > 1:
         some = ", ".join(matches[:3])

@@ -151,6 +151,11 @@ def to_frame(table: "pa.Table") -> "pd.DataFrame":
     return table.to_pandas(types_mapper=nullable.get, maps_as_pydicts="lossy", use_threads=False)
 
 
+def records_of(frame: "pd.DataFrame") -> list[Any]:
+    """Its rows as dicts, with None for every kind of missing."""
+    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+
+
 def read_table(
     path: Path, columns: "Collection[pa.Field]", case_id: str | None = None
 ) -> "pa.Table":
@@ -172,8 +177,7 @@ def read_table(
         if column.name not in table.column_names:
             table = table.append_column(column, pa.nulls(len(table), column.type))
     # The cast adds the fields that an older file's recalled items lack.
-    table, wanted = table.select(names), pa.schema(columns)
-    return table if table.schema == wanted else table.cast(wanted)
+    return table.select(names).cast(pa.schema(columns))
 
 
 def _one_case(file: "pq.ParquetFile", case_id: str) -> "pa.Table":

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from recallboard_store.cases import Cases, CaseValues
+from recallboard_store.cases import Cases
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.metrics.benchmark_metrics import longmemeval_figures, own_metrics, tag_counts
 from recallboard_store.results import (
@@ -108,7 +108,8 @@ def figures_of(part: Slice, manifest: Manifest, *, sliced: bool, brief: bool = F
     def rate(name: str, *, with_ci: bool = True) -> Estimate:
         if not total["tried"]:
             return _no_estimate(int(total[f"{name}_n"]))
-        return _estimate(part.rates(name), manifest.bootstrap_resamples, sliced, with_ci)
+        resamples = manifest.bootstrap_resamples
+        return estimate(part.rates(name), resamples, sliced=sliced, with_ci=with_ci)
 
     primary = rate("value", with_ci=view.metric == "accuracy" or not brief)
     judged = view.judged and view.metric != F1
@@ -157,12 +158,6 @@ def add_own_metrics(found: Figures, cases: Cases, checks: Cases) -> Figures:
     return found
 
 
-def figures(cases: Cases, checks: Cases, *, sliced: bool) -> Figures:
-    """Of rows that are in no store, such as a published run's."""
-    [part] = figure_slices(cases.table, cases.view, "category")
-    return add_own_metrics(figures_of(part, cases.manifest, sliced=sliced), cases, checks)
-
-
 def whole(count: float) -> float:
     """A count averaged over repeats, as an integer where it is one."""
     rounded = round(count, 9)
@@ -173,17 +168,12 @@ def _ratio(amount: float, count: float) -> float | None:
     return amount / count if count else None
 
 
-def estimate(values: CaseValues, sliced: bool = False) -> Estimate:
-    """A rate with both intervals. `interval` is the one to show."""
-    rates = Rates(values.values, *values.history_totals())
-    return _estimate(rates, values.cases.manifest.bootstrap_resamples, sliced, with_ci=True)
-
-
 def _no_estimate(n: int) -> Estimate:
     return {"value": None, "n": n, "ci": None, "cluster_ci": None, "interval": None}
 
 
-def _estimate(rates: Rates, resamples: int, sliced: bool, with_ci: bool) -> Estimate:
+def estimate(rates: Rates, resamples: int, *, sliced: bool, with_ci: bool = True) -> Estimate:
+    """A rate with both intervals. `interval` is the one to show."""
     values, sums, sizes = rates
     if not (n := len(values)):
         return _no_estimate(0)

@@ -115,7 +115,7 @@ class Summariser:
         """Of the whole run, or of the part that holds these categories."""
 
         def rows(cases: Cases) -> Cases:
-            return cases if categories is None else in_categories(cases, categories)
+            return cases if categories is None else cases.in_categories(categories)
 
         annotations = self._read.annotations
         found = figures_of(part, self._manifest, sliced=categories is not None, brief=self._brief)
@@ -222,11 +222,7 @@ def _tuned_on(manifest: Manifest) -> str | None:
     return "Its ranker was tuned on part of this benchmark." if tuned else None
 
 
-def in_categories(cases: Cases, chosen: Collection[str]) -> Cases:
-    """`chosen` may name levels of facts too."""
-    if not facts.levels_in(chosen):
-        return cases.where(cases.among("category", chosen))
-    return cases.where(*cases.viewed(cases.view, f"({facts.condition(chosen)}) IS TRUE"))
+in_categories = Cases.in_categories
 
 
 def configuration(manifest: Manifest) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from recallboard_store.caveats import Run, run_caveats
 from recallboard_store.display import MISSING, Heading
 from recallboard_store.figures import Column, Row
+from recallboard_store.format.stored_run import records_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +41,7 @@ class Table:
 
     def some_rows(self, part: slice = slice(None)) -> Sequence[Row]:
         rows = self.rows
-        return rows[part] if isinstance(rows, Sequence) else _records(rows.iloc[part])
+        return rows[part] if isinstance(rows, Sequence) else records_of(rows.iloc[part])
 
     def filled(self, rows: Sequence[Row]) -> list[Column]:
         """The columns, and the lines below them, that say something about these rows."""
@@ -65,7 +66,7 @@ class Table:
         """For programs: the keys, and rows with every digit. An interval takes two keys."""
         rows = self.data() if self.data else self.rows
         if not isinstance(rows, Sequence):
-            return list(map(str, rows.columns)), _records(rows.rename(columns=str))
+            return list(map(str, rows.columns)), records_of(rows.rename(columns=str))
         if not self.data:
             rows = [{each.key: each.value(row) for each in _flat(self.columns)} for row in rows]
         rows = [{k: v for pair in row.items() for k, v in _split(*pair)} for row in rows]
@@ -79,13 +80,6 @@ def says_something(column: Column, rows: Sequence[Row]) -> bool:
 
 def _flat(columns: Sequence[Column]) -> list[Column]:
     return [each for column in columns for each in (column, column.below) if each]
-
-
-def _records(frame: "pd.DataFrame") -> list[Row]:
-    """With None for every kind of missing."""
-    cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
-    keys = list(frame.columns)
-    return [dict(zip(keys, row, strict=True)) for row in cells]
 
 
 def _split(key: str, value: Any) -> Iterable[tuple[str, Any]]:

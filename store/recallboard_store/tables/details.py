@@ -10,7 +10,6 @@ from recallboard_store.display import count, dollars, duration, percent, whole, 
 from recallboard_store.figures import FIGURES, Column, Row, at, interval, result
 from recallboard_store.metrics.benchmark_metrics import routing_lines
 from recallboard_store.metrics.spending import paid_text
-from recallboard_store.metrics.summary import in_categories
 from recallboard_store.results import Summary
 from recallboard_store.scrub import aliases, error_kind, is_public
 from recallboard_store.store import Store, open_run
@@ -63,7 +62,7 @@ def categories_table(run: Summary) -> Table:
 def chosen_cases(store: Store, run: Summary, categories: Collection[str]) -> Cases:
     """`categories` may name levels of facts too, such as age=oldest."""
     cases = Cases.of(open_run(store, run["run_id"]), with_facts=bool(categories))
-    return in_categories(cases, categories) if categories else cases
+    return cases.in_categories(categories) if categories else cases
 
 
 def cases_table(run: Summary, cases: "pd.DataFrame") -> Table:

@@ -13,7 +13,7 @@ _MOST_LEVELS = 12
 
 
 def findings_table(found: Diagnosis, runs: Sequence[Summary]) -> Table:
-    metric, title = display.metric_name(found["metric"]), f"Diagnosis of {found['run']['label']}"
+    metric, title = display.words(found["metric"]), f"Diagnosis of {found['run']['label']}"
     title += f" against {found['against']['label']}" if found["against"] else ""
     lead = found["comparison"] or (
         f"{metric} is {display.percent(found['value'])} on {display.count(found['n'], 'case')}."
@@ -24,17 +24,13 @@ def findings_table(found: Diagnosis, runs: Sequence[Summary]) -> Table:
 
 
 def levels_table(found: Diagnosis) -> Table:
-    rows = [
-        {
-            "factor": name,
-            "section": None if at else FACTORS[name].words.format("…").capitalize(),
-        }
-        | row
-        for name, levels in found["factors"].items()
-        if 1 < len(levels) <= _MOST_LEVELS
-        for at, row in enumerate(levels)
-    ]
-    value = Column("value", display.metric_name(found["metric"]), display.percent)
+    rows = []
+    for name, levels in found["factors"].items():
+        if 1 < len(levels) <= _MOST_LEVELS:
+            section = f"{FACTORS[name].words.format('…').capitalize()} ({name})"
+            rows.append({"factor": name, "section": section, **levels[0]})
+            rows += [{"factor": name, "section": None, **row} for row in levels[1:]]
+    value = Column("value", display.words(found["metric"]), display.percent)
     bounds = interval("interval")
     if found["against"]:
         value = Column("value", "Difference", display.points)
