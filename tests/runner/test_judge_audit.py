@@ -45,7 +45,7 @@ def test_a_judge_that_accepts_everything_is_exposed(cli, server):
 
 
 def test_a_strict_judge_passes_its_probes_and_a_second_probing_adds_none(cli):
-    cli(*small(), "--judge", "match", "--name", "run")
+    cli(*small(1), "--judge", "match", "--name", "run")
     first = cli.json("probe-judge", "run")
     assert first["judge_fpr"] == 0 < first["fpr"]["ci"][1]
     assert cli.json("probe-judge", "run") == first
@@ -106,7 +106,7 @@ def test_rejudging_mends_judge_errors_and_keeps_reader_errors(cli, server):
         return "perhaps" if "Response: answer 1" in request.prompt else None
 
     server.respond = respond
-    parent = cli.json(*small(), *with_models(server), "--name", "run")
+    parent = cli.json(*small(1), *with_models(server), "--name", "run")
     child = cli.json("rejudge", "run", "--judge", "match")
     stages = cli.json(
         "sql", "select distinct run_id, error_stage from cases where error_stage is not null"
@@ -126,7 +126,7 @@ def test_rejudging_grades_what_the_old_judge_could_not(cli, tmp_path):
         "    async def grade(self, case, response, models):\n"
         "        return Verdict(True, supported=not case.query.text.startswith('When'))\n"
     )
-    parent = cli.json(*small(), "--judge", "picky.py:Picky", "--name", "run")
+    parent = cli.json(*small(1), "--judge", "picky.py:Picky", "--name", "run")
     child = cli.json("rejudge", "run", "--judge", "match")
     assert parent["unsupported"] > 0 == child["unsupported"]
     assert child["n"] == parent["n"] + parent["unsupported"]
@@ -158,7 +158,7 @@ def test_a_stopped_rejudging_stores_nothing_and_buys_nothing_twice(cli, server, 
 
 
 def test_what_cannot_be_judged_is_refused(cli, tmp_path):
-    cli(*small(), "--reader", "none", "--name", "retrieval")
+    cli(*small(1), "--reader", "none", "--name", "retrieval")
     assert "retrieval only" in cli("probe-judge", "retrieval", expect=2).stderr
     (tmp_path / "bare.csv").write_text("id,answer,correct\na,Paris,1\n")
     cli("import", "bare.csv", "--benchmark", "mine")

@@ -169,7 +169,9 @@ def test_a_faulty_question_is_named(tmp_path, change, message):
 
 
 def test_the_public_32k_set(cli, public_data):
-    summary = cli.json("run", "personamem-32k", "--data", public_data / "personamem", "--top-k", 1)
+    summary = cli.json(
+        "run", "personamem-32k", "--data", public_data / "personamem", "--memory", "none"
+    )
     assert (summary["n"], summary["errors"]) == (589, 0)
     assert summary["metrics"]["baseline_chance"] == 0.25
     assert summary["metrics"]["baseline_longest_option"] == pytest.approx(304 / 589)

@@ -1,10 +1,11 @@
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recallboard import RunSpec, Session, run
+from recallboard import Query, Recalled, Response, RunSpec, Session, run
 from recallboard_runner.benchmarks.probes import Probes
 from recallboard_runner.benchmarks.probes_world import codes_in
 from recallboard_runner.contracts.benchmark import Case
@@ -23,8 +24,36 @@ def generated():
     return histories(**SMALL)
 
 
+def verdicts(memory_class, history):
+    memory = getattr(probe_memories, memory_class)()
+    for step in history.steps:
+        if isinstance(step, Session):
+            memory.add(step)
+        elif isinstance(step, Query):
+            memory.recall(step, 10)
+        else:
+            asked = step.query, step.top_k
+            found = memory.recall_as_of(*asked, step.as_of) if step.as_of else memory.recall(*asked)
+            recalled = [Recalled(each) if isinstance(each, str) else each for each in found]
+            yield Probes(None, 42).grade(step, Response(recalled=recalled))
+
+
+@pytest.fixture
+def mean(generated):
+    """Of a metric, or else of the passes, with the memory driven directly."""
+
+    def take(memory, *categories, metric=None):
+        chosen = [each for each in generated if each.cases[0].gold.category in categories]
+        found = [each for history in chosen for each in verdicts(memory, history)]
+        return fmean(each.metrics[metric] if metric else each.correct for each in found)
+
+    return take
+
+
 @pytest.fixture
 def probe(store_folder, generated, monkeypatch):
+    """The summary of a whole run."""
+
     def take(memory, *categories):
         chosen = [each for each in generated if each.cases[0].gold.category in categories]
         monkeypatch.setattr(Probes, "histories", lambda *_: iter(chosen or generated))
@@ -49,11 +78,14 @@ PASS_AND_FAIL = [
 
 
 @pytest.mark.parametrize(("category", "passes", "fails"), PASS_AND_FAIL)
-def test_one_memory_passes_each_probe_and_another_fails(probe, category, passes, fails):
-    assert probe(passes, category)["accuracy"] == 1
-    failed = probe(fails, category)
-    assert failed["accuracy"] <= 0.5
-    assert failed["errors"] == 0
+def test_one_memory_passes_each_probe_and_another_fails(mean, category, passes, fails):
+    assert mean(passes, category) == 1
+    assert mean(fails, category) <= 0.5
+
+
+def test_a_run_gives_a_memory_the_moments_and_the_unscored_reads(probe):
+    assert probe("Timeline", "as-of")["accuracy"] == 1
+    assert probe("Reinforcing", "salience")["metrics"]["salience_lift"] == 1
 
 
 def test_that_list_covers_every_probe(generated):
@@ -71,33 +103,36 @@ def test_keyword_match_alone_fails_every_probe_of_time_use_and_links(probe):
     assert summary["metrics"]["recall_ms_200"] > 0
 
 
-def test_recency_alone_fails_every_probe(probe):
-    rates = [figures["accuracy"] for figures in probe("RecencyAlone")["by_category"].values()]
-    assert max(rate or 0 for rate in rates) < 0.25
+@pytest.mark.parametrize("category", [each for each, _, _ in PASS_AND_FAIL if each != "as-of"])
+def test_recency_alone_fails_every_probe(mean, category):
+    assert mean("RecencyAlone", category) < 0.25
 
 
 @pytest.mark.parametrize(
-    ("memory", "leaks"),
-    [("Freshest", 0), ("LastWritten", 0.5), ("AnswerCache", 0.5), ("Broken", 1)],
+    ("memory", "leaks"), [("Freshest", 0), ("LastWritten", 0.5), ("AnswerCache", 0.5)]
 )
-def test_late_writes_cached_reads_and_errors_each_leak(probe, memory, leaks):
-    metrics = probe(memory, "stale-medium")["metrics"]
-    assert metrics["stale_leak_rate"] == metrics["stale_leak_rate_medium"] == leaks
+def test_late_writes_and_cached_reads_each_leak(mean, memory, leaks):
+    for metric in ("stale_leak_rate", "stale_leak_rate_medium"):
+        assert mean(memory, "stale-medium", metric=metric) == leaks
 
 
-def test_only_a_memory_that_learns_from_use_has_a_salience_lift(probe):
-    for stateless in ("Keyword", "Freshest", "LastWritten"):
-        assert probe(stateless, "salience")["metrics"]["salience_lift"] == 0
-    assert probe("Reinforcing", "salience")["metrics"]["salience_lift"] == 1
+def test_an_error_is_a_leak(probe):
+    metrics = probe("Broken", "stale-medium")["metrics"]
+    assert metrics["stale_leak_rate"] == metrics["stale_leak_rate_medium"] == 1
 
 
-def test_the_forgetting_curve_has_a_point_for_each_age(probe):
-    metrics = probe("Freshest", "forgetting")["metrics"]
-    assert [metrics[f"retained_{age}d"] for age in (1, 7, 30, 90, 365)] == [1, 1, 1, 0, 0]
+def test_only_a_memory_that_learns_from_use_has_a_salience_lift(mean):
+    memories = ("Keyword", "Freshest", "LastWritten", "Reinforcing")
+    assert [mean(each, "salience", metric="salience_lift") for each in memories] == [0, 0, 0, 1]
 
 
-def test_returning_everything_in_one_text_gains_nothing(probe):
-    assert probe("OneBigChunk", "recall", "capacity")["accuracy"] < 0.1
+def test_the_forgetting_curve_has_a_point_for_each_age(mean):
+    metrics = [f"retained_{age}d" for age in (1, 7, 30, 90, 365)]
+    assert [mean("Freshest", "forgetting", metric=each) for each in metrics] == [1, 1, 1, 0, 0]
+
+
+def test_returning_everything_in_one_text_gains_nothing(mean):
+    assert mean("OneBigChunk", "recall", "capacity") < 0.1
 
 
 def test_returning_nothing_leaks_nothing_but_does_not_pass(probe):

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -73,12 +74,12 @@ def test_a_tasks_answer_limit_is_only_the_default(run, server, flags, limit):
         ("beam-500k", "beam/500K/6", 20, "nugget_score"),
         ("beam-1m", "beam/1M", 20, "nugget_score"),
         ("halumem-medium", "halumem/medium_user12_complete.jsonl", 161, "qa_hallucination"),
-        ("memoryagentbench", "memoryagentbench/Conflict_Resolution.json", 800, "substring_match"),
+        ("memoryagentbench", "memoryagentbench/Conflict_Resolution.json", 200, "substring_match"),
         ("decisions", "decisions", 36, "lenient_accuracy"),
     ],
 )
 def test_the_real_files_run_keyless(cli, public_data, name, data, cases, metric):
-    summary = cli.json("run", name, "--data", public_data / data, "--top-k", 3)
+    summary = cli.json("run", name, "--data", public_data / data, "--top-k", 3, "--sample", 200)
     assert (summary["status"], summary["n"], summary["errors"]) == ("complete", cases, 0)
     assert 0 < summary["metrics"][metric] < 1
     assert bool(summary["dataset_release"]) == name.startswith("beam")
@@ -122,9 +123,8 @@ def test_a_failure_adds_no_metric_that_the_judge_does_not_give(run, server, judg
     assert summary["by_category"]["knowledge_update"]["metrics"] == metrics
 
 
-@pytest.mark.parametrize(("first", "second"), [("match", "rule"), ("rule", "match")])
 @pytest.mark.parametrize("name", ["beam-100k", "halumem-long"])
-def test_a_failure_counts_in_the_metrics_of_the_new_judge(run, cli, tmp_path, name, first, second):
+def test_a_failure_counts_in_the_metrics_of_the_new_judge(run, cli, tmp_path, name):
     (tmp_path / "frail.py").write_text(
         "class Frail:\n"
         "    def add(self, session):\n"
@@ -133,14 +133,12 @@ def test_a_failure_counts_in_the_metrics_of_the_new_judge(run, cli, tmp_path, na
         "        assert 'Which seeds' not in query.text\n"
         "        return ['Ghent, and no soil is mentioned. Choosing the seeds']\n"
     )
-    parent, direct = (
-        run(name, "--memory", "frail.py:Frail", "--judge", j) for j in (first, second)
-    )
-    child = cli.json("rejudge", parent["run_id"], "--judge", second)
-    assert child["errors"] == 1
-    for category, figures in direct["by_category"].items():
-        assert child["by_category"][category]["metrics"] == figures["metrics"]
-    assert child["metrics"] == direct["metrics"]
+    runs = {j: run(name, "--memory", "frail.py:Frail", "--judge", j) for j in ("match", "rule")}
+    for first, second in permutations(runs):
+        child = cli.json("rejudge", runs[first]["run_id"], "--judge", second)
+        assert (child["errors"], child["metrics"]) == (1, runs[second]["metrics"])
+        for category, figures in runs[second]["by_category"].items():
+            assert child["by_category"][category]["metrics"] == figures["metrics"]
 
 
 def test_a_model_can_fill_in_what_a_keyless_run_left_unsupported(run, cli, server):

@@ -137,6 +137,18 @@ def test_drafts_and_their_report_are_private(draft):
     assert [Path(report[key]).stat().st_mode & 0o077 for key in ("out", "report")] == [0, 0]
 
 
+def test_deleting_a_run_on_the_logs_removes_the_cached_replies(draft, cli, tmp_path, store_folder):
+    def is_cached():
+        files = (store_folder / ".cache").glob("replies*")
+        return ANSWERS[0].encode() in b"".join(path.read_bytes() for path in files)
+
+    draft()
+    cli("run", "custom", "--data", tmp_path / "chats", "--reader", "none", "--name", "mine")
+    assert is_cached()
+    cli("delete", "mine", "--yes")
+    assert not is_cached()
+
+
 def test_a_dear_draft_needs_a_cap(draft, server):
     assert "Forecast" in draft("--price", "writer=9000,9000", expect=2).stderr
     assert server.requests == []
