@@ -13,7 +13,7 @@ import numpy as np
 import orjson
 
 from recallboard_store import audit as files
-from recallboard_store.cases import Cases, values_of
+from recallboard_store.cases import Cases
 from recallboard_store.errors import InputError, StoreError, unknown_name
 from recallboard_store.format.disk import writing_to
 from recallboard_store.format.manifest import MANIFEST_FILE, now
@@ -196,7 +196,9 @@ def label_figures(cases: Cases, labels: Mapping[str, Mapping[str, Any]]) -> dict
     if n >= MIN_LABELS:
         graded = _graded(cases)
         rate = float(graded.floats("correct").mean())
-        size = intervals.effective_size(*values_of(graded, "accuracy").history_totals())
+        tried = graded.by_case("accuracy")
+        totals = intervals.cluster_totals(tried["value"].to_numpy(), tried["history_id"])
+        size = intervals.effective_size(*totals)
         value, interval = intervals.corrected_rate(rate, size, of_accepted, of_rejected)
         # Errors stay not correct: no label can speak for an answer that was never graded.
         answered = len(graded) / len(cases.scored)

@@ -79,7 +79,8 @@ def save_probes(
 
 @lru_cache(maxsize=256)
 def _load(path: Path, _revision: tuple[int, ...]) -> tuple[tuple[str, str], _ProbeSet]:
-    cases = Cases.of(run := StoredRun(path.parent.parent))
+    run = StoredRun(path.parent.parent)
+    cases = Cases(run.table("cases", columns=["case_id", "history_id", "cluster_id"]), run.manifest)
     histories = dict(zip(cases.texts("case_id"), cases.texts(cases.cluster), strict=True))
     known = {field.name for field in fields(Probe)}
     with files.reading(path) as content:
