@@ -48,35 +48,29 @@ def find_credential(value: Any) -> str | None:
     return next((".".join(keys) or "the text" for keys in _places(value)), None)
 
 
-def hide_credentials(value: Any) -> Any:
+def hide_credentials(value: Any, name: str = "") -> Any:
     """A copy of a text, or of nested dicts and lists, with each one replaced by "[hidden]"."""
+    if name and _is_secret(name, value):
+        return HIDDEN
     if isinstance(value, Mapping):
-        return {key: _hidden_under(str(key), each) for key, each in value.items()}
+        return {key: hide_credentials(each, str(key)) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_hidden_under(_flag(before), each) for before, each in pairwise([None, *value])]
+        return [hide_credentials(each, _flag(before)) for before, each in pairwise([None, *value])]
     if isinstance(value, str):
         for pattern in _PATTERNS:
             value = pattern.sub(_without_secret, value)
     return value
 
 
-def _places(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    if isinstance(value, Mapping):
+def _places(value: Any, keys: tuple[str, ...] = (), name: str = "") -> Iterator[tuple[str, ...]]:
+    if _is_secret(name, value) or (isinstance(value, str) and hide_credentials(value) != value):
+        yield keys
+    elif isinstance(value, Mapping):
         for key, each in value.items():
-            if _is_secret(str(key), each):
-                yield (*keys, str(key))
-            yield from _places(each, (*keys, str(key)))
+            yield from _places(each, (*keys, str(key)), str(key))
     elif isinstance(value, list | tuple):
         for before, each in pairwise([None, *value]):
-            if _is_secret(_flag(before), each):
-                yield keys
-            yield from _places(each, keys)
-    elif isinstance(value, str) and hide_credentials(value) != value:
-        yield keys
-
-
-def _hidden_under(name: str, value: Any) -> Any:
-    return HIDDEN if _is_secret(name, value) else hide_credentials(value)
+            yield from _places(each, keys, _flag(before))
 
 
 def _flag(word: Any) -> str:

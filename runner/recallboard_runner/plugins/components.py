@@ -145,18 +145,18 @@ def load_reader(name: str, options: dict[str, Any], seed: int = 42) -> Reader:
 
 def load_judge(name: Any, options: dict[str, Any] | None, benchmark: Benchmark) -> Judge:
     judge = _built(JUDGES, as_name(name), options or {}, "grade", benchmark=benchmark)
-    stated = {each: getattr(judge.target, each, None) for each in ("id", "primary", "prompts")}
-    judge_id = stated["id"] if stated["id"] and isinstance(stated["id"], str) else judge.name
+    stated_id, prompts = getattr(judge.target, "id", None), getattr(judge.target, "prompts", None)
+    judge_id = stated_id if stated_id and isinstance(stated_id, str) else judge.name
     is_plug_in = JUDGES.is_plug_in(judge.name)
     if is_plug_in:
         judge_id = _id_with_code(judge, judge_id)
     if benchmark.variant:
         judge_id += f" ({benchmark.variant})"
-    prompts = stated["prompts"] if isinstance(stated["prompts"], Mapping) else {}
+    prompts = prompts if isinstance(prompts, Mapping) else {}
     return Judge(
         **vars(judge),
         id=judge_id,
-        primary="score" if stated["primary"] == "score" else "accuracy",
+        primary="score" if getattr(judge.target, "primary", None) == "score" else "accuracy",
         prompt_hashes={f"judge.{rule}": content_hash(text) for rule, text in prompts.items()},
         warnings=() if is_plug_in else getattr(judge.target, "warnings", ()),
     )

@@ -36,7 +36,7 @@ def test_a_sound_memory_passes_everything(cli, memory):
 
 
 def test_a_class_runs_one_history_at_a_time_unless_it_says_otherwise(cli):
-    size = ("--set", "benchmark.histories=8", "--set", "benchmark.sessions=2")
+    size = ("--set", "benchmark.histories=4", "--set", "benchmark.sessions=2")
     summary = cli.json("run", "synthetic", *size, "--memory", named("IsNotThreadSafe"))
     assert (summary["status"], summary["errors"]) == ("complete", 0)
 

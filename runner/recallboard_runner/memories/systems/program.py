@@ -59,7 +59,8 @@ class LineMemory:
         self._name, self._timeout, self._proxy, self._timed_out = name, timeout, proxy, False
         with context.waiting(), ExitStack() as stack:
             home = Path(stack.enter_context(temporary_folder()))
-            environment = {**bare_environment(home), **variables} if variables else dict(os.environ)
+            inherited = os.environ if variables is None else bare_environment(home)
+            environment = {**inherited, **(variables or {})}
             if proxy:
                 stack.callback(proxy.close)
                 environment |= {"OPENAI_BASE_URL": proxy.url, "OPENAI_API_KEY": proxy.key}
