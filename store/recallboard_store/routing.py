@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from recallboard_store import cases as case_values
 from recallboard_store.compare import case_table
 from recallboard_store.credentials import hide_credentials
 from recallboard_store.errors import InputError
@@ -17,6 +16,7 @@ from recallboard_store.metrics.benchmark_metrics import ROLES, tag_values
 from recallboard_store.metrics.summary import configuration
 from recallboard_store.stats import intervals, paired
 from recallboard_store.stats.intervals import Floats
+from recallboard_store.view import primary_name
 
 # A policy takes the cheapest route whose quality is within this much of the best.
 TOLERANCES = {"minimize-cost": 0.05, "balanced": 0.02, "maximize-accuracy": 0.0}
@@ -107,7 +107,7 @@ def fit_router(
     overall, accuracy = outcomes.expected(), np.mean(outcomes.predicted == outcomes.categories)
     return {
         "role": role,
-        "metric": case_values.primary_name(first),
+        "metric": primary_name(first),
         "n": len(outcomes.values),
         "histories": len(set(outcomes.histories)),
         "routes": {
@@ -155,7 +155,7 @@ def _require_comparable(runs: Sequence[StoredRun]) -> None:
         pair = f"Runs {first.run_id} and {each.run_id}"
         if (each.benchmark, each.dataset_checksum) != (first.benchmark, first.dataset_checksum):
             raise InputError(f"{pair} used different data. Fit on runs of one dataset.")
-        if case_values.primary_name(each) != case_values.primary_name(first):
+        if primary_name(each) != primary_name(first):
             raise InputError(f"{pair} are scored by different metrics. Run them alike.")
         if each.judge_id != first.judge_id:
             raise InputError(f"{pair} have different judges. `recallboard rejudge` evens that out.")
@@ -200,7 +200,7 @@ def _predicted(run: StoredRun, like: Manifest) -> pd.Series:
 def _outcomes(
     runs: Sequence[StoredRun], routes: list[str], predictions: StoredRun | None
 ) -> Outcomes:
-    metric = case_values.primary_name(runs[0].manifest)
+    metric = primary_name(runs[0].manifest)
     tables = [case_table(run, metric).set_index("case_id") for run in runs]
     predicted = _predicted(predictions, runs[0].manifest) if predictions else tables[0]["category"]
     shared = sorted(set(predicted.index).intersection(*(table.index for table in tables)))
