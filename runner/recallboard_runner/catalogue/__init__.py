@@ -14,7 +14,7 @@ from recallboard_runner.catalogue.sources import (
     shipped_facts,
     sources,
 )
-from recallboard_runner.importing import adding_to, evidence_records, is_stored, slug, write_run
+from recallboard_runner.importing import adding_to, evidence_records, is_stored, write_run
 from recallboard_runner.importing.cases import ForeignCase
 from recallboard_store.audit.labels import read_marks, save_marks
 from recallboard_store.audit.probes import Probe, save_probes
@@ -23,6 +23,7 @@ from recallboard_store.errors import InputError
 from recallboard_store.format.manifest import Manifest, case_set_hash, content_hash
 from recallboard_store.format.names import renamed
 from recallboard_store.format.records import CaseRecord
+from recallboard_store.format.writer import slug
 from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE
 from recallboard_store.store import Store, open_run
 

@@ -239,17 +239,13 @@ def transcripts_of(messages: list[Message], *, conversations_apart: bool) -> dic
     pairs = {(each.conversation, each.user) for each in messages}
     unowned = sum(user is None for _, user in pairs)
     if 0 < unowned < len(pairs):
-        raise InputError(
-            "Some files of conversations name their users and some do not. "
-            "Give each message a user_id."
-        )
+        raise InputError("Some logs name their users and some do not. Give each message a user_id.")
     if unowned > 1 and not conversations_apart:
         note(
             f"All {unowned:,} conversations share one memory, since none names its user. "
             "If they belong to different people, add --column user=FIELD."
         )
-    shared = [name for name, users in Counter(name for name, _ in pairs).items() if users > 1]
-    if shared:
+    if shared := [name for name, users in Counter(e for e, _ in pairs).items() if users > 1]:
         note(
             f"Split {display.count(len(shared), 'conversation')} between the memories of several "
             f"users (first: '{min(shared)}'). If they are speakers, add --column speaker=FIELD."

@@ -27,7 +27,8 @@ _ROWS_ABOVE_HEADER = 50
 _ROW_LISTS = {"rows", "cases", "results", "data", "items", "records", "questions"}
 _TOTALS = {"total", "totals", "subtotal", "grandtotal", "average", "overall", "summe", "gesamt"}
 # These are often a case's id too, so they count only if their figures add up.
-_PERHAPS_TOTALS = {"sum", "mean", "avg", "all"}
+_PERHAPS_TOTALS = {"sum", "mean", "avg"}
+_WORD = re.compile(r"[^\W\d]{4}")
 _PLAIN_FORMATS = ("General", "0", "@")
 _JSON_START = re.compile(r'[\s\ufeff]*(\{|\[\s*([\[\]{"]|$))')
 
@@ -128,11 +129,10 @@ def table_of(
         rows.append((place, dict(flattened(record))))
     headings = dict.fromkeys(heading for _, row in rows for heading in row)
     found = match(headings, columns)
-    for name in (name for name in required if rows and name not in found):
-        accepted = " or ".join(f"'{each}'" for each in columns[name] or [name])
-        raise NothingFoundError(
-            f"{path} has no column {accepted}. Its columns are: {listed(headings)}."
-        )
+    if rows and (missing := [name for name in required if name not in found]):
+        wanted = " or ".join(f"'{each}'" for each in columns[missing[0]] or missing[:1])
+        present = listed(headings)
+        raise NothingFoundError(f"{path} has no column {wanted}. Its columns are: {present}.")
     if not (table := Table(rows, found)).rows:
         raise NothingFoundError(f"{path} has no rows. Check that it is the right file.")
     return table
@@ -185,15 +185,14 @@ def _json_rows(path: Path) -> Rows:
 def sheet_rows(path: Path, columns: Columns, required: Collection[str] = ()) -> Rows:
     """As `table_rows`, for a table of figures, in which a row of totals could pass for data."""
     above: list[dict[str, Any]] = []
-    last_total = 0
+    labels, last_total = _TOTALS | _PERHAPS_TOTALS, 0
     for place, cells in table_rows(path, columns, required):
-        filled = {name: text for name, cell in cells.items() if (text := values.as_text(cell))}
-        first = filled.pop(next(iter(filled))) if filled and above else ""
-        label = folded(first) in _TOTALS | _PERHAPS_TOTALS
-        if label and not re.search(r"[^\W\d]{4}", " ".join(filled.values())):
-            # With every cell filled it may be a question, and a 0 or a 1 may be a verdict.
-            lacking = len(filled) + 1 < len(cells) or not required
-            if lacking and any(_sums(filled, rows) for rows in (above[last_total:], above)):
+        others = {name: text for name, cell in cells.items() if (text := values.as_text(cell))}
+        first = others.pop(next(iter(others))) if others else ""
+        if above and folded(first) in labels and not _WORD.search(" ".join(others.values())):
+            # A row with every cell filled may be a question about totals.
+            lacking = not required or len(others) + 1 < len(cells)
+            if lacking and (_adds_up(others, above[last_total:]) or _adds_up(others, above)):
                 note(f"Skipped {place}, which adds up the rows above it.")
                 last_total = len(above)
                 continue
@@ -202,14 +201,15 @@ def sheet_rows(path: Path, columns: Columns, required: Collection[str] = ()) -> 
                     f"{place} is labelled '{first}', so it could be a row of totals. "
                     "Remove the row, or give it another name."
                 )
+        labels.discard(folded(first))  # It is one of this column's ordinary values.
         above.append(cells)
         yield place, cells
 
 
-def _sums(figures: Mapping[str, str], rows: Sequence[Mapping[str, Any]]) -> bool:
-    return any(values.number_in(each) not in (0, 1) for each in figures.values()) and all(
-        values.adds_up(each, (row[name] for row in rows)) for name, each in figures.items()
-    )
+def _adds_up(figures: Mapping[str, str], rows: Sequence[Mapping[str, Any]]) -> bool:
+    """A 0 or a 1 alone proves nothing, since it may be a verdict."""
+    telling = any(values.number_in(each) not in (0, 1) for each in figures.values())
+    return telling and all(values.adds_up(figures[e], (row[e] for row in rows)) for e in figures)
 
 
 def table_rows(

@@ -1,6 +1,5 @@
 """Imports another tool's per-case results as a run, or as probes of a run's judge."""
 
-import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ from recallboard_store.errors import InputError
 from recallboard_store.format.disk import create_store, writing_to
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest, content_hash
 from recallboard_store.format.records import CaseRecord, EvidenceRecord
-from recallboard_store.format.writer import RunWriter
+from recallboard_store.format.writer import RunWriter, slug
 from recallboard_store.metrics.figures import whole
 from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run
@@ -153,10 +152,6 @@ def is_stored(folder: Path) -> bool:
         return True
     shutil.rmtree(folder, ignore_errors=True)
     return False
-
-
-def slug(name: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:48].strip("-") or "run"
 
 
 def write_run(

@@ -123,7 +123,7 @@ class ForeignRun:
     locomo_labels: tuple[str, ...] = ()
     # What the file states only for the whole run. The tokens are the reader's, in and out.
     stated_cases: object = None
-    mean_tokens: tuple[int, int] | None = None
+    total_tokens: tuple[int, int] | None = None
     ingest_ms: float = 0
 
     @property
@@ -252,10 +252,7 @@ def the_judge(models: list[str | None], source: object) -> str | None:
     """The one model that a file's rows name as their judge."""
     named = sorted({model for model in models if model})
     if len(named) > 1:
-        raise InputError(
-            f"{source} mixes the verdicts of several judges ({', '.join(named[:5])}). "
-            "Split it into one file per judge."
-        )
+        raise InputError(f"{source} mixes several judges ({some(named)}). Split it by judge.")
     return named[0] if named else None
 
 
@@ -285,7 +282,8 @@ def settle_measures(run: ForeignRun, unused: Sequence[str], time_unit: str | Non
                 "search), read_ms (the answer) or latency_ms (both) with --column."
             )
     if manifest.reader and "usd" not in columns:
-        tokens = [run.mean_tokens or (each.tokens_in, each.tokens_out) for each in records]
+        means = [round(total / len(records)) for total in run.total_tokens or ()]
+        tokens = [means or (each.tokens_in, each.tokens_out) for each in records]
         for record, (sent, received) in zip(records, tokens, strict=True):
             record.answer_usd = list_price(manifest.reader, sent, received or 0) if sent else None
         if any(record.answer_usd for record in records):

@@ -99,8 +99,8 @@ class _Chooser:
             raise unknown_name("--column field", name, FIELDS)
         found = [wanted] if wanted in (*self.columns, "") else matching(self.columns, [wanted])
         if not found:
-            present = values.listed(self.columns)
-            raise InputError(f"{self.path} has no column '{wanted}'. Its columns are: {present}.")
+            known = values.listed(self.columns)
+            raise InputError(f"{self.path} has no column '{wanted}'. Its columns are: {known}.")
         self.choose(name, found)
         if name in headings.OUTCOME_FIELDS:
             present = set(map(spaced, self.columns))

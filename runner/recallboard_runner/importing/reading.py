@@ -93,11 +93,6 @@ def read_results(request: ImportRequest, benchmark: str | None = None) -> Foreig
         raise InputError(f"{path} has no rows. Check that it is the right file.")
     try:
         with notes.collected(said + table.notes) as said:
-            run.columns = infer_columns(table, run.dataset, request.columns, request.time_unit)
-            check_columns(
-                table, run.columns, trusted=bool(run.dataset) or "answer" in request.columns
-            )
-            read_verdicts(table, run.columns.get("correct"), request.correct_values)
             _read_cases(run, table, request)
             _settle(run, request)
     except InputError as error:
@@ -107,6 +102,9 @@ def read_results(request: ImportRequest, benchmark: str | None = None) -> Foreig
 
 
 def _read_cases(run: ForeignRun, table: RawTable, request: ImportRequest) -> None:
+    run.columns = infer_columns(table, run.dataset, request.columns, request.time_unit)
+    check_columns(table, run.columns, trusted=bool(run.dataset) or "answer" in request.columns)
+    read_verdicts(table, run.columns.get("correct"), request.correct_values)
     # Rows that lack a field's heading may have it under another of its usual ones.
     spare = [each for each in table.headings if each not in run.columns.values()]
     found = {name: [at, *matching(spare, FIELDS[name])] for name, at in run.columns.items()}
@@ -150,10 +148,8 @@ def _settle(run: ForeignRun, request: ImportRequest) -> None:
             f"{first}`recallboard rejudge` grades the answers."
         )
     if dataset:
-        manifest.synthetic, manifest.dataset_checksum = (
-            dataset.benchmark.synthetic,
-            dataset.checksum,
-        )
+        manifest.synthetic = dataset.benchmark.synthetic
+        manifest.dataset_checksum = dataset.checksum
         manifest.dataset_release = dataset.benchmark.releases.get(dataset.checksum or "")
         manifest.packed_checksum = dataset.packed_checksum
     stated = manifest.model_dump(include={"benchmark", "memory", "reader"})
@@ -195,16 +191,15 @@ def _describe(table: RawTable, request: ImportRequest, benchmark: str | None) ->
         totals = map(table.headers[0].get, ("total_questions", "total_queries", "totalCases"))
         run.stated_cases = next(filter(None, totals), None)
         match [facts[0].get(f"total{side}tokens") for side in ("prompt", "completion")]:
-            case [int(sent), int(got)] if table.rows and min(sent, got) > 0:
-                run.mean_tokens = round(sent / len(table.rows)), round(got / len(table.rows))
+            case [int(sent), int(got)] if min(sent, got) > 0:
+                run.total_tokens = sent, got
     stated = _recognise_tool(run, table)
-    if not stated and (name := _stated(facts[:1], _DATASET[:2])):
+    hints = [each for each in map(facts[0].get, _DATASET) if isinstance(each, str)]
+    if not stated and (name := _stated(facts[:1], ("benchmark", "dataset"))):
         known = [*BENCHMARKS.names(), "longmemeval"]
         stated = next(iter(matching(known, [name.removesuffix("10")])), None)
-    hints = [each for each in map(facts[0].get, _DATASET) if isinstance(each, str)]
-    manifest.benchmark = benchmark or benchmark_of(
-        table, stated, hints, request.benchmark, request.data
-    )
+    given, data = request.benchmark, request.data
+    manifest.benchmark = benchmark or benchmark_of(table, stated, hints, given, data)
     manifest.name = request.name or (manifest.name or stem(table.path))[:_LONGEST_NAME]
     manifest.reader = request.reader or manifest.reader
     # On LongMemEval's oracle file, every memory is given only the evidence.

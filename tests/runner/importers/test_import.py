@@ -214,6 +214,8 @@ def test_an_error_column_that_says_none_fails_no_case(cli):
 
 
 def test_no_case_is_dropped_as_a_total(cli):
+    pooled = "pooling,id,correct\nmean,1,1\nmean,3,1\nmean,2,1"
+    assert cli.json("import", save("pooled.csv", pooled))["n"] == 3
     assert cli.json("import", save("t.csv", "id,correct\nmax,1\nmin,0\nmean,0\nsum,0"))["n"] == 4
 
 
