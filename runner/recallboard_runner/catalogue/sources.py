@@ -131,10 +131,9 @@ class Originals:
         questions = _QUESTIONS_FROM.get(source.benchmark)
         data = self.dataset(questions) if questions else None
         request = ImportRequest(folder, data=data, reader=source.reader, time_unit=source.time_unit)
-        repeats = [
-            read_results(replace(request, path=path), questions or source.benchmark)
-            for path in (paths if source.repeats else [folder])
-        ]
+        # Any other benchmark ships under its file's own ids, which a dataset at hand would change.
+        benchmark, parts = questions or "custom", paths if source.repeats else [folder]
+        repeats = [read_results(replace(request, path=path), benchmark) for path in parts]
         for number, run in enumerate(repeats):
             for record in run.records:
                 record.repeat = number

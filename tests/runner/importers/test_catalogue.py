@@ -209,6 +209,14 @@ def test_originals_need_no_dataset_and_a_folder_without_any_is_refused(
     assert Store(store_folder).cases(full)["answer"].notna().all()
 
 
+def test_beams_answers_load_with_its_dataset_on_the_machine(store_folder, public_data, monkeypatch):
+    only(monkeypatch, "TrueMemory on BEAM 1M")
+    monkeypatch.setenv("RECALLBOARD_DATA", str(public_data))
+    store = Store(store_folder)
+    catalogue.add_catalogue(store, offline=True, originals=public_data / "studies/truememory/beam")
+    assert store.cases(store.run_ids()[0])["answer"].count() == 700
+
+
 def test_a_releases_catalogue_runs_are_shown_and_then_replaced(tmp_path, monkeypatch):
     store = Store(shutil.copytree(ROOT / "tests/fixtures/format-1-350db8e", tmp_path / "runs"))
     assert len(field_tables(groups_in(AS_PUBLISHED, store.ranked()))[1][0].rows) == 1
