@@ -4,19 +4,18 @@ There are no accounts, so the address that it is served on decides what a visito
 """
 
 import ipaddress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 MODE_VARIABLE = "RECALLBOARD_DASHBOARD_MODE"
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(NamedTuple):
     # Starting and stopping work, labelling, archiving and importing.
     may_change: bool
     # Naming a dataset by its path on the server.
     may_name_files: bool
-    # Why nothing can be changed, for visitors.
-    refusal: str = ""
+    # What visitors are told if they may change nothing.
+    refusal: str
 
 
 def is_loopback(host: str | None) -> bool:
@@ -31,5 +30,4 @@ def access_for(host: str | None, mode: str | None) -> Access:
     local = is_loopback(host)
     may_change = mode == "allow-launch" or (local and mode != "read-only")
     why = "It was started that way." if mode == "read-only" else "It is open to other machines."
-    refusal = "" if may_change else f"This dashboard is read-only. {why}"
-    return Access(may_change, may_change and local, refusal)
+    return Access(may_change, may_change and local, f"This dashboard is read-only. {why}")

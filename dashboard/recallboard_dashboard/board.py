@@ -9,6 +9,7 @@ from recallboard_dashboard import Access
 from recallboard_dashboard.launch import Jobs
 from recallboard_store import leaderboard
 from recallboard_store.charts import COLOURS, NEUTRAL
+from recallboard_store.history import Track, tracks
 from recallboard_store.results import RankedSummary, Summary
 from recallboard_store.store import Store, newest_entries
 
@@ -41,12 +42,16 @@ class Board:
         self.listed = [each.summary for each in self._entries.values()]
         self.problems |= store.problems
         self.runs = {run["run_id"]: run for run in (*self.listed, *self.archived)}
-        self.focus: list[str] = []
-        self.focus_categories: list[str] = []
+        # What is in view, for the top bar: a run, or runs to compare with the main one last.
+        self.focus: Sequence[str] = ()
+        self.focus_categories: Sequence[str] = ()
 
-    def look_at(self, run_ids: Sequence[str], categories: Sequence[str] = ()) -> None:
-        """Tell the top bar what is in view: a run, or runs to compare with the main one last."""
-        self.focus, self.focus_categories = list(run_ids), list(categories)
+    def is_archived(self, run_id: str) -> bool:
+        return run_id not in self._entries
+
+    @cached_property
+    def tracks(self) -> list[Track]:
+        return tracks(self.listed)
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -63,28 +68,21 @@ class Board:
             return self.store.ranked(categories=categories, runs=run_ids)
         return leaderboard.rank(entries)
 
+    @cached_property
     def leaderboards(self) -> dict[str, list[Summary]]:
         """The listed runs by ranking group: real data first, then the user's, then the largest."""
+
+        def order(runs: list[Summary]) -> tuple[bool, bool, int]:
+            return runs[0]["synthetic"], all(run["published"] for run in runs), -len(runs)
+
         groups = defaultdict(list)
         for run in self.listed:
             groups[run["group"]].append(run)
-        ordered = sorted(
-            groups.values(),
-            key=lambda runs: (
-                runs[0]["synthetic"],
-                all(run["published"] for run in runs),
-                -len(runs),
-            ),
-        )
-        return {runs[0]["group"]: runs for runs in ordered}
+        return {runs[0]["group"]: runs for runs in sorted(groups.values(), key=order)}
 
     def name(self, run_id: str) -> str:
         """The label that tells the run from any other of the same name."""
         return str(self.runs[run_id]["label"]) if run_id in self.runs else run_id
-
-    def full_name(self, run_id: str) -> str:
-        name, benchmark = self.name(run_id), self.runs[run_id]["benchmark"]
-        return name if benchmark in name else f"{name} · {benchmark}"
 
     def mark(self, run_id: str) -> Mark:
         """Of a run, or of a chart's series that is no run."""

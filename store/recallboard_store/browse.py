@@ -7,15 +7,14 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from recallboard_store.audit.annotations import Annotations, explained_cases
-from recallboard_store.audit.labels import Change, Sample, blind_sample, read_marks, write_labels
+from recallboard_store.audit.labels import read_marks
 from recallboard_store.cases import Cases
 from recallboard_store.errors import InputError, StoreError
 from recallboard_store.facts import levels_in
+from recallboard_store.figures import Row
 from recallboard_store.format.stored_run import StoredRun, to_frame
 from recallboard_store.metrics.summary import in_categories
 from recallboard_store.results import Summary
@@ -26,10 +25,9 @@ _SEARCHED = ("case_id", "question", "gold", "answer", "note")
 _STRAIGHT = str.maketrans("‘’ʼ“”„«»–—−", '\'\'\'"""""---')  # noqa: RUF001
 # A phrase in double or single quotes, or a word.
 _TERM = re.compile(r"""\"([^"]+)"|(?<!\S)'(.+?)'(?!\S)|([^\s"]+)""")
-_LISTED = (
-    *("run_id", "name", "case_id", "repeat", "category", "outcome", "cause", "label"),
-    *("question", "gold", "answer", "score", "latency_ms", "error"),
-)
+_ASKED = ("case_id", "category", "question", "gold")
+_ANSWERED = ("outcome", "cause", "label", "answer", "score", "latency_ms", "error")
+_LISTED = ("run_id", "name", "repeat", *_ASKED, *_ANSWERED)
 
 
 def matcher(search: str) -> Callable[[str], bool]:
@@ -66,19 +64,18 @@ def find_cases(
         cases = to_frame(explained_cases(stored).select(_LISTED))
         notes = cases["case_id"].map(_notes(stored))
         cases["note"] = notes.where(cases["repeat"] == 0).astype("string")
-        keep = np.ones(len(cases), dtype=bool)
-        for column, wanted in (("outcome", outcomes), ("cause", causes)):
-            if wanted:
-                keep &= cases[column].isin(list(wanted)).to_numpy(bool)
+        if outcomes:
+            cases = cases[cases["outcome"].isin(outcomes)]
+        if causes:
+            cases = cases[cases["cause"].isin(causes)]
         if categories:
             whole = Cases.of(stored, with_facts=bool(levels_in(categories)))
-            inside = in_categories(whole, categories).texts("case_id")
-            keep &= cases["case_id"].isin(list(inside)).to_numpy(bool)
+            cases = cases[cases["case_id"].isin(in_categories(whole, categories).texts("case_id"))]
         if labels:
             noted = cases["note"].notna() & ("note" in labels)
-            keep &= (cases["label"].isin(list(labels)) | noted).to_numpy(bool)
-        parts.append(cases[keep])
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_LISTED)
+            cases = cases[cases["label"].isin(labels) | noted]
+        parts.append(cases)
+    return pd.concat(parts, ignore_index=True)
 
 
 def searched(cases: pd.DataFrame, search: str) -> pd.DataFrame:
@@ -91,16 +88,8 @@ def searched(cases: pd.DataFrame, search: str) -> pd.DataFrame:
 
 def has_answers(store: Store, run: str) -> bool:
     """Some imports hold verdicts and no text."""
-    answers = explained_cases(open_run(store, run))["answer"]
+    answers = open_run(store, run).table("cases", columns=["answer"])["answer"]
     return bool(answers.null_count < len(answers))
-
-
-def mark(store: Store, run: str, change: Change) -> None:
-    write_labels(open_run(store, run), [change])
-
-
-def labelled_sample(store: Store, run: str) -> Sample:
-    return blind_sample(open_run(store, run))
 
 
 def case_detail(
@@ -137,9 +126,7 @@ def _gold_details(evidence: dict[str, Any] | None) -> dict[str, str]:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
     details = json.loads((evidence or {}).get("gold_details") or "{}")
-    return {
-        f"Gold {name.replace('_', ' ')}": text(value) for name, value in details.items() if value
-    }
+    return {f"Gold {key.replace('_', ' ')}": text(each) for key, each in details.items() if each}
 
 
 def _why_unknown(case: dict[str, Any], recall_recorded: bool) -> str:
@@ -175,21 +162,21 @@ def own_first(runs: Sequence[Summary]) -> list[Summary]:
     return sorted(runs, key=lambda run: run["published"] is not None)
 
 
-def case_across_runs(store: Store, run: str, case_id: str, limit: int) -> pd.DataFrame:
+def case_across_runs(store: Store, run: str, case_id: str, limit: int) -> list[Row]:
     """The first `limit` other runs' rows for a case: the user's own first, and newest first."""
     own = store.summary(run)
-    found: list[pa.Table] = []
+    found: list[Row] = []
     for other in own_first(store.summaries()):
-        if len(found) < limit and other["run_id"] != own["run_id"] and _same_dataset(own, other):
+        if len(found) < limit and other["run_id"] != own["run_id"] and same_dataset(own, other):
             try:
-                rows = explained_cases(open_run(store, other["run_id"]), case_id)
-                found += [rows.select(_LISTED).slice(0, 1)] if len(rows) else []
+                rows = explained_cases(open_run(store, other["run_id"]), case_id).select(_LISTED)
+                found += [{**row, "run": other} for row in rows.to_pylist()[:1]]
             except StoreError as error:
                 store.problems[other["run_id"]] = str(error)
-    return to_frame(pa.concat_tables(found)) if found else pd.DataFrame(columns=_LISTED)
+    return found
 
 
-def _same_dataset(a: Summary, b: Summary) -> bool:
+def same_dataset(a: Summary, b: Summary) -> bool:
     checksums = {a["dataset_checksum"], b["dataset_checksum"]} - {None}
     return a["benchmark"] == b["benchmark"] and len(checksums) < 2
 
@@ -200,7 +187,7 @@ def runs_like(store: Store, run: str) -> list[str]:
     alike = {
         other["run_id"]
         for other in store.summaries()
-        if other["status"] == "complete" and _same_dataset(own, other)
+        if other["status"] == "complete" and same_dataset(own, other)
         if is_retrieval(other["primary"]["metric"]) == is_retrieval(own["primary"]["metric"])
     }
     return sorted(alike | {own["run_id"]})
@@ -208,17 +195,10 @@ def runs_like(store: Store, run: str) -> list[str]:
 
 def missed_by_all(store: Store, runs: Sequence[str]) -> pd.DataFrame:
     """The cases that were graded and never right, most often tried first. Suspect their keys."""
-    columns = ["case_id", "category", "question", "gold"]
-    missed: dict[str, dict[str, Any]] = {}
-    solved: set[str] = set()
-    for run_id in dict.fromkeys(map(store.resolve, runs)):
-        cases = explained_cases(open_run(store, run_id)).select([*columns, "outcome", "cause"])
-        rows = cases.to_pylist()
-        solved.update(row["case_id"] for row in rows if row["outcome"] == "correct")
-        for row in {row["case_id"]: row for row in rows if row["outcome"] == "wrong"}.values():
-            case = missed.setdefault(row["case_id"], {**row, "runs": 0, "bad_key": False})
-            case["runs"] += 1
-            case["bad_key"] |= row["cause"] == "bad_key"
-    rows = [row for case_id, row in missed.items() if case_id not in solved]
-    table = pd.DataFrame(rows, columns=[*columns, "runs", "bad_key"])
-    return table.sort_values("runs", ascending=False, kind="stable", ignore_index=True)
+    cases = find_cases(store, list(dict.fromkeys(map(store.resolve, runs))))
+    solved = cases["case_id"][cases["outcome"] == "correct"]
+    missed = cases[(cases["outcome"] == "wrong") & ~cases["case_id"].isin(solved)]
+    by_case = missed.assign(bad=missed["cause"].isin(["bad_key"])).groupby("case_id", sort=False)
+    table = by_case[["category", "question", "gold"]].first()
+    table = table.assign(runs=by_case["run_id"].nunique(), bad_key=by_case["bad"].any())
+    return table.reset_index().sort_values("runs", ascending=False, kind="stable")

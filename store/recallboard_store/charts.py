@@ -240,7 +240,7 @@ def _trade_off(kind: str, runs: Sequence[RankedSummary], metric: str) -> Chart:
     steps = [*best[:1], *(at for (_, y), end in pairwise(best) for at in ((end[0], y), end))]
     controls = (run for run in runs if run["control"] and run["status"] == "complete")
     bounds = {marked_label(run): run["primary"]["value"] or 0 for run in controls}
-    notes = ["A dotted line joins the runs, in bold, that no other beats on both."] * bool(front)
+    notes = ["A dotted line joins the runs, in bold, that no other beats on both."] if front else []
     if covers := {each for run in known if (each := run.get(f"{kind}_covers"))}:
         notes.append(f"A published {kind} covers {'; or '.join(sorted(covers))}.")
     if unknown := len(ranked) - len(known):
@@ -253,27 +253,24 @@ def _trade_off(kind: str, runs: Sequence[RankedSummary], metric: str) -> Chart:
 
 def difference_chart(results: Sequence[Comparison]) -> Chart:
     """Runs against one base, overall and by category."""
-    base, points = results[0], []
+    base, legend = results[0], {each["b"]["run_id"]: each["b"]["label"] for each in results}
+    points = []
     for each in results:
-        b, label = each["b"]["run_id"], each["b"]["label"]
-        pair = {"run_id": b, "against": base["a"]["run_id"], "metric": each["metric"]}
+        run_id = each["b"]["run_id"]
         for name, part in comparison_parts(each):
             x, ci = part["difference"], part["ci"]
             text = f"{display.points(x)} points ({display.points_range(ci)})"
-            text = f"{label}: " * (len(results) > 1) + text
-            about = pair | {"category": each["slice"] if part is each else name}
-            points.append(Point(name, text, b, x, interval=ci, about=about))
+            text = f"{legend[run_id]}: {text}" if len(results) > 1 else text
+            about = {"run_id": run_id, "category": name}
+            points.append(Point(name, text, run_id, x, interval=ci, about=about))
 
     def axis(values: list[float]) -> Axis:
         title = f"{display.words(base['metric'])}: difference in points"
         return amounts(title, [0, *values], lambda each: f"{round(each * 100, 6):z.4g}")
 
-    title = f"Difference from {base['a']['label']}" + f", only {base['scope']}" * bool(
-        base["slice"]
-    )
-    legend = {each["b"]["run_id"]: each["b"]["label"] for each in results}
+    only = f", only {base['scope']}" if base["slice"] else ""
     note = "Right of the line is better. Bars are 95% intervals, not adjusted for their number."
-    chart = _in_rows(title, _by_name(points), axis)
+    chart = _in_rows(f"Difference from {base['a']['label']}{only}", _by_name(points), axis)
     return chart._replace(bounds={"": 0}, legend=legend, notes=[note])
 
 
@@ -285,7 +282,7 @@ def latency_chart(store: Store, runs: Sequence[Summary], categories: Collection[
             continue
         p5, p25, p50, p75, p95 = np.quantile(times, [0.05, 0.25, 0.5, 0.75, 0.95]).tolist()
         text = f"p50 {display.duration(p50)}, p95 {display.duration(p95)}"
-        point = Point(marked_label(run), text, run["run_id"], p50, about=run)
+        point = Point(marked_label(run), text, run["run_id"], p50)
         rows.append([point._replace(interval=(p5, p95), box=(p25, p75))])
     if not rows:
         raise InputError("None of these runs has a timed answer to draw.")
@@ -342,12 +339,9 @@ def length_chart(methods: Mapping[str, Sequence[Summary]]) -> list[Chart]:
         ]
         heights = _heights(points) or [0]
         y = _rates(title, heights) if rate else amounts(title, heights, zero=True)
-        lines = {
-            run["method"]: sorted(
-                (each.x, each.y) for each in points if each.series == run["method"]
-            )
-            for run in known
-        }
+        lines = defaultdict(list)
+        for point in sorted(points, key=lambda point: point.x):
+            lines[point.series].append((point.x, point.y))
         return Chart(heading, x, y, points, 190, lines, legend=legend)
 
     cost = ("a_question", "Dollars a question") if paid else ("context_tokens", "Context tokens")
@@ -373,10 +367,8 @@ def causes_chart(counts: Mapping[str, Mapping[str, float]], labels: Mapping[str,
     points = []
     for run_id, by_cause in counts.items():
         for cause, n in by_cause.items():
-            about = {"run_id": run_id, "cause": cause}
-            points.append(
-                Point(CAUSES[cause], display.whole(n), run_id, n, box=(0, n), about=about)
-            )
+            text, about = display.whole(n), {"run": run_id, "cause": cause}
+            points.append(Point(CAUSES[cause], text, run_id, n, box=(0, n), about=about))
     rows = sorted(_by_name(points), key=lambda row: -sum(point.x for point in row))
     chart = _in_rows("Misses by cause", rows, lambda values: amounts("Cases", [0, 5, *values]))
     return chart._replace(legend=labels if len(counts) > 1 else {})

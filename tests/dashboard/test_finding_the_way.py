@@ -8,6 +8,7 @@ import pytest
 from recallboard import Store
 from recallboard_dashboard.ui import charts as painted
 from recallboard_store.format.records import EvidenceRecord
+from tests.support.downloads import page_with_downloads
 from tests.support.pages import Page
 from tests.support.stored_runs import case, cases, write_run
 
@@ -32,6 +33,8 @@ def test_the_first_screen_ranks_real_runs_and_compares_the_two_best(store):
     assert rows[0][-1] == "30"
     assert all("run=good" in each for each in page.links if each.startswith("./compare"))
     assert "good is better than poor" in Page(store.path, "compare").text
+    assert Page(store.path, "cases").widget("multiselect", "Run").value == ["poor"]
+    assert Page(store.path, "judge").widget("selectbox", "Run").value == "poor"
 
 
 def test_a_caveat_sits_on_the_row_that_it_concerns(store):
@@ -45,6 +48,32 @@ def test_a_caveat_sits_on_the_row_that_it_concerns(store):
 @pytest.mark.parametrize("query", ["group=gone", "category=gone", "where=memory%3Dgone", "by=gone"])
 def test_a_link_that_no_longer_applies_says_so(five_runs, query):
     assert re.search(r"left out: [\w ]+ '[\w=]*gone'", Page(five_runs.path, f"?{query}").text)
+
+
+def test_with_repeats_cases_are_counted_once_and_misses_as_the_store_counts_them(store):
+    rows = [case(n, n > repeat, repeat=repeat) for repeat in (0, 1) for n in range(4)]
+    write_run(store, "twice", rows)
+    page = Page(store.path, "cases")
+    assert "4 cases, 8 answers" in page.text
+    bars = json.loads(page.app.get("plotly_chart")[0].proto.spec)["data"][-1]["x"]
+    assert bars == list(store.summary("twice")["causes"].values()) == [1.5]
+
+
+def test_links_from_a_slice_by_a_fact_keep_to_it(store):
+    for name, ranks in (("worse", []), ("better", [1])):
+        found = {"gold_turns": 1, "recalled": 1, "turns_returned": 1, "turn_ranks": ranks}
+        rows = [
+            case(n, None, evidence_age=n / 40, evidence_length=5, latency_ms=n, **found)
+            for n in range(40)
+        ]
+        write_run(store, name, rows, primary="recall", top_k=10)
+    board = Page(store.path, "?category=age=oldest&chart=categories")
+    assert "10 misses" in board.text
+    assert "10 cases" in Page(store.path, link(board, "outcome=wrong")).text
+    assert "5 cases" in Page(store.path, link(board, "category=even")).text
+    pair = Page(store.path, "compare?run=worse&run=better&category=age=oldest&tab=latency")
+    assert "10 cases" in Page(store.path, link(pair, "against=worse")).text
+    assert json.loads(pair.app.get("plotly_chart")[-1].proto.spec)["data"][-1]["x"] == [34.5] * 2
 
 
 def test_misses_by_cause_follow_the_filters(five_runs):
@@ -96,6 +125,8 @@ def test_a_renamed_run_has_its_new_name_everywhere(own_store):
     assert own_store.resolve("The one") == "run-1"
     for address in ("", "runs", "compare"):
         assert "The one" in Page(own_store.path, address).text
+    _, files = page_with_downloads(own_store.path, "cases?run=run-1")
+    assert b"The one" in files["export_cases_csv"]()
 
 
 def test_a_read_only_dashboard_gives_no_advice_for_its_owner(five_runs):

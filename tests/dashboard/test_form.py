@@ -58,7 +58,7 @@ def test_every_shipped_configuration_has_a_form(store_folder, key, value):
 def test_no_option_on_the_form_is_an_address_a_key_or_a_file():
     def texts(model):
         for name, option in options_of(model).items():
-            if option.kind == "name":
+            if option.kind is str:
                 yield name
             yield from texts(option.group)
 

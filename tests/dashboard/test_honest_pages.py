@@ -6,6 +6,7 @@ import pytest
 
 from recallboard import Store
 from recallboard_store.format.records import CallRecord, EvidenceItem, EvidenceRecord
+from tests.support.downloads import page_with_downloads
 from tests.support.pages import Page
 from tests.support.stored_runs import case, cases, write_run
 
@@ -80,3 +81,35 @@ def test_calls_without_a_reply_are_shown_apart_from_the_known_spend(store):
         assert re.search(
             r"\$0.5000,? and at most \$0.2500 for 1 call", Page(store.path, address).text
         )
+
+
+def test_a_table_without_rows_keeps_its_caveats(store):
+    write_run(store, "only", cases([1, 0] * 10), warnings=["Half of it is missing."])
+    text = Page(store.path, "cases?diagnose=1").text
+    assert "No fact about the evidence stands out" in text
+    assert "Half of it is missing." in text
+
+
+def test_another_runs_answer_says_that_a_rival_ran_it(store):
+    write_run(store, "mine", cases([1]))
+    about = {"run_by": "Acme", "by_rival": True, "url": None}
+    write_run(store, "theirs", cases([0]), origin="imported", published=about)
+    page, files = page_with_downloads(store.path, "cases?run=mine&case=q0&tab=runs")
+    assert "run by a rival" in page.rows("Other runs")[0][0]
+    assert "run by a rival" in Page(store.path, "cases?run=theirs&case=q0").text
+    for kind in ("csv", "markdown"):
+        assert b"run by a rival" in files[f"export_other-runs_{kind}"]()
+
+
+def test_a_flip_in_an_edited_dataset_is_not_set_beside_another_questions_answer(store):
+    def asked(*questions, right):
+        return [
+            case(n, right, history_id="h", question=each, gold=each, answer=f"{each} answered")
+            for n, each in enumerate(questions)
+        ]
+
+    write_run(store, "ours", asked("Who?", right=True), run_id="old", dataset_checksum="a")
+    write_run(store, "ours", asked("New?", "Who?", right=False), run_id="new", dataset_checksum="b")
+    text = Page(store.path, "cases?run=new&since=old&case=q1").text
+    assert "1 of 1" in text
+    assert "Who? answered" in text

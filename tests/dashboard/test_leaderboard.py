@@ -55,7 +55,7 @@ def test_retrieval_only_runs_rank_by_recall_on_a_board_of_their_own(own_store):
         write_run(own_store, name, rows, benchmark="locomo", primary="recall", top_k=10)
     page = Page(own_store.path, "")
     [[_, metric, names]] = page.rows("Other leaderboards")
-    assert (metric, names) == ("Recall@10", "better, worse")
+    assert (metric, names) == ("Recall@10", "better; worse")
     address = [each for each in page.links if "group=" in each][-1]
     rows = Page(own_store.path, address).rows("Leaderboard")
     assert [(row[0], row[2].split()[0]) for row in rows] == [("1", "100.0%"), ("2", "0.0%")]

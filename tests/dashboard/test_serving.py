@@ -25,7 +25,7 @@ from tests.support.browser import dashboard
 def test_the_address_decides_what_a_visitor_may_do(host, mode, expected):
     access = access_for(host, mode)
     assert (access.may_change, access.may_name_files) == expected
-    assert ("read-only" in access.refusal) == (not access.may_change)
+    assert access.may_change or "read-only" in access.refusal
 
 
 def test_usage_statistics_are_off_and_other_host_names_refused():

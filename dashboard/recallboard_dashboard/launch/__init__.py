@@ -10,12 +10,13 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import psutil
 from filelock import FileLock
+from pydantic.dataclasses import dataclass
 
 from recallboard_dashboard.launch import supervisor
 from recallboard_dashboard.ui.forms import discreet
@@ -36,11 +37,6 @@ _JOBS_KEPT = 100
 _LOG_BYTES = 20_000
 _DRY_RUN_SECONDS = 900
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_DETACHED: dict[str, Any] = (
-    {"start_new_session": True}
-    if HAS_SIGNALS
-    else {"creationflags": getattr(subprocess, "CREATE_NO_WINDOW", 0)}
-)
 
 _asked_to_stop: set[tuple[Path, int]] = set()
 
@@ -62,10 +58,6 @@ class Job:
     @property
     def id(self) -> str:
         return self.folder.name
-
-    @property
-    def command(self) -> str:
-        return self.arguments[0]
 
     def _process(self) -> psutil.Process | None:
         with suppress(psutil.Error):
@@ -142,7 +134,7 @@ class Jobs:
         """Newest first."""
         jobs = []
         for path in self._folder.glob("*/job.json"):
-            with suppress(TypeError):
+            with suppress(TypeError, ValueError):
                 jobs.append(Job(path.parent, **_read_json(path)))
         return sorted(jobs, key=lambda job: job.started_at, reverse=True)
 
@@ -192,7 +184,8 @@ class Jobs:
                 stdout=output,
                 stderr=log,
                 env=_environment(self._store, folder),
-                **_DETACHED,
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             ).pid
 
 

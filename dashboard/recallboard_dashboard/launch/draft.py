@@ -8,8 +8,9 @@ import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Self, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -25,6 +26,7 @@ from recallboard_store.errors import InputError
 _DEFAULTS = parse_spec({"benchmark": "synthetic"}).model_dump(mode="json")
 _TYPED_SETTINGS = ("name", "categories", "tags", "prices")
 _REGISTRIES = dict(zip(ROLES, (BENCHMARKS, MEMORIES, READERS, JUDGES), strict=True))
+_NUMBERS = (bool, int, float)
 _NAME_FIELD = re.compile(r"(^|_)(model|effort)$")
 _MODEL_NAME = re.compile(
     r"(?!sk-|gsk_|AIza)[A-Za-z0-9][\w.:@+-]*(/[A-Za-z0-9][\w.:@+-]*)*", re.ASCII
@@ -33,18 +35,21 @@ _MODEL_NAME = re.compile(
 _GOES_WITH = {"benchmark": ("data", "categories"), "preset": ("memory", "memory_options")}
 
 
-@dataclass(frozen=True)
-class Option:
-    kind: Literal["switch", "whole", "number", "choice", "name", "group"]
+class Option(NamedTuple):
+    # bool, int, float, str for a model's name, a tuple of choices, or a class of further options.
+    kind: Any
     optional: bool
-    description: str | None
-    choices: tuple[Any, ...] = ()
-    group: type[BaseModel] | None = None
+    description: str
+
+    @property
+    def group(self) -> type[BaseModel] | None:
+        is_model = isinstance(self.kind, type) and issubclass(self.kind, BaseModel)
+        return self.kind if is_model else None
 
     def takes(self, value: Any) -> bool:
-        if value is None or self.kind == "name":
+        if value is None or self.kind is str:
             return value is None or is_model_name(value)
-        return value in self.choices if self.kind == "choice" else isinstance(value, int | float)
+        return value in self.kind if isinstance(self.kind, tuple) else type(value) in _NUMBERS
 
 
 def is_model_name(text: Any) -> bool:
@@ -86,33 +91,27 @@ def _is_model(role: str, name: str) -> bool:
     return role in ("reader", "judge") and not listed and is_model_name(name)
 
 
+@cache
 def options_of(model: type[BaseModel] | None) -> dict[str, Option]:
     """Those that a page may choose."""
-    fields = model.model_fields.items() if model else ()
-    found = ((name, _option(name, each.annotation, each.description)) for name, each in fields)
-    return {name: option for name, option in found if option}
+    offered = {}
+    for name, about in model.model_fields.items() if model else ():
+        hint = about.annotation
+        members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+        kind, *others = (each for each in members if each is not NoneType)
+        kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
+        kind = get_args(kind) if get_origin(kind) is Literal else kind
+        option = Option(kind, NoneType in members, about.description or "")
+        is_name = kind is str and _NAME_FIELD.search(name)
+        is_plain = kind in _NUMBERS or isinstance(kind, tuple) or is_name
+        if not others and (is_plain or (option.group and _can_be_filled_in(option.group))):
+            offered[name] = option
+    return offered
 
 
-def _option(name: str, hint: Any, description: str | None) -> Option | None:
-    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-    optional = NoneType in members
-    hint, *others = (each for each in members if each is not NoneType)
-    hint = get_args(hint)[0] if get_origin(hint) is Annotated else hint
-    if others:
-        return None
-    if get_origin(hint) is Literal:
-        return Option("choice", optional, description, get_args(hint))
-    if hint is bool:
-        return Option("switch", optional, description)
-    if hint in (int, float):
-        return Option("whole" if hint is int else "number", optional, description)
-    if hint is str and _NAME_FIELD.search(name):
-        return Option("name", optional, description)
-    if isinstance(hint, type) and issubclass(hint, BaseModel):
-        required = {key for key, each in hint.model_fields.items() if each.is_required()}
-        if (inner := options_of(hint)) and required <= inner.keys():
-            return Option("group", optional, description, group=hint)
-    return None
+def _can_be_filled_in(model: type[BaseModel]) -> bool:
+    required = {key for key, each in model.model_fields.items() if each.is_required()}
+    return bool(options_of(model)) and required <= options_of(model).keys()
 
 
 @dataclass

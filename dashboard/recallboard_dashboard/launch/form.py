@@ -167,11 +167,11 @@ def _show_settings(draft: Draft) -> None:
     for key, option in options_of(RunSpec).items():
         if key not in _SHOWN_FIRST and (key not in _RARE or key in draft.chosen):
             label, write = _TITLES.get(key, words(key)), partial(draft.choose, key)
-            _show_option(draft, f"form_{key}", label, option, now[key], write, _HELP.get(key))
+            _show_option(draft, f"form_{key}", label, option, now[key], write)
 
 
 def _show_options(draft: Draft, role: str) -> None:
-    """A widget for each option of a made from its pydantic model."""
+    """A widget for each option of a component, made from its pydantic model."""
     name, model = draft.components()[role], draft.model(role)
     if not (model and model.model_fields):
         return
@@ -199,15 +199,10 @@ def _as_table(value: Any) -> Mapping[str, Any]:
 
 
 def _show_option(
-    draft: Draft,
-    key: str,
-    label: str,
-    option: Option,
-    value: Any,
-    write: Callable[[Any], None],
-    explanation: str | None = None,
+    draft: Draft, key: str, label: str, option: Option, value: Any, write: Callable[[Any], None]
 ) -> None:
-    about: dict[str, Any] = {"help": markdown_text(explanation or option.description or "") or None}
+    meaning = _HELP.get(key.removeprefix("form_"), option.description)
+    about: dict[str, Any] = {"help": markdown_text(meaning) or None}
     typed: dict[str, Any] = about | {"placeholder": "not set"}
 
     def write_text(chosen: Any) -> None:
@@ -216,33 +211,33 @@ def _show_option(
     def write_number(text: str) -> None:
         write(parse_number(text, label))
 
-    match option.kind:
-        case "group" if option.optional:
-            shown = showing(key, value is not None, lambda on: write({} if on else None))
-            st.toggle(label, **about, **shown)
-        case "switch":
-            st.toggle(label, **about, **showing(key, bool(value), write))
-        case "choice":
-            choices = [*[""] * option.optional, *option.choices]
-            shown = showing(key, value if value in choices else choices[0], write_text)
-            st.selectbox(label, choices, format_func=setting_text, **about, **shown)
-        case "whole":
-            st.number_input(label, value=None, step=1, **typed, **showing(key, value, write))
-        case "number":
-            _typed_field(draft, key, label, number_text(value), write_number, **typed)
-        case "name":
-            st.text_input(label, **typed, **showing(key, value or "", write_text))
+    if option.group and option.optional:
+        shown = showing(key, value is not None, lambda on: write({} if on else None))
+        st.toggle(label, **about, **shown)
+    elif isinstance(option.kind, tuple):
+        choices = ("", *option.kind) if option.optional else option.kind
+        shown = showing(key, value if value in choices else choices[0], write_text)
+        st.selectbox(label, choices, format_func=setting_text, **about, **shown)
+    elif option.kind is bool:
+        st.toggle(label, **about, **showing(key, bool(value), write))
+    elif option.kind is int:
+        st.number_input(label, value=None, step=1, **typed, **showing(key, value, write))
+    elif option.kind is float:
+        _typed_field(draft, key, label, number_text(value), write_number, **typed)
+    elif option.kind is str:
+        st.text_input(label, **typed, **showing(key, value or "", write_text))
 
 
 def _show_launch(board: Board, draft: Draft, spec: RunSpec) -> None:
-    arguments = run_arguments(spec) + [paid.cap_flag(None)] * (spec.max_usd is None)
+    arguments = [*run_arguments(spec), paid.cap_flag(spec.max_usd)]
+    name = spec.name or spec.preset or spec.memory
     # The run's id is made with the estimate, so that starting twice names the same run.
     run_id, found = st.session_state.get(_ESTIMATE, (None, None))
     if found and found.arguments == arguments:
         paid.show_estimate(found, spec.max_usd, _controls(board))
         if not found.problems:
             if st.button("Start run", key=f"start_{run_id}", type="primary", width="stretch"):
-                title = f"Run {spec.name or spec.preset or spec.memory} on {spec.benchmark}"
+                title = f"Run {name} on {spec.benchmark}"
                 arguments += ["--run-id", run_id, "--json"]
                 board.jobs.start(title, arguments, run_id=run_id, original=draft.original)
                 del st.session_state[_ESTIMATE]
@@ -254,7 +249,6 @@ def _show_launch(board: Board, draft: Draft, spec: RunSpec) -> None:
             del st.session_state[_ESTIMATE]
             go(href("runs", job=job.id))
     if st.button("Check and estimate", type="primary", width="stretch"):
-        run_id = new_run_id(spec.name or spec.preset or spec.memory)
-        st.session_state[_ESTIMATE] = run_id, paid.estimate(arguments, board.store.path)
+        st.session_state[_ESTIMATE] = new_run_id(name), paid.estimate(arguments, board.store.path)
         draft.also_changed = []
         st.rerun()

@@ -1,9 +1,8 @@
 """Work that may cost money or use a key. It starts only after its estimate has been on screen."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import streamlit as st
 
@@ -36,13 +35,12 @@ _WORDED = {"": "The benchmark's keyless one", NONE: "none (retrieval only)"}
 _PROBES = 100
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     """What `recallboard ARGUMENTS --dry-run` said."""
 
     arguments: Sequence[str]
     problems: list[RecallboardError]
-    figures: dict[str, Any] = field(default_factory=dict)
+    figures: Mapping[str, Any] = {}
 
     @property
     def unpriced_models(self) -> list[str]:
@@ -119,7 +117,7 @@ def _offer(
         if not is_model_name(chosen[role]):
             raise not_offered(role)
     task = [*task, *(f"--{flag}={value}" for flag, value in chosen.items()), *_price_flags(prices)]
-    leave = [cap_flag(parse_dollars(budget, BUDGET)), *["--trust"] * agreed]
+    leave = [cap_flag(parse_dollars(budget, BUDGET)), *(["--trust"] if agreed else [])]
     if not (ready and state["task"] == task):
         found = estimate([*task, *leave], board.store.path)
         if found.problems or found.figures["usd"] != 0:
@@ -154,7 +152,6 @@ def resume_form(board: Board, run: Summary, cap: float | None) -> None:
 
 
 def resume_job_form(board: Board, job: Job) -> None:
-    """A rejudging or a probe goes on from its journal when the same command is given again."""
     # A job may have come with a copied store, so it gives only what the forms below could.
     given = {flag[2:]: value for flag, _, value in (each.partition("=") for each in job.arguments)}
     chosen = {flag: each for flag, each in given.items() if flag in ("judge", "writer", "sample")}

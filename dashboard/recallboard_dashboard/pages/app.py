@@ -64,8 +64,7 @@ PAGES = {
 def show_app() -> None:
     st.set_page_config(page_icon=str(_ASSETS / "icon.svg"), layout="wide")
     st.logo(str(_ASSETS / "logo.svg"), icon_image=str(_ASSETS / "icon.svg"))
-    for styles in sorted(_ASSETS.glob("*.css")):
-        st.html(styles)
+    st.html(_ASSETS / "style.css")
     pages = [
         st.Page(partial(show_page, name), title=name, url_path=name, default=name == HOME)
         for name in PAGES
@@ -114,9 +113,10 @@ def _show_view(board: Board, name: str) -> None:
 
 def _show_top_bar(board: Board) -> None:
     """Each link keeps to the runs and categories in view."""
-    addresses = {name: href(name) for name, page in PAGES.items() if page.offered(board)}
+    offered = (name for name in PAGES if name == address.page() or PAGES[name].offered(board))
+    addresses = {name: href(name) for name in offered}
     if _opens_on_studies(board):
-        addresses[HOME] = board_address(next(iter(board.leaderboards().values()))[0])
+        addresses[HOME] = board_address(next(iter(board.leaderboards.values()))[0])
     if board.focus:
         run, categories = board.runs[board.focus[-1]], board.focus_categories
         pair = {"run": board.focus} if len(board.focus) > 1 else {"group": run["group"]}
@@ -126,7 +126,7 @@ def _show_top_bar(board: Board) -> None:
             addresses["history"] = history.address_of(board, run["run_id"])
         if not retrieval_only(run):
             addresses["judge"] = href("judge", run=run["run_id"])
-        if run["run_id"] not in {each["run_id"] for each in board.archived}:
+        if not board.is_archived(run["run_id"]):
             addresses[HOME] = board_address(run, categories)
     links = (
         link(to, name.capitalize(), aria_current="page" if name == address.page() else None)

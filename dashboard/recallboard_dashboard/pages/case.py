@@ -1,8 +1,7 @@
 """One case: what was asked, recalled, answered and judged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any
 
 import pandas as pd
 import streamlit as st
@@ -14,18 +13,29 @@ from recallboard_dashboard.pages import published
 from recallboard_dashboard.pages.labels import show_label
 from recallboard_dashboard.ui import address, badge, card, controls, grid, join, muted, prose, show
 from recallboard_dashboard.ui.address import here
-from recallboard_dashboard.ui.controls import OUTCOME_TONES, case_address, link, retrieval_only
+from recallboard_dashboard.ui.controls import case_address, link, retrieval_only
 from recallboard_dashboard.ui.forms import in_page_terms
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse, display
+from recallboard_store.caveats import marked_label, marks_of
 from recallboard_store.display import judge_name, setting_text, words
-from recallboard_store.figures import Column
+from recallboard_store.figures import FIGURES, Column, Row
 from recallboard_store.tables import Table
 from recallboard_store.view import CAUSES
 
-Case = Mapping[str, Any]
+OUTCOMES = {
+    "correct": "✓ Correct",
+    "wrong": "✗ Wrong",
+    "error": "! Error",
+    "pending": "Pending",
+    "unsupported": "Not supported",
+    "unscored": "Not scored",
+}
+_TONES: dict[str, ui.Tone] = {"correct": "good", "wrong": "bad", "error": "warn"}
 
-QUESTION = Column("question", read=lambda row: row["question"] or row["case_id"])
+QUESTION = Column(
+    "question", read=lambda row: row["question"] or row["case_id"], below=Column("category")
+)
 ANSWER = Column(
     "answer",
     read=lambda row: row["error"] or row["answer"],
@@ -34,9 +44,9 @@ ANSWER = Column(
 )
 OUTCOME = Column(
     "outcome",
-    read=lambda row: controls.OUTCOMES[row["outcome"]],
+    read=lambda row: OUTCOMES[row["outcome"]],
     below=Column("cause", read=lambda row: CAUSES.get(row["cause"])),
-    tone=lambda row: OUTCOME_TONES.get(row["outcome"], "plain"),
+    tone=lambda row: _TONES.get(row["outcome"], "plain"),
 )
 
 _OPEN_CASE = ("case", "of", "repeat", "others", "items")
@@ -47,24 +57,30 @@ _LONGEST_TEXT = 50_000
 _SOURCES_NAMED = 4
 
 
-def address_of(run_ids: Sequence[str], row: Case) -> str:
+def address_of(run_ids: Sequence[str], row: Row) -> str:
     """Opens a case and keeps the filters, which Previous and Next follow."""
     own_run = row["run_id"] if len(run_ids) > 1 else None
     opened = {"case": row["case_id"], "of": own_run, "repeat": row["repeat"]}
     return here(**(dict.fromkeys(_OPEN_CASE) | opened))
 
 
+def place_of(board: Board, case: Row) -> str:
+    """Its category, and its repeat if the run has several."""
+    several = board.runs[case["run_id"]]["repeats"] > 1
+    return display.dotted(case["category"], f"repeat {case['repeat'] + 1}" if several else None)
+
+
+def _outcome_badge(case: Row) -> Markup:
+    return badge(OUTCOMES[case["outcome"]], _TONES.get(case["outcome"], "plain"))
+
+
 def show_case(
-    board: Board,
-    run_ids: Sequence[str],
-    listed: pd.DataFrame,
-    origin: ui.Content,
-    other: Case | None,
+    board: Board, run_ids: Sequence[str], listed: pd.DataFrame, back: ui.Content, other: Row | None
 ) -> None:
     """`listed` are the cases to step through, and `other` is the same case in another run."""
     run_id = address.one_of("of", run_ids, "run") or run_ids[0]
     case_id, repeat = address.get("case"), address.whole_number("repeat", 0)
-    _show_steps(board, run_ids, listed, (run_id, case_id, repeat), origin)
+    _show_steps(board, run_ids, listed, (run_id, case_id, repeat), back)
     case = published.case_detail(board, run_id, case_id, repeat)
     _show_question(board, case)
     published.offer_text(board, board.runs[run_id])
@@ -109,34 +125,34 @@ def _show_steps(
     show(ui.tag("nav", ways, muted(place), *steps, css="pager", aria_label="Cases"))
 
 
-def _show_question(board: Board, case: Case) -> None:
+def _show_question(board: Board, case: Row) -> None:
     asked = (case["evidence"] or {}).get("question_date")
-    repeat = f"repeat {case['repeat'] + 1}" * (board.runs[case["run_id"]]["repeats"] > 1)
-    about = [case["category"], f"case {case['case_id']}", repeat, asked and f"asked {_date(asked)}"]
-    badges = controls.outcome_badge(case["outcome"]), case["cause"] and badge(CAUSES[case["cause"]])
+    about = [place_of(board, case), f"case {case['case_id']}", asked and f"asked {_date(asked)}"]
+    badges = _outcome_badge(case), case["cause"] and badge(CAUSES[case["cause"]])
+    marks = map(badge, marks_of(board.runs[case["run_id"]]))
+    run = controls.run_link(board, case["run_id"])
     question = case["question"] or f"Case {case['case_id']}, whose question is not stored here"
     show(
-        ui.line(*badges, controls.run_link(board, case["run_id"]), muted(join(about, " · "))),
+        ui.line(*badges, run, *marks, muted(join(about, " · "))),
         ui.tag("h1", question, css="prose question scrolls", tabindex="0"),
     )
 
 
-def _show_answers(board: Board, case: Case, other: Case | None) -> None:
+def _show_answers(board: Board, case: Row, other: Row | None) -> None:
     run = board.runs[case["run_id"]]
     unanswerable = badge("unanswerable", "info", "The right response is to abstain.")
-    cards = [
-        card(ui.line("Gold", unanswerable if case["unanswerable"] else None), prose(case["gold"]))
-    ]
+    title = ui.line("Gold", unanswerable if case["unanswerable"] else None)
+    cards = [card(title, prose(case["gold"]))]
     if not retrieval_only(run):
         title = ui.line("Answer", badge("abstained") if case["abstained"] else None)
-        cards.append(card(title, _answer(case), tone=OUTCOME_TONES.get(case["outcome"], "plain")))
+        cards.append(card(title, _answer(case), tone=_TONES.get(case["outcome"], "plain")))
         cards.append(card(f"Judge: {judge_name(run['judge_id'])}", _judgement(case)))
     if other:
         its = board.runs[other["run_id"]]
         name = controls.run_link(board, its["run_id"], case_address(other))
         judge = muted(f"Its judge: {judge_name(its['judge_id'])}")
         body = () if retrieval_only(its) else (_answer(other), judge, _judgement(other))
-        cards.append(card(ui.line(name, controls.outcome_badge(other["outcome"])), *body))
+        cards.append(card(ui.line(name, _outcome_badge(other)), *body))
     cards += [card(title, prose(text)) for title, text in case["gold_details"].items()]
     show(grid(*cards, css="halves"))
     if case["why_unknown"]:
@@ -150,13 +166,13 @@ def _show_answers(board: Board, case: Case, other: Case | None) -> None:
         ui.notice(f"Erratum from {erratum['source']}: {said}", better, tone="warn")
 
 
-def _answer(case: Case) -> Markup:
+def _answer(case: Row) -> Markup:
     failed = case["answer"] is None and case["status"] != "ok"
     lacking = "The case has no answer" if failed else "The answer is not stored here"
     return prose(case["answer"], lacking if case["answer"] is None else "The answer was empty")
 
 
-def _judgement(case: Case) -> ui.Content:
+def _judgement(case: Row) -> ui.Content:
     if case["correct"] is None or case["status"] != "ok":
         return join([prose(None, "Not judged"), case["judge_reply"] and prose(case["judge_reply"])])
     verdict = ["Accepted" if case["correct"] else "Rejected"]
@@ -168,11 +184,10 @@ def _judgement(case: Case) -> ui.Content:
     return join([ui.tag("div", ", ".join(verdict), css="strong"), reply])
 
 
-def _show_cost(case: Case) -> None:
+def _show_cost(case: Row) -> None:
     def stated(*columns: Column) -> Markup:
-        return ui.facts(
-            (each.heading, each.text(case)) for each in columns if case[each.key] is not None
-        )
+        known = (each for each in columns if case[each.key] is not None)
+        return ui.facts((each.heading, each.text(case)) for each in known)
 
     dollars = {"answer_usd": "Answering", "ingest_usd": "Share of ingest", "judge_usd": "Judging"}
     tokens = ("tokens_in", "tokens_out", "context_tokens")
@@ -180,9 +195,7 @@ def _show_cost(case: Case) -> None:
     cost += [Column(key, write=display.whole) for key in tokens]
     times = {"latency": "Latency", "recall": "Recall", "read": "Reading", "ingest": "Its ingest"}
     timing = (Column(f"{key}_ms", title, display.duration) for key, title in times.items())
-    own = [
-        (words(key), f"{each:,.3g}") for key, each in case["metrics"].items() if each is not None
-    ]
+    own = [(words(key), f"{n:,.6g}") for key, n in case["metrics"].items() if n is not None]
     own += [(words(key), setting_text(each)) for key, each in case["tags"].items()]
     cards = [
         card("Cost", stated(*cost, Column("reader_model"), Column("cached"))),
@@ -196,7 +209,7 @@ def _date(date: str) -> str:
     return date.replace("T", " ").removesuffix(":00") if date[:4].isdigit() else date
 
 
-def _show_evidence(case: Case) -> None:
+def _show_evidence(case: Row) -> None:
     if not (evidence := case["evidence"]):
         show(muted("No evidence is stored for this case."))
         return
@@ -218,11 +231,11 @@ def _show_evidence(case: Case) -> None:
     controls.pager(len(recalled), _ITEMS_A_PAGE, "items")
 
 
-def _card(title: ui.Content, item: Case, tone: ui.Tone) -> Markup:
+def _card(title: ui.Content, item: Row, tone: ui.Tone) -> Markup:
     about = [title, item["date"] and _date(item["date"])]
     for noun in ("turn", "session"):
         if ids := item.get(f"{noun}_ids"):
-            named = f"{noun}{'s' * (len(ids) > 1)} {', '.join(ids)}"
+            named = f"{noun}{'s' if len(ids) > 1 else ''} {', '.join(ids)}"
             about.append(display.count(len(ids), noun) if len(ids) > _SOURCES_NAMED else named)
     about.append(None if item["score"] is None else f"score {item['score']:.3g}")
     text = item["text"] or ""
@@ -231,40 +244,32 @@ def _card(title: ui.Content, item: Case, tone: ui.Tone) -> Markup:
     return card(join(about, " · "), prose(text[:_LONGEST_TEXT], "Empty"), more, tone=tone)
 
 
-def _show_prompt(case: Case) -> None:
+def _show_prompt(case: Row) -> None:
     prompt = (case["evidence"] or {}).get("prompt")
     if not prompt:
         show(muted("No prompt is stored: the reader was not a model, or the run was imported."))
         return
     if case["prompt_cut"]:
-        ui.notice(
-            "The server appears to have cut this prompt before the model saw it.", tone="warn"
-        )
+        ui.notice("The server seems to have cut this prompt before the model saw it.", tone="warn")
     if len(prompt) > _LONGEST_TEXT:
-        ui.notice(
-            f"The first {_LONGEST_TEXT:,} of {len(prompt):,} characters. The download has all."
-        )
+        ui.notice(f"The first {_LONGEST_TEXT:,} of {len(prompt):,} characters are shown.")
     st.code(prompt[:_LONGEST_TEXT], language=None, wrap_lines=True)
     st.download_button("Download the prompt", lambda: prompt, "prompt.txt", on_click="ignore")
 
 
-def _show_other_runs(board: Board, case: Case) -> None:
-    def first(count: int) -> pd.DataFrame:
+def _show_other_runs(board: Board, case: Row) -> None:
+    def first(count: int) -> list[Row]:
         return browse.case_across_runs(board.store, case["run_id"], case["case_id"], count)
+
+    def everything() -> list[Row]:
+        return [{**row, "run": marked_label(row["run"])} for row in first(len(board.runs))]
 
     count = max(address.whole_number("others", 0), _OTHER_RUNS_AT_FIRST)
     others = first(count + 1)
-    if others.empty:
-        show(muted("No other run has this case."))
-        return
-    table = Table(
-        "Other runs",
-        [Column("name", "Run"), ANSWER, OUTCOME],
-        others.head(count),
-        lead="Your own runs first, and the newest first. A name opens the case in that run.",
-        data=lambda: first(len(board.runs)),
-    )
-    cells = {"name": lambda row: controls.run_link(board, row["run_id"], case_address(row))}
-    show_table(board, table, "Other runs", cells=cells)
+    about = "Your own runs first, and the newest first. A name opens the case in that run."
+    lead = about if others else "No other run has this case."
+    shown = [FIGURES["run"], ANSWER, OUTCOME]
+    table = Table("Other runs", shown, others[:count], lead=lead, data=everything)
+    show_table(board, table, "Other runs", links={"run": case_address})
     if len(others) > count:
         show(link(here(others=count * 4), "Show more", css="stay button"))

@@ -2,26 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import pandas as pd
-import streamlit as st
 
+from recallboard_dashboard import ui
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch.paid import rejudge_button
 from recallboard_dashboard.pages.case import QUESTION
 from recallboard_dashboard.pages.published import with_questions
-from recallboard_dashboard.ui import Tone, address, controls, heading, notice, page_heading, tag
+from recallboard_dashboard.ui import Tone, address, controls, heading, notice, tag
 from recallboard_dashboard.ui.address import href
 from recallboard_dashboard.ui.charts import show_chart
-from recallboard_dashboard.ui.controls import MOST_RUNS, retrieval_only, run_link, two_best
+from recallboard_dashboard.ui.controls import retrieval_only, run_link, two_best
 from recallboard_dashboard.ui.forms import in_page_terms
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import display
 from recallboard_store.charts import difference_chart, latency_chart
-from recallboard_store.facts import SLICES, categories_in
-from recallboard_store.figures import FIGURES, Column, Row, columns
-from recallboard_store.results import Comparison, Level, Summary
+from recallboard_store.figures import FIGURES, Column, Row, at, columns
+from recallboard_store.results import Comparison, Summary
 from recallboard_store.tables import Table
 from recallboard_store.tables.comparisons import comparison_table, settings_table
 from recallboard_store.view import recall_name
@@ -31,29 +29,36 @@ _FLIPS_A_PAGE = 10
 
 
 def show_page(board: Board) -> None:
-    bar = st.container(horizontal=True, vertical_alignment="bottom")
-    with bar:
-        page_heading("Compare", "Each run against the first, on the cases that they share.")
-    run_ids, metric, categories = _choose(board)
-    if len(run_ids) < 2:
-        only_one = len(board.runs) < 2
-        notice("Comparing takes two runs. " + ("Start another." if only_one else "Choose another."))
+    bar = ui.page_heading("Compare", "Each run against the first, on the cases that they share.")
+    label = "Runs, baseline first"
+    run_ids = controls.choose_runs(board, label, lambda: _two_best(board), resets=["flips"])
+    address.settle("group", None)
+    board.focus, runs = run_ids, [board.runs[run_id] for run_id in run_ids]
+    if len(runs) < 2:
+        notice(f"Comparing takes two runs. {'Start' if len(board.runs) < 2 else 'Choose'} another.")
         return
-    runs = [board.runs[run_id] for run_id in run_ids]
+    shared = [name for name in _metrics(runs[0]) if all(name in _metrics(run) for run in runs)]
+    metrics = {"": "The runs' own"} | {name: display.words(name) for name in shared}
+    with ui.row():
+        metric = controls.choice("Metric", "metric", metrics) or None
+        names = controls.categories_of(runs[:1])
+        categories = controls.choices("Category", "category", names, placeholder="All")
+    board.focus_categories = categories
     results = board.store.compare_all(run_ids, metric=metric, categories=categories, texts=True)
     _show_verdicts(board, results)
 
-    def flipped(run_id: str, category: Sequence[str] | None) -> str:
-        about = {"against": run_ids[0], "metric": results[0]["metric"], "category": category}
-        return href("cases", run=run_id, **about)
+    def flipped(run_id: str, category: str) -> str:
+        own = category if category in runs[0]["by_category"] else None
+        about = {"against": run_ids[0], "metric": results[0]["metric"]}
+        return href("cases", run=run_id, category=controls.within(own, categories), **about)
 
     table = comparison_table(results, runs)
     heading(table.title, tag("span", *(run_link(board, each) for each in run_ids), css="line"))
-    links = {"flips": lambda row: flipped(row["run"]["run_id"], row["categories"])}
+    links = {"flips": lambda row: flipped(row["run"]["run_id"], row["category"])}
     show_table(board, table, "Comparison", links=links, bar=bar)
     heading("Difference by category", "A point opens the cases that flipped.")
     chart = difference_chart(results)
-    show_chart(board, chart, "differences", lambda at: flipped(at["run_id"], at["category"]))
+    show_chart(board, chart, "differences", lambda its: flipped(its["run_id"], its["category"]))
     titles = {"flips": "Flipped cases", "settings": "Settings"}
     if any(run["usd"] or run["judge_usd"] or run["paid_usd"] for run in runs):
         titles["cost"] = "Cost"
@@ -67,49 +72,26 @@ def show_page(board: Board) -> None:
         case "cost":
             show_table(board, _cost_table(runs), "Cost by stage")
         case "latency":
-            chart = latency_chart(board.store, runs, categories_in(categories))
-            show_chart(board, chart, "latency")
-
-
-def _choose(board: Board) -> tuple[list[str], str | None, list[str]]:
-    usual = partial(_two_best, board)
-    run_ids = controls.choose_runs(
-        board, "Runs, baseline first", usual, MOST_RUNS, resets=["flips"]
-    )
-    address.settle("group", None)
-    board.look_at(run_ids)
-    if len(run_ids) < 2:
-        return run_ids, None, []
-    runs = [board.runs[run_id] for run_id in run_ids]
-    shared = [name for name in _metrics(runs[0]) if all(name in _metrics(run) for run in runs)]
-    metrics = {"": "The runs' own"} | {name: display.metric_name(name) for name in shared}
-    with st.container(horizontal=True):
-        metric = controls.choice("Metric", "metric", metrics)
-        names = {name: name for name in (*runs[0]["by_category"], *SLICES)}
-        categories = controls.choices("Category", "category", names, placeholder="All")
-    board.look_at(run_ids, categories)
-    return run_ids, metric or None, categories
+            show_chart(board, latency_chart(board.store, runs, categories), "latency")
 
 
 def _metrics(run: Summary) -> list[str]:
     graded = {} if retrieval_only(run) else {"accuracy": run["accuracy"], "score": run["score"]}
     names = [name for name, value in graded.items() if value is not None]
-    levels: tuple[Level, ...] = ("turn", "session")
-    for level in levels:
-        found = run["retrieval"][level] if run["retrieval"] else None
-        names += [recall_name(level, int(k)) for k in found["recall"]] if found else []
+    for level in ("turn", "session"):
+        names += [recall_name(level, int(k)) for k in at("retrieval", level, "recall")(run) or ()]
     return names
 
 
 def _two_best(board: Board) -> list[str]:
     """Of the leaderboard that the address names, or else of the first with the user's own runs."""
-    boards = board.leaderboards()
+    boards = board.leaderboards
     several = (runs for runs in boards.values() if len(runs) > 1)
     usual = min(several, key=lambda runs: all(run["published"] for run in runs), default=[])
     members = boards.get(address.one_of("group", boards, "leaderboard"), usual)
     if not members:
         return [run["run_id"] for run in board.listed[:1]]
-    categories = {*members[0]["by_category"], *SLICES} & set(address.get_all("category"))
+    categories = controls.categories_of(members).keys() & address.get_all("category")
     return two_best(board.ranked({run["run_id"] for run in members}, categories))
 
 
@@ -134,9 +116,9 @@ def _show_flips(board: Board, results: Sequence[Comparison], categories: Sequenc
         def outcome(flip: Row) -> str:
             if metric == "accuracy" and flip[key] in (0, 1):
                 return "✓ Correct" if flip[key] else "✗ Missed"
+            text, repeat = f"{display.words(metric)} {flip[key]:.0%}", flip[f"repeat_{key}"]
             several = board.runs[run_id]["repeats"] > 1
-            shown = f"; repeat {flip[f'repeat_{key}'] + 1} is shown" * several
-            return f"{display.metric_name(metric)} {flip[key]:.0%}{shown}"
+            return f"{text}; repeat {repeat + 1} is shown" if several else text
 
         def tone(flip: Row) -> Tone:
             return "good" if flip[key] == max(flip["a"], flip["b"]) else "bad"
@@ -149,30 +131,23 @@ def _show_flips(board: Board, results: Sequence[Comparison], categories: Sequenc
         about = {"against": a, "metric": metric, "category": categories}
         return href("cases", run=b, case=flip["case_id"], repeat=flip["repeat_b"], **about)
 
-    question = replace(QUESTION, below=Column("category"))
-    names = {"run_a": board.name(a), "run_b": board.name(b)}
+    shown = [QUESTION, Column("gold"), side("a", a), side("b", b)]
     flips = pd.DataFrame(result["flipped"]).assign(run_id=b)
     flips = with_questions(board, flips).drop(columns="run_id")
-    table = Table(
-        f"Flipped cases: {names['run_b']} against {names['run_a']}"
-        + f", in {result['scope']}" * bool(result["slice"]),
-        [question, Column("gold"), side("a", a), side("b", b)],
-        flips,
-        runs=[board.runs[a], board.runs[b]],
-        lead=f"{names['run_b']} won {result['wins']:,} and lost {result['losses']:,}.",
-        data=lambda: flips.assign(**names),
-    )
+    flips = flips.assign(run_a=board.name(a), run_b=board.name(b))
+    title = f"Flipped cases: {board.name(b)} against {board.name(a)}"
+    title += f", in {result['scope']}" if result["slice"] else ""
+    lead = f"{board.name(b)} won {result['wins']:,} and lost {result['losses']:,}."
+    runs = [board.runs[a], board.runs[b]]
+    table = Table(title, shown, flips, runs=runs, lead=lead)
     show_table(board, table, "Flipped cases", links={"question": opens}, page_size=_FLIPS_A_PAGE)
 
 
 def _cost_table(runs: Sequence[Summary]) -> Table:
     def phase(name: str, title: str, meaning: str) -> Column:
         def stages(run: Row) -> str | None:
-            texts = [
-                f"{each['model'] or each['stage']}: {display.dollars(each['usd'])}"
-                for each in run["stages"]
-                if each["phase"] == name
-            ]
+            own = (each for each in run["stages"] if each["phase"] == name)
+            texts = (f"{s['model'] or s['stage']}: {display.dollars(s['usd'])}" for s in own)
             return "; ".join(texts) or None
 
         below = Column(f"{name}_stages", f"{title}, by model", read=stages)

@@ -1,14 +1,11 @@
 """What the chosen runs would cost in service."""
 
 import re
-from typing import Any
 
-import streamlit as st
-
+from recallboard_dashboard import ui
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import address, controls, notice, page_heading, tag
+from recallboard_dashboard.ui import controls
 from recallboard_dashboard.ui.charts import show_chart
-from recallboard_dashboard.ui.controls import MOST_RUNS
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner.cli.options import model_settings
 from recallboard_runner.cost import forecast, parse_workload
@@ -34,25 +31,27 @@ def _called_models(run: Summary) -> bool:
 
 
 def show_page(board: Board) -> None:
-    bar = st.container(horizontal=True, vertical_alignment="bottom")
-    with bar:
-        page_heading("Cost", "The bill for your workload, from what each run's calls cost.")
-    run_ids = controls.choose_runs(board, "Runs", lambda: _newest(board), MOST_RUNS)
-    board.look_at(run_ids)
-    with st.container(horizontal=True, key="filters"):
-        numbers = {key: _number(key, *about) for key, about in _NUMBERS.items()}
-    with st.container(horizontal=True):
+    bar = ui.page_heading("Cost", "The bill for your workload, from what each run's calls cost.")
+    board.focus = controls.choose_runs(board, "Runs", lambda: _newest(board))
+    numbers = {}
+    with ui.row():
+        for key, (label, default, meaning) in _NUMBERS.items():
+            usual = "As measured" if default is None else f"{default:,}"
+            typed = controls.text(label, key, help=meaning, placeholder=usual)
+            # A comma before three digits groups thousands. Any other is refused, not guessed at.
+            numbers[key] = re.sub(r"[, _](?=\d{3}\b)", "", typed.strip()) or default
+    with ui.row():
         about = "Prices the same tokens at this model's rates. OLD=NEW changes only one model."
-        models = _text("model", "At the rates of", help=about, placeholder="The runs' own models")
+        models = controls.text("At the rates of", "model", help=about, placeholder="Their own")
         about = "Dollars per million tokens, for a model that has no listed price."
-        prices = _text("price", "Price", help=about, placeholder="MODEL=IN,OUT")
-    if not run_ids:
-        notice("Choose a run.")
+        prices = controls.text("Price", "price", help=about, placeholder="MODEL=IN,OUT")
+    if not (runs := [board.runs[each] for each in board.focus]):
+        ui.notice("Choose a run.")
         return
-    runs, workload = [board.runs[each] for each in run_ids], parse_workload(numbers, models.split())
+    workload = parse_workload(numbers, models.split())
     found = forecast(board.store, runs, workload, model_settings({"price": prices.split()}).prices)
     table = bills_table(found, runs)
-    notice(tag("span", f"{table.title}.\n{table.lead}".strip(), css="answer"))
+    ui.notice(ui.tag("span", f"{table.title}.\n{table.lead}".strip(), css="answer"))
     show_table(board, table, "Bills", bar=bar)
     if chart := bills_chart(found, runs):
         show_chart(board, chart, "bills")
@@ -62,18 +61,3 @@ def _newest(board: Board) -> list[str]:
     """The newest run that called models, and the others on its leaderboard."""
     runs = list(filter(_called_models, board.listed)) or board.listed
     return [run["run_id"] for run in runs if run["group"] == runs[0]["group"]]
-
-
-def _text(key: str, label: str, **looks: Any) -> str:
-    bound = address.showing(
-        f"cost_{key}", address.get(key), lambda text: address.change({key: text})
-    )
-    st.text_input(label, **bound, **looks)
-    return address.get(key)
-
-
-def _number(key: str, label: str, default: int | None, meaning: str | None) -> str | int | None:
-    placeholder = "As measured" if default is None else f"{default:,}"
-    text = _text(key, label, help=meaning, placeholder=placeholder)
-    # A comma before three digits groups thousands. Any other is refused, not guessed at.
-    return re.sub(r"[, _](?=\d{3}\b)", "", text.strip()) or default

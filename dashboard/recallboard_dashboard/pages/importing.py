@@ -1,19 +1,20 @@
 """Importing another tool's results: see what was understood, correct that, then store it."""
 
 import tempfile
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
+from recallboard_dashboard import ui
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.launch import dry_run, keep_upload
-from recallboard_dashboard.ui import figure, folded, footnotes, grid, notice, show, tag
-from recallboard_dashboard.ui.address import go, href
+from recallboard_dashboard.ui import figure, notice
+from recallboard_dashboard.ui.address import go, href, showing
 from recallboard_dashboard.ui.forms import in_page_terms, reporting
 from recallboard_dashboard.ui.tables import show_table
 from recallboard_runner.benchmarks import find_data
@@ -48,91 +49,85 @@ _ROWS = (
 
 @dataclass
 class _Reading:
-    """How one uploaded file was last read."""
+    """What the user has said about one uploaded file, and how it was last read."""
 
     key: str
-    stale: bool = True
-    # A press of Import waits for the reading that leaving a field has started.
-    pressed: bool = False
-    flags: Sequence[str] = ()
+    # By a flag of `_FIELDS`, a question's text, or a column's flag such as `--column=answer`.
+    given: dict[str, str | None] = field(default_factory=dict)
+    read_with: list[str] | None = None
     problem: RecallboardError | None = None
     # From the last reading that got as far as the columns.
     found: dict[str, Any] = field(default_factory=dict)
     # What the importer has asked about this file. An answered question stays on show.
     questions: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def widget(self, name: str) -> dict[str, Any]:
-        """The arguments of a field whose change has the file read again."""
-        return {"key": f"{self.key}_{name}", "on_change": lambda: setattr(self, "stale", True)}
+    def widget(self, name: str, usual: str | None = None) -> dict[str, Any]:
+        write = partial(self.given.__setitem__, name)
+        return showing(f"{self.key}_{name}", self.given.get(name, usual), write)
 
-    def read(self, board: Board, upload: UploadedFile, flags: Sequence[str]) -> None:
-        self.stale, self.flags, self.problem = False, flags, None
+    def flags(self, datasets: dict[str, tuple[str, str]], may_name_files: bool) -> list[str]:
+        own = {flag: (self.given.get(flag) or "").strip() for flag in _FIELDS}
+        typed = "", own["data"] if may_name_files else ""
+        its_benchmark, own["data"] = datasets.get(own["data"], typed)
+        own["benchmark"] = own["benchmark"] or its_benchmark
+        answers = [(each["flag"], self.given.get(text)) for text, each in self.questions.items()]
+        flags = [f"--{flag}={value}" for flag, value in (*answers, *own.items()) if value]
+        return flags + [f"{k}={each}" for k, each in self.given.items() if k.startswith("--column")]
+
+    def read(self, board: Board, upload: UploadedFile, flags: list[str]) -> None:
+        self.problem = None
         self.found.pop("choices", None)
-        with tempfile.TemporaryDirectory() as folder:
+        with st.spinner("Reading the file"), tempfile.TemporaryDirectory() as folder:
             path = keep_upload(Path(folder), upload.name, upload.getvalue())
             try:
                 self.found = dry_run(["import", str(path), *flags], board.store.path)
+                if problem := self.found.get("problem"):
+                    self.problem = RecallboardError.from_data(problem)
             except RecallboardError as error:
                 self.problem = error
-                return
-        self.questions |= {each["question"]: each for each in self.found.get("choices") or ()}
-        if problem := self.found.get("problem"):
-            self.problem = RecallboardError.from_data(problem)
+            self.read_with = flags
+            self.questions |= {each["question"]: each for each in self.found.get("choices") or ()}
 
 
 def show_import(board: Board) -> None:
     if not board.access.may_change:
         notice("This dashboard is read-only, so importing is off.")
         return
-    upload = st.file_uploader("A per-case results file from another tool, or your own table")
-    if upload is None:
+    if not (upload := st.file_uploader("A per-case results file from another tool, or your table")):
         return
-    key = f"import_{upload.file_id}"
+    key, datasets = f"import_{upload.file_id}", _datasets()
     reading: _Reading = st.session_state.setdefault(key, _Reading(key))
-    top = st.container()
-    flags = _answers(reading) + _about_fields(board, reading) + _column_fields(reading)
-    with top, reporting(_CONTROLS):
-        if reading.stale:
-            with st.spinner("Reading the file"):
-                reading.read(board, upload, list(dict.fromkeys(flags)))
-            st.rerun()
-        pressed, reading.pressed = reading.pressed, False
+    flags = reading.flags(datasets, board.access.may_name_files)
+    with st.container(), reporting(_CONTROLS):
+        if flags != reading.read_with:
+            reading.read(board, upload, flags)
         if reading.found.get("choices"):
             notice("The file can be read in several ways. Choose one below.", tone="bad")
-            return
-        if reading.problem:
+        elif reading.problem:
             raise reading.problem
-        _show_reading(reading.found)
-        st.button("Import", type="primary", on_click=setattr, args=(reading, "pressed", True))
-        if pressed:
-            arguments = ["import", *reading.flags, "--json"]
-            content = upload.name, upload.getvalue()
-            job = board.jobs.start(f"Import {upload.name}", arguments, upload=content)
-            go(href("runs", job=job.id))
-        rows = reading.found["rows"]
-        show_table(board, Table("The first cases, as read", _ROWS, rows), "First cases")
+        else:
+            _show_reading(reading.found)
+            if st.button("Import", type="primary"):
+                arguments, file = ["import", *flags, "--json"], (upload.name, upload.getvalue())
+                job = board.jobs.start(f"Import {upload.name}", arguments, upload=file)
+                go(href("runs", job=job.id))
+            table = Table("The first cases, as read", _ROWS, reading.found["rows"])
+            show_table(board, table, "First cases")
+    for text, each in reading.questions.items():
+        st.selectbox(markdown_text(text), each["options"], None, **reading.widget(text))
+    _show_fields(reading, list(datasets), board.access.may_name_files)
+    if reading.found.get("headings"):
+        _show_columns(reading)
 
 
 def _show_reading(found: dict[str, Any]) -> None:
-    correct = display.MISSING if found["correct"] is None else f"{found['correct']:,.10g}"
-    cards = [
-        figure("Benchmark", found["benchmark"]),
-        figure("Cases", f"{found['n']:,}", display.count(found["histories"], "history")),
-        figure("Correct", correct, "no verdicts" * (found["correct"] is None)),
-    ]
-    show(grid(*cards))
+    correct = "no verdicts" if found["correct"] is None else display.whole(found["correct"])
+    cases = figure("Cases", f"{found['n']:,}", display.count(found["histories"], "history"))
+    ui.show(ui.grid(figure("Benchmark", found["benchmark"]), cases, figure("Correct", correct)))
     notes = [in_page_terms(note, _CONTROLS) for note in found["notes"]]
-    footnotes(notes[:_NOTES_SHOWN])
-    if rest := notes[_NOTES_SHOWN:]:
-        show(folded(display.count(len(rest), "more note"), *(tag("div", each) for each in rest)))
-
-
-def _answers(reading: _Reading) -> list[str]:
-    flags = []
-    for text, each in reading.questions.items():
-        chosen = st.selectbox(markdown_text(text), each["options"], None, **reading.widget(text))
-        flags += [] if chosen is None else [f"--{each['flag']}={chosen}"]
-    return flags
+    ui.footnotes(notes[:_NOTES_SHOWN])
+    if rest := [ui.tag("div", each) for each in notes[_NOTES_SHOWN:]]:
+        ui.show(ui.folded(display.count(len(rest), "more note"), *rest))
 
 
 def _datasets() -> dict[str, tuple[str, str]]:
@@ -148,47 +143,31 @@ def _datasets() -> dict[str, tuple[str, str]]:
     return found
 
 
-def _about_fields(board: Board, reading: _Reading) -> list[str]:
-    datasets, may_type = _datasets(), board.access.may_name_files
-
-    def about(flag: str) -> dict[str, Any]:
+def _show_fields(reading: _Reading, datasets: list[str], may_type: bool) -> None:
+    def about(flag: str, usual: str | None = None) -> dict[str, Any]:
         label, meaning = _FIELDS[flag]
         looks = {"label": label, "help": meaning, "placeholder": "As the file says"}
-        return looks | reading.widget(flag)
+        return looks | reading.widget(flag, usual)
 
-    given: dict[str, str | None] = {}
-    with st.container(horizontal=True):
-        benchmark = st.selectbox(options=BENCHMARKS.names(), index=None, **about("benchmark"))
-        data = st.selectbox(
-            options=datasets, index=None, accept_new_options=may_type, **about("data")
-        )
-        given["time-unit"] = st.selectbox(options=["s", "ms"], index=None, **about("time-unit"))
-    with st.container(horizontal=True):
-        given |= {flag: st.text_input(**about(flag)) for flag in ("name", "judge-id", "reader")}
-    its_benchmark, given["data"] = datasets.get(data or "", (None, data if may_type else None))
-    given["benchmark"] = benchmark or its_benchmark
-    return [f"--{flag}={text}" for flag, value in given.items() if (text := (value or "").strip())]
+    with ui.row():
+        st.selectbox(options=BENCHMARKS.names(), index=None, **about("benchmark"))
+        st.selectbox(options=datasets, index=None, accept_new_options=may_type, **about("data"))
+        st.selectbox(options=["s", "ms"], index=None, **about("time-unit"))
+    with ui.row():
+        for flag in ("name", "judge-id", "reader"):
+            st.text_input(**about(flag, ""))
 
 
-def _column_fields(reading: _Reading) -> list[str]:
+def _show_columns(reading: _Reading) -> None:
     found = reading.found
-    if not found.get("headings"):
-        return []
 
     def shown(column: str) -> str:
         example = shortened(found["examples"].get(column), 40)
         return f"{column}: {example}" if example else column or "No column"
 
-    flags = []
     wanted = bool(reading.problem and reading.problem.names("column") and not found.get("choices"))
-    with st.expander("Columns", expanded=wanted), st.container(horizontal=True):
+    with st.expander("Columns", expanded=wanted), ui.row():
         for name, taken in found["columns"].items():
-            options = list(dict.fromkeys([taken or "", "", *found["headings"]]))
-            looks: dict[str, Any] = {
-                "format_func": shown,
-                "width": 270,
-                **reading.widget(f"{name}={taken}"),
-            }
-            flag = f"--column={name}={(column := st.selectbox(words(name), options, **looks))}"
-            flags += [flag] if column != options[0] or flag in reading.flags else []
-    return flags
+            options = list(dict.fromkeys(["", *found["headings"], taken or ""]))
+            bound = reading.widget(f"--column={name}", taken or "")
+            st.selectbox(words(name), options, format_func=shown, width=270, **bound)

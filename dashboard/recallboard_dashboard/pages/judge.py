@@ -1,6 +1,7 @@
 """How far a run's judge can be trusted."""
 
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
@@ -33,15 +34,15 @@ _ACCEPTED_BY = {
 
 def show_page(board: Board) -> None:
     ui.page_heading("Judge", "A score is only as good as the judge that gave it.")
-    linked = controls.linked_runs(board)[:1]
-    options = controls.run_options(board, linked)
+    options = controls.run_options(board, controls.linked_runs(board))
     judged = {each: name for each, name in options.items() if not retrieval_only(board.runs[each])}
     if not judged:
         notice("No run here has a judge: retrieval-only runs are scored by recall.")
         return
-    default, resets = next(iter(linked), None), ("other", "kind", "category")
+    default = controls.usual_run(board.runs[each] for each in judged)
+    resets = ("other", "kind", "category")
     run = board.runs[controls.choice("Run", "run", judged, default=default, resets=resets)]
-    board.look_at([run["run_id"]])
+    board.focus = [run["run_id"]]
     titles = {"probes": "Error rates", "agreement": "Agreement", "label": "Blind labelling"}
     match controls.tabs("tab", titles, controls.PAGE, *resets):
         case "probes":
@@ -100,15 +101,14 @@ def _show_misjudged(board: Board, probes: pd.DataFrame) -> None:
         everything = here(kind=None, category=None, page=None)
         notice(f"Only {only}. ", link(everything, "Show all", css="stay"))
     shown = [
-        replace(case.QUESTION, below=Column("category")),
+        case.QUESTION,
         Column("gold"),
         Column("answer", noun.capitalize()),
         Column("kind"),
         Column("judge_reply", "Judge's reply"),
     ]
     title = f"{display.count(len(misjudged), noun)} that it {verb}"
-    table = Table(title, shown, misjudged, data=lambda: misjudged)
-    show_table(board, table, "Misjudged probes", page_size=_PAGE_SIZE)
+    show_table(board, Table(title, shown, misjudged), "Misjudged probes", page_size=_PAGE_SIZE)
 
 
 def _show_agreement(board: Board, run: Summary) -> None:
@@ -120,9 +120,7 @@ def _show_agreement(board: Board, run: Summary) -> None:
         if other["benchmark"] == run["benchmark"] and not retrieval_only(other)
         if other["run_id"] != run["run_id"]
     ]
-    related = [
-        each for each in others if not family.isdisjoint((each["run_id"], each["parent_run"]))
-    ]
+    related = [each for each in others if family & {each["run_id"], each["parent_run"]}]
     unlike = [each for each in others if each["judge_id"] != run["judge_id"] or not run["judge_id"]]
     linked = [board.runs[each] for each in controls.linked_runs(board, "other")]
     options = {} if related else {"": "Choose a run with the same answers"}
@@ -136,14 +134,11 @@ def _show_agreement(board: Board, run: Summary) -> None:
     if found["disputed"]:
         rows = browse.find_cases(board.store, [run["run_id"]])
         disputed = rows[rows["case_id"].isin(found["disputed"])].drop_duplicates("case_id")
-        cases.show_cases(
-            board,
-            display.count(len(disputed), "disputed case"),
-            "Disputed cases",
-            published.with_questions(board, disputed),
-            lambda row: case_address(row, disputed=other_id),
-            "Each outcome is that of this run's judge.",
-        )
+        disputed = published.with_questions(board, disputed)
+        title = display.count(len(disputed), "disputed case")
+        opens = partial(case_address, disputed=other_id)
+        lead = "Each outcome is that of this run's judge."
+        cases.show_cases(board, title, "Disputed cases", disputed, opens, lead)
 
 
 def _agreement_table(found: Agreement, runs: list[Summary]) -> Table:
@@ -156,13 +151,8 @@ def _agreement_table(found: Agreement, runs: list[Summary]) -> Table:
         replace(FIGURES["kappa"], below=kappa_range),
         *(Column(key, title, display.whole) for key, title in _ACCEPTED_BY.items()),
     ]
-    return Table(
-        f"The judges agree on {display.percent(found['agreement'])} of "
-        + display.count(found["n"], "answer")
-        + " that both graded" * bool(found["notes"]),
-        shown,
-        [{**part, "category": name} for name, part in parts.items()],
-        found["notes"],
-        runs,
-        f"This run's judge is {own}; the other is {other}.",
-    )
+    answers = display.count(found["n"], "answer") + (" that both graded" if found["notes"] else "")
+    title = f"The judges agree on {display.percent(found['agreement'])} of {answers}"
+    rows = [{**part, "category": name} for name, part in parts.items()]
+    lead = f"This run's judge is {own}; the other is {other}."
+    return Table(title, shown, rows, found["notes"], runs, lead)

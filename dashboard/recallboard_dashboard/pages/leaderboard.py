@@ -8,18 +8,9 @@ from functools import partial
 
 import streamlit as st
 
+from recallboard_dashboard import ui
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import (
-    Content,
-    address,
-    controls,
-    folded,
-    join,
-    notice,
-    page_heading,
-    stacked,
-    tag,
-)
+from recallboard_dashboard.ui import Content, address, controls, join, notice, page_heading, tag
 from recallboard_dashboard.ui.address import here, href
 from recallboard_dashboard.ui.charts import save_menu, show_chart
 from recallboard_dashboard.ui.controls import link
@@ -28,7 +19,7 @@ from recallboard_store import display
 from recallboard_store.charts import TRADE_OFFS, board_chart
 from recallboard_store.display import dotted, group_title, setting_text
 from recallboard_store.errors import StoreError
-from recallboard_store.facts import SLICES, categories_in
+from recallboard_store.facts import SLICES
 from recallboard_store.figures import FIGURES, Column, Row
 from recallboard_store.leaderboard import RUN_FIELDS, setting
 from recallboard_store.reported import USER_FILE, ReportedRow, reported_rows
@@ -41,7 +32,7 @@ from recallboard_store.view import is_retrieval
 Settings = dict[str, dict[str, set[str]]]
 
 _PAGE_SIZE = 25
-_FEW = 8
+_FEW = 12
 _NAMES_LISTED = 3
 _POINTS_DRAWN = 100
 _GROUP_PARAMETERS = ("category", "where", "by", "chart")
@@ -52,19 +43,19 @@ def show_page(board: Board) -> None:
         page_heading("Leaderboard")
         notice("Every run is archived. Bring one back from the Runs page.")
         return
-    bar = st.container(horizontal=True, vertical_alignment="bottom")
-    with st.container(horizontal=True, vertical_alignment="bottom", key="filters"):
+    top = st.container()
+    with ui.row():
         members, others = _choose_group(board)
         categories, chosen, field = _choose_slice(members)
     ranked, order = _sorted(board.ranked(chosen, categories))
     filters = ", ".join(each.replace("=", " = ", 1) for each in address.get_all("where"))
     scope, benchmark = dotted(filters and f"where {filters}", order), members[0]["benchmark"]
-    with bar:
-        page_heading("Leaderboard", dotted(group_title((ranked or members)[0]), scope))
+    with top:
+        bar = page_heading("Leaderboard", dotted(group_title((ranked or members)[0]), scope))
     if not ranked:
         notice("No run has all of these settings. Remove a filter.")
         return
-    board.look_at(controls.two_best(sorted(ranked, key=lambda run: run["rank"] or 0)), categories)
+    board.focus, board.focus_categories = controls.two_best(ranked), categories
     with bar:
         quoted = _choose_reported(board, benchmark)
         report_button(board, lambda: ranked, scope, quoted)
@@ -82,38 +73,30 @@ def show_page(board: Board) -> None:
         under = {"run": partial(_ways_in, board, ranked), "value": bars}
         show(table, heading_links=orders | {"value": here(sort=None, page=None)}, under=under)
     if quoted:
-        lead = "The category filter does not apply." * bool(categories)
+        lead = "The category filter does not apply." if categories else ""
         table, cells = replace(tables.reported_table(quoted), lead=lead), {"system": _claim}
         show_table(board, table, "Reported rows", cells=cells, page_size=_FEW, page="quoted")
     alike = not categories and ranked[0]["primary"]["metric"] in ("accuracy", "score")
     _show_charts(board, ranked, groups, controls.paged(quoted, _FEW, "quoted") if alike else [])
-    if others:
-        _show_other_groups(board, others)
+    about = "These runs of the benchmark differ in dataset file, cases, metric or judge."
+    show_boards(board, others, "Ranked apart", about)
 
 
 def _choose_group(board: Board) -> tuple[list[Summary], list[list[Summary]]]:
     """The runs of the chosen ranking group, and the benchmark's other groups."""
-    every = board.leaderboards()
+    every = board.leaderboards
     linked = every.get(address.get("group")) or next(iter(every.values()))
-    benchmark = controls.choice(
-        "Benchmark",
-        "benchmark",
-        {name: name for name in sorted({runs[0]["benchmark"] for runs in every.values()})},
-        default=linked[0]["benchmark"],
-        resets=("group", *_GROUP_PARAMETERS),
-    )
+    names = {name: name for name in sorted({runs[0]["benchmark"] for runs in every.values()})}
+    usual, resets = linked[0]["benchmark"], ("group", *_GROUP_PARAMETERS)
+    benchmark = controls.choice("Benchmark", "benchmark", names, default=usual, resets=resets)
     groups = {key: runs for key, runs in every.items() if runs[0]["benchmark"] == benchmark}
     if len(groups) == 1:
         key = address.one_of("group", groups, "leaderboard") or next(iter(groups))
         address.settle("group", key)
     else:
-        key = controls.choice(
-            "Cases and judge",
-            "group",
-            {key: _group_option(runs) for key, runs in groups.items()},
-            resets=_GROUP_PARAMETERS,
-            help="Runs rank together only on the same dataset file, cases, metric and judge.",
-        )
+        names = {key: _group_option(runs) for key, runs in groups.items()}
+        about = "Runs rank together only on the same dataset file, cases, metric and judge."
+        key = controls.choice("Cases and judge", "group", names, resets=resets[1:], help=about)
     return groups.pop(key), list(groups.values())
 
 
@@ -134,8 +117,9 @@ def _varying_settings(runs: Sequence[Summary]) -> Settings:
 
 def _choose_slice(runs: Sequence[Summary]) -> tuple[list[str], set[str], str]:
     """The categories, the ids of the runs that pass the filter, and the field to group by."""
-    names = sorted({name for run in runs for name in run["by_category"]})
-    options = {name: name for name in names + SLICES * any(run["retrieval"] for run in runs)}
+    options = controls.categories_of(runs)
+    if not any(run["retrieval"] for run in runs):
+        options = {name: name for name in options if name not in SLICES}
     about = "Every figure, rank and band is recomputed for these cases."
     categories = controls.choices("Category", "category", options, placeholder="All", help=about)
     settings, chosen = _varying_settings(runs), {run["run_id"] for run in runs}
@@ -170,11 +154,11 @@ def _sorted(ranked: list[RankedSummary]) -> tuple[list[RankedSummary], str]:
 
 def _ways_in(board: Board, ranked: Sequence[RankedSummary], run: Row) -> Content:
     run_id, metric, chosen = run["run_id"], run["primary"]["metric"], address.get_all("category")
-    misses, categories = round(sum(run["causes"].values())), categories_in(chosen)
-    # The list of cases goes by categories alone, and by the run's own metric.
-    counted = metric == board.runs[run_id]["primary"]["metric"] and categories == chosen
+    misses = round(sum(run["causes"].values()))
+    # The list of cases goes by the run's own metric.
+    counted = metric == board.runs[run_id]["primary"]["metric"]
     text = display.count(misses, "miss", "misses") if counted else "misses"
-    links = [link(controls.misses_address(run_id, categories), text) if misses else None]
+    links = [link(controls.misses_address(run_id, chosen), text) if misses else None]
     # The run that it was tested against, or for a band's best run the best of all.
     leader = run["band_leader"] if run["band_leader"] != run_id else None
     rivals = (each for each in ranked if leader in (None, each["run_id"]))
@@ -194,9 +178,8 @@ def _interval_bar(board: Board, low: float, high: float, run: Row) -> Content:
     point, start, end = ((rate - low) / (high - low) for rate in rates)
     colour = f"background:{board.mark(run['run_id']).colour}"
     bar = tag("span", css="range", style=f"left:{start:.1%};width:{end - start:.1%};{colour}")
-    return tag(
-        "div", bar, tag("span", css="point", style=f"left:{point:.1%};{colour}"), css="track"
-    )
+    tick = tag("span", css="point", style=f"left:{point:.1%};{colour}")
+    return tag("div", bar, tick, css="track")
 
 
 def _runs_of_group(group: Row) -> str:
@@ -218,14 +201,13 @@ def _choose_reported(board: Board, benchmark: str) -> list[ReportedRow]:
 
 def _claim(row: Row) -> Content:
     remarks = [row["quoted_from"] and f"Quoted from {row['quoted_from']}.", row["note"]]
-    notes = folded("Notes", join(remarks, " ")) if any(remarks) else None
-    return stacked(
-        row["system"], join([controls.source_link(row["source"], row["url"]), notes], " ")
-    )
+    notes = ui.folded("Notes", join(remarks, " ")) if any(remarks) else None
+    source = controls.source_link(row["source"], row["url"])
+    return ui.stacked(row["system"], join([source, notes], " "))
 
 
 def _cases_address(about: Row) -> str | None:
-    chosen = about.get("category") or categories_in(address.get_all("category"))
+    chosen = controls.within(about.get("category"), address.get_all("category"))
     runs = about["runs"][: controls.MOST_RUNS]
     return href("cases", run=runs, category=chosen) if runs else None
 
@@ -263,7 +245,7 @@ def _show_charts(
     if kind == "categories":
         # As a table, whose cells are real links.
         table = tables.by_category_table(shown, groups)
-        with (bar := st.container(horizontal=True, horizontal_alignment="right")):
+        with (bar := ui.row(horizontal_alignment="right")):
             save_menu(chart, kind)
         cells = {column.key: partial(_shaded, column) for column in table.columns[1:]}
         show_table(board, table, table.title, cells=cells, bar=bar)
@@ -275,14 +257,16 @@ def _show_charts(
     show_chart(board, chart, kind, _cases_address)
 
 
-def _show_other_groups(board: Board, groups: Sequence[Sequence[Summary]]) -> None:
+def show_boards(board: Board, groups: Sequence[Sequence[Summary]], title: str, lead: str) -> None:
     def names(row: Row) -> str:
-        listed, more = row["runs"][:_NAMES_LISTED], len(row["runs"][_NAMES_LISTED:])
-        return ", ".join(run["label"] for run in listed) + f" and {more:,} more" * bool(more)
+        listed = "; ".join(run["label"] for run in row["runs"][:_NAMES_LISTED])
+        more = len(row["runs"]) - _NAMES_LISTED
+        return f"{listed} and {more:,} more" if more > 0 else listed
 
     metric = Column("ranked_by", read=lambda run: display.words(run["primary"]["metric"]))
     shown = [Column("leaderboard", read=group_title), metric, Column("runs", read=names)]
-    lead = "These runs of the benchmark differ in dataset file, cases, metric or judge."
-    table = Table("Ranked apart", shown, [{**runs[0], "runs": runs} for runs in groups], lead=lead)
-    links = {"leaderboard": lambda run: controls.board_address(run)}
-    show_table(board, table, "Other leaderboards", links=links, page_size=_FEW, page="others")
+    rows = [{**runs[0], "control": None, "runs": runs} for runs in groups]
+    table = Table(title, shown, rows, lead=lead)
+    links = {"leaderboard": controls.board_address}
+    if groups:
+        show_table(board, table, "Other leaderboards", links=links, page_size=_FEW, page="others")

@@ -2,12 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
-
-import streamlit as st
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import controls, notice, page_heading
+from recallboard_dashboard.ui import controls, notice, page_heading, row
 from recallboard_dashboard.ui.address import HOME, href
 from recallboard_dashboard.ui.controls import MOST_RUNS
 from recallboard_dashboard.ui.tables import report_button, show_table
@@ -26,11 +23,9 @@ def has_several_benchmarks(board: Board) -> bool:
 
 
 def show_page(board: Board) -> None:
-    bar = st.container(horizontal=True, vertical_alignment="bottom")
-    with bar:
-        page_heading("Overview", "A row for each method, and a column for each benchmark.")
-    boards = board.leaderboards()
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    bar = page_heading("Overview", "A row for each method, and a column for each benchmark.")
+    boards = board.leaderboards
+    with row():
         titles = {group: group_title(runs[0]) for group, runs in boards.items()}
         usual = "The largest of each benchmark"
         chosen = controls.choices("Leaderboards", "group", titles, placeholder=usual, wrap=True)
@@ -46,10 +41,9 @@ def show_page(board: Board) -> None:
     for at, each in enumerate(main["columns"]):
         links[str(at)] = partial(_cases, str(at), each["category"])
         headings[str(at)] = href(HOME, group=each["key"], category=each["category"])
-    looks: dict[str, Any] = {"page_size": _PAGE_SIZE, "across": _MOST_USUAL_BOARDS, "bar": bar}
-    show_table(
-        board, overview_table(main), "Overview", links=links, heading_links=headings, **looks
-    )
+    table = overview_table(main)
+    show = partial(show_table, page_size=_PAGE_SIZE, across=_MOST_USUAL_BOARDS, bar=bar)
+    show(board, table, "Overview", links=links, heading_links=headings)
 
 
 def _usual(boards: Mapping[str, Sequence[Summary]]) -> list[str]:

@@ -1,6 +1,5 @@
 """The text that published runs lack: questions from the dataset, and answers from their source."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -10,13 +9,10 @@ import streamlit as st
 from recallboard_dashboard.board import Board
 from recallboard_dashboard.ui import address, notice
 from recallboard_dashboard.ui.address import go, href
-from recallboard_runner.importing import evidence_records
-from recallboard_runner.importing.cases import ForeignCase
 from recallboard_runner.importing.dataset import Dataset, load_dataset
 from recallboard_runner.secrets import load_environment
 from recallboard_store import browse
 from recallboard_store.errors import RecallboardError
-from recallboard_store.format.records import CaseRecord
 from recallboard_store.results import Summary
 
 # It has the same questions and evidence, in a twentieth of the size.
@@ -46,11 +42,7 @@ def _on_this_machine(benchmark: str, checksum: str | None) -> Dataset | None:
 
 @st.cache_resource(max_entries=4, show_spinner="Reading the dataset")
 def _evidence(_read: Dataset, checksum: str | None) -> dict[str, dict[str, Any]]:
-    cases = [
-        ForeignCase("", CaseRecord(case_id=each, history_id="", category="", status="ok"))
-        for each in _read.cases
-    ]
-    return {each.case_id: asdict(each) for each in evidence_records(cases, _read)}
+    return {id: asdict(each) for id, each in _read.evidence(_read.cases).items()}
 
 
 def with_questions(board: Board, rows: pd.DataFrame) -> pd.DataFrame:
@@ -64,7 +56,7 @@ def with_questions(board: Board, rows: pd.DataFrame) -> pd.DataFrame:
     return rows
 
 
-def case_detail(board: Board, run_id: str, case_id: str, repeat: int) -> Mapping[str, Any]:
+def case_detail(board: Board, run_id: str, case_id: str, repeat: int) -> dict[str, Any]:
     dataset = _dataset(board.runs[run_id])
     if not (dataset and (asked := dataset.cases.get(case_id))):
         return browse.case_detail(board.store, run_id, case_id, repeat)
@@ -77,11 +69,11 @@ def offer_text(board: Board, run: Summary) -> None:
     """Says what is missing, and offers the click that gets it."""
     if not lacks_text(run):
         return
-    at_source, has_questions = run["origin"] == "imported", _dataset(run) is not None
+    at_source = run["origin"] == "imported"
     said = "This published run holds verdicts and no text."
-    said += " The questions are from the dataset on this machine." * has_questions
+    said += " The questions are from the dataset on this machine." if _dataset(run) else ""
     with st.container(horizontal=True, vertical_alignment="center"):
-        notice(said, " Its answers are at its source." * at_source)
+        notice(said, " Its answers are at its source." if at_source else None)
         if at_source and board.access.may_change and st.button("Fetch the answers"):
             arguments = ["catalogue", "--fetch", run["run_id"], "--json"]
             job = board.jobs.start(f"Fetch the answers of {run['label']}", arguments)

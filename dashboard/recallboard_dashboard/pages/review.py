@@ -10,22 +10,9 @@ from typing import Any
 import streamlit as st
 from markupsafe import Markup
 
+from recallboard_dashboard import ui
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import (
-    Tone,
-    address,
-    badge,
-    card,
-    controls,
-    facts,
-    heading,
-    join,
-    notice,
-    page_heading,
-    prose,
-    show,
-    tag,
-)
+from recallboard_dashboard.ui import address, badge, controls, join, notice, show, tag
 from recallboard_dashboard.ui.address import here, showing
 from recallboard_dashboard.ui.forms import action
 from recallboard_dashboard.ui.tables import show_table
@@ -37,7 +24,7 @@ from recallboard_store.format.manifest import content_hash
 from recallboard_store.tables import Table
 
 _PAGE_SIZE = 15
-_TONES: dict[str, Tone] = {
+_TONES: dict[str, ui.Tone] = {
     "pending": "warn",
     "accepted": "good",
     "edited": "good",
@@ -55,9 +42,7 @@ def has_drafts(board: Board) -> bool:
 
 
 def show_page(board: Board) -> None:
-    page_heading(
-        "Review", "Drafted questions count as model-labelled until you have reviewed them."
-    )
+    ui.page_heading("Review", "Drafted questions count as model-labelled until you review them.")
     # Named by a hash, so that an address can open no other file.
     files = {content_hash(str(path))[:8]: path for path in reviews.drafted_files(board.store.path)}
     if not files:
@@ -89,18 +74,18 @@ def _show_question(
         badge("unanswerable", "info") if question.unanswerable else None,
         question.drafted_by and f"Drafted by {question.drafted_by}",
     ]
-    heading(f"Question {at + 1:,} of {len(questions):,}", join(about, " "))
+    ui.heading(f"Question {at + 1:,} of {len(questions):,}", join(about, " "))
     # The evidence comes first, so that a phone shows it above the buttons.
     evidence, fields = st.columns(2, gap="medium")
     with evidence:
         messages = _marked("\n\n".join(question.context), question.quotes)
-        show(card("From the log", prose(messages, "No messages are stored.")))
+        show(ui.card("From the log", ui.prose(messages, "No messages are stored.")))
     with fields:
         if board.access.may_change:
             following = _first_pending([*questions[at + 1 :], *questions[:at]])
             _show_fields(path, question, here(question=following.id if following else None))
         else:
-            show(facts([("Question", question.question), ("Answer", question.answer)]))
+            show(ui.facts([("Question", question.question), ("Answer", question.answer)]))
 
 
 def _show_fields(path: Path, question: DraftedQuestion, following: str) -> None:
@@ -121,7 +106,7 @@ def _show_fields(path: Path, question: DraftedQuestion, following: str) -> None:
         reviews.review(path, question.id, verdict, seen=seen, **typed)
         typed.clear()
         if verdict != "pending":
-            address.go_from_callback(following)
+            address.move_on(following)
 
     def button(label: str, verdict: reviews.Review, **looks: Any) -> None:
         st.button(label, key=f"{key}_{verdict}", on_click=action(save, verdict), **looks)
@@ -131,7 +116,7 @@ def _show_fields(path: Path, question: DraftedQuestion, following: str) -> None:
     st.text_input("Answer", disabled=unanswerable, **field("answer"))
     st.checkbox("Unanswerable: the log does not say", **field("unanswerable"))
     st.text_input("Category", **field("category"))
-    with st.container(horizontal=True):
+    with ui.row():
         button("Accept", "accepted", type="primary", icon=":material/check:")
         button("Reject", "rejected", icon=":material/close:")
         if question.review != "pending":

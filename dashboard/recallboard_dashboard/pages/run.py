@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import streamlit as st
 
@@ -23,7 +22,7 @@ from recallboard_store.caveats import caveats_of
 from recallboard_store.credentials import hide_credentials
 from recallboard_store.display import group_title, moment, setting_text
 from recallboard_store.errors import InputError
-from recallboard_store.figures import Column, columns, result
+from recallboard_store.figures import Column, Row, columns, result
 from recallboard_store.format.names import LONGEST_NAME
 from recallboard_store.results import Summary
 from recallboard_store.tables import details, says_something
@@ -42,10 +41,9 @@ def show_run(board: Board, run: Summary, jobs: Sequence[Job]) -> None:
     """`jobs` are those that worked on this run, newest first."""
     run_id = run["run_id"]
     manifest = hide_credentials(board.store.manifest(run_id))
-    archived = any(each is run for each in board.archived)
     original = next((job.original for job in jobs if job.original in board.runs), None)
-    board.look_at([original, run_id] if original else [run_id])
-    _show_heading(board, run, archived)
+    board.focus = [original, run_id] if original else [run_id]
+    _show_heading(board, run)
     activity.show_activity(board, jobs, [run_id])
     if not (run["status"] == "running" or any(job.active for job in jobs)):
         if jobs and jobs[0].exit_status == 2:
@@ -54,7 +52,7 @@ def show_run(board: Board, run: Summary, jobs: Sequence[Job]) -> None:
             _show_stop(board, run, manifest["spec"].get("max_usd"))
         _show_figures(run)
         if board.access.may_change:
-            _show_actions(board, run, manifest["spec"], archived)
+            _show_actions(board, run, manifest["spec"])
     if run["warnings"]:
         ui.notice(join(map(in_page_terms, run["warnings"]), "\n"), tone="warn")
     _show_findings(run)
@@ -65,8 +63,8 @@ def show_run(board: Board, run: Summary, jobs: Sequence[Job]) -> None:
     _show_tabs(board, run, manifest, jobs)
 
 
-def _show_heading(board: Board, run: Summary, archived: bool) -> None:
-    run_id = run["run_id"]
+def _show_heading(board: Board, run: Summary) -> None:
+    run_id, archived = run["run_id"], board.is_archived(run["run_id"])
     ways = {
         "On the leaderboard": None if archived else controls.board_address(run),
         "Its misses": misses_address(run_id),
@@ -82,9 +80,7 @@ def _show_heading(board: Board, run: Summary, archived: bool) -> None:
     back = link(href("runs"), "← All runs", css="spread")
     buttons = (link(address, title, css="button") for title, address in ways.items() if address)
     show(tag("nav", back, *buttons, css="pager", aria_label="This run"))
-    ui.page_heading(
-        join([controls.glyph(board, run_id), board.name(run_id)], " "), join(state, " ")
-    )
+    ui.page_heading(join([controls.glyph(board, run_id), run["label"]], " "), join(state, " "))
 
 
 def _show_figures(run: Summary) -> None:
@@ -92,9 +88,8 @@ def _show_figures(run: Summary) -> None:
         return column.text(run) if column and says_something(column, [run]) else ""
 
     shown = filter(text, (result(run["primary"]["metric"]), *columns(*_CARDS)))
-    show(
-        grid(*(ui.figure(each.heading, text(each), text(each.below), each.help) for each in shown))
-    )
+    cards = (ui.figure(each.heading, text(each), text(each.below), each.help) for each in shown)
+    show(grid(*cards))
 
 
 def _show_stop(board: Board, run: Summary, cap: float | None) -> None:
@@ -106,9 +101,9 @@ def _show_stop(board: Board, run: Summary, cap: float | None) -> None:
         paid.resume_form(board, run, cap)
 
 
-def _show_actions(board: Board, run: Summary, spec: Mapping[str, Any], archived: bool) -> None:
-    run_id = run["run_id"]
-    with reporting(), st.container(horizontal=True):
+def _show_actions(board: Board, run: Summary, spec: Row) -> None:
+    run_id, archived = run["run_id"], board.is_archived(run["run_id"])
+    with reporting(), ui.row():
         paid.rejudge_button(board, run)
         paid.probe_button(board, run)
         clonable = run["origin"] == "measured" and "benchmark" in spec
@@ -170,8 +165,8 @@ def _show_findings(run: Summary) -> None:
     show(grid(*cards, css="list"))
 
 
-def _show_tabs(board: Board, run: Summary, manifest: dict[str, Any], jobs: Sequence[Job]) -> None:
-    def misses(row: Mapping[str, Any]) -> str:
+def _show_tabs(board: Board, run: Summary, manifest: Row, jobs: Sequence[Job]) -> None:
+    def misses(row: Row) -> str:
         return misses_address(run["run_id"], {row["category"]} & run["by_category"].keys())
 
     match controls.tabs("tab", _TABS):
@@ -180,9 +175,7 @@ def _show_tabs(board: Board, run: Summary, manifest: dict[str, Any], jobs: Seque
             show_table(board, table, "By category", links={"category": misses})
             for own_metrics in table.parts[1:]:
                 show_table(board, own_metrics, "Metrics")
-            lines = (
-                (name, ui.prose(in_page_terms(text))) for name, text in details.particulars(run)
-            )
+            lines = [(name, in_page_terms(text)) for name, text in details.particulars(run)]
             show(card("In detail", facts(lines)))
             if run["confusion"]:
                 show_table(board, details.decisions_table(run), "Decisions")
@@ -193,23 +186,16 @@ def _show_tabs(board: Board, run: Summary, manifest: dict[str, Any], jobs: Seque
         case "about":
             _show_settings(board, run)
         case "manifest":
-            text = json.dumps(_stated(manifest), indent=2, ensure_ascii=False)
-            st.code(text, "json", wrap_lines=True)
+            st.code(json.dumps(manifest, indent=2, ensure_ascii=False), "json", wrap_lines=True)
         case "log" if log := "\n".join(filter(None, (job.log() for job in reversed(jobs)))):
             st.code(log, language=None, wrap_lines=True)
         case "log":
             show(muted("The run said nothing." if jobs else "Only runs started here keep a log."))
 
 
-def _stated(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return {key: _stated(each) for key, each in value.items() if each is not None}
-
-
 def _show_settings(board: Board, run: Summary) -> None:
     parent, source, commit = run["parent_run"], run["published"], run["project_commit"]
-    changes = " with uncommitted changes" * bool(run["project_dirty"])
+    changes = " with uncommitted changes" if run["project_dirty"] else ""
     tags = hide_credentials(run["run_tags"])
     about = [
         ("Run id", run["run_id"]),

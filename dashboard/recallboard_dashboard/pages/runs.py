@@ -1,6 +1,7 @@
 """Every run: those in progress, those stored, and what an empty store shows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import streamlit as st
 
@@ -12,17 +13,14 @@ from recallboard_dashboard.ui import address, card, controls, grid, muted, page_
 from recallboard_dashboard.ui.address import go, href
 from recallboard_dashboard.ui.controls import board_address, link
 from recallboard_dashboard.ui.tables import show_table
-from recallboard_store import browse
+from recallboard_store import browse, display
 from recallboard_store.results import Summary
 from recallboard_store.tables.runs import runs_table
 
 _PAGE_SIZE = 25
 _ENDINGS_SHOWN = 10
 _TABS = {"listed": "Stored", "archived": "Archived", "jobs": "Started here", "import": "Import"}
-_SEARCHED = (
-    *("label", "run_id", "benchmark", "memory", "reader", "judge_id"),
-    *("status", "origin", "project_commit"),
-)
+_SEARCHED = ("label", "run_id", "benchmark", "memory", "reader", "judge_id", "status", "origin")
 
 
 def show_page(board: Board) -> None:
@@ -69,7 +67,7 @@ def _show_job(board: Board, job: Job) -> None:
         st.rerun()
     result = activity.result_address(board, job)
     leaving = result and job.state == "done" and not activity.changed_nothing(board, job)
-    if result and leaving and not address.pending_move():
+    if result and leaving and not address.is_moving():
         go(result, replace=True)
     page_heading("The run did not start" if job.run_id else job.title)
     activity.show_ending(board, job)
@@ -79,17 +77,17 @@ def _show_list(board: Board, runs: Sequence[Summary], when_empty: str) -> None:
     if not runs:
         show(muted(when_empty))
         return
-    search = controls.search("Name, benchmark, memory, reader, status, tag or commit")
-    if search:
+    if search := controls.search("Name, benchmark, memory, reader, status, tag or commit"):
         matches = browse.matcher(search)
         runs = [run for run in runs if matches(_searched_text(run))]
-    links = {"benchmark": board_address}
-    show_table(board, runs_table(browse.own_first(runs)), "Runs", links=links, page_size=_PAGE_SIZE)
+    table = replace(runs_table(browse.own_first(runs)), title=display.count(len(runs), "run"))
+    show_table(board, table, "Runs", links={"benchmark": board_address}, page_size=_PAGE_SIZE)
 
 
 def _searched_text(run: Summary) -> str:
     tags = (f"{key}={value}" for key, value in run["run_tags"].items())
-    return " | ".join([*(str(run.get(key) or "") for key in _SEARCHED), *tags])
+    texts = (str(run.get(key) or "") for key in _SEARCHED)
+    return display.dotted(*texts, run["project_commit"], *tags)
 
 
 def show_welcome(board: Board) -> None:

@@ -3,10 +3,10 @@
 from functools import partial
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import Content, badge, heading, join, page_heading, show, tag
+from recallboard_dashboard.pages.leaderboard import show_boards
+from recallboard_dashboard.ui import Content, badge, page_heading, tag
 from recallboard_dashboard.ui.controls import board_address, link
 from recallboard_dashboard.ui.tables import show_table
-from recallboard_store import display
 from recallboard_store.figures import Row
 from recallboard_store.published import AS_PUBLISHED, view_of
 from recallboard_store.tables.studies import cell_parts, field_tables, study_name
@@ -34,19 +34,9 @@ def show_page(board: Board) -> None:
         show_table(board, grid, grid.title, cells=cells, heading_links=addresses)
     for table in others:
         show_table(board, table, table.title, links={"value": board_address})
-    heading(
-        "Other leaderboards", "Every published run under one free judge, and runs measured here."
-    )
-    boards = (runs for runs in board.leaderboards().values() if view_of(runs[0]) != AS_PUBLISHED)
-    items = (
-        tag(
-            "li",
-            link(board_address(runs[0]), display.group_title(runs[0])),
-            f" · {display.count(len(runs), 'run')}",
-        )
-        for runs in boards
-    )
-    show(tag("ul", *items))
+    boards = [runs for runs in board.leaderboards.values() if view_of(runs[0]) != AS_PUBLISHED]
+    about = "Every published run under one free judge, and runs measured here."
+    show_boards(board, boards, "Other leaderboards", about)
 
 
 def _cell(study: str, row: Row) -> Content:
@@ -54,11 +44,7 @@ def _cell(study: str, row: Row) -> Content:
         return None
     scores, who, marks = cell_parts(runs)
     depth = max(runs[0]["accuracy"] - _PALEST, 0) / (1 - _PALEST)
-    content = tag("strong", scores), tag("div", who, css="who")
-    opened = link(
-        board_address(runs[0]),
-        *content,
-        join(badge(each, "bad") for each in marks),
-        style=f"--rate:{depth:.0%}",
-    )
+    content = [tag("strong", scores), tag("div", who, css="who")]
+    content += [badge(each, "bad") for each in marks]
+    opened = link(board_address(runs[0]), *content, style=f"--rate:{depth:.0%}")
     return tag("div", opened, css="heat")

@@ -3,10 +3,11 @@ never through Markdown, so `$`, links, images and tags stay as they were written
 """
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import streamlit as st
 from markupsafe import Markup, escape
+from streamlit.delta_generator import DeltaGenerator
 
 # A plain string is escaped; Markup is kept; None is left out.
 Content = str | None
@@ -43,16 +44,23 @@ def badge(text: str, tone: Tone = "plain", explanation: str | None = None) -> Ma
 
 
 def stacked(main: Content, below: Content) -> Markup:
-    return join([tag("div", main), tag("div", below, css="below") if below else None])
+    return join([tag("div", main), below and tag("div", below, css="below")])
 
 
-def page_heading(title: Content, *about: Content) -> None:
-    lead = tag("p", *about, css="lead") if any(about) else None
-    show(tag("h1", title, css="title", tabindex="-1"), lead)
+def row(**looks: Any) -> DeltaGenerator:
+    """For widgets side by side."""
+    return st.container(horizontal=True, vertical_alignment="bottom", **looks)
 
 
-def heading(title: str, *about: Content) -> None:
-    show(tag("h2", title, css="heading"), tag("p", *about, css="lead") if any(about) else None)
+def page_heading(title: Content, about: Content = None) -> DeltaGenerator:
+    """Returns the row, which has room for buttons."""
+    with (bar := row()):
+        show(tag("h1", title, css="title", tabindex="-1"), about and tag("p", about, css="lead"))
+    return bar
+
+
+def heading(title: str, about: Content = None) -> None:
+    show(tag("h2", title, css="heading"), about and tag("p", about, css="lead"))
 
 
 def notice(*parts: Content, tone: Tone = "info") -> None:

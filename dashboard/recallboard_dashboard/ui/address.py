@@ -6,7 +6,7 @@ changed filter, or `go`. `navigation.js` is the browser's half.
 
 import json
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ import streamlit as st
 HOME = "leaderboard"
 Value = str | int | Sequence[str] | None
 
-_VIEW, _NEXT = "view", "next_view"
+_VIEW = "view"
 _SCRIPT = Path(__file__).with_name("navigation.js").read_text("utf-8")
 
 
@@ -53,7 +53,7 @@ def _listed(value: Value) -> list[str]:
 
 def href(page: str, /, **parameters: Value) -> str:
     query = urlencode({name: _listed(value) for name, value in parameters.items()}, doseq=True)
-    return f"./{'' if page == HOME else page}{'?' * bool(query)}{query}"
+    return f"./{'' if page == HOME else page}?{query}".removesuffix("?")
 
 
 def enter(page: str) -> None:
@@ -66,8 +66,6 @@ def enter(page: str) -> None:
     parameters.pop("afresh", None)
     view = st.session_state[_VIEW] = _View(page, parameters, asked, href(page, **parameters), move)
     _drawing.set(view)
-    if following := st.session_state.pop(_NEXT, None):
-        move_on(following)
 
 
 def page() -> str:
@@ -118,7 +116,7 @@ def here(**changes: Value) -> str:
     return href(page(), **{**_view().parameters, **changes})
 
 
-def change(changes: Mapping[str, Value]) -> None:
+def change(**changes: Value) -> None:
     """From a widget's callback. It is one write, because each write is a history entry."""
     for name, value in changes.items():
         settle(name, value)
@@ -126,7 +124,7 @@ def change(changes: Mapping[str, Value]) -> None:
 
 
 def move_on(address: str, *, replace: bool = False) -> None:
-    """Once this draw is done. With `replace`, Back skips the present view."""
+    """Once this draw, or a callback's, is done. With `replace`, Back skips the present view."""
     _view().move.update(to=address, replace=replace, id=secrets.token_hex(4))
 
 
@@ -135,19 +133,14 @@ def go(address: str, *, replace: bool = False) -> NoReturn:
     st.rerun()
 
 
-def go_from_callback(address: str) -> None:
-    """A callback runs before its draw has a view."""
-    st.session_state[_NEXT] = address
-
-
-def pending_move() -> dict[str, object] | None:
-    return dict(_view().move) or None
+def is_moving() -> bool:
+    return bool(_view().move)
 
 
 def tell_browser() -> None:
     """Last in a draw. Addresses are percent-encoded, so they cannot end the script."""
     view = _view()
-    state = {"asked": view.asked, "shown": view.shown, "settled": here(), "move": pending_move()}
+    state = {"asked": view.asked, "shown": view.shown, "settled": here(), "move": view.move}
     # The browser runs the script again only when its text has changed.
     state["draw"] = secrets.token_hex(4)
     with st.container(key="script"):

@@ -3,7 +3,7 @@
 import html
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import plotly.graph_objects as go
@@ -15,12 +15,14 @@ from recallboard_dashboard.ui.controls import glyph
 from recallboard_dashboard.ui.tables import download_menu
 from recallboard_store import display
 from recallboard_store.charts import NEUTRAL, Axis, Chart, Point
+from recallboard_store.figures import Row
 
-Link = Callable[[Mapping[str, Any]], str | None]
+Link = Callable[[Row], str | None]
 
 _GRID = "rgba(138,147,163,0.2)"
 _AXES_HEIGHT = 76
 _GAP = None, None
+_BEHIND: dict[str, Any] = {"mode": "lines", "hoverinfo": "skip", "opacity": 0.6}
 _FORMATS = {"svg": ("SVG", ".svg", "image/svg+xml"), "pdf": ("PDF", ".pdf", "application/pdf")}
 
 
@@ -65,28 +67,28 @@ def _traces(board: Board, chart: Chart, link: Link) -> list[dict[str, Any]]:
         for span, width in ((point.interval, 2), (point.box, 11)):
             if span:
                 lines[mark.colour, width, "solid"] += [*chart.along(point, span), _GAP]
-    traces = [
-        dict(zip("xy", zip(*corners, strict=True), strict=True))
-        | {"line": {"color": colour, "width": thickness, "dash": dash}, "opacity": 0.6}
-        for (colour, thickness, dash), corners in lines.items()
-    ]
-    colours = [mark.colour for mark in marks]
+    traces = []
+    for (colour, thickness, dash), corners in lines.items():
+        x, y = zip(*corners, strict=True)
+        line = {"color": colour, "width": thickness, "dash": dash}
+        traces.append(_BEHIND | {"x": x, "y": y, "line": line})
+    colours, symbols = [mark.colour for mark in marks], [mark.symbol for mark in marks]
     points = {
         "x": [point.x for point in chart.points],
         "y": [point.y for point in chart.points],
         "mode": "markers",
         "marker": {
             "color": colours,
-            "symbol": [mark.symbol for mark in marks],
+            "symbol": symbols,
             "size": [14 if point.strong else 10 for point in chart.points],
             "opacity": 1,
-            "line": {"color": colours, "width": [2 * ("open" in mark.symbol) for mark in marks]},
+            "line": {"color": colours, "width": [2 if "open" in each else 0 for each in symbols]},
         },
         "hovertext": [f"{_inert(point.name)}<br>{_inert(point.text)}" for point in chart.points],
         "hoverinfo": "text",
         "customdata": [link(point.about) for point in chart.points],
     }
-    return [*(trace | {"mode": "lines", "hoverinfo": "skip"} for trace in traces), points]
+    return [*traces, points]
 
 
 def _layout(chart: Chart) -> dict[str, Any]:

@@ -8,24 +8,16 @@ import streamlit as st
 from markupsafe import Markup
 
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import Content, Tone, address, badge, muted, show, tag
+from recallboard_dashboard.ui import Content, address, muted, show, tag
 from recallboard_dashboard.ui.address import HOME, here, href, showing
 from recallboard_store import browse
 from recallboard_store.errors import RecallboardError
+from recallboard_store.facts import SLICES
 from recallboard_store.results import RankedSummary, Summary
 from recallboard_store.view import is_retrieval
 
 MOST_RUNS = 6
 PAGE = "page"
-OUTCOMES = {
-    "correct": "✓ Correct",
-    "wrong": "✗ Wrong",
-    "error": "! Error",
-    "pending": "Pending",
-    "unsupported": "Not supported",
-    "unscored": "Not scored",
-}
-OUTCOME_TONES: dict[str, Tone] = {"correct": "good", "wrong": "bad", "error": "warn"}
 # An emptied choice of runs must differ from no choice, which means the default runs.
 _NO_RUN = "."
 
@@ -55,13 +47,9 @@ def glyph(board: Board, run_id: str) -> Markup:
     return tag("span", mark.glyph, css="mark", style=f"color:{mark.colour}", aria_hidden="true")
 
 
-def run_link(board: Board, run_id: str, address: str | None = None) -> Markup:
-    name = link(address or href("runs", run=run_id), board.name(run_id), css="name")
+def run_link(board: Board, run_id: str, address: str | None = None, label: str = "") -> Markup:
+    name = link(address or href("runs", run=run_id), label or board.name(run_id), css="name")
     return tag("span", glyph(board, run_id), name, css="run")
-
-
-def outcome_badge(outcome: str) -> Markup:
-    return badge(OUTCOMES[outcome], OUTCOME_TONES.get(outcome, "plain"))
 
 
 def retrieval_only(run: Summary) -> bool:
@@ -70,8 +58,18 @@ def retrieval_only(run: Summary) -> bool:
 
 def two_best(ranked: Sequence[RankedSummary]) -> list[str]:
     """The runner-up, then the best. Controls and unfinished runs only make up the number."""
-    real_first = sorted(ranked, key=lambda run: run["rank"] is None)
+    real_first = sorted(ranked, key=lambda run: run["rank"] or len(ranked) + 1)
     return [run["run_id"] for run in reversed(real_first[:2])]
+
+
+def within(category: str | None, chosen: Sequence[str]) -> list[str]:
+    """One category's part of a slice, which keeps the slice's levels, such as age=oldest."""
+    return [category, *(each for each in chosen if each in SLICES)] if category else list(chosen)
+
+
+def usual_run(runs: Iterable[Summary]) -> str:
+    """The first of the user's own that is no control, failing which the first."""
+    return min(runs, key=lambda run: (bool(run["published"]), bool(run["control"])))["run_id"]
 
 
 def case_address(row: Mapping[str, Any], **more: Any) -> str:
@@ -88,9 +86,9 @@ def misses_address(run_id: str, categories: Iterable[str] = ()) -> str:
 
 def _bound(name: str, value: Any, resets: Sequence[str] = ()) -> dict[str, Any]:
     def write(chosen: Any) -> None:
-        chosen = "1" * chosen if isinstance(chosen, bool) else chosen
         emptied = _NO_RUN if name == "run" else None
-        address.change({**dict.fromkeys((PAGE, *resets)), name: chosen or emptied})
+        changes = {name: "1" if chosen is True else chosen or emptied}
+        address.change(**dict.fromkeys((PAGE, *resets)) | changes)
 
     return showing(f"url_{type(value).__name__}_{name}", value, write)
 
@@ -127,16 +125,25 @@ def choices(
     label: str, name: str, options: Mapping[str, str], resets: Sequence[str] = (), **looks: Any
 ) -> list[str]:
     values = address.some_of(name, options, label.lower())
-    bound = _bound(name, values, resets)
-    shown = _distinct(options)
+    bound, shown = _bound(name, values, resets), _distinct(options)
     st.multiselect(label, list(options), format_func=shown, select_all=False, **bound, **looks)
     return values
 
 
-def search(placeholder: str) -> str:
-    value = address.get("q")
-    st.text_input("Search", placeholder=placeholder, icon=":material/search:", **_bound("q", value))
+def categories_of(runs: Iterable[Summary]) -> dict[str, str]:
+    """Their own, and the levels of facts about the evidence."""
+    names = sorted({name for run in runs for name in run["by_category"]})
+    return {name: name for name in (*names, *SLICES)}
+
+
+def text(label: str, name: str, **looks: Any) -> str:
+    value = address.get(name)
+    st.text_input(label, **looks, **_bound(name, value))
     return value
+
+
+def search(placeholder: str) -> str:
+    return text("Search", "q", placeholder=placeholder, icon=":material/search:")
 
 
 def switch(label: str, name: str, explanation: str | None = None) -> bool:
@@ -150,8 +157,8 @@ def tabs(name: str, options: Mapping[str, str], *resets: str) -> str:
     value = address.one_of(name, options) or next(iter(options))
     items = []
     for key, title in options.items():
-        to, current = here(**{**dict.fromkeys(resets), name: key}), "true" * (key == value)
-        items.append(link(to, title, css="stay tab", aria_current=current))
+        to = here(**dict.fromkeys(resets) | {name: key})
+        items.append(link(to, title, css="stay tab", aria_current="true" if key == value else None))
     show(tag("nav", *items, css="tabs", aria_label="Sections"))
     return value
 
@@ -191,19 +198,21 @@ def linked_runs(board: Board, name: str = "run") -> list[str]:
 
 
 def choose_runs(
-    board: Board, label: str, default: Callable[[], list[str]], most: int, **looks: Any
+    board: Board, label: str, default: Callable[[], list[str]], **looks: Any
 ) -> list[str]:
     """The address's runs, or the default ones."""
     emptied = address.get_all("run") == [_NO_RUN]
-    run_ids = [] if emptied else (linked_runs(board) or default())[:most]
+    run_ids = [] if emptied else (linked_runs(board) or default())[:MOST_RUNS]
     address.settle("run", run_ids)
-    options = run_options(board, run_ids)
-    choices(label, "run", options, max_selections=most, wrap=True, **looks)
+    choices(label, "run", run_options(board, run_ids), max_selections=MOST_RUNS, wrap=True, **looks)
     address.settle("run", _NO_RUN if emptied else run_ids)
     return run_ids
 
 
 def run_options(board: Board, chosen: Sequence[str] = ()) -> dict[str, str]:
     """Every listed run, and any archived one that a link has chosen."""
-    run_ids = [*(run["run_id"] for run in browse.own_first(board.listed)), *chosen]
-    return {run_id: board.full_name(run_id) for run_id in run_ids}
+    options = {}
+    for run in (*browse.own_first(board.listed), *(board.runs[each] for each in chosen)):
+        name, benchmark = run["label"], run["benchmark"]
+        options[run["run_id"]] = name if benchmark in name else f"{name} · {benchmark}"
+    return options

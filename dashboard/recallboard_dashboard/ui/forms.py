@@ -1,4 +1,7 @@
-"""Forms and buttons, and their messages: these name only controls that are there, and no path."""
+"""Forms and buttons, and their messages: these name only controls that are there, and no path.
+
+`controls` gives, by flag or command, the field or button that stands for it beside the message.
+"""
 
 import math
 import re
@@ -6,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from types import MappingProxyType
 
 import streamlit as st
 
@@ -14,10 +16,6 @@ from recallboard_dashboard.ui import notice
 from recallboard_store.credentials import hide_credentials
 from recallboard_store.errors import InputError, RecallboardError
 from recallboard_store.format.disk import store_path
-
-# By flag or command, the field or button that stands for it beside the message.
-Controls = Mapping[str, str]
-NO_CONTROLS: Controls = MappingProxyType({})
 
 _ELSEWHERE = "On the command line: "
 # A flag with its placeholder, or a command in backticks.
@@ -34,12 +32,12 @@ _AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _DECIMAL = re.compile(r"-?(\d+[.,]?\d*|[.,]\d+)(e-?\d+)?", re.ASCII)
 
 
-def problem_text(error: RecallboardError, controls: Controls = NO_CONTROLS) -> str:
+def problem_text(error: RecallboardError, controls: Mapping[str, str] = {}) -> str:
     parts = (error.cause, *map(str, error.remedies))
     return " ".join(in_page_terms(part, controls) for part in parts)
 
 
-def in_page_terms(text: str, controls: Controls = NO_CONTROLS) -> str:
+def in_page_terms(text: str, controls: Mapping[str, str] = {}) -> str:
     def control(term: re.Match[str]) -> str | None:
         return controls.get(term[1] or term[2])
 
@@ -62,7 +60,7 @@ def discreet(text: str) -> str:
 
 
 @contextmanager
-def reporting(controls: Controls = NO_CONTROLS) -> Iterator[None]:
+def reporting(controls: Mapping[str, str] = {}) -> Iterator[None]:
     """Shows an error where it happened, and lets the rest of the page be drawn."""
     try:
         yield
@@ -71,7 +69,7 @@ def reporting(controls: Controls = NO_CONTROLS) -> Iterator[None]:
 
 
 @contextmanager
-def form(key: str, controls: Controls = NO_CONTROLS) -> Iterator[None]:
+def form(key: str, controls: Mapping[str, str] = {}) -> Iterator[None]:
     """Its fields and its button are sent together, so act on what they return in the same draw."""
     with st.form(key, border=False), reporting(controls):
         yield

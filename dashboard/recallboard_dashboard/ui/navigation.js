@@ -75,7 +75,7 @@ function showNewError() {
 
 if ([view.asked, view.shown, view.settled].map(canonical).includes(canonical(location.href))) {
   history.replaceState({}, "", view.settled);
-  if (view.move && view.move.id !== memory.moved) {
+  if (view.move.id && view.move.id !== memory.moved) {
     memory.moved = view.move.id;
     visit(view.move.to, { replace: view.move.replace });
   } else {

@@ -3,29 +3,15 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import starmap
 
 import streamlit as st
 from markupsafe import Markup
 from streamlit.delta_generator import DeltaGenerator
 
+from recallboard_dashboard import ui
 from recallboard_dashboard.board import Board
-from recallboard_dashboard.ui import (
-    Content,
-    badge,
-    controls,
-    explained,
-    facts,
-    folded,
-    footnotes,
-    heading,
-    join,
-    show,
-    stacked,
-    tag,
-)
-from recallboard_dashboard.ui.address import href
-from recallboard_dashboard.ui.controls import glyph, link, source_link
+from recallboard_dashboard.ui import Content, badge, controls, join, tag
+from recallboard_dashboard.ui.controls import link
 from recallboard_dashboard.ui.forms import in_page_terms
 from recallboard_store.caveats import Alert, Caveat, caveats_of, run_caveats
 from recallboard_store.display import MISSING, Strong, shortened
@@ -61,18 +47,21 @@ def show_table(
     `cells` replaces a cell's content, and `under` adds a line to it. With `across`, the columns go
     on in further tables. With `bar`, Export goes there and the page shows the title and lead.
     """
-    with bar or st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
+    with bar or ui.row(wrap=False):
         if bar is None:
-            heading(table.title, table.lead)
-        formats = {key: each[:3] for key, each in FORMATS.items()}
+            ui.heading(table.title, table.lead)
+        formats = {key: (each.label, each.suffix, each.mime) for key, each in FORMATS.items()}
         download_menu("Export", name, formats, partial(table_bytes, table))
     if not (total := len(table.rows)):
+        ui.footnotes(map(in_page_terms, table.caveats))
         return
     rows = table.some_rows(controls.page_of(total, page_size or total, page))
-    shown, (notes, shared) = table.filled(rows), _footnotes(table, rows)
+    first, *others = shown = table.filled(rows)
+    notes, shared = _footnotes(table, rows)
+    styles = {column.key: _style(column, rows) for column in shown}
 
     def title(column: Column) -> Markup:
-        text, address = explained(column.heading, column.help), heading_links.get(column.key)
+        text, address = ui.explained(column.heading, column.help), heading_links.get(column.key)
         content = link(address, text, css="stay sort") if address else text
         return tag("th", content, css=styles[column.key], scope="col")
 
@@ -81,33 +70,33 @@ def show_table(
         if column.key in cells:
             content = cells[column.key](row)
         elif column.key == "run":
-            content = _run(board, run_of(row), more, shared)
-        else:
-            content = _text(row, column, links)
-            below = join([_text(row, column.below, links) if column.below else None, more], " ")
-            content = stacked(content, below) if content and below else content
+            address = links["run"](row) if "run" in links else None
+            content = _run(board, run_of(row), address, more, shared)
+        elif content := _text(row, column, links):
+            below = _text(row, column.below, links) if column.below else None
+            content = ui.stacked(content, join([below, more], " "))
         if not content:
             return tag("td", MISSING, css=f"{styles[column.key]} missing")
         # On a phone each row becomes a card, whose cells repeat their headings.
         return tag("td", content, css=styles[column.key], data_title=column.heading)
 
-    styles, step = {column.key: _style(column, rows) for column in shown}, across or len(shown)
-    for start in range(1, max(len(shown), 2), step):
-        columns, lines = [shown[0], *shown[start : start + step]], []
+    for start in range(0, len(others) or 1, across or len(shown)):
+        columns, lines = [first, *others[start:][:across]], []
         for before, row in zip([rows[0], *rows], rows, strict=False):
             if section := row.get("section"):
-                lines.append(
-                    tag("tr", tag("td", section, css="section", colspan=f"{len(columns)}"))
-                )
-            lines.append(tag("tr", *map(partial(cell, row), columns), css=_row_style(row, before)))
+                wide = tag("td", section, css="section", colspan=str(len(columns)))
+                lines.append(tag("tr", wide))
+            if not across or any(column.value(row) is not None for column in columns[1:]):
+                own = (cell(row, column) for column in columns)
+                lines.append(tag("tr", *own, css=_row_style(row, before)))
         head = tag("thead", tag("tr", *map(title, columns)))
         whole = tag("table", head, tag("tbody", *lines), aria_label=name)
-        show(tag("div", whole, css="table", tabindex="0"))
+        ui.show(tag("div", whole, css="table", tabindex="0"))
     controls.pager(total, page_size or total, page)
-    footnotes(tag("span", in_page_terms(n), css="strong" * isinstance(n, Alert)) for n in notes)
+    ui.footnotes(tag("b" if isinstance(n, Alert) else "span", in_page_terms(n)) for n in notes)
     if len(helps := {each.heading: each.help for each in shown if each.help}) > 2:
         # The headings' tooltips, for those who have no mouse.
-        show(folded("What the columns mean", facts(helps.items())))
+        ui.show(ui.folded("What the columns mean", ui.facts(helps.items())))
 
 
 def _footnotes(table: Table, rows: Sequence[Row]) -> tuple[list[str], list[Caveat] | None]:
@@ -129,42 +118,49 @@ def _text(row: Row, column: Column, links: Mapping[str, Address]) -> Content:
         return None
     if column.value(row) is None:
         return tag("span", text, css="muted loose")
-    strong = isinstance(text, Strong) or bool(column.write and column.below and column.below.write)
-    content, tone = shortened(text, _LONGEST_TEXT), column.tone and column.tone(row)
-    css = "strong " * strong + "loose" * (column.write is None)
-    content = badge(content, tone) if tone else tag("span", content, css=css)
+    content = shortened(text, _LONGEST_TEXT)
+    if tone := column.tone and column.tone(row):
+        content = badge(content, tone)
+    elif isinstance(text, Strong) or (column.write and column.below and column.below.write):
+        content = tag("span", content, css="strong")
+    elif not column.write:
+        content = tag("span", content, css="loose" if len(text) > _SHORT_TEXT else "loose short")
     address = links[column.key](row) if column.key in links else None
     return link(address, content) if address else content
 
 
-def _run(board: Board, run: Row, more: Content, shared: Sequence[Caveat] | None) -> Markup:
+def _run(
+    board: Board, run: Row, address: str | None, more: Content, shared: Sequence[Caveat] | None
+) -> Markup:
     """Its name and marks, and folded under them the caveats that are not `shared`."""
     caveats, about = caveats_of(run), run.get("published")
     own = [] if shared is None else [each for each in caveats if each not in shared]
-    badges = {each.badge: each.tone for each in caveats if each.marks or each in own}
-    notes = join(starmap(badge, badges.items()), " ")
-    notes = folded(notes, *(tag("div", in_page_terms(each.text)) for each in own)) if own else notes
-    source = about and source_link(f"Run by {about['run_by']}", about.get("url"))
+    badged = (each for each in caveats if each.marks or (each in own and each.tone != "plain"))
+    notes = join(dict.fromkeys(badge(each.badge, each.tone) for each in badged), " ")
+    if own:
+        notes = ui.folded(notes or "notes", *(tag("div", in_page_terms(c.text)) for c in own))
+    source = about and controls.source_link(f"Run by {about['run_by']}", about.get("url"))
     below = join([join([source, more], " · "), notes], " ")
-    name = link(href("runs", run=run["run_id"]), run["label"], css="name")
-    named = tag("span", glyph(board, run["run_id"]), name, css="run")
-    return stacked(named, below and tag("div", below, css="indent"))
+    name = controls.run_link(board, run["run_id"], address, run["label"])
+    return ui.stacked(name, below and tag("div", below, css="indent"))
 
 
 def _style(column: Column, rows: Sequence[Row]) -> str:
     if column.write:
         return "num tight" if column.key == "rank" else "num"
-    if column.key == "run":
+    if column.key in ("run", "method"):
         return "grow"
     longest = max(len(column.text(row)) for row in rows)
     return "" if longest <= _SHORT_TEXT and not column.below else "text"
 
 
 def _row_style(row: Row, before: Row) -> str:
-    control = row.get("control") or row.get("kind") == "control"
-    quoted = "not_comparable" in row or row.get("kind") == "reported"
-    new_band = (row.get("band") or 0) > (before.get("band") or 0)
-    return "control " * bool(control) + "quoted " * quoted + "new-band" * new_band
+    styles = {
+        "control": row.get("control") or row.get("kind") == "control",
+        "quoted": "not_comparable" in row or row.get("kind") == "reported",
+        "new-band": (row.get("band") or 0) > (before.get("band") or 0),
+    }
+    return " ".join(name for name, applies in styles.items() if applies)
 
 
 def download_menu(
@@ -173,9 +169,8 @@ def download_menu(
     """`formats` gives each one's label, suffix and MIME type. A file is made when it is clicked."""
     stem = re.sub(r"\W+", "-", name.lower())
     with st.popover(title, icon=":material/download:", key=f"export_{stem}", type="tertiary"):
-        for format_name, (label, suffix, mime) in formats.items():
-            file = partial(make, format_name), stem + suffix, mime
-            key = f"export_{stem}_{format_name}"
+        for kind, (label, suffix, mime) in formats.items():
+            file, key = (partial(make, kind), stem + suffix, mime), f"export_{stem}_{kind}"
             st.download_button(label, *file, key=key, on_click="ignore", type="tertiary")
 
 

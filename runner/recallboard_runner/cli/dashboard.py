@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option, Typer
@@ -24,8 +23,7 @@ _STOP_SECONDS = 5
 
 def dashboard(
     port: Annotated[
-        int | None,
-        Option(metavar="N", min=1, max=65535, help="Default: the first free one from 8501."),
+        int | None, Option(metavar="N", min=1, max=65535, help="Default: the first free from 8501.")
     ] = None,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
     host: Annotated[
@@ -45,22 +43,15 @@ def dashboard(
     if read_only and allow_launch:
         raise InputError("Give --read-only or --allow-launch, not both.")
     mode = "read-only" if read_only else "allow-launch" if allow_launch else "auto"
-    launch(store_path(store), port or 0, not no_browser, host, mode)
-
-
-def launch(
-    store: Path, port: int = 0, browse: bool = True, host: str = LOOPBACK, mode: str = "auto"
-) -> None:
-    """Serve until Ctrl-C or SIGTERM. Runs started from the dashboard carry on afterwards."""
     port, reachable = _free_port(host, port), _WILDCARDS.get(host, host)
-    app = ["recallboard_dashboard", str(store.absolute()), host, str(port), mode]
-    command = [sys.executable, "-P", "-m", *app]
+    arguments = [str(store_path(store)), host, str(port), mode]
+    command = [sys.executable, "-P", "-m", "recallboard_dashboard", *arguments]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr) as server:
         try:
             if _comes_up(server, reachable, port):
                 url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{port}"
                 print(f"Dashboard: {url}  (Ctrl-C stops it)", flush=True)
-                if browse:
+                if not no_browser:
                     _open_browser(url)
             if status := server.wait():
                 raise RecallboardError(f"The dashboard stopped with status {status}; see above.")
@@ -72,7 +63,7 @@ def launch(
             server.kill()
 
 
-def _free_port(host: str, wanted: int) -> int:
+def _free_port(host: str, wanted: int | None) -> int:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     cause = None
     for port in [wanted] if wanted else _USUAL_PORTS:
