@@ -16,7 +16,6 @@ from recallboard_store.errors import InputError, StoreError
 from recallboard_store.facts import levels_in
 from recallboard_store.figures import Row
 from recallboard_store.format.stored_run import StoredRun, to_frame
-from recallboard_store.metrics.summary import in_categories
 from recallboard_store.results import Summary
 from recallboard_store.store import Store, open_run
 from recallboard_store.view import is_retrieval
@@ -70,7 +69,7 @@ def find_cases(
             cases = cases[cases["cause"].isin(causes)]
         if categories:
             whole = Cases.of(stored, with_facts=bool(levels_in(categories)))
-            cases = cases[cases["case_id"].isin(in_categories(whole, categories).texts("case_id"))]
+            cases = cases[cases["case_id"].isin(whole.in_categories(categories).texts("case_id"))]
         if labels:
             noted = cases["note"].notna() & ("note" in labels)
             cases = cases[cases["label"].isin(labels) | noted]

@@ -177,13 +177,18 @@ def board_chart(
     board: Sequence[RankedSummary],
     groups: Sequence[SettingGroup] = (),
     quoted: Sequence[ReportedRow] = (),
+    most: float = math.inf,
 ) -> Chart:
-    """Of one ranking group. With `groups`, intervals and categories are theirs."""
+    """Of one ranking group. With `groups`, intervals and categories are theirs.
+
+    A trade-off among more than `most` runs draws only as many as it can name.
+    """
     if not (runs := [run for run in board if run["primary"]["value"] is not None]):
         raise InputError("None of these runs has a result to draw.")
     metric, scope = display.words(runs[0]["primary"]["metric"]), display.group_title(runs[0])
     if kind in TRADE_OFFS:
-        return _trade_off(kind, runs, metric)._replace(title=f"{metric} against {kind}: {scope}")
+        chart = _trade_off(kind, runs, metric, most)
+        return chart._replace(title=f"{metric} against {kind}: {scope}")
     if kind == "categories":
         return _heat_map(by_category_table(runs, groups), scope)
     points = [
@@ -220,7 +225,7 @@ def _heat_map(table: Table, scope: str) -> Chart:
     return Chart(f"{table.title}: {scope}", x, y, cells, 36 * len(rows))
 
 
-def _trade_off(kind: str, runs: Sequence[RankedSummary], metric: str) -> Chart:
+def _trade_off(kind: str, runs: Sequence[RankedSummary], metric: str, most: float) -> Chart:
     key, title = TRADE_OFFS[kind]
     figure, ranked = FIGURES[key], [run for run in runs if run["rank"]]
     known: list[Row] = [run for run in ranked if figure.value(run) is not None]
@@ -230,8 +235,10 @@ def _trade_off(kind: str, runs: Sequence[RankedSummary], metric: str) -> Chart:
     alike = [run for run in known if not run.get(f"{kind}_covers")]
     costs = np.array([(run[key], -run["primary"]["value"]) for run in alike]).round(12)
     front = {run["run_id"] for run in compress(alike, pareto_front(costs) if alike else ())}
-    points = []
-    for run in known:
+    drawn, points = known, []
+    if len(known) > most:
+        drawn = sorted(known, key=lambda run: run["run_id"] not in front)[:_MOST_NAMED]
+    for run in drawn:
         point = _result(run)
         point = point._replace(x=run[key], y=point.x, text=f"{point.text}, {figure.text(run)}")
         interval = point.interval if len(known) <= _MOST_NAMED else None
@@ -243,6 +250,8 @@ def _trade_off(kind: str, runs: Sequence[RankedSummary], metric: str) -> Chart:
     notes = ["A dotted line joins the runs, in bold, that no other beats on both."] if front else []
     if covers := {each for run in known if (each := run.get(f"{kind}_covers"))}:
         notes.append(f"A published {kind} covers {'; or '.join(sorted(covers))}.")
+    if len(drawn) < len(known):
+        notes.append(f"Only {len(drawn)} of {len(known):,} runs are drawn.")
     if unknown := len(ranked) - len(known):
         notes.append(f"Left out, as the {kind} is unknown: {display.count(unknown, 'run')}.")
     x = amounts(title, [point.x for point in points], zero=True)

@@ -2,6 +2,7 @@ import re
 
 from recallboard import Store
 from recallboard_store import display
+from recallboard_store.charts import board_chart
 from tests.support.pages import Page
 from tests.support.stored_runs import cases, write_run
 
@@ -82,3 +83,12 @@ def test_a_session_level_board_shows_short_recalls_and_compares_by_session(store
     assert "Short recalls" in page.text
     comparison = next(each for each in page.links if each.startswith("./compare?run"))
     assert "session recall@10 +0.0 points" in Page(store_folder, comparison).text
+
+
+def test_a_crowded_trade_off_keeps_the_runs_that_no_other_beats(five_runs):
+    [run, *_] = five_runs.ranked()
+    board = [run | {"run_id": f"r{at}", "p50_ms": 200.0 - at} for at in range(101)]
+    chart = board_chart("latency", board, most=100)
+    assert "Only 30 of 101 runs are drawn." in chart.notes
+    assert [point.series for point in chart.points if point.strong] == ["r100"]
+    assert len(board_chart("latency", board).points) == 101

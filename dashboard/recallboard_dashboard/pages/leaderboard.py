@@ -241,7 +241,7 @@ def _show_charts(
     if kind == "metrics":
         show_table(board, tables.own_metrics_table(shown), "Metrics", across=6)
         return
-    chart = board_chart(kind, runs if kind in TRADE_OFFS else shown, groups, quoted)
+    chart = board_chart(kind, runs if kind in TRADE_OFFS else shown, groups, quoted, _POINTS_DRAWN)
     if kind == "categories":
         # As a table, whose cells are real links.
         table = tables.by_category_table(shown, groups)
@@ -250,10 +250,6 @@ def _show_charts(
         cells = {column.key: partial(_shaded, column) for column in table.columns[1:]}
         show_table(board, table, table.title, cells=cells, bar=bar)
         return
-    if len(chart.points) > _POINTS_DRAWN:
-        named = [point for point in chart.points if point.label_y is not None]
-        note = f"Only {len(named)} of {len(chart.points):,} runs are drawn."
-        chart = chart._replace(points=named, notes=[*chart.notes, note])
     show_chart(board, chart, kind, _cases_address)
 
 
