@@ -129,3 +129,11 @@ def test_help_loads_nothing_heavy():
         "print([name for name in ('pandas', 'numpy', 'openai', 'pydantic') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def test_running_out_of_memory_gets_a_message(cli, monkeypatch):
+    def too_much(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("recallboard_runner.cli.results.open_store", too_much)
+    assert "ran out of memory" in cli("runs", expect=1).stderr

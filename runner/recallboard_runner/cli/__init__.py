@@ -108,3 +108,6 @@ def main() -> None:
             with suppress(OSError):
                 Path(path).write_text(redact(json.dumps(error.as_data())))
         sys.exit(error.exit_status)
+    except MemoryError:
+        say("Error: This machine ran out of memory. Give a smaller file, or free some memory.")
+        sys.exit(1)
