@@ -11,21 +11,12 @@ from recallboard_runner.benchmarks import inventory, user_cache
 from recallboard_runner.llm.job import JOBS_FOLDER
 from recallboard_store import cache, index
 from recallboard_store.audit.labels import read_marks
-from recallboard_store.display import count
+from recallboard_store.display import count, listed
 from recallboard_store.errors import StoreError
-from recallboard_store.format import names
-from recallboard_store.format.disk import (
-    CACHE_FOLDER,
-    MANIFEST_FILE,
-    has_writer,
-    lock_run,
-    writing_to,
-)
+from recallboard_store.format import disk, names
 from recallboard_store.format.journal import Journal
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.store import Store, open_run
-
-_NAMED = 3
 
 
 def consequences(store: Store, run: str) -> list[str]:
@@ -34,13 +25,13 @@ def consequences(store: Store, run: str) -> list[str]:
     others = _manifests(store)
     own, found = others.pop(run_id, None), []
     if children := [labels[id] for id, each in others.items() if each.parent_run == run_id]:
-        found.append(f"Rejudged from it: {_listed(children)}. They keep their own answers.")
+        found.append(f"Rejudged from it: {listed(children)}. They keep their own answers.")
     if any((store.path / run_id / "audit").glob("probes*")):
         judge = own and own.judge_id and (own.benchmark, own.judge_id)
         users = [
             labels[id] for id, each in others.items() if (each.benchmark, each.judge_id) == judge
         ]
-        also = f" The error rates of {_listed(users)} rest on them too." if users else ""
+        also = f" The error rates of {listed(users)} rest on them too." if users else ""
         found.append(f"Its probes of the judge go with it.{also}")
     with suppress(StoreError):
         if marked := len(read_marks(open_run(store, run_id))):
@@ -48,11 +39,6 @@ def consequences(store: Store, run: str) -> list[str]:
     if run_id.startswith("sweep-"):
         found.append("It belongs to a sweep, which would run it again.")
     return found
-
-
-def _listed(labels: list[str]) -> str:
-    more = len(labels) - _NAMED
-    return "; ".join(labels[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _manifests(store: Store) -> dict[str, Manifest]:
@@ -68,14 +54,14 @@ def delete_run(store: Store, run: str) -> None:
     folder = store.path / store.resolve(run)
     # Hidden first, so that a kill cannot leave half a run in the listings.
     hidden = folder.with_name(f".deleted-{folder.name}")
-    with writing_to(store.path):
-        lock = lock_run(folder)
+    with disk.writing_to(store.path):
+        lock = disk.lock_run(folder)
         try:
             # Before the run itself, so that a deletion that is cut short can be repeated.
             _clear_copies(store, folder.name)
             _remove(hidden)
             if os.name == "nt":  # Windows cannot move a folder while its lock is open.
-                (folder / MANIFEST_FILE).unlink()
+                (folder / disk.MANIFEST_FILE).unlink()
                 lock.release()
             folder.rename(hidden)
         finally:
@@ -100,15 +86,15 @@ def _clear_copies(store: Store, run_id: str) -> None:
         with suppress(OSError, ValueError):
             about.append(dict(orjson.loads((job / "job.json").read_bytes())))
         if orjson.dumps(run_id) in orjson.dumps(about):
-            if has_writer(job):
+            if disk.has_writer(job):
                 raise StoreError(f"Run {run_id} is being judged. Wait for that, or stop it first.")
             users += [row["user"] for row in about if row.get("user") not in (None, *others)]
             _remove(job)
-    cache.forget(store.path / CACHE_FOLDER, *users)
+    cache.forget(store.path / disk.CACHE_FOLDER, *users)
     if own is None:
         # Nothing says which dataset it used, so what is cached of any dataset goes.
         datasets = [each.name for each in (user_cache() / "plans").glob("*")]
-        for vectors in (store.path / CACHE_FOLDER).glob(f"{cache.VECTORS}*"):
+        for vectors in (store.path / disk.CACHE_FOLDER).glob(f"{cache.VECTORS}*"):
             vectors.unlink()
     for each in datasets:
         inventory.forget(each)

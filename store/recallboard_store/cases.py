@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from recallboard_store import facts
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.stats.intervals import Floats, cluster_totals
+from recallboard_store.stats.intervals import Floats
 from recallboard_store.view import CITING, View, querying
 
 if TYPE_CHECKING:
@@ -124,11 +124,3 @@ class Cases:
         rows["value"] = rows.groupby("case_id")["own"].transform("mean")
         nearest = (rows["own"] - rows["value"]).abs().groupby(rows["case_id"], sort=False).idxmin()
         return rows.loc[nearest].drop(columns="own")
-
-
-def values_of(cases: Cases, metric: str) -> Any:
-    from types import SimpleNamespace
-
-    rows = cases.by_case(metric)
-    totals = cluster_totals(rows["value"].to_numpy(), rows["history_id"])
-    return SimpleNamespace(history_totals=lambda: totals)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from recallboard_store.display import percent
+from recallboard_store.display import listed, percent
 from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE, view_of
 from recallboard_store.scrub import without_quotations
 
@@ -16,7 +16,6 @@ EQUAL_BUDGET = "More text can help, so run them at one budget with --context-tok
 
 # The ratio of two contexts from which a difference in results may be one of budget.
 _UNEQUAL_CONTEXTS = 1.5
-_NAMES_SHOWN = 5
 _BANDS = (
     "A band holds the runs that cannot be told apart from its best run. The test allows for the "
     "number of runs, so comparing two runs of one band alone may still tell them apart."
@@ -133,18 +132,12 @@ def run_caveats(runs: Sequence[Run], *, brief: bool = False) -> list[str]:
             concerned[caveat].append(run["label"])
     sentences: list[str] = []
     for caveat, names in concerned.items():
-        text = caveat.text if len(names) == len(runs) else f"{_listed(names)}: {caveat.text}"
+        text = caveat.text if len(names) == len(runs) else f"{listed(names)}: {caveat.text}"
         if caveat.tone in ("warn", "bad"):
             sentences.append(Alert(text))
         elif caveat.marks or not brief:
             sentences.append(text)
     return sentences
-
-
-def _listed(names: list[str]) -> str:
-    """A run's name may hold commas."""
-    others = len(names) - _NAMES_SHOWN
-    return "; ".join(names[:_NAMES_SHOWN]) + (f" and {others} more" if others > 0 else "")
 
 
 def unequal_contexts(tokens: Iterable[float | None]) -> tuple[float, float] | None:
@@ -164,7 +157,7 @@ def ranking_caveats(runs: Sequence[Run]) -> list[str]:
     studies = (run["published"] for run in runs if view_of(run) == AS_PUBLISHED)
     notes = list(dict.fromkeys(note for each in studies for note in each.get("study_notes") or ()))
     if sum(bool(run.get("rank")) for run in runs) > 1:
-        notes += [_BANDS] * any(run["band"] for run in runs)
+        notes += [_BANDS] if any(run["band"] for run in runs) else []
         notes += dict.fromkeys(run["band_note"] for run in runs if run["band_note"])
     if tokens := unequal_contexts(run["context_tokens"] for run in runs if not run.get("control")):
         spread = f"The contexts range from {tokens[0]:,.0f} to {tokens[1]:,.0f} tokens."

@@ -12,12 +12,7 @@ from recallboard_store.errors import Command, InputError, Remedy
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun, records_of
-from recallboard_store.metrics.summary import (
-    UNEARNED_TURNS,
-    configuration,
-    has_unearned_turns,
-    judge_warnings,
-)
+from recallboard_store.metrics import summary
 from recallboard_store.results import Comparison, Difference
 from recallboard_store.stats import intervals, paired
 from recallboard_store.view import F1, headline_cutoff, is_retrieval, parse_recall, recall_name
@@ -40,9 +35,11 @@ class _Side:
     def __init__(self, run: StoredRun, with_facts: bool = False) -> None:
         self.run, self.cases = run, Cases.of(run, with_facts=with_facts)
         self.manifest = run.manifest
+        self.checksums = {run.manifest.dataset_checksum, run.manifest.packed_checksum} - {None}
         scored_the_old_way = np.isnan(self.cases.floats("session_only"))
         cited_several = self.cases.floats("turns_returned") > 1
-        self.unearned = bool((scored_the_old_way & cited_several).any()) and has_unearned_turns(run)
+        suspect = bool((scored_the_old_way & cited_several).any())
+        self.unearned = suspect and summary.has_unearned_turns(run)
 
 
 def compare(
@@ -201,7 +198,7 @@ def _shared_metric(sides: Sequence[_Side]) -> str:
 
 def _check_metric(cases: Cases, metric: str) -> None:
     manifest = cases.manifest
-    run = f"Run {manifest.run_id}"
+    run, unscored = f"Run {manifest.run_id}", np.isnan(cases.floats("score")).all()
     if metric == cases.view.metric and (manifest.score_name or metric == F1):
         return
     if recall := parse_recall(metric):
@@ -219,12 +216,9 @@ def _check_metric(cases: Cases, metric: str) -> None:
     elif manifest.primary == "recall":
         raise InputError(f"{run} is retrieval only, so it has no {metric}. Use recall@K.")
     elif metric == "accuracy" and (not cases.view.judged or cases.view.metric == F1):
-        raise InputError(
-            f"{run} has no verdicts.", remedy=[Remedy("Run {} on it first.", Command("rejudge"))]
-        )
-    elif (
-        metric == "score" and manifest.primary != "score" and np.isnan(cases.floats("score")).all()
-    ):
+        remedy = Remedy("Run {} on it first.", Command("rejudge"))
+        raise InputError(f"{run} has no verdicts.", remedy=remedy)
+    elif metric == "score" and manifest.primary != "score" and unscored:
         raise InputError(f"{run} has no scores. Compare by accuracy.")
 
 
@@ -239,10 +233,7 @@ def _pair_runs(
         sides = [each.where(each.among("case_id", inside)) for each in sides]
     left, right = (_case_table(each, metric) for each in sides)
     pairs, notes = pair(left, right), []
-    ours, theirs = (
-        {m.dataset_checksum, m.packed_checksum} - {None} for m in (a.manifest, b.manifest)
-    )
-    if ours and theirs and ours.isdisjoint(theirs):
+    if a.checksums and b.checksums and a.checksums.isdisjoint(b.checksums):
         asked, asked_b = pairs["question"].str.strip(), pairs["question_b"].str.strip()
         other = asked.notna() & asked_b.notna() & (asked != asked_b)
         pairs = pairs[~other]
@@ -275,12 +266,9 @@ def _decide(results: Sequence[Difference], adjusted: intervals.Floats) -> None:
 
 
 def _settings(a: Manifest, b: Manifest) -> dict[str, dict[str, Any]]:
-    left, right = configuration(a), configuration(b)
-    return {
-        key: {"a": left.get(key), "b": right.get(key)}
-        for key in sorted(left | right)
-        if left.get(key) != right.get(key)
-    }
+    left, right = summary.configuration(a), summary.configuration(b)
+    differing = (key for key in sorted(left | right) if left.get(key) != right.get(key))
+    return {key: {"a": left.get(key), "b": right.get(key)} for key in differing}
 
 
 def _caveats(a: _Side, b: _Side, metric: str) -> list[str]:
@@ -296,9 +284,9 @@ def _caveats(a: _Side, b: _Side, metric: str) -> list[str]:
         if (status := side.run.status) != "complete":
             notes.append(f"{name} is {status}; its pending cases are left out.")
         if not is_retrieval(metric):
-            notes += [f"{name}: {each}" for each in judge_warnings(side.manifest)]
+            notes += [f"{name}: {each}" for each in summary.judge_warnings(side.manifest)]
         elif metric.startswith("recall") and side.unearned:
-            notes.append(f"{name}: {UNEARNED_TURNS}")
+            notes.append(f"{name}: {summary.UNEARNED_TURNS}")
         if errors := len(side.cases.failed):
             notes.append(f"{name} has {display.count(errors, 'failed case')}, scored as 0.")
     return notes

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from recallboard_store.caveats import Alert, marked_label
 from recallboard_store.charts import Chart, Point, amounts, labelled
-from recallboard_store.display import count, dollars
+from recallboard_store.display import count, dollars, listed
 from recallboard_store.errors import unknown_name
 from recallboard_store.figures import FIGURES, Column, Row, result
 from recallboard_store.format.stored_run import StoredRun
@@ -68,9 +68,7 @@ class _Call(NamedTuple):
 def _mean_calls(ledger: pd.DataFrame, units: int) -> Iterator[_Call]:
     for (stage, model), calls in ledger.groupby(["stage", "model"]):
         usd = None if calls["usd"].isna().any() else float(calls["usd"].mean())
-        tokens = (
-            float(calls[f"tokens_{key}"].sum()) / len(calls) for key in ("in", "cached", "out")
-        )
+        tokens = map(float, calls[["tokens_in", "tokens_cached", "tokens_out"]].sum() / len(calls))
         yield _Call(str(stage), str(model), len(calls) / units, usd, *tokens)
 
 
@@ -99,8 +97,8 @@ class _Meter:
         self._context = run["context_tokens"] or 0.0
         # Runs from before these were recorded have neither.
         self._written = _mean(histories["ingest_tokens"])
-        whole = run["memory"] == "full-context"
-        self.length = _mean(cases["history_tokens"]) or self._context * whole
+        whole = self._context if run["memory"] == "full-context" else 0.0
+        self.length = _mean(cases["history_tokens"]) or whole
         self._reads_all = not run["retrieval"] and 0 < _WHOLE_HISTORY * self.length <= self._context
 
     def _history(self, months: float) -> float:
@@ -153,9 +151,8 @@ class _Meter:
         asking = [self._total(self.answering, month + 0.5) for month in range(_MONTHS_SEARCHED)]
         if one_off is None or writing is None or None in asking:
             return []
-        months = (
-            writing + (usd or 0) * self.load.questions_per_day * DAYS_A_MONTH for usd in asking
-        )
+        questions = self.load.questions_per_day * DAYS_A_MONTH
+        months = (writing + (usd or 0) * questions for usd in asking)
         return [usd * self.load.users for usd in accumulate(months, initial=one_off)]
 
     def bill(self) -> dict[str, Any]:
@@ -233,7 +230,7 @@ def forecast(
         "workload": load.model_dump(),
         "runs": [meter.bill() for meter in meters],
         "overtakes": sorted(overtakes, key=lambda each: each["days"]),
-        "notes": [f"{'; '.join(labels)}: {note}" for note, labels in concerned.items()],
+        "notes": [f"{listed(labels)}: {note}" for note, labels in concerned.items()],
     }
 
 
@@ -292,7 +289,7 @@ def _cheapest(bills: Sequence[Row], period: str) -> list[str]:
         return []
     best, *_, worst = sorted(usable, key=lambda bill: bill["total_usd"])
     low, high = best["total_usd"], worst["total_usd"]
-    among = " of those that fit and have a known bill" * (len(usable) < len(bills))
+    among = " of those that fit and have a known bill" if len(usable) < len(bills) else ""
     dearest = f"{high / low:,.1f} times as much" if low else dollars(high)
     return [
         f"Over {period}, {best['label']} is the cheapest{among}, at {dollars(low)}. "
@@ -306,9 +303,8 @@ def bills_chart(forecast: Mapping[str, Any], runs: Sequence[Summary]) -> Chart |
     for run, bill in zip(runs, forecast["runs"], strict=True):
         if spent := bill["running_usd"]:
             lines[run["run_id"]] = list(enumerate(spent))
-            ends.append(
-                Point(marked_label(run), dollars(spent[-1]), run["run_id"], months, spent[-1])
-            )
+            last = spent[-1]
+            ends.append(Point(marked_label(run), dollars(last), run["run_id"], months, last))
     x = amounts("Months", [0, months])
     y = amounts("Spent so far, in dollars", [0, *(end.y for end in ends)])
     chart = Chart("The bill over time", x, y, ends, lines=lines)

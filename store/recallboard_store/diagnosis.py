@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import sqrt
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -14,11 +14,13 @@ import pandas as pd
 from recallboard_store import display, facts
 from recallboard_store.cases import Cases
 from recallboard_store.compare import case_table, compare, paired_cases
+from recallboard_store.figures import Column, interval
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.results import Level
+from recallboard_store.results import Level, Summary
 from recallboard_store.stats import intervals, paired
 from recallboard_store.stats.intervals import Floats
+from recallboard_store.tables import Table
 from recallboard_store.view import cutoffs, headline_cutoff, recall_name
 
 Diagnosis = dict[str, Any]
@@ -35,6 +37,7 @@ SLOTS = {
 # With ten histories the test below is approximate, so half of the usual 5% is kept in hand.
 _ALPHA = paired.ALPHA / 2
 _FLIPS = 2000
+_MOST_LEVELS = 12
 _LEAST_CASES, _LEAST_STAKE = 10, 0.01
 _SHORT_CHARACTERS, _NEIGHBOURHOOD = 60, 2
 # Names differ from one history to the next, so no test over histories can single one out. A speaker
@@ -119,9 +122,7 @@ def _splits(table: pd.DataFrame, factor: str) -> Iterator[_Split]:
     if facts.FACTORS[factor].levels:
         sides = [side for at in range(1, len(levels)) for side in (levels[:at], levels[at:])]
     for side in sides:
-        inside = (
-            table[factor].isin(side).where(table[factor].notna()).to_numpy(float, na_value=np.nan)
-        )
+        inside = np.where(table[factor].notna(), table[factor].isin(side), np.nan)
         if min((inside == 1).sum(), (inside == 0).sum()) >= _LEAST_CASES:
             yield _Split(factor, side, inside)
 
@@ -193,16 +194,13 @@ def _finding(
 ) -> dict[str, Any]:
     values, inside, outside = table["value"].to_numpy(), split.inside == 1, split.inside == 0
     value, elsewhere = float(values[inside].mean()), float(values[outside].mean())
-    influence = (
-        inside * (values - value) / inside.sum() - outside * (values - elsewhere) / outside.sum()
-    )
-    by_history = np.bincount(clusters, influence)
+    within = inside * (values - value) / inside.sum()
+    by_history = np.bincount(clusters, within - outside * (values - elsewhere) / outside.sum())
     groups, share = len(by_history), float(inside.mean())
-    half = intervals.t_critical(groups - 1) * sqrt(
-        groups / (groups - 1) * (by_history @ by_history)
-    )
+    error = sqrt(groups / (groups - 1) * (by_history @ by_history))
+    half = intervals.t_critical(groups - 1) * error
     stake = share * abs(value - elsewhere)
-    interval = [max(0.0, stake - share * half), stake + share * half]
+    bounds = [max(0.0, stake - share * half), stake + share * half]
     factor = "role" if split.factor == "speaker" else split.factor
     write = (lambda x: f"{display.points(x)} points") if about["against"] else display.percent
     figure = "the difference" if about["against"] else about["metric"].replace("_", " ")
@@ -217,11 +215,11 @@ def _finding(
         "value": value,
         "elsewhere": elsewhere,
         "at_stake": stake,
-        "interval": interval,
+        "interval": bounds,
         "p_adjusted": float(p_value),
         "text": f"Where {_in_words(split)} ({size}), {figure} is {write(value)}, against "
         f"{write(elsewhere)} elsewhere. That gap is worth {stake * 100:.1f} points overall "
-        f"(95% interval {interval[0] * 100:.1f} to {interval[1] * 100:.1f}).",
+        f"(95% interval {bounds[0] * 100:.1f} to {bounds[1] * 100:.1f}).",
         "link": f"cases?{urlencode(link, doseq=True)}",
         "case_ids": table["case_id"][inside & moved].tolist(),
     }
@@ -231,7 +229,7 @@ def _in_words(split: _Split) -> str:
     first, last = split.levels[0], split.levels[-1]
     levels = " or ".join(split.levels)
     if first != last and "-" in first:
-        low = first.partition("-")[0] + "k" * first.endswith("k")
+        low = first.partition("-")[0] + ("k" if first.endswith("k") else "")
         levels = f"{low} or more" if last.endswith("+") else f"{low} to {last.partition('-')[2]}"
     return facts.FACTORS[split.factor].words.format(levels)
 
@@ -243,10 +241,8 @@ def _slots(run: StoredRun, cases: Cases, recall: str) -> dict[str, Any]:
     rows = run.table("evidence", columns=["case_id", "repeat", "recalled", "gold_evidence"])
     counts, k = {"misses": Counter[str](), "hits": Counter[str]()}, int(recall.partition("@")[2])
     for row in rows.to_pylist():
-        if (
-            row["gold_evidence"]
-            and (share := recalled.get((row["case_id"], row["repeat"]), -1)) >= 0
-        ):
+        share = recalled.get((row["case_id"], row["repeat"]), -1)
+        if row["gold_evidence"] and share >= 0:
             kinds = _kinds_of_slot((row["recalled"] or [])[:k], row["gold_evidence"])
             counts["hits" if share == 1 else "misses"].update(kinds)
     # The first release's runs name no sessions.
@@ -310,3 +306,42 @@ def _depth(cases: Cases, recall: str) -> dict[str, Any]:
     if not deeper:
         text += f"To see what lies past {top_k}, run it with a top-k of {top_k * 5}."
     return {"recall": curve, "gain": gain if deeper else None, "text": text.strip()}
+
+
+def findings_table(found: Diagnosis, runs: Sequence[Summary]) -> Table:
+    metric, title = display.words(found["metric"]), f"Diagnosis of {found['run']['label']}"
+    title += f" against {found['against']['label']}" if found["against"] else ""
+    lead = found["comparison"] or (
+        f"{metric} is {display.percent(found['value'])} on {display.count(found['n'], 'case')}."
+    )
+    lead += "" if found["findings"] else " No fact about the evidence stands out."
+    shown = [Column("factor"), Column("text", "Finding")]
+    return Table(title, shown, found["findings"], found["notes"], runs, lead)
+
+
+def levels_table(found: Diagnosis) -> Table:
+    rows = []
+    for name, levels in found["factors"].items():
+        if 1 < len(levels) <= _MOST_LEVELS:
+            section = f"{facts.FACTORS[name].words.format('…').capitalize()} ({name})"
+            rows.append({"factor": name, "section": section, **levels[0]})
+            rows += [{"factor": name, "section": None, **row} for row in levels[1:]]
+    value = Column("value", display.words(found["metric"]), display.percent)
+    bounds = interval("interval")
+    if found["against"]:
+        value = Column("value", "Difference", display.points)
+        bounds = interval("interval", write=display.points_range)
+    shown = [Column("level"), Column("n", "Cases", display.whole), value, bounds]
+    return Table("By facts about the evidence", shown, rows, data=lambda: rows)
+
+
+def slots_table(found: Diagnosis) -> Table | None:
+    if not (slots := found["slots"]):
+        return None
+    rows = [
+        {"result": words} | {side: shares and shares[kind] for side, shares in slots.items()}
+        for kind, words in SLOTS.items()
+    ]
+    shown = [Column("result"), *(Column(side, f"In {side}", display.percent) for side in slots)]
+    notes = ["A miss lacks at least one gold turn. A result can be of several kinds."]
+    return Table("What filled the slots", shown, rows, notes, lead=found["depth"]["text"])

@@ -5,7 +5,6 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from html import escape
 from typing import Any
 
 MISSING = "–"
@@ -129,9 +128,6 @@ def words(name: str) -> str:
     return name.replace("_", " ").capitalize()
 
 
-metric_name = words
-
-
 def judge_name(judge_id: str | None) -> str:
     """An id is a model, then a hash of its prompts or the tool that ran it."""
     if not judge_id:
@@ -152,23 +148,21 @@ def group_title(run: Mapping[str, Any]) -> str:
     about, cases = run.get("published") or {}, count(run["n"], "case")
     if categories := ", ".join(run["slice"] or ()):
         # The whole run's subset has a count of its own, which would contradict this one.
-        cases += f"{' of a subset' * (subset != categories)}, only {categories}"
+        cases += f"{'' if subset == categories else ' of a subset'}, only {categories}"
     elif subset:
         cases += f" ({subset})"
     study = about.get("study") if about.get("view") == "as published" else None
     judge = f"judge {about['judge'] if study else judge_name(run['judge_id'])}"
     if "recall@" in metric:
-        judge = "retrieval only" + ", by session" * metric.startswith("session")
-    name += " (synthetic)" * (run["synthetic"] and name != "synthetic")
+        judge = "retrieval only, by session" if metric.startswith("session") else "retrieval only"
+    name += " (synthetic)" if run["synthetic"] and name != "synthetic" else ""
     return dotted(name, study, cases, judge)
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """A run's name may hold commas."""
+    return "; ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def dotted(*parts: str | None) -> str:
     return " · ".join(filter(None, parts))
-
-
-def html_table(lines: Mapping[str, str]) -> str:
-    """Two columns. A line with nothing to say is left out."""
-    row = '<tr><th>{}</th><td style="text-align: left">{}</td></tr>'
-    rows = (row.format(escape(name), escape(text)) for name, text in lines.items() if text)
-    return f"<table>{''.join(rows)}</table>"

@@ -83,7 +83,7 @@ def result(metric: str) -> Column:
 
 
 def _unsupported(row: Row) -> str:
-    return "not supported" * bool(row.get("unsupported") and not row.get("n"))
+    return "not supported" if row.get("unsupported") and not row.get("n") else MISSING
 
 
 def recall(k: int, level: str = "turn") -> Column:
@@ -208,13 +208,11 @@ _MEANINGS = {
     Column("flips", "Won/lost", str, read=lambda row: f"{row['wins']:,}/{row['losses']:,}"): (
         "Cases where this run did better than the baseline, and where it did worse."
     ),
-    Column(
-        "verdict", tone=lambda row: _VERDICT_TONES.get(row["verdict"])
-    ): "Undecided is not equal.",
+    Column("verdict", tone=lambda row: _TONES.get(row["verdict"])): "Undecided is not equal.",
     Column("cause"): "The first rule that explains the miss, from what the run stored.",
     Column("kappa", write="{:z.2f}".format): "Agreement beyond chance: 1 is perfect, 0 is chance.",
 }
-_VERDICT_TONES: dict[str, Tone] = {"better": "good", "worse": "bad"}
+_TONES: dict[str, Tone] = {"better": "good", "worse": "bad"}
 FIGURES = {column.key: replace(column, help=meaning) for column, meaning in _MEANINGS.items()}
 
 

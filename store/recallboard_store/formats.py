@@ -7,6 +7,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ import pandas as pd
 from recallboard_store.credentials import hide_credentials
 from recallboard_store.display import Heading, Strong, one_line
 from recallboard_store.errors import InputError, unknown_name
+from recallboard_store.figures import Column
 from recallboard_store.scrub import scrub
 from recallboard_store.tables import Table
 
@@ -66,14 +68,12 @@ class Page(NamedTuple):
 
 def page_of(table: Table) -> Page:
     columns, lines = table.cells()
-    # Such a cell may show an error in place of an answer, and need not be exact.
-    rows = [
-        [
-            type(text)(hide_credentials(scrub(text, column.key)))
-            for column, text in zip(columns, line, strict=True)
-        ]
-        for line in lines
-    ]
+
+    def cell(column: Column, text: str) -> str:
+        # It may show an error in place of an answer, and need not be exact. It stays bold if it is.
+        return type(text)(hide_credentials(scrub(text, column.key)))
+
+    rows = [list(map(cell, columns, line)) for line in lines]
     headings, figures = [each.heading for each in columns], [bool(each.write) for each in columns]
     title, lead = scrub(table.title), scrub(table.lead)
     return Page(title, lead, scrub(headings), figures, rows, scrub(table.caveats))
@@ -116,7 +116,7 @@ def latex(table: Table) -> str:
         a_page = max(1, _LINES_A_PAGE // max(1, math.ceil(max(longest, default=0) / _LONGEST_LINE)))
         for start in range(0, len(rows) or 1, a_page):
             caption = _latex_text(page.title + (" (continued)" if start else ""))
-            notes = [*page.lead.splitlines(), *page.caveats] * (start + a_page >= len(rows))
+            notes = [*page.lead.splitlines(), *page.caveats] if start + a_page >= len(rows) else []
             lines += [
                 *([r"\clearpage"] if start else []),
                 r"\begin{table}",
@@ -124,7 +124,9 @@ def latex(table: Table) -> str:
                 *([rf"\caption{{{caption}}}"] if page.title else []),
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{{alignment or 'l'}}}",
-                *(r"\toprule", heading, r"\midrule", *rows[start : start + a_page], r"\bottomrule"),
+                f"\\toprule\n{heading}\n\\midrule",
+                *rows[start : start + a_page],
+                r"\bottomrule",
                 r"\end{tabular}}\par\smallskip",
                 *(rf"\par{{\footnotesize\raggedright {_latex_text(each)}\par}}" for each in notes),
                 r"\end{table}",
@@ -161,15 +163,6 @@ class Format(NamedTuple):
     write: Callable[[Table], bytes]
 
 
-class _Sheet(NamedTuple):
-    """A table for programs. Cells hold JSON's types only."""
-
-    title: str
-    caveats: list[str]
-    keys: list[str]
-    rows: list[list[Any]]
-
-
 def table_bytes(table: Table, format_name: str) -> bytes:
     if format_name not in FORMATS:
         raise unknown_name("format", format_name, FORMATS)
@@ -202,11 +195,12 @@ def inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def _sheet(table: Table) -> _Sheet:
+def _sheet(table: Table) -> tuple[str, list[str], list[str], list[list[Any]]]:
+    """For programs: the title, caveats, keys and rows. Cells hold JSON's types only."""
     keys, records = table.records()
     rows = [[scrub(plain(record.get(key)), key) for key in keys] for record in records]
     caveats = [*table.lead.splitlines(), *table.caveats]
-    return _Sheet(scrub(table.title), scrub(caveats), scrub(keys), rows)
+    return scrub(table.title), scrub(caveats), scrub(keys), rows
 
 
 def _text(cell: Any) -> str:
@@ -220,14 +214,12 @@ def _csv(table: Table) -> bytes:
         # In a column, because comment lines would break most CSV readers.
         keys, notes = [*keys, CAVEATS_COLUMN], " ".join([f"{title}.", *caveats])
         rows = [[*row, None if at else notes] for at, row in enumerate(rows)]
+
+    def cell(value: Any) -> str:
+        return "" if value is None else inert(value) if isinstance(value, str) else _text(value)
+
     output = io.StringIO()
-    csv.writer(output).writerows(
-        [
-            "" if cell is None else inert(cell) if isinstance(cell, str) else _text(cell)
-            for cell in row
-        ]
-        for row in [keys, *rows]
-    )
+    csv.writer(output).writerows(map(cell, row) for row in [keys, *rows])
     text = output.getvalue()
     # Without a byte order mark, Excel garbles everything outside ASCII.
     return text.encode("utf-8" if text.isascii() else "utf-8-sig", errors="replace")
@@ -245,10 +237,8 @@ def _parquet(table: Table) -> bytes:
 
     def column(cells: list[Any]) -> pa.Array:
         if not any(isinstance(cell, dict) for cell in cells):
-            try:
+            with suppress(pa.ArrowException, OverflowError):
                 return pa.array(cells)
-            except (pa.ArrowException, OverflowError):
-                pass
         return pa.array([None if cell is None else _text(cell) for cell in cells], pa.string())
 
     title, caveats, keys, rows = _sheet(table)
@@ -280,10 +270,8 @@ def _xlsx(table: Table) -> bytes:
 
     if cut := sum(len(str(each)) > _EXCEL_CELL_CHARACTERS for row in rows for each in row):
         caveats.append(f"Cells cut to Excel's {_EXCEL_CELL_CHARACTERS:,} characters: {cut:,}.")
-    for name, lines in (
-        ("Table", [keys, *rows]),
-        ("Caveats", [[each] for each in (title, *caveats)]),
-    ):
+    about = [[each] for each in (title, *caveats)]
+    for name, lines in {"Table": [keys, *rows], "Caveats": about}.items():
         sheet = book.create_sheet(name)
         sheet.freeze_panes = "A2"
         for at, column in enumerate(zip(*lines, strict=True), 1):

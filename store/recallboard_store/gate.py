@@ -215,9 +215,9 @@ LARGE_DROP = 0.2
 
 _RATES = ("accuracy", "score", "audited_accuracy", "corrected_accuracy", "judge_fpr", "judge_fnr")
 _AMOUNTS = (
-    *("n", "correct", "errors", "usd", "usd_per_correct", "mean_ms", "p50_ms", "p95_ms"),
-    *("context_tokens", "baseline_ratio"),
-)
+    "n", "correct", "errors", "usd", "usd_per_correct", "mean_ms", "p50_ms", "p95_ms",
+    "context_tokens", "baseline_ratio",
+)  # fmt: skip
 
 # {check, status: pass | warn | fail, message}, and the figures behind it.
 Check = dict[str, Any]

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TypedDict, TypeVar
+from typing import Literal, TypedDict, TypeVar
 
 from recallboard_store.errors import RecallboardError
 from recallboard_store.format.stored_run import StoredRun
 from recallboard_store.gate import Baseline, Flip, changes_since, same_data
-from recallboard_store.results import Difference, Interval, Summary
+from recallboard_store.results import Difference, Summary
 
 Run = TypeVar("Run", bound=Summary)
 
@@ -53,7 +53,7 @@ def matching(runs: Iterable[Run], tags: Iterable[str] = (), commit: str | None =
     return list(filter(matches, runs))
 
 
-def tracks(runs: Iterable[Summary], *, shortest: int = 1) -> list[Track]:
+def tracks(runs: Iterable[Summary]) -> list[Track]:
     """The longest first."""
     found = []
     for (benchmark, first_name), members in _namesakes(runs).items():
@@ -62,21 +62,13 @@ def tracks(runs: Iterable[Summary], *, shortest: int = 1) -> list[Track]:
             names = {run["name"] for run in alike}
             name = names.pop() if len(names) == 1 else first_name
             found.append(Track(benchmark=benchmark, name=name, metric=metric, runs=alike))
-    long_enough = (track for track in found if len(track["runs"]) >= shortest)
-    return sorted(long_enough, key=lambda track: -len(track["runs"]))
-
-
-def track_of(runs: Iterable[Summary], run_id: str) -> Track | None:
-    return next((track for track in tracks(runs) if _holds(track["runs"], run_id)), None)
+    return sorted(found, key=lambda track: (-len(track["runs"]), track["runs"][0]["created_at"]))
 
 
 def runs_named_like(runs: Iterable[Summary], run_id: str) -> list[Summary]:
     """The runs of a track, together with those of its name under any other metric."""
-    return next((each for each in _namesakes(runs).values() if _holds(each, run_id)), [])
-
-
-def _holds(runs: Iterable[Summary], run_id: str) -> bool:
-    return any(run["run_id"] == run_id for run in runs)
+    named = _namesakes(runs).values()
+    return next((each for each in named if any(run["run_id"] == run_id for run in each)), [])
 
 
 def _namesakes(runs: Iterable[Summary]) -> dict[tuple[str, str], list[Summary]]:
@@ -85,10 +77,10 @@ def _namesakes(runs: Iterable[Summary]) -> dict[tuple[str, str], list[Summary]]:
     runs = [run for run in own if run["status"] == "complete"]
     in_use = {(run["benchmark"], run["name"]) for run in runs if run["name"] == run["first_name"]}
     found: dict[tuple[str, str], list[Summary]] = defaultdict(list)
-    for run in sorted(runs, key=_order):
+    for run in runs:
         name = run["name"] if (run["benchmark"], run["name"]) in in_use else run["first_name"]
         found[run["benchmark"], name].append(run)
-    return found
+    return {key: sorted(each, key=_order) if each[1:] else each for key, each in found.items()}
 
 
 def history(store: Path, runs: Sequence[Summary]) -> list[Point]:
@@ -97,44 +89,38 @@ def history(store: Path, runs: Sequence[Summary]) -> list[Point]:
 
 
 def _point(store: Path, run: Summary, before: Summary | None) -> Point:
-    point = Point(
+    changes, note = None, None
+    if before:
+        try:
+            by_content = not same_data(run, before["dataset_checksum"])
+            baseline = Baseline.of(StoredRun(store / before["run_id"]), before, hashes=by_content)
+            changes = changes_since(baseline, StoredRun(store / run["run_id"]), run)
+        except RecallboardError as error:
+            note = f"Not compared with the run before. {str(error).partition('. ')[0]}."
+    change = changes.difference if changes else None
+    if changes and not change:
+        note = "Not compared with the run before, which has no question in common."
+
+    def moved(key: Literal["usd_per_correct_ci", "p50_ci"]) -> bool:
+        then, now = before[key] if before and change else None, run[key]
+        return then is not None and now is not None and (then[1] < now[0] or now[1] < then[0])
+
+    return Point(
         run=run,
         commit=run["project_commit"],
         dirty=run["project_dirty"],
         at=run["project_committed_at"] or run["created_at"],
         previous=before["run_id"] if before else None,
-        change=None,
-        significant=False,
-        flipped=[],
-        new_cases=0,
-        note=None,
-        cost_changed=False,
-        latency_changed=False,
+        change=change,
+        significant=change is not None and change["verdict"] in ("better", "worse"),
+        flipped=changes.flipped if changes else [],
+        new_cases=changes.new if changes else 0,
+        note=note,
+        cost_changed=moved("usd_per_correct_ci"),
+        latency_changed=moved("p50_ci"),
     )
-    if before is None:
-        return point
-    try:
-        by_content = not same_data(run, before["dataset_checksum"])
-        baseline = Baseline.of(StoredRun(store / before["run_id"]), before, hashes=by_content)
-        changes = changes_since(baseline, StoredRun(store / run["run_id"]), run)
-    except RecallboardError as error:
-        point["note"] = f"Not compared with the run before. {str(error).partition('. ')[0]}."
-        return point
-    point["change"], point["flipped"] = changes.difference, changes.flipped
-    point["new_cases"] = changes.new
-    if changes.difference is None:
-        point["note"] = "Not compared with the run before, which has no question in common."
-        return point
-    point["significant"] = changes.difference["verdict"] in ("better", "worse")
-    point["cost_changed"] = _apart(before["usd_per_correct_ci"], run["usd_per_correct_ci"])
-    point["latency_changed"] = _apart(before["p50_ci"], run["p50_ci"])
-    return point
 
 
 def _order(run: Summary) -> tuple[datetime, str]:
     moment = datetime.fromisoformat(run["project_committed_at"] or run["created_at"])
     return moment, run["created_at"]
-
-
-def _apart(a: Interval | None, b: Interval | None) -> bool:
-    return a is not None and b is not None and (a[1] < b[0] or b[1] < a[0])

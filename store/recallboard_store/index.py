@@ -130,6 +130,8 @@ class Index:
 
     def completed(self, entries: Collection[RunEntry]) -> list[RunEntry]:
         """Adds what depends on the store's other runs, and so cannot be cached with one."""
+        if not entries:
+            return []
         labels = names.run_labels(self._store, names.titles_of(each.summary for each in entries))
         # Older runs on a gzipped dataset join the group of newer runs on the same file.
         groups = {each.summary["former_group"]: each.summary["group"] for each in entries}

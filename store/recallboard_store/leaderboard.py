@@ -10,17 +10,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from recallboard_store import display
+from recallboard_store import display, results
 from recallboard_store.index import RunEntry
 from recallboard_store.published import AS_PUBLISHED, ONE_JUDGE, view_of
-from recallboard_store.results import (
-    Conclusion,
-    Place,
-    RankedSummary,
-    SettingGroup,
-    Summary,
-    copied,
-)
+from recallboard_store.results import Conclusion, RankedSummary, SettingGroup, Summary, copied
 from recallboard_store.slices import unpack
 from recallboard_store.stats import intervals
 from recallboard_store.stats.paired import MIN_HISTORIES, bands, pareto_front
@@ -35,7 +28,7 @@ _FRONTS = {
 # Each run's sums by history, and the histories' sizes.
 _Packed = tuple[tuple[str, ...], str]
 _COVERS = {"share_usd": "cost_covers", "p50_ms": "latency_covers"}
-_UNRANKED = cast(RankedSummary, dict.fromkeys(Place.__annotations__))
+_UNRANKED = cast(RankedSummary, dict.fromkeys(results.Place.__annotations__))
 
 
 def to_rank_by_session(summaries: Iterable[Summary]) -> set[str]:

@@ -70,7 +70,7 @@ def _wrapped(text: str, width: int = 34, lines: int = 2) -> str:
 def _paint(chart: Chart, axes: Axes) -> None:
     series = dict.fromkeys([*chart.legend, *(each.series for each in chart.points if each.series)])
     styles = {
-        name: (COLOURS[at % len(COLOURS)], _SHAPES[at % len(_SHAPES) * bool(chart.legend)])
+        name: (COLOURS[at % len(COLOURS)], _SHAPES[at % len(_SHAPES)] if chart.legend else "o")
         for at, name in enumerate(series)
     } | {"": (NEUTRAL, "o")}
     for name, corners in chart.lines.items():

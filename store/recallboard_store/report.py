@@ -46,9 +46,7 @@ def report_html(
 ) -> bytes:
     """With `quoted` claims beside the runs. Only `cases`, "all" or "missed", adds dataset text."""
     # Real data first, and then the boards that compare the most runs.
-    boards = sorted(
-        run_tables.by_group(ranked), key=lambda board: (board[0]["synthetic"], -len(board))
-    )
+    boards = sorted(run_tables.by_group(ranked), key=lambda its: (its[0]["synthetic"], -len(its)))
     source = files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8")
     template = Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     sections: list[dict[str, Any]] = []
@@ -82,7 +80,7 @@ def _section(
     runs = [run for place, run in enumerate(board) if place < _MOST_ROWS or run["run_id"] in kept]
     main, *own_metrics = run_tables.leaderboard_table(runs, scope).parts
     hidden, audit = len(board) - len(runs), runs[0]["judge_audit"]
-    notes = [*[f"Not shown: {count(hidden, 'run')} further down."] * bool(hidden), *main.notes]
+    notes = [f"Not shown: {count(hidden, 'run')} further down."] if hidden else []
     # A claim is of accuracy over all categories, so only such runs stand in its table.
     alike = [run for run in runs if run["accuracy"] is not None and not run["slice"]]
     spending = Table("Cost of one pass", columns("run", "usd", "judge_usd", "ingest_ms"), runs)
@@ -90,12 +88,12 @@ def _section(
         *([run_tables.reported_table(claims, alike)] if claims else []),
         *own_metrics,
         *(_best_two(store, board) if roomy else ()),
-        *[run_tables.by_category_table(runs)] * (len(runs[0]["by_category"]) > 1),
-        *[spending] * any(run["usd"] for run in runs),
+        *([run_tables.by_category_table(runs)] if len(runs[0]["by_category"]) > 1 else []),
+        *([spending] if any(run["usd"] for run in runs) else []),
         *([details.judge_errors_table(audit)] if audit else []),
         details.causes_table(runs),
     ]
-    images = []
+    images, lead = [], " ".join(verdict["sentences"])
     for kind in ("intervals", *TRADE_OFFS) if roomy and len(runs) > 1 else ():
         # A chart with nothing to draw is left out.
         with suppress(InputError):
@@ -104,7 +102,7 @@ def _section(
             images.append((chart.title.partition(":")[0], chart.notes, svg))
     return {
         "runs": runs,
-        "board": page_of(replace(main, notes=notes, lead=" ".join(verdict["sentences"]))),
+        "board": page_of(replace(main, notes=[*notes, *main.notes], lead=lead)),
         "images": images,
         "tables": [page_of(table) for table in tables if len(table.rows)],
         "unaudited": not audit and runs[0]["correct"] is not None,
@@ -128,9 +126,8 @@ def _reproduction(store: Store, runs: Sequence[RankedSummary]) -> dict[str, Any]
     for run in runs:
         stored = open_run(store, run["run_id"])
         hashes = {"dataset checksum": run["dataset_checksum"], "commit": stored.manifest.commit}
-        facts = {
-            name: each[:12] for name, each in hashes.items() if each
-        } | stored.manifest.versions
+        facts = {name: each[:12] for name, each in hashes.items() if each}
+        facts |= stored.manifest.versions
         texts = [f"Run {run['run_id']}", *(f"{name} {fact}" for name, fact in facts.items())]
         recipes.append((scrub(run["label"]), rerun_command(stored), scrub(texts)))
     shared = [fact for fact in recipes[0][2][1:] if all(fact in each for *_, each in recipes)]

@@ -5,6 +5,7 @@ notebook. Rates run from 0 to 1, and None means unknown.
 """
 
 from collections.abc import Callable, Mapping
+from html import escape
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypeVar
 
 from recallboard_store import display
@@ -15,7 +16,9 @@ else:
 
     class Result(dict):
         def _repr_html_(self):
-            return display.html_table(_overview(self))
+            row = '<tr><th>{}</th><td style="text-align: left">{}</td></tr>'
+            lines = (map(escape, line) for line in _overview(self).items() if line[1])
+            return f"<table>{''.join(row.format(*line) for line in lines)}</table>"
 
 
 R = TypeVar("R")

@@ -85,9 +85,11 @@ def without_paths(value: Any) -> Any:
         return [without_paths(each) for each in value]
     if not isinstance(value, str):
         return value
-    # A value that is one path may have spaces in it.
+    # A value that is one path may have spaces in it. A sentence goes on after the file's suffix.
     if _is_local(value) and not _EMBEDDED_PATH.search(value, 2):
-        return _file_name(value)
+        ended = re.search(r"\.[A-Za-z]\w*[:,]? ", value)
+        end = ended.end() if ended else len(value)
+        return _file_name(value[:end]) + value[end:]
     return _EMBEDDED_PATH.sub(lambda at: _file_name(at[0]) if _is_local(at[0]) else at[0], value)
 
 

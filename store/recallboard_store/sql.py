@@ -131,14 +131,14 @@ def runs_table(summaries: Sequence[Summary]) -> pa.Table:
 
 
 _IDENTITY = (
-    *("rank", "band", "pareto", "name", "label", "run_id", "origin", "status", "benchmark"),
-    *("synthetic", "subset", "memory", "reader", "judge_id", "control"),
-)
+    "rank", "band", "pareto", "name", "label", "run_id", "origin", "status", "benchmark",
+    "synthetic", "subset", "memory", "reader", "judge_id", "control",
+)  # fmt: skip
 _FIGURES = (
-    *("n", "correct", "errors", "accuracy", "score", "usd", "usd_per_correct", "judge_usd"),
-    *("paid_usd", "unknown_calls", "unknown_usd", "p50_ms", "p95_ms", "context_tokens"),
-    *("judge_fpr", "audited_accuracy", "corrected_accuracy"),
-)
+    "n", "correct", "errors", "accuracy", "score", "usd", "usd_per_correct", "judge_usd",
+    "paid_usd", "unknown_calls", "unknown_usd", "p50_ms", "p95_ms", "context_tokens",
+    "judge_fpr", "audited_accuracy", "corrected_accuracy",
+)  # fmt: skip
 _TEXT = set(_IDENTITY) - {"rank", "band", "pareto", "synthetic"}
 _RANKING_TYPES = {"rank": "Int64", "band": "Int64", "pareto": "boolean"}
 

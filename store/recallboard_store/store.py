@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from recallboard_store import facts, leaderboard
+from recallboard_store import facts, leaderboard, results
 from recallboard_store.audit import inspection
 from recallboard_store.audit.annotations import Annotations, explained_cases
 from recallboard_store.audit.labels import blind_queue, read_marks, write_labels
@@ -20,14 +20,7 @@ from recallboard_store.format.stored_run import StoredRun, to_frame
 from recallboard_store.history import Point, history
 from recallboard_store.index import Index, RunEntry
 from recallboard_store.metrics.batches import Reading
-from recallboard_store.results import (
-    Agreement,
-    Comparison,
-    RankedSummary,
-    SettingGroup,
-    Summary,
-    copied,
-)
+from recallboard_store.results import Comparison, RankedSummary, Summary, copied
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -103,7 +96,7 @@ class Store:
         *,
         categories: Collection[str] = (),
         runs: Collection[str] | None = None,
-    ) -> list[SettingGroup]:
+    ) -> list[results.SettingGroup]:
         """The leaderboard's runs averaged by the value of one configuration field."""
         return leaderboard.group_by(self._slice(benchmark, categories, runs), field)
 
@@ -125,13 +118,13 @@ class Store:
         if len(runs) < 2:
             raise InputError("Give two runs or more. The others are compared with the first.")
         opened = [open_run(self, run) for run in runs]
-        results = compare_with_base(opened[0], opened[1:], metric, categories, texts=texts)
+        found = compare_with_base(opened[0], opened[1:], metric, categories, texts=texts)
         if all(leaderboard.is_as_published(vars(run.manifest)) for run in opened):
             children = self._second_opinions()
             if all(run.run_id in children for run in opened):
                 base, *others = (open_run(self, children[run.run_id]) for run in opened)
-                hold_to_second_judge(results, base, others, categories)
-        return results
+                hold_to_second_judge(found, base, others, categories)
+        return found
 
     def history(self, runs: Sequence[Summary]) -> list[Point]:
         """Each run of a track against the one before it."""
@@ -145,7 +138,7 @@ class Store:
 
         return diagnose(open_run(self, run), open_run(self, against) if against else None, metric)
 
-    def agreement(self, a: str, b: str) -> Agreement:
+    def agreement(self, a: str, b: str) -> results.Agreement:
         """How far the judges of two runs agree on the answers that both hold."""
         from recallboard_store.audit.agreement import judge_agreement
 

@@ -155,14 +155,12 @@ class View(NamedTuple):
         """`cited` holds the counts in CITING. Without them, the memory is taken to cite turns."""
         sessions = bool(cited and cited["citing_sessions"])
         turns = not cited or cited["citing_turns"] or (cited["recalls"] and not cited["untraced"])
-        ranked = sessions or turns
+        retrieval_only = manifest.primary == "recall" or manifest.score_name
         return cls(
             metric=primary_name(manifest, by_session=by_session or sessions),
             cites_sessions=sessions,
-            judged=manifest.has_verdicts
-            and manifest.primary != "recall"
-            and not manifest.score_name,
-            top_k=manifest.top_k if ranked and not manifest.score_name else None,
+            judged=manifest.has_verdicts and not retrieval_only,
+            top_k=manifest.top_k if (sessions or turns) and not manifest.score_name else None,
             score_name=manifest.score_name,
             repeats=manifest.repeats,
             imported=manifest.origin == "imported",

@@ -4,6 +4,7 @@ import resource
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,8 @@ def flip_bytes(path):
     ],
 )
 def test_a_damaged_run_is_named_and_the_rest_load(cli, store_folder, name, damage, message):
-    good, bad = (cli.json(*small())["run_id"] for _ in range(2))
+    good, bad = cli.json(*small())["run_id"], "the-damaged-copy"
+    shutil.copytree(store_folder / good, store_folder / bad)
     damage(store_folder / bad / name)
     assert message in cli("show", bad, expect=1).stderr
     for command in (["runs"], ["leaderboard"], ["sql", "SELECT run_id FROM runs"]):
@@ -114,6 +116,7 @@ def test_four_runs_write_while_others_read(cli, server, store_folder):
         counts = store.sql("SELECT count(*) AS n FROM cases GROUP BY run_id")
         assert store.problems == {}
         assert set(counts["n"]) <= {54}
+        time.sleep(0.1)  # Leaves the processor to the writers.
     assert "running" in statuses
     assert "incomplete" not in statuses
     assert [cli.finish(writer).json["warnings"] for writer in writers] == [[]] * 4

@@ -1,11 +1,13 @@
 """Planted weaknesses are found first, chance is not, and the facts slice like categories."""
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 
 from recallboard import InputError, Store
 from recallboard_store import diagnosis
+from recallboard_store.export import Export
 from recallboard_store.format.records import EvidenceItem, EvidenceRecord
 from tests.support.stored_runs import LOCOMO_SIZES, case, write_run
 
@@ -142,3 +144,6 @@ def test_an_older_run_gets_the_facts_and_slots_that_its_evidence_gives(store):
     assert found["depth"]["gain"] == 1
     assert store.ranked(categories=["overlap=some"])[0]["n"] == 1
     assert store.sql("SELECT role FROM cases")["role"].tolist() == ["user"]
+    Export("store").save(store, "duckdb", store.path / "all.duckdb")
+    with duckdb.connect(store.path / "all.duckdb") as exported:
+        assert exported.execute("SELECT role, overlap FROM cases").fetchall() == [("user", "some")]

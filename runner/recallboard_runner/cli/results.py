@@ -1,10 +1,13 @@
 """Commands that read stored runs."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 from recallboard_runner import say
 from recallboard_runner.cli import options as shared
@@ -38,7 +41,7 @@ def _print(store: "Store", found: Any, as_json: bool, table: Callable[[], "Table
 
 
 def runs(
-    archived: Annotated[bool, typer.Option("--archived", help="List the archived runs.")] = False,
+    archived: Annotated[bool, Option("--archived", help="List the archived runs.")] = False,
     tags: shared.OnlyTagsOption = None,
     commit: shared.CommitOption = None,
     store: StoreOption = None,
@@ -80,7 +83,8 @@ def leaderboard(
         ranked = ranked_runs(opened, runs, benchmark, chosen, brief=not as_json)
     else:
         ranked = opened.ranked(benchmark, categories=chosen, brief=not as_json)
-    if filters := [*(f"tag {tag}" for tag in tags or ()), *[f"commit {commit}"] * bool(commit)]:
+    filters = [f"tag {tag}" for tag in tags or ()] + ([f"commit {commit}"] if commit else [])
+    if filters:
         kept = [run["run_id"] for run in matching(ranked, tags or (), commit)]
         ranked = ranked_runs(opened, kept, benchmark, chosen, brief=not as_json) if kept else []
     if benchmark and not ranked:
@@ -131,11 +135,11 @@ def history(
 def cost(
     context: typer.Context,
     runs: Annotated[list[str], typer.Argument(metavar="RUN...")],
-    users: Annotated[int, typer.Option(metavar="N", help="Each has a history of their own.")],
-    questions_per_day: Annotated[float, typer.Option(metavar="Q", help="That each user asks.")],
-    history_tokens: Annotated[int | None, typer.Option(metavar="N", help="That each has.")] = None,
-    tokens_per_day: Annotated[int, typer.Option(metavar="N", help="That each history gains.")] = 0,
-    months: Annotated[int, typer.Option(metavar="N", help="To add up.")] = 12,
+    users: Annotated[int, Option(metavar="N", help="Each has a history of their own.")],
+    questions_per_day: Annotated[float, Option(metavar="Q", help="That each user asks.")],
+    history_tokens: Annotated[int | None, Option(metavar="N", help="That each has.")] = None,
+    tokens_per_day: Annotated[int, Option(metavar="N", help="That each history gains.")] = 0,
+    months: Annotated[int, Option(metavar="N", help="To add up.")] = 12,
     model: Annotated[list[str] | None, option("--model", "[OLD=]NEW", "Use its rates.")] = None,
     price: shared.PriceOption = None,
     store: StoreOption = None,
@@ -173,6 +177,114 @@ def sql(
         print_table(table.column_names, cells, left=table.num_columns)
 
 
+_STYLES = {"pass": "green", "warn": "yellow", "fail": "red"}
+
+
+def _limits(flag: str, given: Iterable[str]) -> dict[str, float]:
+    limits = {}
+    for text in given:
+        name, _, number = (part.strip() for part in text.rpartition("="))
+        try:
+            value = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+        except ValueError:
+            value = math.nan
+        if not name or not math.isfinite(value):
+            raise InputError(f"Write {flag} as FIGURE=NUMBER, such as accuracy=0.8, not '{text}'.")
+        if name in limits:
+            raise InputError(f"{flag} names {name} twice. Give it once.")
+        limits[name] = value
+    return limits
+
+
+def gate(
+    run: shared.RunArgument,
+    floors: Annotated[
+        list[str] | None,
+        Option("--min", metavar="FIGURE=X", help="A floor: accuracy=0.8, temporal:recall@10=60%."),
+    ] = None,
+    ceilings: Annotated[
+        list[str] | None,
+        Option("--max", metavar="FIGURE=X", help="A ceiling: errors=0, p95_ms=2000."),
+    ] = None,
+    baseline: Annotated[
+        str | None, Option(metavar="FILE|RUN", help="Fail on a real drop or a slowdown from this.")
+    ] = None,
+    save_baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="If the run passes, write it as a baseline.")
+    ] = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    markdown: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a summary for a pull request.")
+    ] = None,
+    warn_ratio: Annotated[float, Option(metavar="X", help="Of median latencies.")] = 1.10,
+    fail_ratio: Annotated[float, Option(metavar="X", help="Of median latencies.")] = 1.25,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a run for CI. Exits with 1 if it fails."""
+    from recallboard_runner.cli.terminal import print_line
+    from recallboard_runner.gate import gate as check
+    from recallboard_runner.gate import worse_lines
+
+    if not (floors or ceilings or baseline or save_baseline):
+        raise InputError("Give something to check: --min, --max or --baseline.")
+    result = check(
+        run,
+        store,
+        min=_limits("--min", floors or ()),
+        max=_limits("--max", ceilings or ()),
+        baseline=baseline,
+        save_baseline=save_baseline,
+        junit=junit,
+        markdown=markdown,
+        warn_ratio=warn_ratio,
+        fail_ratio=fail_ratio,
+    )
+    if save_baseline and result["passed"]:
+        reason = result["latency_baseline"]["reason"]
+        one_off = f" Its latency is one-off, as {reason}." if reason else ""
+        say(f"Wrote the baseline {save_baseline}.{one_off}")
+    if as_json:
+        print_json(result)
+    else:
+        for each in result["checks"]:
+            print_line(f"{each['status'].upper()}  {each['message']}", _STYLES[each["status"]])
+        print_line(f"Run {result['run_id']} {'passes' if result['passed'] else 'fails'}.", "bold")
+        for line in () if result["passed"] else worse_lines(result):
+            print_line(line)
+    if not result["passed"]:
+        raise typer.Exit(1)
+
+
+def diagnose(
+    run: shared.RunArgument,
+    against: Annotated[
+        str | None, Option(metavar="RUN", help="Explain the difference from this run.")
+    ] = None,
+    metric: shared.MetricOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find what the cases that a run misses have in common."""
+    from recallboard_runner.cli.terminal import print_caveats, print_line, show
+    from recallboard_store.diagnosis import findings_table, levels_table, slots_table
+
+    opened = open_store(store)
+    found = opened.diagnose(run, against, metric=metric)
+    if as_json:
+        print_json(found)
+        return
+    table = findings_table(found, [opened.summary(each) for each in (run, against) if each])
+    print_line(table.title, "bold")
+    print_line(f"{table.lead}\n")
+    for number, each in enumerate(found["findings"], 1):
+        print_line(f"{number}. {each['factor']}: {each['text']}")
+        print_line(f"   Its cases in the dashboard: /{each['link']}", "dim")
+    print_caveats(table.caveats)
+    print_line()
+    show(*(each for each in (levels_table(found), slots_table(found)) if each and len(each.rows)))
+
+
 def register(app: typer.Typer) -> None:
-    for command in (runs, show, leaderboard, compare, history, cost, sql):
+    for command in (runs, show, leaderboard, compare, history, cost, sql, diagnose, gate):
         app.command()(command)

@@ -14,6 +14,7 @@ from rich.table import Table as RichTable
 
 from recallboard_store import display
 from recallboard_store.caveats import Alert, marked_label, run_caveats
+from recallboard_store.display import Strong
 
 if TYPE_CHECKING:
     from recallboard_store.results import Summary
@@ -36,7 +37,7 @@ def print_line(text: str = "", style: str | None = None) -> None:
 
 def show(*tables: "Table") -> None:
     for at, table in enumerate(part for each in tables for part in each.pages):
-        print_line("\n" * bool(at) + table.title, "bold")
+        print_line(f"\n{table.title}" if at else table.title, "bold")
         if table.lead:
             print_line(f"{table.lead}\n")
         _print_figures(table)
@@ -54,7 +55,7 @@ def print_caveats(caveats: Iterable[str]) -> None:
 def _print_figures(table: "Table") -> None:
     """Columns that do not fit go on in another table below, beside the same names."""
     columns, lines = table.cells()
-    rows = [[cell + "*" * isinstance(cell, display.Strong) for cell in line] for line in lines]
+    rows = [[f"{cell}*" if isinstance(cell, Strong) else cell for cell in line] for line in lines]
     texts = [[column.heading for column in columns], *rows]
     room = _console().width
     # Text may wrap, and figures may not.
@@ -70,7 +71,7 @@ def _print_figures(table: "Table") -> None:
         parts[-1].append(place)
     for number, places in enumerate(parts):
         headings, *cells = ([row[at] for at in places] for row in texts)
-        sys.stdout.write("\n" * bool(number))
+        sys.stdout.write("\n" if number else "")
         _print_cells(headings, cells, [bool(columns[at].write) for at in places])
 
 
@@ -113,7 +114,7 @@ def print_summary(run: "Summary") -> None:
 
     about = [display.group_title(run), *map("=".join, run["run_tags"].items())]
     if commit := run["project_commit"]:
-        about.append(f"commit {commit[:10]}" + " with changes" * bool(run["project_dirty"]))
+        about.append(f"commit {commit[:10]}" + (" with changes" if run["project_dirty"] else ""))
     whole, *own_metrics = details.categories_table(run).pages
     title = f"{marked_label(run)}  {run['run_id']}"
     show(replace(whole, title=title, lead=" · ".join(about), runs=()))

@@ -11,21 +11,8 @@ from pathlib import Path
 from typing import Self
 
 from recallboard_store.errors import InputError
-from recallboard_store.format.disk import (
-    create_store,
-    lock_run,
-    private_folder,
-    replacing,
-    writing_to,
-)
-from recallboard_store.format.journal import (
-    Journal,
-    Row,
-    call_rows,
-    case_rows,
-    evidence_rows,
-    without_collecting,
-)
+from recallboard_store.format import disk, journal
+from recallboard_store.format.journal import Journal, Row, without_collecting
 from recallboard_store.format.manifest import MANIFEST_FILE, Manifest, now
 from recallboard_store.format.records import CaseRecord
 from recallboard_store.format.stored_run import rows_of, schema, to_table
@@ -55,8 +42,8 @@ class RunWriter:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        with writing_to(folder):
-            self._lock = lock_run(folder)
+        with disk.writing_to(folder):
+            self._lock = disk.lock_run(folder)
         self.journal = Journal(folder)
         self.manifest: Manifest
 
@@ -65,9 +52,9 @@ class RunWriter:
         """Start a run. `plan` has a row per case and repeat; rows may already hold results."""
         manifest.run_id = manifest.run_id or new_run_id(manifest.name)
         folder = store / manifest.run_id
-        with writing_to(store):
-            create_store(store)
-            private_folder(folder)
+        with disk.writing_to(store):
+            disk.create_store(store)
+            disk.private_folder(folder)
         writer = cls(folder)
         if not _is_unused(folder):
             writer.close()
@@ -95,7 +82,7 @@ class RunWriter:
         return writer
 
     def save_manifest(self) -> None:
-        with writing_to(self.folder):
+        with disk.writing_to(self.folder):
             self.manifest.save(self.folder)
 
     def mark_running(self) -> None:
@@ -107,16 +94,16 @@ class RunWriter:
     def finish(self, stop_reason: str | None = None) -> None:
         """Write the tables. The run is complete unless a case is pending or can be retried."""
         self.journal.close()
-        rows = case_rows(self.journal)
+        rows = journal.case_rows(self.journal)
         unfinished = any(row["status"] == "pending" or row["retryable"] for row in rows)
-        with writing_to(self.folder):
+        with disk.writing_to(self.folder):
             for leftover in self.folder.glob(".*.tmp"):
                 leftover.unlink(missing_ok=True)
             self._write("cases", [rows_of("cases", rows)])
             if checks := rows_of("checks", rows):
                 self._write("checks", [checks])
-            self._write("calls", [call_rows(self.journal, rows)])
-            self._write("evidence", _groups(evidence_rows(self.journal)))
+            self._write("calls", [journal.call_rows(self.journal, rows)])
+            self._write("evidence", _groups(journal.evidence_rows(self.journal)))
         self.manifest.status = "incomplete" if unfinished else "complete"
         self.manifest.stop_reason = stop_reason if unfinished else None
         self.manifest.stop_kind = self.manifest.stop_kind if unfinished else None
@@ -128,7 +115,7 @@ class RunWriter:
     def _write(self, name: str, groups: Iterable[list[Row]]) -> None:
         import pyarrow.parquet as pq
 
-        with replacing(self.folder / f"{name}.parquet") as path:
+        with disk.replacing(self.folder / f"{name}.parquet") as path:
             options = {"compression": "zstd", "write_page_checksum": True}
             with pq.ParquetWriter(path, schema(name), **options) as parquet:
                 for rows in groups:

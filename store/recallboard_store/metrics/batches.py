@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from recallboard_store import facts
@@ -47,8 +46,7 @@ class Reading(NamedTuple):
     categories: Collection[str] = ()
 
 
-@dataclass
-class Read:
+class Read(NamedTuple):
     """One run's totals."""
 
     run: StoredRun
@@ -94,20 +92,17 @@ def read_runs(runs: Sequence[StoredRun], reading: Reading, use: Use) -> dict[str
 def _use(batch: _Batch, reading: Reading, use: Use) -> dict[str, str]:
     import duckdb
 
-    run, middle = batch.runs[0][0], len(batch.runs) // 2
     try:
         for each in _read(batch, reading):
             use(each)
         return {}
     except (duckdb.Error, StoreError, UnicodeError) as error:
         if not batch.from_files:
-            explained = isinstance(error, StoreError)
+            [(run, _)], explained = batch.runs, isinstance(error, StoreError)
             return {run.run_id: str(error) if explained else f"{run.folder} is damaged ({error})."}
-    # Halving finds the damaged run, and reading it through Arrow names the file.
-    problems: dict[str, str] = {}
-    for runs in filter(None, (batch.runs[:middle], batch.runs[middle:])):
-        problems |= _use(batch._replace(runs=runs, from_files=middle > 0), reading, use)
-    return problems
+    # Reading each run by itself, through Arrow, names the damaged file.
+    alone = (batch._replace(runs=[each], from_files=False) for each in batch.runs)
+    return dict(problem for each in alone for problem in _use(each, reading, use).items())
 
 
 def _read(batch: _Batch, reading: Reading) -> list[Read]:

@@ -31,9 +31,9 @@ ACTIONS = ("replay", "restore", "verify", "none")
 
 _PART = re.compile(r"([^/|]+)([/|]).+")
 _LONGMEMEVAL_TYPES = {
-    *("single-session-user", "single-session-assistant", "single-session-preference"),
-    *("multi-session", "temporal-reasoning", "knowledge-update"),
-}
+    "single-session-user", "single-session-assistant", "single-session-preference",
+    "multi-session", "temporal-reasoning", "knowledge-update",
+}  # fmt: skip
 
 
 def own_metrics(cases: Cases, checks: Cases) -> Metrics:
@@ -71,21 +71,19 @@ def confusion(cases: Cases) -> dict[str, Any] | None:
 
 
 def _means(*tables: Cases) -> Metrics:
-    weighted: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    sums: dict[str, list[float]] = defaultdict(list)
+    weights: dict[str, list[float]] = {}
     for cases in tables:
         unsupported = cases.having("unsupported")
         values = {(place, name): value for place, name, value in cases.entries("metrics")}
         for (place, name), value in values.items():
             if not name.endswith(":weight"):
-                measured = weighted[name]
+                weights.setdefault(name, [])
                 if value is not None and not unsupported[place]:
-                    measured.append((value, values.get((place, f"{name}:weight"), 1.0)))
-    return {name: _weighted_mean(pairs) for name, pairs in weighted.items()}
-
-
-def _weighted_mean(pairs: list[tuple[float, float]]) -> float | None:
-    total = math.fsum(weight for _, weight in pairs)
-    return math.fsum(value * weight for value, weight in pairs) / total if total else None
+                    weights[name].append(weight := values.get((place, f"{name}:weight"), 1.0))
+                    sums[name].append(value * weight)
+    totals = {name: math.fsum(each) for name, each in weights.items()}
+    return {name: math.fsum(sums[name]) / n if n else None for name, n in totals.items()}
 
 
 def _combined(means: Metrics) -> Metrics:
@@ -122,11 +120,10 @@ def longmemeval_figures(whole: Slice) -> Metrics:
     by_type = [each["accuracy"] / each["accuracy_n"] for each in totals if each["accuracy_n"]]
     if len(by_type) < 2:
         return {}
-    unanswerable = whole.total["unanswerable"]
-    abstention = (
-        {"abstention_accuracy": whole.total["abstentions"] / unanswerable} if unanswerable else {}
-    )
-    return {**abstention, "task_averaged_accuracy": fmean(by_type)}
+    found: Metrics = {}
+    if unanswerable := whole.total["unanswerable"]:
+        found["abstention_accuracy"] = whole.total["abstentions"] / unanswerable
+    return found | {"task_averaged_accuracy": fmean(by_type)}
 
 
 ROLES = ("memory", "reader")

@@ -1,27 +1,17 @@
 """The figures of a slice: a whole run, a category, or any other part of it."""
 
 from collections.abc import Mapping
+from itertools import product
 from statistics import fmean, stdev
 from typing import cast
 
 import numpy as np
 
+from recallboard_store import results
 from recallboard_store.cases import Cases
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.metrics.benchmark_metrics import longmemeval_figures, own_metrics, tag_counts
-from recallboard_store.results import (
-    Audited,
-    Cost,
-    Estimate,
-    Figures,
-    Latency,
-    LatencyBaseline,
-    Level,
-    RankMetrics,
-    Recalls,
-    Retrieval,
-    Variation,
-)
+from recallboard_store.results import Estimate, Figures, Level, Variation
 from recallboard_store.slices import Rates, Slice, cases_where, numbers, rows_where, slices
 from recallboard_store.stats import intervals
 from recallboard_store.stats.intervals import Interval
@@ -193,20 +183,13 @@ def estimate(rates: Rates, resamples: int, *, sliced: bool, with_ci: bool = True
     return {"value": value, "n": n, "ci": ci, "cluster_ci": clustered, "interval": shown or ci}
 
 
-def _audited(total: Mapping[str, float], rate: Estimate) -> Audited:
-    return {
-        "accuracy": rate["value"],
-        "n": rate["n"],
-        "ci": rate["ci"],
-        "cluster_ci": rate["cluster_ci"],
-        "interval": rate["interval"],
-        "correct": whole(total["audited"]),
-        "excluded": int(total["excluded"]),
-        "sources": [],
-    }
+def _audited(total: Mapping[str, float], rate: Estimate) -> results.Audited:
+    found = {"accuracy" if key == "value" else key: each for key, each in rate.items()}
+    counts = {"correct": whole(total["audited"]), "excluded": int(total["excluded"])}
+    return cast(results.Audited, {**found, **counts, "sources": []})
 
 
-def _cost(part: Slice, judged: bool, *, answers_only: bool) -> Cost:
+def _cost(part: Slice, judged: bool, *, answers_only: bool) -> results.Cost:
     total, repeats = part.total, part.view.repeats
     ingest, answer, judge = (
         None if total[f"{name}_unknown"] or not total["n"] else total[f"{name}_usd"] / repeats
@@ -237,7 +220,7 @@ def timed(cases: Cases) -> Cases:
     return cases.where(cases.having("ok") & ~np.isnan(cases.floats("latency_ms")))
 
 
-def _latency(part: Slice, baseline: float | None) -> Latency:
+def _latency(part: Slice, baseline: float | None) -> results.Latency:
     total, lists = part.total, part.columns["times"]
     times = np.concatenate([np.empty(0), *lists])
     # The NaN of each row that was not timed sorts last.
@@ -266,24 +249,20 @@ def _latency(part: Slice, baseline: float | None) -> Latency:
     }
 
 
-def _retrieval(total: Mapping[str, float], view: View) -> Retrieval:
-    depths = cutoffs(view.top_k or 0)
-
-    def at(level: Level) -> RankMetrics | None:
+def _retrieval(total: Mapping[str, float], view: View) -> results.Retrieval:
+    def at(level: Level) -> results.RankMetrics | None:
         if not (rows := total.get(f"{level}_rows")):
             return None
-        by_name = {
-            name: {
-                str(k): total[key] / rows for k in depths if (key := f"{level} {name} {k}") in total
-            }
-            for name in RANK_METRICS
-        }
-        return cast(RankMetrics, {"n": int(total[level]), **by_name})
+        by_name: dict[str, dict[str, float]] = {name: {} for name in RANK_METRICS}
+        for name, k in product(RANK_METRICS, cutoffs(view.top_k or 0)):
+            if (key := f"{level} {name} {k}") in total:
+                by_name[name][str(k)] = total[key] / rows
+        return cast(results.RankMetrics, {"n": int(total[level]), **by_name})
 
     return {"turn": at("turn"), "session": at("session"), "no_evidence": int(total["no_evidence"])}
 
 
-def _recalls(total: Mapping[str, float]) -> Recalls | None:
+def _recalls(total: Mapping[str, float]) -> results.Recalls | None:
     """The shares of recalls that returned nothing, and that returned less than was asked for."""
     if not (asked := total["asked"]):
         return None
@@ -305,7 +284,7 @@ def variation(by_repeat: Slice, unstable_cases: int) -> Variation:
     }
 
 
-def latency_standing(manifest: Manifest, spread: Variation | None) -> LatencyBaseline:
+def latency_standing(manifest: Manifest, spread: Variation | None) -> results.LatencyBaseline:
     """Whether the run's latency is steady enough to be a baseline and, if not, why."""
     reason = None
     if manifest.seed is None:

@@ -13,14 +13,9 @@ from recallboard_store.audit.labels import label_figures
 from recallboard_store.cases import Cases
 from recallboard_store.format.manifest import OPERATIONAL_SETTINGS, Manifest, content_hash
 from recallboard_store.format.stored_run import StoredRun, to_frame
+from recallboard_store.metrics import figures
 from recallboard_store.metrics.batches import Read, Reading
 from recallboard_store.metrics.benchmark_metrics import confusion, routing_figures, routing_warnings
-from recallboard_store.metrics.figures import (
-    add_own_metrics,
-    figures_of,
-    latency_standing,
-    variation,
-)
 from recallboard_store.metrics.spending import ledger_warnings, paid, stages
 from recallboard_store.results import Control, Figures, Level, Summary
 from recallboard_store.slices import Slice
@@ -80,13 +75,7 @@ def has_unearned_turns(run: StoredRun) -> bool:
     return False
 
 
-_FROM_MANIFEST = {
-    *("run_id", "name", "origin", "stop_reason", "created_at", "finished_at", "parent_run"),
-    *("benchmark", "synthetic", "subset", "dataset_checksum", "dataset_release", "case_set"),
-    *("packed_checksum", "published", "run_tags", "stop_kind", "latency_covers", "cost_covers"),
-    *("project_commit", "project_dirty", "project_branch", "project_committed_at"),
-    *("memory", "reader", "judge_id", "top_k", "seed", "repeats", "spec_hash"),
-}
+_FROM_MANIFEST = Manifest.model_fields.keys() & Summary.__annotations__
 FAILED_CASES = "failed, counted as not correct"
 # Shares of recalls from which a memory is more likely misconfigured than selective.
 _MANY_EMPTY, _MANY_SHORT = 0.1, 0.5
@@ -99,9 +88,8 @@ class Summariser:
         self._read, self._brief = read, reading.brief
         self._by_facts = bool(facts.levels_in(reading.categories))
         self._run, self._manifest = read.run, read.run.manifest
-        self._has_checks = (
-            self._manifest.status == "running" or self._run.path("checks").exists()
-        ) and bool(len(self._checks))
+        may_have = self._manifest.status == "running" or self._run.path("checks").exists()
+        self._has_checks = may_have and len(self._checks) > 0
 
     @cached_property
     def _cases(self) -> Cases:
@@ -118,9 +106,11 @@ class Summariser:
             return cases if categories is None else cases.in_categories(categories)
 
         annotations = self._read.annotations
-        found = figures_of(part, self._manifest, sliced=categories is not None, brief=self._brief)
+        found = figures.figures_of(
+            part, self._manifest, sliced=categories is not None, brief=self._brief
+        )
         if part.total["with_own_metrics"] or self._has_checks:
-            add_own_metrics(found, rows(self._cases), rows(self._checks))
+            figures.add_own_metrics(found, rows(self._cases), rows(self._checks))
         if found["audited"]:
             found["audited"]["sources"] = sorted({e["source"] for e in annotations.errata.values()})
         if annotations.labels and part.view.judged:
@@ -131,7 +121,9 @@ class Summariser:
     def summary(self, by_category: dict[str, Figures]) -> Summary:
         read, manifest, view = self._read, self._manifest, self._read.cases.view
         overall, total = self.figures(read.cases), read.cases.total
-        spread = variation(read.by_repeat, int(total["unstable"])) if read.by_repeat else None
+        spread = (
+            figures.variation(read.by_repeat, int(total["unstable"])) if read.by_repeat else None
+        )
         routing = None
         if overall["tags"]:
             routing = routing_figures(to_frame(self._cases.select("category", "tags")), manifest)
@@ -153,7 +145,7 @@ class Summariser:
             "retrieval_level": level if view.top_k else None,
             "stages": [] if self._brief else stages(read.ledger, manifest),
             "variation": spread,
-            "latency_baseline": latency_standing(manifest, spread),
+            "latency_baseline": figures.latency_standing(manifest, spread),
             "routing": routing,
             "confusion": confusion(self._cases) if overall["tags"] else None,
             "slice": None,
@@ -190,7 +182,7 @@ class Summariser:
         disputed = np.isin(answers, answers[1:][np.diff(verdicts) == 0.5]).sum()
         size, suspects = cases.total["n"], cases.total["suspects"] + disputed
         above_ceiling = cases.total["accuracy"] > size - len(self._read.bad_keys)
-        enough = max(1, inspection.SERIOUS_SHARE * size * self._brief)
+        enough = max(1, inspection.SERIOUS_SHARE * size) if self._brief else 1
         from_a_file = manifest.origin == "imported" or manifest.parent_run
         if not (from_a_file or above_ceiling or suspects >= enough):
             return []
@@ -222,25 +214,20 @@ def _tuned_on(manifest: Manifest) -> str | None:
     return "Its ranker was tuned on part of this benchmark." if tuned else None
 
 
-in_categories = Cases.in_categories
-
-
 def configuration(manifest: Manifest) -> dict[str, Any]:
     """The settings that shape results, flattened to dotted names."""
-
-    def flatten(prefix: str, value: Any) -> dict[str, Any]:
-        if not isinstance(value, dict):
-            return {prefix: value}
-        return {
-            name: leaf
-            for key, child in value.items()
-            for name, leaf in flatten(f"{prefix}.{key}", child).items()
-        }
-
     settings: dict[str, Any] = {}
+
+    def add(name: str, value: Any) -> None:
+        if isinstance(value, dict):
+            for key, child in value.items():
+                add(f"{name}.{key}", child)
+        else:
+            settings[name] = value
+
     for key, value in manifest.spec.items():
         if key not in OPERATIONAL_SETTINGS:
-            settings |= flatten(key.removesuffix("_options"), value)
+            add(key.removesuffix("_options"), value)
     return settings
 
 
@@ -266,9 +253,8 @@ def _case_warnings(cases: Slice, overall: Figures) -> list[str]:
             "not supported, and are left out of the score."
         )
     recalls = overall["recalls"]
-    if recalls and (
-        recalls["empty"] >= _MANY_EMPTY or recalls["empty"] + recalls["short"] >= _MANY_SHORT
-    ):
+    empty, short = (recalls["empty"], recalls["short"]) if recalls else (0, 0)
+    if recalls and (empty >= _MANY_EMPTY or empty + short >= _MANY_SHORT):
         warnings.append(
             f"The memory often returned less than was asked for: {display.recalls_text(recalls)}. "
             "Check its own limits and thresholds before comparing it with others."

@@ -210,9 +210,8 @@ def corrected_rate(
     def rate(right: int, labelled: int, unlabelled: float) -> float:
         return right / labelled if labelled else unlabelled
 
-    value = accepted * rate(*right_of_accepted, 1.0) + (1 - accepted) * rate(
-        *right_of_rejected, 0.0
-    )
+    of_accepted, of_rejected = rate(*right_of_accepted, 1.0), rate(*right_of_rejected, 0.0)
+    value = accepted * of_accepted + (1 - accepted) * of_rejected
     share = draws(accepted * effective_n, effective_n)
     drawn = share * draws(*right_of_accepted) + (1 - share) * draws(*right_of_rejected)
     low, high = np.quantile(drawn, [0.025, 0.975])

@@ -30,9 +30,8 @@ def sign_test(wins: int, losses: int) -> float:
     """Two-sided exact binomial test. On paired binary cases this is McNemar's exact test."""
     from scipy.special import bdtr
 
-    return (
-        1.0 if wins == losses else min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
-    )
+    tail = float(bdtr(min(wins, losses), wins + losses, 0.5))
+    return 1.0 if wins == losses else min(1.0, 2 * tail)
 
 
 def sign_flip_p(differences: Floats) -> float:

@@ -14,9 +14,9 @@ from recallboard_store.tables import Table
 
 _COMMIT_LENGTH = 7
 _FOR_PROGRAMS = (
-    *("a", "b", "metric", "category", "n", "histories", "value_a", "value_b", "difference", "ci"),
-    *("p_value", "p_adjusted", "wins", "losses", "detectable", "verdict"),
-)
+    "a", "b", "metric", "category", "n", "histories", "value_a", "value_b", "difference", "ci",
+    "p_value", "p_adjusted", "wins", "losses", "detectable", "verdict",
+)  # fmt: skip
 
 
 def comparison_parts(comparison: Comparison) -> list[tuple[str, Difference]]:
@@ -38,7 +38,7 @@ def comparison_table(results: Sequence[Comparison], runs: Sequence[Summary]) -> 
             rows.append({**part, **pair, **chosen, "metric": each["metric"]})
     metric = result(first["metric"])
     shown = [
-        *[replace(FIGURES["run"], heading="Run (B)")] * several,
+        *([replace(FIGURES["run"], heading="Run (B)")] if several else []),
         Column("category"),
         replace(FIGURES["verdict"], heading="B is"),
         Column("value_a", "A", display.percent, metric.help),
@@ -48,13 +48,14 @@ def comparison_table(results: Sequence[Comparison], runs: Sequence[Summary]) -> 
         replace(FIGURES["n"], help="The cases that both runs have attempted."),
     ]
     title = f"{metric.heading}: {'each run' if several else rows[0]['b']} (B) minus "
-    title += f"{rows[0]['a']} (A)" + f", only {first['scope']}" * bool(first["slice"])
+    title += f"{rows[0]['a']} (A)" + (f", only {first['scope']}" if first["slice"] else "")
     notes = [
         f"Paired over {display.count(first['histories'], 'history')}. The categories' p-values are "
         "adjusted for testing them all (Holm); the intervals are not.",
     ]
     for each in results:
-        notes += [Alert(f"With {each['b']['label']} as B: " * several + n) for n in each["notes"]]
+        whose = f"With {each['b']['label']} as B: " if several else ""
+        notes += [Alert(whose + note) for note in each["notes"]]
     table = Table(title, shown, rows, notes, runs, "\n".join(each["sentence"] for each in results))
     records = [{key: row.get(key) for key in _FOR_PROGRAMS} for row in rows]
     parts = [table, settings] if len((settings := settings_table(results)).rows) else []
@@ -66,11 +67,9 @@ def settings_table(results: Sequence[Comparison]) -> Table:
     labels, rows = [results[0]["a"]["label"], *(each["b"]["label"] for each in results)], []
     base = {key: pair["a"] for each in results for key, pair in each["settings"].items()}
     for key, usual in sorted(base.items()):
-        row, others = (
-            {"setting": key},
-            (each["settings"].get(key, {"b": usual}) for each in results),
-        )
-        for label, value in zip(labels, [usual, *(pair["b"] for pair in others)], strict=True):
+        row, others = {"setting": key}, [each["settings"].get(key) for each in results]
+        values = [usual, *(pair["b"] if pair else usual for pair in others)]
+        for label, value in zip(labels, values, strict=True):
             text = display.setting_text(hide_credentials({key: value})[key])
             row[label] = display.Strong(text) if value != usual and results[1:] else text
         rows.append(row)
@@ -82,7 +81,7 @@ def settings_table(results: Sequence[Comparison]) -> Table:
 def commit_label(point: Row) -> str:
     if not point["commit"]:
         return display.moment(point["run"]["created_at"])
-    return str(point["commit"][:_COMMIT_LENGTH] + "+" * bool(point["dirty"]))
+    return f"{point['commit'][:_COMMIT_LENGTH]}{'+' if point['dirty'] else ''}"
 
 
 def history_table(points: Sequence[Point]) -> Table:
@@ -104,7 +103,7 @@ def history_table(points: Sequence[Point]) -> Table:
         Column("new_cases", write=display.whole, usual="0"),
         *columns("usd_per_correct" if runs[0]["correct"] is not None else "usd", "p50_ms"),
     ]
-    notes = ["A + marks a run with uncommitted changes."] * any(each["dirty"] for each in points)
+    notes = ["A + marks a run with uncommitted changes."] if any(r["dirty"] for r in rows) else []
     named = [point["run"] | {"label": commit_label(point)} for point in points]
     return Table(f"{runs[0]['name']} on {runs[0]['benchmark']}", shown, rows, notes, named)
 

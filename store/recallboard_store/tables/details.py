@@ -40,10 +40,8 @@ _OF_THE_WHOLE_RUN = ["paid_usd", "unknown_calls", "unknown_usd", "group", "creat
 
 def categories_table(run: Summary) -> Table:
     """The whole run, and then each category."""
-    parts: list[Any] = [
-        {**run, **its, "category": name} for name, its in run["by_category"].items()
-    ]
-    rows, category = [{**run, "category": "all"}, *parts * (len(parts) > 1)], Column("category")
+    parts: list[Any] = [{**run, **its, "category": key} for key, its in run["by_category"].items()]
+    rows, category = [{**run, "category": "all"}, *(parts if parts[1:] else ())], Column("category")
     figures = [replace(column, unknown=None) for column in figure_columns([run])]
     shown = [category, FIGURES["n"], result(run["primary"]["metric"]), *figures]
     table = Table(f"{run['label']}, by category", shown, rows, runs=[run])
@@ -213,8 +211,9 @@ def _cost(run: Summary) -> Lines:
     elif run["usd"]:
         text += f" (ingest {dollars(run['ingest_usd'])}, answers {dollars(run['answer_usd'])})"
     if {run["usd"], run["judge_usd"], run["paid_usd"], run["unknown_calls"]} != {0}:
-        text += f"; judge {dollars(run['judge_usd'])}" * (measured or run["judge_usd"] is not None)
-        text += f"; paid {paid_text(run)}" * measured
+        if measured or run["judge_usd"] is not None:
+            text += f"; judge {dollars(run['judge_usd'])}"
+        text += f"; paid {paid_text(run)}" if measured else ""
     yield "Cost", text
     if run["usd"] and run["usd_per_correct_ci"]:
         yield "$/correct", _within(dollars, run["usd_per_correct"], run["usd_per_correct_ci"])
@@ -229,7 +228,7 @@ def _latency(run: Summary) -> Lines:
         p50 = _within(duration, run["p50_ms"], run["p50_ci"])
         p95 = _within(duration, run["p95_ms"], run["p95_ci"])
         text = f"mean {duration(run['mean_ms'])}, p50 {p50}, p95 {p95}"
-        text += f" ({run['latency_covers']})" * bool(run["latency_covers"])
+        text += f" ({run['latency_covers']})" if run["latency_covers"] else ""
         if reason := run["latency_baseline"]["reason"]:
             text += f"\none-off, as {reason}"
         elif run["variation"]:

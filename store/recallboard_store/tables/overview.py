@@ -35,9 +35,9 @@ _NOT_THE_METHOD = re.compile(
 )
 _JUDGED = ("accuracy", "score")
 _FOR_PROGRAMS = (
-    *("method", "kind", "marks", "title", "benchmark", "category", "metric", "n", "mean", "sd"),
-    *("seeds", "mark", "run_ids", "source"),
-)
+    "method", "kind", "marks", "title", "benchmark", "category", "metric", "n", "mean", "sd",
+    "seeds", "mark", "run_ids", "source",
+)  # fmt: skip
 _MARKS = (
     "Each column's best is bold or starred. † marks a method that cannot be told apart from it "
     "(paired over histories, on the seeds' mean, with Holm's correction)."
@@ -91,9 +91,7 @@ def suite_table(
         started = stored.intersection(run for each in methods.values() for run in each)
         found = ranked_entries(store, list(started)) if started else []
         done = {each.summary["run_id"]: each for each in found if ranked_value(each) is not None}
-        columns[title] = {
-            name: [done[r] for r in its if r in done] for name, its in methods.items()
-        }
+        columns[title] = {key: [done[r] for r in its if r in done] for key, its in methods.items()}
     return _main_table(columns, chosen_rows(store, published), by_category)
 
 
@@ -141,7 +139,8 @@ def _main_table(
     rows.sort(key=lambda row: row["kind"] == "control")
     reported = list(_published(columns, claims))
     filled = [cell for column in cells for cell in column.values()]
-    legend = [_MARKS] * any(cell["mark"] for cell in filled) + [_QUOTED] * bool(reported)
+    legend = [_MARKS] if any(cell["mark"] for cell in filled) else []
+    legend += [_QUOTED] if reported else []
     if seeds := " or ".join(map(str, sorted({cell["seeds"] for cell in filled} - {1}))):
         legend.insert(0, f"A figure with ± is the mean and standard deviation over {seeds} seeds.")
     notes = list(dict.fromkeys(legend + notes))
@@ -197,7 +196,7 @@ def _published(columns: Sequence[Row], claims: Sequence[ReportedRow]) -> Iterato
     seen: Counter[tuple[str, str, str]] = Counter()
     for claim in claims:
         name, reader = claim.name, claim.reader or ""
-        name += f", {reader}" * (reader not in name)
+        name += "" if reader in name else f", {reader}"
         seen[name, claim.source, claim.benchmark] += 1
         key = name, claim.source, seen[name, claim.source, claim.benchmark]
         rates: dict[Any, float] = {None: claim.accuracy, **claim.by_category}
@@ -212,7 +211,8 @@ def overview_table(main: Row, title: str = "Overview") -> Table:
     several, shown = len({column["title"] for column in main["columns"]}) > 1, [Column("method")]
     for place, each in enumerate(main["columns"]):
         heading = f"{each['title']} ({each['metric'].replace('_', ' ').replace('f1', 'F1')})"
-        heading = f"{each['title']}: " * several + each["category"] if each["category"] else heading
+        if category := each["category"]:
+            heading = f"{each['title']}: {category}" if several else category
         shown.append(Column(str(place), heading, _cell_text, f"On {each['n']:,} cases."))
     rows = [{"method": with_marks(row["name"], row["marks"]), **row} for row in main["rows"]]
     for place, row in enumerate(main["reported"]):
@@ -232,4 +232,4 @@ def overview_table(main: Row, title: str = "Overview") -> Table:
 def _cell_text(cell: Row) -> str:
     spread, mark = cell.get("sd"), cell.get("mark")
     text = display.percent(cell["mean"]) + ("" if spread is None else f" ± {spread * 100:.1f}")
-    return display.Strong(text) if mark == "best" else text + "†" * (mark == "tied")
+    return display.Strong(text) if mark == "best" else f"{text}†" if mark == "tied" else text

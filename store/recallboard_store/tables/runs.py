@@ -34,19 +34,17 @@ def by_group(runs: Sequence[RankedSummary]) -> list[list[RankedSummary]]:
 
 def figure_columns(runs: Sequence[Summary]) -> list[Column]:
     """What follows the primary metric, for runs that share it."""
-    metric, last = (
-        runs[0]["primary"]["metric"],
-        ("baseline_ratio", "context_tokens", "short_recalls"),
-    )
+    metric = runs[0]["primary"]["metric"]
+    last = columns("baseline_ratio", "context_tokens", "short_recalls", "errors")
     if is_retrieval(metric):
-        return [replace(FIGURES["usd"], usual="$0"), *_PROMISED, *columns(*last, "errors")]
-    others = ["accuracy"] * (metric != "accuracy") + ["audited_accuracy", "corrected_accuracy"]
-    shown = [*(replace(column, below=None) for column in columns(*others)), *_PROMISED]
+        return [replace(FIGURES["usd"], usual="$0"), *_PROMISED, *last]
+    rates = [key for key in ("accuracy", "audited_accuracy", "corrected_accuracy") if key != metric]
+    shown = [*(replace(column, below=None) for column in columns(*rates)), *_PROMISED]
     if ranking := [run for run in runs if run["retrieval"]]:
         by_session = any(run.get("retrieval_level") == "session" for run in ranking)
         k = min(headline_cutoff(run["top_k"]) for run in ranking)
         shown.append(recall(k, "session" if by_session else "turn"))
-    return shown + columns(*last, "errors")
+    return shown + last
 
 
 def leaderboard_table(ranked: Sequence[RankedSummary], scope: str = "") -> Table:
@@ -62,17 +60,17 @@ def leaderboard_table(ranked: Sequence[RankedSummary], scope: str = "") -> Table
 def _board(runs: Sequence[RankedSummary], scope: str) -> list[Table]:
     several = len(runs) > 1
     shown = [
-        *columns("rank") * several,
+        *(columns("rank") if several else ()),
         FIGURES["run"],
         result(runs[0]["primary"]["metric"]),
-        *columns("band") * several,
+        *(columns("band") if several else ()),
         *columns("second_opinion", "repeats"),
         # Published runs differ in their readers, and their names do not say so.
-        *columns("reader") * any(run.get("published") for run in runs),
+        *(columns("reader") if any(run.get("published") for run in runs) else ()),
         *figure_columns(runs),
         *columns("correct", "pareto"),
     ]
-    lead = " ".join(conclusion(runs)["sentences"]) * several
+    lead = " ".join(conclusion(runs)["sentences"]) if several else ""
     title = dotted(group_title(runs[0]), scope)
     board = Table(title, shown, runs, ranking_caveats(runs), runs, lead)
     return [board, own_metrics_table(runs)] if any(run["metrics"] for run in runs) else [board]
@@ -139,9 +137,8 @@ def by_category_table(runs: Sequence[Summary], groups: Sequence[SettingGroup] = 
         column = Column(name, f"{name} (n = {part['primary']['n']:,})", percent, read=rate)
         ungraded = part["unsupported"] and not part["n"]
         shown.append(replace(column, unknown=lambda _: "not supported") if ungraded else column)
-    return Table(
-        f"{display.words(runs[0]['primary']['metric'])} by category", shown, groups or runs
-    )
+    title = f"{display.words(runs[0]['primary']['metric'])} by category"
+    return Table(title, shown, groups or runs)
 
 
 def groups_table(groups: Sequence[SettingGroup], runs: Sequence[Summary], scope: str = "") -> Table:
@@ -165,7 +162,7 @@ def groups_table(groups: Sequence[SettingGroup], runs: Sequence[Summary], scope:
 
 
 def setting_label(group: Row) -> str:
-    marks = [f"control: {group['control']}"] * bool(group["control"])
+    marks = [f"control: {group['control']}"] if group["control"] else []
     return with_marks(display.setting_text(group["setting"]), marks)
 
 
@@ -182,14 +179,14 @@ def reported_table(claims: Sequence["ReportedRow"], beside: Sequence[Summary] = 
     for claim in claims:
         name, about = f"{claim.name} [reported]", f"{claim.source}. {claim.note or ''}".strip()
         # Two kinds of row leave no room for long cells.
-        notes += [f"{name}: {about}"] * bool(beside)
+        notes += [f"{name}: {about}"] if beside else []
         row = {"system": name, "origin": "imported", "about": None if beside else about}
         rows.append(claim.model_dump() | row)
-    stated = _PROMISED + columns("mean_ms") * any(claim.mean_ms for claim in claims)
+    stated = _PROMISED + (columns("mean_ms") if any(claim.mean_ms for claim in claims) else [])
     benchmarks = sorted({claim.benchmark for claim in claims})
     shown = [
         Column("system", below=Column("about", "Source")),
-        *[Column("benchmark")] * (len(benchmarks) > 1),
+        *([Column("benchmark")] if len(benchmarks) > 1 else []),
         replace(FIGURES["accuracy"], below=interval("ci")),
         *(each if beside else replace(each, unknown=None) for each in stated),
         FIGURES["reader"],

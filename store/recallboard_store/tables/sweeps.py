@@ -107,8 +107,8 @@ def sweep_report(
     verdicts = dropped | stage_verdicts(store, kept, metric, dropped_runs.values())
     done = all(is_done(store, stage) for stage in (kept, confirm) if stage)
     summaries = [store.summary(run_id) for run_id in kept.run_ids if _finished(store, run_id)]
-    notes = [_METHOD, *[_SCREENED] * bool(dropped)]
-    notes += ["The sweep is unfinished, so its verdicts may change."] * (not done)
+    notes = [_METHOD, _SCREENED] if dropped else [_METHOD]
+    notes += [] if done else ["The sweep is unfinished, so its verdicts may change."]
     notes += [f"{variant}: {each['why']}" for variant, each in verdicts.items() if "why" in each]
     made = [run for stage in (screen, full, confirm) if stage for run in stage.run_ids]
     confirmation = None
@@ -173,7 +173,7 @@ def suite_report(
     lack = f"The suite is unfinished: these figures lack {display.count(len(unfinished), 'run')}."
     for key in ("table", "by_category"):
         report[key] = suite_table(store, run_ids, by_category=key != "table", published=published)
-        report[key]["notes"][:0] = [lack] * bool(unfinished)
+        report[key]["notes"][:0] = [lack] if unfinished else []
     return report
 
 
@@ -192,7 +192,9 @@ def sweep_table(report: Report, by_category: bool = False) -> Table:
     figures = columns("difference", "p", "errors", "usd", "p50_ms")
     shown = [
         Column("name", "Variant", read=lambda row: with_marks(row["name"], row["marks"])),
-        *(*columns("verdict"), Column("metric"), Column("value", write=display.percent)),
+        *columns("verdict"),
+        Column("metric"),
+        Column("value", write=display.percent),
         *(replace(column, unknown=None) for column in figures),
     ]
     return Table(report["name"], shown, rows, report["notes"], lead=lead, data=lambda: rows)

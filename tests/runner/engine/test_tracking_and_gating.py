@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 import recallboard
-from recallboard_store.history import track_of, tracks
+from recallboard_store.history import tracks
 from tests.support.requirements import require
 from tests.support.stored_runs import cases, write_run
 
@@ -151,8 +151,9 @@ def test_a_track_has_one_metric_and_survives_a_rename(tmp_path):
         write_run(store, "mine", cases([1, 0]), run_id=run_id)
     write_run(store, "mine", cases([1, 0], score=0.5), run_id="c", primary="score")
     write_run(store, "typo", cases([1, 0]), run_id="d")
+    write_run(store, "mine", cases([1, 0]), run_id="ours", published={"view": "our results"})
     store.rename("b", "the good one")
     store.rename("d", "mine")
     found = [[run["run_id"] for run in each["runs"]] for each in tracks(store.summaries())]
     assert found == [["a", "b", "d"], ["c"]]
-    assert track_of(store.summaries(), "b")["name"] == "mine"
+    assert tracks(store.summaries())[0]["name"] == "mine"
