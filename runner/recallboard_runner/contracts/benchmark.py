@@ -157,6 +157,8 @@ class Benchmark:
     local_names: ClassVar[Sequence[str]] = ()
     # Checksum → the name of that release of the data.
     releases: ClassVar[Mapping[str, str]] = {}
+    # False if it is also published in forms that `releases` cannot list, such as folders of chats.
+    lists_all_releases: ClassVar[bool] = True
     # None means all. Aliases are other spellings for --categories.
     default_categories: ClassVar[Sequence[str] | None] = None
     category_aliases: ClassVar[Mapping[str, str]] = {}
