@@ -199,10 +199,7 @@ def _dataset_checksum(files: list[Path], *, unpack: bool) -> str:
 
 
 def _file_checksum(path: Path, unpack: bool) -> str:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.", remedy=_CHECK_DATA) from error
+    status = path.stat()
     stamp = [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, unpack]
     remembered = user_cache() / "checksums" / content_hash(stamp)
     if large := status.st_size > _LARGE_BYTES / (4 if unpack else 1):

@@ -23,12 +23,11 @@ _FACTS_PER_BULK_SESSION = 20
 
 
 def recall(world: World, cases: int, size: int) -> None:
-    profiles = [world.profile(365) for _ in range(cases)]
-    facts = [fact for profile in profiles for fact in profile]
-    world.write(by_date(facts + world.distractors(size, 365)))
-    for number, (fact, *_) in enumerate(profiles):
+    for number in range(cases):
+        fact = world.profile(365)[0]
         attribute = invented.ATTRIBUTES[fact.attribute] if number % 4 == 3 else fact.attribute
-        world.ask(question(fact.person, attribute), [fact], metric="recall_at_3")
+        world.ask(question(fact.person, attribute), fact, metric="recall_at_3")
+    world.write_all(size, 365)
 
 
 def at_scale(world: World, cases: int, size: int) -> None:
@@ -37,7 +36,7 @@ def at_scale(world: World, cases: int, size: int) -> None:
     # The first read often builds an index, which is not the cost of a read.
     world.read(facts[0].question, NOW)
     for fact in world.random.sample(facts, min(cases, size)):
-        world.ask(fact.question, [fact], timed=f"recall_ms_{short_count(size)}")
+        world.ask(fact.question, fact, timed=f"recall_ms_{short_count(size)}")
 
 
 def short_count(count: int) -> str:
@@ -53,11 +52,10 @@ def capacity(world: World, cases: int, size: int) -> None:
         sites = product(districts, world.random.sample(invented.PLACES, side))
         names = [f"{district} {place} {attribute}" for district, place in sites]
         groups.append([world.fact(person, name, world.days_ago(0, 90), wording) for name in names])
-    facts = [fact for group in groups for fact in group]
-    world.write(by_date(facts + world.distractors(size, 90)))
+    world.write_all(size, 90)
     for group in groups:
         fact = world.random.choice(group)
-        world.ask(fact.question, [fact], within=1, metric=f"capacity_{len(group)}")
+        world.ask(fact.question, fact, within=1, metric=f"capacity_{len(group)}")
 
 
 def association(world: World, cases: int, size: int) -> None:
@@ -68,34 +66,26 @@ def association(world: World, cases: int, size: int) -> None:
         return world.fact(world.person(), attribute, world.days_ago(0, 180))
 
     facts = [of_a_new_person() for _ in range(_NAMESAKES)]
-    asked = []
     for _ in range(cases):
         person, relation, fact = world.person(), world.random.choice(_RELATIONS), of_a_new_person()
         link = f"{person}'s {relation} is {fact.person}."
         facts += [world.fact(person, relation, world.days_ago(0, 180), link), fact]
-        asked.append((f"What is the {attribute} of {person}'s {relation}?", fact))
+        text = f"What is the {attribute} of {person}'s {relation}?"
+        world.ask(text, fact, metric="association_recall")
     world.write(by_date(facts + world.distractors(size, 180)))
-    for text, fact in asked:
-        world.ask(text, [fact], metric="association_recall")
 
 
 def consolidation(world: World, cases: int, size: int) -> None:
-    facts, asked = [], []
     for _ in range(cases):
         person, attribute, wording = world.person(), world.attribute(), world.wording()
         routine, rare = world.siblings(attribute, 2)
-        first = world.fact(person, routine, world.days_ago(400), wording)
-        repeats = [
-            world.fact(person, routine, world.days_ago(365, 400), wording, code=first.code)
-            for _ in range(REPEATS - 1)
-        ]
+        code = world.fact(person, routine, world.days_ago(400), wording).code
+        for _ in range(REPEATS - 1):
+            world.fact(person, routine, world.days_ago(365, 400), wording, code=code)
         once = world.fact(person, rare, world.days_ago(365, 400), wording)
-        facts += [first, *repeats, once]
-        asked.append((question(person, attribute), once, first))
-    world.write(by_date(facts + world.distractors(size, 365)))
-    for text, once, repeated in asked:
         # Any of the repeats will do, so only the single fact counts as gold evidence.
-        world.ask(text, [once], also=[repeated.code], metric="consolidation_survival")
+        world.ask(question(person, attribute), once, also=[code], metric="consolidation_survival")
+    world.write_all(size, 365)
 
 
 # How long a value stands before it is corrected, in days.
@@ -118,6 +108,7 @@ def stale(world: World, cases: int, size: int, *, horizon: str) -> None:
         old = world.fact(person, attribute, changed - timedelta(days=span))
         new = world.fact(person, attribute, changed, world.random.choice(_CORRECTIONS))
         pairs.append((old, new))
+        world.ask(new.question, new, stale=old.code, horizon=horizon)
     in_order, late = pairs[::2], pairs[1::2]
 
     world.write(by_date(old for old, _ in in_order))
@@ -126,8 +117,6 @@ def stale(world: World, cases: int, size: int, *, horizon: str) -> None:
         world.read(old.question, NOW - timedelta(days=span))
     world.write(by_date([new for _, new in pairs] + world.distractors(size, span)))
     world.write(old for old, _ in late)
-    for old, new in pairs:
-        world.ask(new.question, [new], stale=old.code, horizon=horizon)
 
 
 def as_of(world: World, cases: int, size: int) -> None:
@@ -139,15 +128,14 @@ def as_of(world: World, cases: int, size: int) -> None:
         for date in later:
             timeline.append(world.fact(person, attribute, date, world.random.choice(_CORRECTIONS)))
         timelines.append(timeline)
-    facts = [fact for timeline in timelines for fact in timeline]
-    world.write(world.shuffled(facts + world.distractors(size, 365)))
+    world.write_all(size, 365, shuffled=True)
     for number, timeline in enumerate(timelines):
         place = number % len(timeline)
         fact, ends = timeline[place], [*(each.date for each in timeline[1:]), NOW]
         # Often nearer to the next value than to its own, so "closest date" is not enough.
         moment = fact.date + (ends[place] - fact.date) * world.random.uniform(0.1, 0.9)
         moment = moment.replace(microsecond=0)
-        world.ask(fact.question, [fact], as_of=moment, within=1, metric="as_of_exact")
+        world.ask(fact.question, fact, as_of=moment, within=1, metric="as_of_exact")
 
 
 AGES = (1, 7, 30, 90, 365)
@@ -160,60 +148,47 @@ _TRIVIAL = ("Trivial passing remark: ", "Unimportant idle chatter: ")
 
 def salience(world: World, cases: int, size: int, *, swapped: bool) -> None:
     """Twin histories differ only in which old fact is read, so luck cancels out exactly."""
-    groups = []
+    old, looked_up, rivals = [], [], []
     for _ in range(cases):
         person, attribute, wording = world.person(), world.attribute(), world.wording()
-        dates = (world.days_ago(30), world.days_ago(30), world.days_ago(20))
-        one, other, rival = (
-            world.fact(person, sibling, date, wording)
-            for sibling, date in zip(world.siblings(attribute, 3), dates, strict=True)
+        *twins, rival = (
+            world.fact(person, sibling, world.days_ago(age), wording)
+            for sibling, age in zip(world.siblings(attribute, 3), (30, 30, 20), strict=True)
         )
-        groups.append((question(person, attribute), (one, other), rival))
-
-    world.write(by_date(world.distractors(size, 60, 30)))
-    world.write(fact for _, old, _ in groups for fact in old)
-    for day in range(REHEARSALS):
-        for _, old, _ in groups:
-            # By its code, the one word that it does not share with the others.
-            world.read(f"What is {old[swapped].code} for?", world.days_ago(29 - day))
-    world.write(rival for _, _, rival in groups)
-    for text, old, rival in groups:
-        world.ask(text, [old[swapped]], within=1, unused=old[not swapped].code, rival=rival.code)
+        used, unused = reversed(twins) if swapped else twins
+        world.ask(question(person, attribute), used, within=1, unused=unused.code, rival=rival.code)
+        old += twins
+        looked_up.append(used)
+        rivals.append(rival)
+    world.write(by_date(world.distractors(size, 60, 30)) + old)
+    for day, fact in product(range(REHEARSALS), looked_up):
+        # By its code, the one word that it does not share with the others.
+        world.read(f"What is {fact.code} for?", world.days_ago(29 - day))
+    world.write(rivals)
 
 
 def forgetting(world: World, cases: int, size: int) -> None:
-    groups = []
     for _ in range(cases):
         person, attribute, wording = world.person(), world.attribute(), world.wording()
-        facts = [
-            world.fact(person, sibling, world.days_ago(age), wording)
-            for sibling, age in zip(world.siblings(attribute, len(AGES)), AGES, strict=True)
-        ]
-        groups.append((question(person, attribute), facts))
-    written = [fact for _, facts in groups for fact in facts]
-    world.write(world.shuffled(written + world.distractors(size, 365)))
-    for text, facts in groups:
-        curve = {f"retained_{age}d": fact.code for age, fact in zip(AGES, facts, strict=True)}
-        world.ask(text, facts[:3], curve=curve)
+        aged = zip(world.siblings(attribute, len(AGES)), AGES, strict=True)
+        facts = {age: world.fact(person, name, world.days_ago(age), wording) for name, age in aged}
+        curve = {f"retained_{age}d": fact.code for age, fact in facts.items()}
+        world.ask(question(person, attribute), *list(facts.values())[:3], curve=curve)
+    world.write_all(size, 365, shuffled=True)
 
 
 def importance(world: World, cases: int, size: int) -> None:
-    written, asked = [], []
     for _ in range(cases):
         person, attribute, wording = world.person(), world.attribute(), world.wording()
         vital, *minor = world.siblings(attribute, 1 + _TRIVIA)
         stressed = world.random.choice(_IMPORTANT) + wording
         fact = world.fact(person, vital, world.days_ago(330, 365), stressed, importance=0.9)
-        written.append(fact)
         for sibling in minor:
             offhand = world.random.choice(_TRIVIAL) + wording
-            date = world.days_ago(1, 180)
-            written.append(world.fact(person, sibling, date, offhand, importance=0.1))
-        asked.append((question(person, attribute), fact))
+            world.fact(person, sibling, world.days_ago(1, 180), offhand, importance=0.1)
+        world.ask(question(person, attribute), fact, metric="important_survival")
     # Shuffled, so that neither "first written" nor "last written" finds the important fact.
-    world.write(world.shuffled(written + world.distractors(size, 365)))
-    for text, fact in asked:
-        world.ask(text, [fact], metric="important_survival")
+    world.write_all(size, 365, shuffled=True)
 
 
 SHORTLIST = 3
@@ -285,7 +260,7 @@ class Probes(Benchmark):
             """Histories of one category and `draw` hold the same facts."""
             world = World(f"{self.seed}/{category}/{draw}", category, number + 1)
             probe(world, self.options.cases, size)
-            return History(world.id, world.steps)
+            return History(world.id, [*world.steps, *world.cases])
 
         size, count = self.options.size, self.options.histories
         for (category, probe), number in product(_PROBES.items(), range(count)):

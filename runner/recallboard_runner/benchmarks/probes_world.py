@@ -1,7 +1,7 @@
 """Invented people and facts for the probes. Every fact ends in a code that occurs nowhere else."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
@@ -71,14 +71,15 @@ def by_date(facts: Iterable[Fact]) -> list[Fact]:
 
 
 class World:
-    """One history as it is written. The same seed gives the same facts."""
+    """One history as it is written. Its cases come last, whenever they are made."""
 
     def __init__(self, seed: str, category: str, number: int) -> None:
         self.random = Random(seed)
         self.id, self._category = f"{category}-{number}", category
-        self.steps: list[Session | Query | Case] = []
+        self.facts: list[Fact] = []
+        self.steps: list[Session | Query] = []
+        self.cases: list[Case] = []
         self._taken: set[str] = set()
-        self._facts = self._cases = 0
 
     def person(self) -> str:
         name = "".join(self.random.choices(_SYLLABLES, k=3)) + self.random.choice(_NAME_ENDINGS)
@@ -111,9 +112,9 @@ class World:
         code = code or self._code()
         text = (wording or self.wording()).format(person=person, attribute=attribute, code=code)
         meta = {} if importance is None else {"importance": importance}
-        self._facts += 1
-        turn = Turn(f"fact-{self._facts}", SPEAKER, text, meta=meta)
-        return Fact(turn, person, attribute, code, date)
+        turn = Turn(f"fact-{len(self.facts) + 1}", SPEAKER, text, meta=meta)
+        self.facts.append(Fact(turn, person, attribute, code, date))
+        return self.facts[-1]
 
     def profile(self, oldest: float, newest: float = 0) -> list[Fact]:
         """Six facts about a new person, dated between so many days ago."""
@@ -127,9 +128,12 @@ class World:
         profiles = (self.profile(oldest, newest) for _ in range(-(-count // 6)))
         return [fact for profile in profiles for fact in profile][:count]
 
-    def shuffled(self, facts: list[Fact]) -> list[Fact]:
-        self.random.shuffle(facts)
-        return facts
+    def write_all(self, distractors: int, oldest: float, *, shuffled: bool = False) -> None:
+        """Every fact so far, among new distractors, by date or else in no order."""
+        facts = list(self.facts) + self.distractors(distractors, oldest)
+        if shuffled:
+            self.random.shuffle(facts)
+        self.write(facts if shuffled else by_date(facts))
 
     def write(self, facts: Iterable[Fact], per_session: int = 1) -> None:
         waiting = iter(facts)
@@ -141,16 +145,13 @@ class World:
         """A read that is not scored."""
         self.steps.append(Query(text, date))
 
-    def ask(
-        self, text: str, wanted: Sequence[Fact], *, as_of: datetime | None = None, **details: Any
-    ) -> None:
+    def ask(self, text: str, *wanted: Fact, as_of: datetime | None = None, **details: Any) -> None:
         """`details` go to the scoring rule."""
         codes = [fact.code for fact in wanted]
         turn_ids, details = [fact.turn.id for fact in wanted], {"wanted": codes, **details}
         gold = Gold(", ".join(codes), self._category, turn_ids, details=details)
-        self._cases += 1
-        case = Case(f"{self.id}-{self._cases}", Query(text, NOW), gold, top_k=TOP_K)
-        self.steps.append(replace(case, action="as_of", as_of=as_of) if as_of else case)
+        case = Case(f"{self.id}-{len(self.cases) + 1}", Query(text, NOW), gold, top_k=TOP_K)
+        self.cases.append(replace(case, action="as_of", as_of=as_of) if as_of else case)
 
     def _code(self) -> str:
         letters = "".join(self.random.choices(_CODE_LETTERS, k=2))

@@ -88,8 +88,17 @@ def write_labels(run: StoredRun, changes: Iterable[Change | tuple[str, str | Non
     """Apply all of the changes or none. Runs that hold the same answers get them too."""
     from filelock import FileLock  # Slow to import, and listings read labels too.
 
-    checked = _checked(run, [Change(*each) for each in changes])
-    store = run.folder.parent
+    store, cases = run.folder.parent, Cases.of(run)
+    first = cases.where(cases.floats("repeat") == 0)
+    statuses = dict(zip(first.texts("case_id"), first.texts("status"), strict=True))
+    checked = [Change(*each) for each in changes]
+    for case_id, label, *_ in checked:
+        if case_id not in statuses:
+            raise InputError(f"Run {run.run_id} has no case '{case_id}'. Check the case id.")
+        if label not in (*LABELS, None, ...):
+            raise unknown_name("label", str(label), LABELS)
+        if label in ("right", "wrong") and statuses[case_id] != "ok":
+            raise InputError(f"Case '{case_id}' has no graded answer to label {label}.")
     with writing_to(store), FileLock(store / ".labels.lock"):
         found = {run.folder: read_marks(run)}
         for folder in _same_answers(run):
@@ -102,20 +111,6 @@ def write_labels(run: StoredRun, changes: Iterable[Change | tuple[str, str | Non
             marks[change.case_id] = change.applied_to(marks.get(change.case_id, {}))
         for folder in found:
             _save(folder, marks)
-
-
-def _checked(run: StoredRun, changes: list[Change]) -> list[Change]:
-    cases = Cases.of(run)
-    first = cases.where(cases.floats("repeat") == 0)
-    statuses = dict(zip(first.texts("case_id"), first.texts("status"), strict=True))
-    for case_id, label, *_ in changes:
-        if case_id not in statuses:
-            raise InputError(f"Run {run.run_id} has no case '{case_id}'. Check the case id.")
-        if label not in (*LABELS, None, ...):
-            raise unknown_name("label", str(label), LABELS)
-        if label in ("right", "wrong") and statuses[case_id] != "ok":
-            raise InputError(f"Case '{case_id}' has no graded answer to label {label}.")
-    return changes
 
 
 def _same_answers(run: StoredRun) -> list[Path]:

@@ -4,7 +4,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -96,7 +96,7 @@ class JudgeAudits:
     def __init__(self, store: Path, listings: Iterable[tuple[str, files.Listing]]) -> None:
         self.problems: dict[str, list[str]] = {}
         self._sets: dict[tuple[str, str], list[_ProbeSet]] = defaultdict(list)
-        self._figures: dict[tuple[tuple[str, str], tuple[str, ...]], dict[str, Any]] = {}
+        self.figures = cache(self._figures)
         for run_id, listing in listings:
             for name, *revision in listing:
                 if not name.startswith(_PREFIX):
@@ -117,17 +117,14 @@ class JudgeAudits:
                     distinct[same] = probe
         return list(distinct.values())
 
-    def figures(
-        self, key: tuple[str, str], categories: tuple[str, ...] = ()
-    ) -> dict[str, Any] | None:
-        if key in self._sets and (key, categories) not in self._figures:
-            probes = self.probes(key)
-            self._figures[key, categories] = {
-                **probe_figures([p for p in probes if not categories or p.category in categories]),
-                "sources": sorted({each.source for each in self._sets[key]}),
-                "probed_runs": sorted({each.run_id for each in self._sets[key]}),
-            }
-        return self._figures.get((key, categories))
+    def _figures(self, key: tuple[str, str], categories: tuple[str, ...]) -> dict[str, Any] | None:
+        if key not in self._sets:
+            return None
+        probes = [one for one in self.probes(key) if not categories or one.category in categories]
+        return probe_figures(probes) | {
+            "sources": sorted({each.source for each in self._sets[key]}),
+            "probed_runs": sorted({each.run_id for each in self._sets[key]}),
+        }
 
 
 def probe_figures(probes: Sequence[Probe]) -> dict[str, Any]:
