@@ -233,6 +233,7 @@ class Beam(Benchmark):
 
     size: ClassVar[str]
     licence = "CC BY-SA 4.0, as reported by third parties"
+    lists_all_releases = False
     default_judge = "rule"
     primary = "score"
     prompts = PROMPTS

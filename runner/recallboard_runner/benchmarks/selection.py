@@ -114,7 +114,8 @@ def _select(inventory: Inventory, benchmark: Benchmark, spec: RunSpec) -> Select
         where = f"the {spec.split} split of " if spec.split else ""
         raise InputError(f"No question is in {where}these categories. Try --categories all.")
     labels = []
-    if benchmark.releases and inventory.checksum not in benchmark.releases:
+    releases = benchmark.releases if benchmark.lists_all_releases else {}
+    if releases and inventory.checksum not in releases:
         labels.append("not a published file")
     if chosen != usual:
         labels.append("all categories" if chosen == present else ", ".join(sorted(chosen)))

@@ -194,6 +194,11 @@ def test_upstream_scoring_is_labelled_and_ranks_apart(run):
     assert ours["group"] != theirs["group"]
 
 
+def test_an_unlisted_folder_of_beam_chats_is_neither_a_release_nor_a_subset(run):
+    summary = run("beam-100k")
+    assert summary["dataset_release"] is summary["subset"] is None
+
+
 def test_own_metrics_are_shown_and_exported(run, cli):
     run_id = run("beam-100k")["run_id"]
     for command in (["show", run_id], ["leaderboard"], ["export", "leaderboard"]):
