@@ -36,7 +36,8 @@ from recallboard_store.tables.overview import chosen_rows
 _HASH_LENGTH = 10
 _CURVE_FIGURES = ("run_id", "primary", "usd", "usd_per_correct", "p50_ms", "context_tokens")
 # How a run is carried out may be changed in the file between one go and the next.
-_CHANGEABLE = {"data", "concurrency", "timeout", "retries", "workers", "scheduler"}
+_CHANGEABLE = {"concurrency", "timeout", "retries", "rpm", "tpm", "batch"}
+_CHANGEABLE |= {"data", "workers", "scheduler"}
 
 
 def sweep(
@@ -120,9 +121,8 @@ class Sweeper:
         """Finished runs are kept and unfinished ones resumed, so calling it again continues."""
         report = self._run_suite() if self._settings.is_suite else self._run_variants()
         # The last run may have completed as the stop came.
-        return report | {
-            "stop_reason": self._stop_reason if report["status"] != "complete" else None
-        }
+        reason = None if report["status"] == "complete" else self._stop_reason
+        return report | {"stop_reason": reason}
 
     def _run_variants(self) -> reports.Report:
         store, name, metric = self._store, self._settings.name, self._settings.metric
@@ -134,10 +134,8 @@ class Sweeper:
             self._carry_out(kept, later=self._dearest_test)
             if self._settings.confirm and reports.is_done(store, _stage(kept)):
                 self._carry_out(test := self._confirmation(kept))
-        confirm = _stage(test) if test else None
-        report = reports.sweep_report(
-            store, name, _stage(self._full), screen, dropped, metric, confirm
-        )
+        full, confirm = _stage(self._full), _stage(test) if test else None
+        report = reports.sweep_report(store, name, full, screen, dropped, metric, confirm)
         notes = report["notes"]
         unused = dict.fromkeys(warning for run in self._full for warning in run.warnings)
         notes += [each for each in unused if each not in "".join(notes)]
@@ -165,8 +163,9 @@ class Sweeper:
         chosen_rows(store, published)  # So that a misspelt name does not wait for the runs.
         self._carry_out(self._full)
         run_ids: dict[str, dict[str, list[str]]] = {}
-        for (name, _, column), _, run_id, *_ in self._full:
-            run_ids.setdefault(column or "", {}).setdefault(name, []).append(run_id)
+        for run in self._full:
+            column = run_ids.setdefault(run.variant.column or "", {})
+            column.setdefault(run.variant.name, []).append(run.run_id)
         report = reports.suite_report(store, settings.name, run_ids, published)
         if settings.history_tokens:
             report["curve"] = [self._point(run) for run in self._full if self._is_complete(run)]
@@ -233,12 +232,11 @@ class Sweeper:
         approve(stages, runs[0].spec)
         self._approved = True
         if self._cap is not None:
+            caps = json.dumps([self._cap, self._settings.max_usd])
             with writing_to(self._store.path):
                 create_store(self._store.path)
                 self._cap_file.parent.mkdir(exist_ok=True)
-                write_bytes(
-                    self._cap_file, json.dumps([self._cap, self._settings.max_usd]).encode()
-                )
+                write_bytes(self._cap_file, caps.encode())
 
     def _start_or_resume(self, run: _Run) -> str | None:
         """Why the sweep must stop, if it must."""

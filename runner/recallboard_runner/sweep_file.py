@@ -100,9 +100,8 @@ def load_sweep(path: Path, data: Path | None = None, **overrides: Any) -> Sweep:
         rows = [(base_name, {}), *_changes(settings)]
         names = [name for name, _ in rows]
         if repeated := next((name for name in names if names.count(name) > 1), None):
-            kind, remedy = (
-                ("rows", "set base_name") if settings.is_suite else ("variants", "remove it")
-            )
+            remedy = "set base_name" if settings.is_suite else "remove it"
+            kind = "rows" if settings.is_suite else "variants"
             raise InputError(f"Two {kind} are called '{repeated}'. Rename one, or {remedy}.")
         lay_out = _suite_variants if settings.is_suite else _variants
         first, *others = lay_out(settings, rows, path.parent, data)
@@ -147,9 +146,8 @@ def _suite_variants(
         titles = set(map(str, only if isinstance(only, list) else [only]))
         if unknown := titles - columns.keys():
             raise InputError(f"Variant '{name}': {unknown_name('column', min(unknown), columns)}")
-        label = name[:120] + (
-            "" if is_first and not settings.history_tokens else f" ({title[:50]})"
-        )
+        names_column = settings.history_tokens or not is_first
+        label = f"{name[:120]} ({title[:50]})" if names_column else name[:120]
         seeded = {} if seed is None else {"name": f"{label} (seed {seed})", "method_seed": seed}
         if title in titles:
             yield Variant(name, _spec(name, column | {"name": label} | seeded, own), title)

@@ -128,6 +128,17 @@ def test_one_budget_covers_every_run_and_a_higher_one_resumes(sweep, server):
     assert len(server.calls) == 2 * 10
 
 
+def test_a_stopped_run_resumes_under_the_rate_limits_that_the_file_now_gives(
+    sweep, server, store_folder
+):
+    sweep(paid(server), "--max-usd", 0.05, expect=1)
+    limited = paid(server).replace("retries = 0", "retries = 0\nrpm = 90000\ntpm = 1e9")
+    sweep(limited, "--max-usd", 5)
+    store = Store(store_folder)
+    specs = [store.manifest(run_id)["spec"] for run_id in store.run_ids()]
+    assert [(spec["rpm"], spec["tpm"]) for spec in specs] == [(90_000, 1e9)] * 2
+
+
 def test_a_cap_stays_until_another_is_given(sweep, server):
     def paid_after(top, *flags, expect=1):
         return sweep(paid(server, top), *flags, expect=expect)["paid_usd"]
