@@ -26,8 +26,9 @@ _ROWS_ABOVE_HEADER = 50
 # A JSON file may wrap its rows in one object, under one of these names.
 _ROW_LISTS = {"rows", "cases", "results", "data", "items", "records", "questions"}
 _TOTALS = {"total", "totals", "subtotal", "grandtotal", "average", "overall", "summe", "gesamt"}
-# These are often a case's id too, so they count only if their figures add up.
-_PERHAPS_TOTALS = {"sum", "mean", "avg"}
+# A row with one of these labels is data, unless its figures add up.
+_PERHAPS_TOTALS = {"sum", "mean", "avg", "accuracy", "gesamtergebnis", "mittelwert", "durchschnitt"}
+_PERHAPS_TOTALS |= {"somme", "moyenne", "suma", "promedio", "totale", "totaal", "合计", "合計"}
 _WORD = re.compile(r"[^\W\d]{4}")
 _PLAIN_FORMATS = ("General", "0", "@")
 _JSON_START = re.compile(r'[\s\ufeff]*(\{|\[\s*([\[\]{"]|$))')

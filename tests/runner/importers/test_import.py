@@ -221,7 +221,7 @@ def test_no_case_is_dropped_as_a_total(cli):
 
 @pytest.mark.parametrize(
     "total",
-    ["Total,,,700", "Summe,,2,700", "Average,,67%,233.3", "Sum,,2,", "Total,,,700\nMean,,,233"],
+    ["Total,,,700", "Summe,,2,700", "Average,,67%,233.3", "Somme,,2,", "Total,,,700\nMean,,,233"],
 )
 def test_a_row_that_adds_up_the_others_is_skipped(cli, total):
     rows = "id,kind,correct,latency_ms\na,x,yes,100\nb,x,no,200\nc,y,yes,400\n"
