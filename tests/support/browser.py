@@ -6,11 +6,12 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect, sync_playwright
 
 from recallboard_dashboard.pages.app import FAULT
@@ -42,6 +43,9 @@ _SETTLED = """() => {
     && [...document.querySelectorAll('[data-testid="stPlotlyChart"]')]
       .every((chart) => chart.querySelector(".main-svg"));
 }"""
+
+_SHOWS = r"""(text) => document.querySelector('[data-testid="stMain"]')
+  ?.textContent.replace(/\s+/g, " ").includes(text)"""
 
 _FAULTY = """(fault) => Boolean(document.querySelector('[data-testid="stException"]'))
   || document.body.textContent.includes(fault)"""
@@ -192,6 +196,9 @@ class Visitor:
         ]
 
     def sees(self, text):
+        # `expect` alone would look ever more seldom, and so notice it late.
+        with suppress(PlaywrightTimeout):
+            self.page.wait_for_function(_SHOWS, arg=text, polling=25, timeout=20_000)
         expect(self.main).to_contain_text(text)
         return self.settle()
 

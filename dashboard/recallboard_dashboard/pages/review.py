@@ -106,7 +106,7 @@ def _show_fields(path: Path, question: DraftedQuestion, following: str) -> None:
         reviews.review(path, question.id, verdict, seen=seen, **typed)
         typed.clear()
         if verdict != "pending":
-            address.move_on(following)
+            address.go_from_callback(following)
 
     def button(label: str, verdict: reviews.Review, **looks: Any) -> None:
         st.button(label, key=f"{key}_{verdict}", on_click=action(save, verdict), **looks)

@@ -18,7 +18,7 @@ import streamlit as st
 HOME = "leaderboard"
 Value = str | int | Sequence[str] | None
 
-_VIEW = "view"
+_VIEW, _NEXT = "view", "next_view"
 _SCRIPT = Path(__file__).with_name("navigation.js").read_text("utf-8")
 
 
@@ -66,6 +66,8 @@ def enter(page: str) -> None:
     parameters.pop("afresh", None)
     view = st.session_state[_VIEW] = _View(page, parameters, asked, href(page, **parameters), move)
     _drawing.set(view)
+    if following := st.session_state.pop(_NEXT, None):
+        move_on(following)
 
 
 def page() -> str:
@@ -124,13 +126,18 @@ def change(**changes: Value) -> None:
 
 
 def move_on(address: str, *, replace: bool = False) -> None:
-    """Once this draw, or a callback's, is done. With `replace`, Back skips the present view."""
+    """Once this draw is done. With `replace`, Back skips the present view."""
     _view().move.update(to=address, replace=replace, id=secrets.token_hex(4))
 
 
 def go(address: str, *, replace: bool = False) -> NoReturn:
     move_on(address, replace=replace)
     st.rerun()
+
+
+def go_from_callback(address: str) -> None:
+    """A callback runs before its draw has a view, which may not be the last draw's."""
+    st.session_state[_NEXT] = address
 
 
 def is_moving() -> bool:

@@ -100,6 +100,12 @@ def test_imported_locomo_runs_are_compared_down_to_a_flipped_case(visitor, store
     assert base["run_id"] in visitor.page.url
 
 
+def test_an_imports_error_is_in_view(visitor):
+    table = {"name": "mine.csv", "mimeType": "text/csv", "buffer": b"just,some\nwords,here\n"}
+    visitor.jump("runs?tab=import").main.locator("input[type=file]").set_input_files(table)
+    expect(visitor.main.get_by_role("alert")).to_be_in_viewport(ratio=1)
+
+
 def _review(visitor, command):
     expect(visitor.sidebar).to_contain_text(command)
     visitor.settle().press("Check and estimate", visitor.sidebar)
@@ -156,9 +162,3 @@ def test_a_run_outlives_tab_and_server_and_is_cancelled_and_resumed(
     assert environment["OPENAI_API_KEY"] not in visitor.page.content()
     [run] = new_store.summaries()
     assert (run["status"], run["n"], run["errors"]) == ("complete", 30, 0)
-
-
-def test_an_imports_error_is_in_view(visitor):
-    table = {"name": "mine.csv", "mimeType": "text/csv", "buffer": b"just,some\nwords,here\n"}
-    visitor.jump("runs?tab=import").main.locator("input[type=file]").set_input_files(table)
-    expect(visitor.main.get_by_role("alert")).to_be_in_viewport(ratio=1)

@@ -25,11 +25,6 @@ def look_at_every_view(visitor):
         assert (visitor.flaws(), visitor.serious_findings()) == ([], []), path
 
 
-def test_in_a_small_light_window(visitor):
-    visitor.resize(1024, 800)
-    look_at_every_view(visitor)
-
-
 def test_on_a_dark_phone(visitor):
     visitor.leave()
     visitor.resize(390, 800)
@@ -39,3 +34,8 @@ def test_on_a_dark_phone(visitor):
     finally:
         visitor.leave()
         visitor.page.emulate_media(color_scheme="light")
+
+
+def test_in_a_small_light_window(visitor):
+    visitor.resize(1024, 800)
+    look_at_every_view(visitor)
