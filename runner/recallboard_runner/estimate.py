@@ -1,6 +1,7 @@
 """What a run would call and cost, without calling anything."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -51,7 +52,9 @@ def estimate(spec: RunSpec, share: float = 1.0) -> dict[str, Any]:
 def cap_advice(spec: RunSpec, client: ModelClient, done: int, planned: int) -> str:
     """For a run that its cap has stopped: the cap with which it should finish."""
     ledger, left = client.ledger, planned - done
-    foreseen = estimate(spec.model_copy(update={"preset": None}))["usd"]
+    foreseen = None
+    with suppress(InputError):  # The data may have moved, and the run must still be stored.
+        foreseen = estimate(spec.model_copy(update={"preset": None}))["usd"]
     if foreseen is not None:
         return client.budget.advice(left * max(foreseen / planned, ledger.usd_per_case()))
     return client.budget.advice(left * ledger.budget_usd / done) if done else ""

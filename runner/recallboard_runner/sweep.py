@@ -22,7 +22,8 @@ from recallboard_runner.llm.session import INTERRUPTED
 from recallboard_runner.plugins.loading import file_hash, module_sources
 from recallboard_runner.plugins.setup import Setup, resolve
 from recallboard_runner.run import StoreLike, resume_run, start_run
-from recallboard_runner.run.manifest import changed_files, new_manifest, watch_opened_files
+from recallboard_runner.run.manifest import new_manifest
+from recallboard_runner.run.plug_in_data import changed_files, watch_opened_files
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import RunSpec, parse_model_settings
 from recallboard_runner.sweep_file import Sweep, Variant, blaming, load_sweep

@@ -119,7 +119,7 @@ def resolve_endpoint(model: Model, run_base_url: str | None) -> Endpoint:
     parts = urlsplit(url)
     hosts = {urlsplit(address).netloc: each for each, (address, *_) in _PROVIDERS.items()}
     host = hosts.get(parts.netloc.replace("localhost:", "127.0.0.1:"))
-    [version] = parse_qs(parts.query).get("api-version", [""])
+    version = parse_qs(parts.query).get("api-version", [""])[-1]
     if version or provider == "azure" or _AZURE_HOST.search(parts.hostname or ""):
         host, url = "azure", _azure_address(url, name, version)
     variable = model.api_key_env or _PROVIDERS[host or provider][1]

@@ -14,10 +14,11 @@ import orjson
 from recallboard_runner.contracts.requests import CHAT, EMBEDDINGS, Model, Reply, Request, trial
 from recallboard_runner.llm import failures
 from recallboard_runner.llm.batch import Batches
-from recallboard_runner.llm.deployment import REASONING_ROOM, Deployment, looks_cut
+from recallboard_runner.llm.deployment import REASONING_ROOM, Deployment
 from recallboard_runner.llm.failures import CallFailed, Declined, NoReply, Retries, RunStopped
 from recallboard_runner.llm.ledger import Budget, Claim, Ledger, Purpose, Tally
 from recallboard_runner.llm.pacing import SharedPrefixes, Ticket, cost_of
+from recallboard_runner.llm.replies import looks_cut
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.cache import Cache, Kept
 from recallboard_store.format.journal import encode

@@ -182,7 +182,7 @@ class Ledger:
             return
         self.dearest_call[model] = max(self.dearest_call[model], paid or 0.0)
         self.longest_reply[model] = max(self.longest_reply[model], row["tokens_out"] or 0)
-        if row["phase"] != "preflight" and not row["error"]:
+        if row["phase"] != "preflight" and not (row["error"] or row["cached"]):
             self.replies[model] += 1
         if row["case_id"] is not None and row["usd"]:
             costs, case = self._case_costs[row["phase"]], (row["case_id"], row["repeat"])

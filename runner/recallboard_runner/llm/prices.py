@@ -31,6 +31,10 @@ class Usage:
     # Prompt tokens written to the provider's cache, for which some charge more.
     cache_writes: int = 0
 
+    @property
+    def cached(self) -> int:
+        return min(self.tokens_cached or 0, self.tokens_in or 0)
+
 
 def _number(body: Any, *path: str) -> Any:
     for key in path:
@@ -85,26 +89,19 @@ def _listing(model: str, provider: str | None, url: str) -> tuple[str, str] | No
 
 
 @lru_cache(maxsize=4096)
-def _table_price(
-    provider: str,
-    model: str,
-    tokens_in: int,
-    cached: int,
-    written: int,
-    tokens_out: int,
-    batched: bool,
-) -> float | None:
+def _table_price(listing: tuple[str, str], usage: Usage, batched: bool = False) -> float | None:
     import genai_prices
 
-    usage = genai_prices.Usage(
-        input_tokens=tokens_in,
-        cache_read_tokens=cached or None,
-        cache_write_tokens=written or None,
-        output_tokens=tokens_out,
+    (provider, model), uncached = listing, (usage.tokens_in or 0) - usage.cached
+    counts = genai_prices.Usage(
+        input_tokens=usage.tokens_in,
+        cache_read_tokens=usage.cached or None,
+        cache_write_tokens=min(usage.cache_writes, uncached) or None,
+        output_tokens=usage.tokens_out,
     )
     context = {"processing": "batch"} if batched else None
     try:
-        price = genai_prices.calc_price(usage, model, provider_id=provider, price_context=context)
+        price = genai_prices.calc_price(counts, model, provider_id=provider, price_context=context)
         return float(price.total_price)
     except (LookupError, ValueError):
         return None
@@ -113,7 +110,7 @@ def _table_price(
 def list_price(model: str, tokens_in: int, tokens_out: int) -> float | None:
     """Of one call to a closed model at its maker's."""
     listing = _listing(model, None, "")
-    return _table_price(*listing, tokens_in, 0, 0, tokens_out, False) if listing else None
+    return _table_price(listing, Usage(tokens_in, tokens_out)) if listing else None
 
 
 def context_window(endpoint: Endpoint) -> int | None:
@@ -141,17 +138,12 @@ class PriceList:
             return None if usage.search_units is None else price.search * usage.search_units
         if usage.tokens_in is None or usage.tokens_out is None:
             return None
-        cached = min(usage.tokens_cached or 0, usage.tokens_in)
         if price:
-            saved = 0.0 if price.cached is None else cached * (price.input - price.cached)
+            saved = 0.0 if price.cached is None else usage.cached * (price.input - price.cached)
             usd = (usage.tokens_in * price.input - saved + usage.tokens_out * price.output) / 1e6
             return usd * _BATCH_SHARE if batched else usd
-        if listing := _listing(endpoint.model, endpoint.provider, endpoint.base_url):
-            written = min(usage.cache_writes, usage.tokens_in - cached)
-            return _table_price(
-                *listing, usage.tokens_in, cached, written, usage.tokens_out, batched
-            )
-        return None
+        listing = _listing(endpoint.model, endpoint.provider, endpoint.base_url)
+        return _table_price(listing, usage, batched) if listing else None
 
     def cost_of_reply(
         self, model: Model, endpoint: Endpoint, usage: Usage, body: Mapping[str, Any]

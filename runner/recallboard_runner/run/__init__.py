@@ -18,7 +18,8 @@ from recallboard_runner.llm.forecast import approve
 from recallboard_runner.llm.session import open_session
 from recallboard_runner.plugins.setup import Setup
 from recallboard_runner.run import resuming
-from recallboard_runner.run.manifest import new_manifest, planned_rows, watch_opened_files
+from recallboard_runner.run.manifest import new_manifest, planned_rows
+from recallboard_runner.run.plug_in_data import watch_opened_files
 from recallboard_runner.run.scheduler import Scheduler, preload
 from recallboard_runner.secrets import load_environment
 from recallboard_runner.spec import RunSpec, nest_settings

@@ -14,7 +14,8 @@ from recallboard_runner.references import IN_PROCESS, as_name
 from recallboard_runner.run.answer_key import AnswerKey
 from recallboard_runner.run.evidence import journalled_recall
 from recallboard_runner.run.history import Recall
-from recallboard_runner.run.manifest import changed_files, prompt_hashes, versions
+from recallboard_runner.run.manifest import prompt_hashes, versions
+from recallboard_runner.run.plug_in_data import changed_files
 from recallboard_runner.spec import ROLES, ModelSettings, RunSpec, parse_spec
 from recallboard_store.errors import InputError, Remedy, Setting, StoreError, unknown_name
 from recallboard_store.format.journal import (
@@ -156,6 +157,9 @@ def _drift(setup: Setup, manifest: Manifest) -> list[str]:
         for name, version in versions(setup).items()
         if manifest.versions.get(name, version) != version
     ]
+    is_newly_capped = setup.spec.cap is not None and manifest.spec.get("max_usd") is None
+    if is_newly_capped and not manifest.spend_visible:
+        notes.append("--max-usd cannot cap what this run spends out of our sight.")
     addresses = {each["base_url"] for each in manifest.models.values()}
     for model in setup.models():
         url = resolve_endpoint(model, setup.spec.base_url).base_url

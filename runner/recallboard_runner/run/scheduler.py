@@ -25,7 +25,8 @@ from recallboard_runner.run.answer_key import AnswerKey, Task, seed_of_repeat
 from recallboard_runner.run.case import Services, finish_case
 from recallboard_runner.run.evidence import Evidence, evidence_row, within_budget
 from recallboard_runner.run.history import Ingest, Recall
-from recallboard_runner.run.manifest import files_read, note_capabilities
+from recallboard_runner.run.manifest import note_capabilities
+from recallboard_runner.run.plug_in_data import files_read
 from recallboard_runner.run.pool import InProgress, MemoryHost, Pool
 from recallboard_runner.run.resuming import Remaining
 from recallboard_runner.secrets import describe

@@ -201,3 +201,10 @@ def test_rejudging_can_be_batched(cli, server, provider):
     assert (len(provider.billed), child["p50_ms"]) == (CASES, parent["p50_ms"])
     assert child["paid_usd"] == pytest.approx(bill(server, provider))
     assert child["agreement"]["kappa"] == 1
+
+
+def test_cached_replies_do_not_show_that_a_model_keeps_to_its_limit(cli, server, provider):
+    arguments = [*small(1), *with_models(server), "--judge", "match"]
+    cli(*arguments, "--sample", 6)
+    cli(*arguments, "--batch", "--max-usd", 1)
+    assert len(provider.batches) == 2  # One request alone, and then the rest.

@@ -4,7 +4,7 @@ import pytest
 
 from recallboard import Store
 from recallboard_runner.contracts.requests import chat_text
-from recallboard_runner.llm.deployment import may_answer_for
+from recallboard_runner.llm.replies import may_answer_for
 from recallboard_store.cache import forget
 from tests.support.fake_openai import Response, completion, error, usual
 from tests.support.small_runs import small, with_models

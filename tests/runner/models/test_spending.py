@@ -6,7 +6,7 @@ import re
 import pytest
 
 from recallboard import Store
-from tests.support.fake_openai import completion
+from tests.support.fake_openai import completion, error, usual
 from tests.support.small_runs import small, with_models
 
 PRICES = {"writer": (2, 10), "grader": (1, 1), "helper": (3, 3)}
@@ -127,3 +127,17 @@ def test_an_instance_can_say_that_its_cost_is_not_visible(cli, tmp_path, store_f
     summary = cli.json(*small(1), "--memory", "hosted.py:Hosted")
     assert [summary[key] for key in ("usd", "ingest_usd", "answer_usd", "paid_usd")] == [None] * 4
     assert Store(store_folder).cases(summary["run_id"])["answer_usd"].isna().all()
+
+
+def test_a_cap_that_comes_with_a_resume_says_what_it_cannot_cover(cli, server, tmp_path):
+    (tmp_path / "paying.py").write_text(
+        "class Paying:\n"
+        "    cost_visible = False\n"
+        "    def add(self, session): pass\n"
+        "    def recall(self, query, k): return ['something']\n"
+    )
+    server.respond = lambda call: None if call.is_preflight else error(402, "no credit")
+    stopped = cli.json(*small(1), *with_models(server), "--memory", "paying.py:Paying", expect=1)
+    server.respond = usual
+    resumed = cli.json("resume", stopped["run_id"], "--max-usd", 1)
+    assert any("cannot cap" in each for each in resumed["warnings"])
