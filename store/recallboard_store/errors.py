@@ -8,6 +8,7 @@ dashboard as its fields and buttons:
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import starmap
 from typing import Any, NamedTuple, Self
 
 # Names a file to which a failing command writes its error as JSON.
@@ -82,10 +83,7 @@ class RecallboardError(Exception):
                 return Setting(*value)
             return Command(*value) if kind == "Command" else str(value)
 
-        remedies = [
-            Remedy(sentence, *(term(*each) for each in terms))
-            for sentence, *terms in data["remedies"]
-        ]
+        remedies = [Remedy(text, *starmap(term, terms)) for text, *terms in data["remedies"]]
         return cls(data["cause"], remedy=remedies)
 
 

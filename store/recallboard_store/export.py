@@ -17,8 +17,9 @@ from recallboard_store.format.disk import MANIFEST_FILE, replacing
 from recallboard_store.format.records import TABLES
 from recallboard_store.format.stored_run import schema, to_frame
 from recallboard_store.formats import FORMATS, json_bytes, plain, table_bytes
+from recallboard_store.leaderboard import rank
 from recallboard_store.scrub import scrub
-from recallboard_store.store import Store, open_run, ranked_runs
+from recallboard_store.store import Store, open_run, ranked_entries
 from recallboard_store.tables import Table, details
 from recallboard_store.tables.comparisons import comparison_table
 from recallboard_store.tables.runs import leaderboard_table, reported_table, runs_table
@@ -89,7 +90,8 @@ class Export:
 
     def _table(self, store: Store) -> Table:
         if self.subject == "leaderboard":
-            return leaderboard_table(ranked_runs(store, self.runs, self.benchmark, self.categories))
+            entries = ranked_entries(store, self.runs, self.benchmark, self.categories)
+            return leaderboard_table(rank(entries))
         if self.subject == "reported":
             return reported_table(reported.reported_rows(store.path, self.benchmark))
         runs = list(map(store.summary, self.runs)) or store.summaries()
@@ -149,9 +151,8 @@ def _new_file(out: Path) -> Iterator[Path]:
         with replacing(out) as path:
             yield path
     except OSError as error:
-        raise StoreError(
-            f"Cannot write {out}: {error.strerror or error}. Choose another --out."
-        ) from error
+        cause = error.strerror or error
+        raise StoreError(f"Cannot write {out}: {cause}. Choose another --out.") from error
 
 
 def _run_document(store: Store, run: str, *, evidence: bool) -> dict[str, Any]:

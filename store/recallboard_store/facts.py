@@ -25,9 +25,8 @@ class Factor(NamedTuple):
 
     @property
     def sql(self) -> str:
-        steps = (
-            f"WHEN {self.column} < '{end}'::DOUBLE THEN '{n}'" for n, end in self.levels.items()
-        )
+        ends = self.levels.items()
+        steps = (f"WHEN {self.column} < '{end}'::DOUBLE THEN '{level}'" for level, end in ends)
         return f"CASE {' '.join(steps)} END" if self.levels else self.column
 
 
@@ -73,12 +72,9 @@ _CHARACTERS_PER_TOKEN = 4
 # A word's first letters stand in for its stem. In a script without spaces, each sign is a word.
 _WORD = re.compile(r"([\u3040-\u30ff\u3400-\u9fff])|([^\W\u3040-\u30ff\u3400-\u9fff]{3,5})\w*")
 _ASKING = frozenset(
-    re.findall(
-        r"\w+",
-        "about and any are been can could did does for from had has have her his how many much "
-        "not that the their them they this was were what when where which who why will with would "
-        "you your",
-    )
+    """about and any are been can could did does for from had has have her his how many much not
+    that the their them they this was were what when where which who why will with would you your
+    """.split()  # noqa: SIM905
 )
 
 
@@ -117,11 +113,11 @@ def cases_with_facts(run: StoredRun) -> "pa.Table":
     if has_facts(run):
         return table
     evidence = run.table("evidence", columns=["case_id", "gold_evidence"]).to_pylist()
-    gold = {
-        row["case_id"]: [turn["text"] for turn in row["gold_evidence"] or ()] for row in evidence
-    }
-    rows = table.select(["case_id", "question"]).to_pylist()
-    facts = [evidence_facts(row["question"], gold.get(row["case_id"], ())) for row in rows]
+    gold = {row["case_id"]: row["gold_evidence"] for row in evidence}
+    facts = [
+        evidence_facts(row["question"], [turn["text"] for turn in gold.get(row["case_id"]) or ()])
+        for row in table.select(["case_id", "question"]).to_pylist()
+    ]
     for each in facts:
         if each.get("evidence_speaker") in ("user", "assistant"):
             each["evidence_role"] = each["evidence_speaker"]

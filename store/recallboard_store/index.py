@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import orjson
@@ -22,8 +22,8 @@ from recallboard_store.format import names
 from recallboard_store.format.disk import CACHE_FOLDER, MANIFEST_FILE, private_folder, write_cache
 from recallboard_store.format.journal import encode, without_collecting
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.metrics.batches import Read, Reading, read_runs
-from recallboard_store.metrics.summary import Summariser
+from recallboard_store.metrics.batches import read_totals
+from recallboard_store.metrics.summary import Reading, Summariser
 from recallboard_store.results import Figures, Summary, copied
 from recallboard_store.slices import Totals
 
@@ -84,14 +84,14 @@ class Index:
                 found[run_id] = _remembered[key] = entry
                 continue
             try:
-                runs.append(StoredRun(self._store / run_id))
+                runs.append(Summariser(StoredRun(self._store / run_id), reading))
                 stale[run_id] = key, revision
             except StoreError as error:
                 self.problems[run_id] = str(error)
 
-        def compute(read: Read) -> None:
+        def compute(read: Summariser) -> None:
             key, revision = stale[run_id := read.run.run_id]
-            found[run_id] = entry = _entry(read, reading, wholes.get(run_id), revision)
+            found[run_id] = entry = _entry(read, wholes.get(run_id), revision)
             # A run that is being written changes without a new revision.
             if read.run.manifest.status != "running":
                 _remembered[key] = entry
@@ -102,7 +102,7 @@ class Index:
             with suppress(OSError):
                 private_folder(self._store / CACHE_FOLDER)
                 forget(self._store)
-            self.problems |= read_runs(runs, reading, compute)
+            self.problems |= read_totals(runs, compute)
         return {run_id: found[run_id] for run_id in run_ids if run_id in found}
 
     def narrowed(self, wholes: Mapping[str, RunEntry], reading: Reading) -> list[RunEntry]:
@@ -175,10 +175,8 @@ def _serves(entry: RunEntry | None, revision: list[object], reading: Reading) ->
     return entry is not None and entry.revision == revision and (reading.brief or not entry.brief)
 
 
-def _entry(
-    read: Read, reading: Reading, whole: RunEntry | None, revision: list[object]
-) -> RunEntry:
-    summariser, cases = Summariser(read, reading), read.cases.in_parts()
+def _entry(summariser: Summariser, whole: RunEntry | None, revision: list[object]) -> RunEntry:
+    reading, cases = summariser.reading, summariser.totals.in_parts()
     parts = {} if reading.brief else cases.parts()
     levels = sorted(set(reading.categories) - set(facts.categories_in(reading.categories)))
     by_category = {name: summariser.figures(part, [name, *levels]) for name, part in parts.items()}
@@ -195,20 +193,10 @@ def _sliced(
     summary: Summary, part: Figures, by_category: dict[str, Figures], chosen: list[str]
 ) -> Summary:
     """Figures that describe only the whole run are dropped. Its warnings and findings stay."""
-    return {
-        **summary,
-        **part,
-        "subset": "; ".join(filter(None, [summary["subset"], ", ".join(chosen)])),
-        "slice": chosen,
-        "by_category": by_category,
-        "paid_usd": None,
-        "unknown_calls": 0,
-        "unknown_usd": None,
-        "stages": [],
-        "variation": None,
-        "routing": None,
-        "confusion": None,
-    }
+    subset = "; ".join(filter(None, [summary["subset"], ", ".join(chosen)]))
+    own = {"subset": subset, "slice": chosen, "by_category": by_category}
+    unknown = dict.fromkeys(("paid_usd", "unknown_usd", "variation", "routing", "confusion"))
+    return cast(Summary, {**summary, **part, **own, **unknown, "unknown_calls": 0, "stages": []})
 
 
 def _complete(entry: RunEntry, name: str, label: str, group: str, audits: JudgeAudits) -> RunEntry:

@@ -34,11 +34,8 @@ _SEALED: dict[str, Any] = {
     "python_enable_replacements": False,
     "lock_configuration": True,
 }
-_PARQUET = ds.ParquetFileFormat(
-    default_fragment_scan_options=ds.ParquetFragmentScanOptions(
-        pre_buffer=False, page_checksum_verification=True
-    )
-)
+_CHECKED = ds.ParquetFragmentScanOptions(pre_buffer=False, page_checksum_verification=True)
+_PARQUET = ds.ParquetFileFormat(default_fragment_scan_options=_CHECKED)
 
 
 def with_run_id(table: pa.Table, run_id: str) -> pa.Table:
@@ -67,9 +64,7 @@ def _part_of(run: StoredRun, name: str, query: str) -> ds.Dataset:
     )
 
 
-def _dataset(
-    name: str, query: str, folders: Sequence[Path], problems: dict[str, str]
-) -> ds.Dataset:
+def _dataset(name: str, query: str, folders: list[Path], problems: dict[str, str]) -> ds.Dataset:
     parts = []
     # Tables that the query does not name stay empty, so that SHOW TABLES still lists them.
     for folder in folders if mentions(query, name) else ():
@@ -85,7 +80,7 @@ def mentions(query: str, table: str) -> bool:
 
 
 def run_query(
-    query: str, runs: Sequence[Summary], folders: Sequence[Path], problems: dict[str, str]
+    query: str, runs: Sequence[Summary], folders: list[Path], problems: dict[str, str]
 ) -> pa.Table:
     """A run that cannot be read is left out, and `problems` says why."""
     try:
@@ -177,7 +172,6 @@ def summary_table(summaries: Iterable[Summary]) -> pd.DataFrame:
     """Column types do not depend on which values happen to be null."""
     rows = [_summary_row(summary) for summary in summaries]
     table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*_IDENTITY, *_FIGURES])
-    types = {
-        name: "str" if name in _TEXT else "float64" for name in table if table[name].isna().all()
-    }
+    empty = table.columns[table.isna().all()]
+    types = {name: "str" if name in _TEXT else "float64" for name in empty}
     return table.astype(types | (_RANKING_TYPES if "rank" in table else {}))

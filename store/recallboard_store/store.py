@@ -1,7 +1,7 @@
 """A folder of runs."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from copy import deepcopy
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from recallboard_store.format.disk import store_path
 from recallboard_store.format.stored_run import StoredRun, to_frame
 from recallboard_store.history import Point, history
 from recallboard_store.index import Index, RunEntry
-from recallboard_store.metrics.batches import Reading
+from recallboard_store.metrics.summary import Reading
 from recallboard_store.results import Comparison, RankedSummary, Summary, copied
 
 if TYPE_CHECKING:
@@ -39,12 +39,16 @@ class Store:
 
     def runs(self) -> "pd.DataFrame":
         """One row per run, newest first."""
-        return _frame(self.summaries(brief=True))
+        from recallboard_store.sql import summary_table
+
+        return summary_table(self.summaries(brief=True))
 
     def leaderboard(
         self, benchmark: str | None = None, *, categories: Collection[str] = ()
     ) -> "pd.DataFrame":
-        return _frame(self.ranked(benchmark, categories=categories, brief=True))
+        from recallboard_store.sql import summary_table
+
+        return summary_table(self.ranked(benchmark, categories=categories, brief=True))
 
     def cases(self, run: str) -> "pd.DataFrame":
         """One row per case and repeat, with its `outcome`, `cause` and the user's `label`."""
@@ -232,12 +236,6 @@ class Store:
         return sql.run_query(query, runs, [self.path / id for id in self.run_ids()], self.problems)
 
 
-def _frame(summaries: Iterable[Summary]) -> "pd.DataFrame":
-    from recallboard_store.sql import summary_table
-
-    return summary_table(summaries)
-
-
 def open_run(store: Store, run: str) -> StoredRun:
     """For Recallboard's own modules: a run's files are not part of the public interface."""
     return StoredRun(store.path / store.resolve(run))
@@ -269,14 +267,3 @@ def ranked_entries(
     if not entries:
         raise InputError(f"No run in {store.path} matches.", remedy=names.LIST_THEM)
     return entries
-
-
-def ranked_runs(
-    store: Store,
-    runs: Sequence[str] = (),
-    benchmark: str | None = None,
-    categories: Collection[str] = (),
-    *,
-    brief: bool = False,
-) -> list[RankedSummary]:
-    return leaderboard.rank(ranked_entries(store, runs, benchmark, categories, brief=brief))

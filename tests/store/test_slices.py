@@ -42,7 +42,7 @@ def test_files_in_a_batch_give_what_checked_rows_give(store, monkeypatch):
         patch.setattr("recallboard_store.metrics.summary.Cases", None)
         together = store.summaries()
     assert len(together) == 6
-    monkeypatch.setattr(batches.StoredRun, "is_as_written", lambda run: False)
+    monkeypatch.setattr(index.StoredRun, "is_as_written", lambda run: False)
     assert flat(afresh(store).summaries()) == pytest.approx(flat(together))
 
 

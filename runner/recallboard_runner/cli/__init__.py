@@ -29,8 +29,7 @@ HELP_GROUPS = {
     "Tidy up": "rename archive delete",
 }
 _COMMAND_MODULES = (
-    "running planning results gating dashboard memories judging catalogue importing sharing "
-    "housekeeping"
+    "running planning results dashboard memories judging catalogue importing sharing housekeeping"
 )
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 

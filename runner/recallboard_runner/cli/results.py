@@ -75,18 +75,19 @@ def leaderboard(
 ) -> None:
     """Rank the runs that share their data, cases and judge."""
     from recallboard_store.history import matching
-    from recallboard_store.store import ranked_runs
+    from recallboard_store.leaderboard import rank
+    from recallboard_store.store import ranked_entries
     from recallboard_store.tables.runs import leaderboard_table
 
-    opened, chosen = open_store(store), listed(categories)
+    opened, chosen, brief = open_store(store), listed(categories), not as_json
     if runs:
-        ranked = ranked_runs(opened, runs, benchmark, chosen, brief=not as_json)
+        ranked = rank(ranked_entries(opened, runs, benchmark, chosen, brief=brief))
     else:
-        ranked = opened.ranked(benchmark, categories=chosen, brief=not as_json)
+        ranked = opened.ranked(benchmark, categories=chosen, brief=brief)
     filters = [f"tag {tag}" for tag in tags or ()] + ([f"commit {commit}"] if commit else [])
     if filters:
         kept = [run["run_id"] for run in matching(ranked, tags or (), commit)]
-        ranked = ranked_runs(opened, kept, benchmark, chosen, brief=not as_json) if kept else []
+        ranked = rank(ranked_entries(opened, kept, benchmark, chosen, brief=brief)) if kept else []
     if benchmark and not ranked:
         from recallboard_runner.plugins import BENCHMARKS
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 from recallboard_runner import say
 from recallboard_runner.cli import options as shared
@@ -28,11 +29,7 @@ _SUBJECTS = (
 
 
 def _out(help_text: str, metavar: str = "FILE") -> Any:
-    return typer.Option("--out", "--output", "-o", metavar=metavar, help=help_text)
-
-
-def _flag(name: str, help_text: str) -> Any:
-    return option(name, None, help_text)
+    return Option("--out", "--output", "-o", metavar=metavar, help=help_text)
 
 
 def _tell_written(store: "Store", out: Path, as_json: bool) -> None:
@@ -47,25 +44,26 @@ def report(
     out: Annotated[Path | None, _out(f"Default: {_REPORT}.")] = None,
     benchmark: shared.OnlyBenchmarkOption = None,
     categories: shared.OnlyCategoriesOption = "",
-    cases: Annotated[bool, typer.Option("--cases", help="Add every case's text.")] = False,
-    misses: Annotated[bool, typer.Option("--misses", help="Add the missed cases' text.")] = False,
-    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The heading.")] = None,
+    cases: Annotated[bool, Option("--cases", help="Add every case's text.")] = False,
+    misses: Annotated[bool, Option("--misses", help="Add the missed cases' text.")] = False,
+    title: Annotated[str | None, Option(metavar="TEXT", help="The heading.")] = None,
     quote: Annotated[list[str] | None, option("--quote", "NAME", "Add a reported claim.")] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML file that says what the runs show."""
     from recallboard_store.export import save
+    from recallboard_store.leaderboard import rank
     from recallboard_store.report import SIGNATURE, report_html
     from recallboard_store.reported import reported_rows
-    from recallboard_store.store import ranked_runs
+    from recallboard_store.store import ranked_entries
 
     if out is None and _REPORT.is_file() and SIGNATURE not in _REPORT.read_bytes():
         raise InputError(f"{_REPORT} was not written by `report`. Name a file with --out.")
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise InputError("End --out in .html. For a PDF of the report, print it from a browser.")
     opened = open_store(store)
-    ranked = ranked_runs(opened, runs or (), benchmark, listed(categories))
+    ranked = rank(ranked_entries(opened, runs or (), benchmark, listed(categories)))
     benchmarks, names = {run["benchmark"] for run in ranked}, set(quote or ())
     claims = [r for r in (reported_rows(opened.path) if names else ()) if r.benchmark in benchmarks]
     if unknown := names - {row.name for row in claims}:
@@ -82,14 +80,15 @@ def chart(
     runs: shared.RunsArgument = None,
     benchmark: shared.OnlyBenchmarkOption = None,
     categories: shared.OnlyCategoriesOption = "",
-    title: Annotated[bool, typer.Option(help="Leave it out where a caption will stand.")] = True,
+    title: Annotated[bool, Option(help="Leave it out where a caption will stand.")] = True,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Save a chart as SVG or PDF."""
     from recallboard_store import charts
     from recallboard_store.export import chart_writer
-    from recallboard_store.store import ranked_runs
+    from recallboard_store.leaderboard import rank
+    from recallboard_store.store import ranked_entries
 
     write, opened, chosen = chart_writer(out, titled=title), open_store(store), listed(categories)
     if kind not in (known := [*charts.BOARD_CHARTS, "latency-spread", "compare"]):
@@ -97,7 +96,7 @@ def chart(
     if kind == "compare":
         write(charts.difference_chart(opened.compare_all(runs or (), categories=chosen)))
     else:
-        board = ranked_runs(opened, runs or (), benchmark, chosen)
+        board = rank(ranked_entries(opened, runs or (), benchmark, chosen))
         if len(titles := {run["group"]: group_title(run) for run in board}) > 1:
             raise InputError(
                 f"These runs are on {len(titles)} leaderboards, which cannot share a chart: "
@@ -117,7 +116,7 @@ def export(
     format_name: Annotated[str | None, option("--format", "FORMAT", _FORMATS)] = None,
     benchmark: shared.OnlyBenchmarkOption = None,
     categories: shared.OnlyCategoriesOption = "",
-    evidence: Annotated[bool, _flag("--evidence", "With `run`: add recalls and prompts.")] = False,
+    evidence: Annotated[bool, Option("--evidence", help="`run` with recalls and prompts.")] = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -143,14 +142,14 @@ def export(
 def publish(
     runs: shared.RunsArgument = None,
     out: Annotated[Path, _out("The results folder.", "DIR")] = Path("results"),
-    bundle: Annotated[bool, _flag("--bundle", "Add what is needed to rerun them.")] = False,
-    without_latency: Annotated[bool, _flag("--without-latency", "Leave out times.")] = False,
+    bundle: Annotated[bool, Option("--bundle", help="Add what is needed to rerun them.")] = False,
+    without_latency: Annotated[bool, Option("--without-latency", help="Leave out times.")] = False,
     trust: shared.TrustOption = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Add runs, without dataset text, to a results folder."""
-    from recallboard_store import publish as publishing
+    from recallboard_store.publish import publish as publish_runs
 
     opened = open_store(store)
 
@@ -161,13 +160,8 @@ def publish(
         require_trust(opened.path, manifest, trust)
         return bundle_files(manifest)
 
-    result = publishing.publish(
-        opened,
-        runs or (),
-        out.expanduser(),
-        latency=not without_latency,
-        bundle=files if bundle else None,
-    )
+    folder, further = out.expanduser(), files if bundle else None
+    result = publish_runs(opened, runs or (), folder, latency=not without_latency, bundle=further)
     for run_id, reason in result["skipped"].items():
         say(f"Warning: run {run_id} is left out. {reason}")
     if as_json:

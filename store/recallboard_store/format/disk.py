@@ -28,9 +28,8 @@ def store_path(given: str | os.PathLike[str] | None = None) -> Path:
     named = given or os.environ.get(_STORE_VARIABLE) or _store_in_dotenv() or "runs"
     path = Path(named).expanduser().absolute()
     if path.is_file():
-        raise InputError(
-            f"The store {path} is a file.", remedy=Remedy("Give {} a folder.", Setting("store"))
-        )
+        remedy = Remedy("Give {} a folder.", Setting("store"))
+        raise InputError(f"The store {path} is a file.", remedy=remedy)
     return path
 
 

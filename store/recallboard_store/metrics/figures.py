@@ -27,8 +27,7 @@ from recallboard_store.view import (
     metric_sql,
 )
 
-MAX_LATENCY_CV = 0.05
-
+_MOST_CV = 0.05
 _P95_INTERVAL_MIN_CASES = 200
 TIMES = numbers("if(status = 'ok', latency_ms, NULL)")
 
@@ -109,6 +108,9 @@ def figures_of(part: Slice, manifest: Manifest, *, sliced: bool, brief: bool = F
     graded = view.metric in ("score", F1) or (total["scores"] and not view.score_name)
     audited = _audited(total, rate("audited")) if judged and view.errata is not None else None
     retrieved = _retrieval(total, view) if view.top_k else None
+    recalls: results.Recalls | None = None
+    if n := int(total["asked"]):
+        recalls = {"n": n, "empty": total["empty"] / n, "short": total["short"] / n}
     return {
         "n": int(total["n"]),
         "histories": part.distinct("history"),
@@ -126,7 +128,7 @@ def figures_of(part: Slice, manifest: Manifest, *, sliced: bool, brief: bool = F
         **_latency(part, manifest.spec.get("baseline_ms")),
         "recall": retrieved["turn"]["recall"] if retrieved and retrieved["turn"] else None,
         "retrieval": retrieved,
-        "recalls": _recalls(total),
+        "recalls": recalls,
         "context_tokens": _ratio(total["context_tokens"], total["context_tokens_n"]),
         "prompts_cut": int(total["prompts_cut"]),
         "causes": {each: whole(total[each] / view.repeats) for each in CAUSES if total.get(each)},
@@ -262,13 +264,6 @@ def _retrieval(total: Mapping[str, float], view: View) -> results.Retrieval:
     return {"turn": at("turn"), "session": at("session"), "no_evidence": int(total["no_evidence"])}
 
 
-def _recalls(total: Mapping[str, float]) -> results.Recalls | None:
-    """The shares of recalls that returned nothing, and that returned less than was asked for."""
-    if not (asked := total["asked"]):
-        return None
-    return {"n": int(asked), "empty": total["empty"] / asked, "short": total["short"] / asked}
-
-
 def variation(by_repeat: Slice, unstable_cases: int) -> Variation:
     """How much a run's figures move between its repeats."""
     repeats = [part for _, part in sorted(by_repeat.parts().items(), key=lambda each: int(each[0]))]
@@ -291,11 +286,8 @@ def latency_standing(manifest: Manifest, spread: Variation | None) -> results.La
         reason = "it has no fixed seed"
     elif spread is None:
         reason = "it was not repeated (--repeat)"
-    elif spread["latency_cv"] is None:
+    elif (cv := spread["latency_cv"]) is None:
         reason = "not every repeat was timed"
-    elif round(spread["latency_cv"], 9) > MAX_LATENCY_CV:
-        reason = (
-            f"its median latency varied by {spread['latency_cv']:.1%} between repeats, "
-            f"above {MAX_LATENCY_CV:.0%}"
-        )
+    elif round(cv, 9) > _MOST_CV:
+        reason = f"its median latency varied by {cv:.1%} between repeats, above {_MOST_CV:.0%}"
     return {"label": "one-off" if reason else "eligible", "reason": reason}

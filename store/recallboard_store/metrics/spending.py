@@ -67,9 +67,8 @@ def paid(ledger: Sequence[Stage], manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _total(ledger: Sequence[Stage], key: str) -> float:
-    total: float = sum(stage[key] for stage in ledger)
-    return total
+def _total(ledger: Sequence[Stage], key: str) -> Any:
+    return sum(stage[key] for stage in ledger)
 
 
 def paid_text(figures: Mapping[str, Any]) -> str:

@@ -1,25 +1,25 @@
 """A run's summary: what `show`, the leaderboard, the dashboard and the exports display."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from recallboard_store import display, facts
 from recallboard_store.audit import inspection
+from recallboard_store.audit.annotations import Annotations
 from recallboard_store.audit.labels import label_figures
 from recallboard_store.cases import Cases
 from recallboard_store.format.manifest import OPERATIONAL_SETTINGS, Manifest, content_hash
 from recallboard_store.format.stored_run import StoredRun, to_frame
 from recallboard_store.metrics import figures
-from recallboard_store.metrics.batches import Read, Reading
 from recallboard_store.metrics.benchmark_metrics import confusion, routing_figures, routing_warnings
-from recallboard_store.metrics.spending import ledger_warnings, paid, stages
+from recallboard_store.metrics.spending import Stage, ledger_warnings, paid, stages
 from recallboard_store.results import Control, Figures, Level, Summary
 from recallboard_store.slices import Slice
-from recallboard_store.view import F1, is_retrieval, primary_name
+from recallboard_store.view import F1, View, is_retrieval, primary_name
 
 UNEARNED_TURNS = (
     "Turn recall and the causes of misses are unreliable: an earlier release counted every turn "
@@ -81,23 +81,47 @@ FAILED_CASES = "failed, counted as not correct"
 _MANY_EMPTY, _MANY_SHORT = 0.1, 0.5
 
 
+class Reading(NamedTuple):
+    """What is asked of the runs."""
+
+    # Leaves out what no table of runs shows, which is most of the work.
+    brief: bool = False
+    # Ranks recall at session level, whatever the memory cites.
+    by_session: bool = False
+    # Only the cases of these categories and levels.
+    categories: Collection[str] = ()
+
+
 class Summariser:
     """Works from a run's totals, and opens its rows only for what totals cannot give."""
 
-    def __init__(self, read: Read, reading: Reading) -> None:
-        self._read, self._brief = read, reading.brief
-        self._by_facts = bool(facts.levels_in(reading.categories))
-        self._run, self._manifest = read.run, read.run.manifest
-        may_have = self._manifest.status == "running" or self._run.path("checks").exists()
-        self._has_checks = may_have and len(self._checks) > 0
+    # Set by `read_totals`. In parts by category; cases that were not asked for belong to none.
+    totals: Slice
+    by_repeat: Slice | None = None
+    ledger: list[Stage]
+
+    def __init__(self, run: StoredRun, reading: Reading) -> None:
+        self.run, self.reading, self._brief = run, reading, reading.brief
+        self._annotations = Annotations.of(run)
+        keys = self._annotations.bad_keys
+        self.bad_keys = frozenset(inspection.known_bad_keys(run.manifest) if keys is None else keys)
+
+    def view(self, cited: Mapping[str, float] | None = None) -> View:
+        view = View.of(self.run.manifest, cited, self.reading.by_session)
+        return self._annotations.applied_to(view)
 
     @cached_property
-    def _cases(self) -> Cases:
-        return Cases.of(self._run, with_facts=self._by_facts)
+    def _has_checks(self) -> bool:
+        may_have = self.run.manifest.status == "running" or self.run.path("checks").exists()
+        return may_have and len(self._checks) > 0
+
+    @cached_property
+    def cases(self) -> Cases:
+        return Cases.of(self.run, with_facts=bool(facts.levels_in(self.reading.categories)))
 
     @cached_property
     def _checks(self) -> Cases:
-        return Cases.of(self._run, "checks")
+        return Cases.of(self.run, "checks")
 
     def figures(self, part: Slice, categories: Collection[str] | None = None) -> Figures:
         """Of the whole run, or of the part that holds these categories."""
@@ -105,37 +129,34 @@ class Summariser:
         def rows(cases: Cases) -> Cases:
             return cases if categories is None else cases.in_categories(categories)
 
-        annotations = self._read.annotations
-        found = figures.figures_of(
-            part, self._manifest, sliced=categories is not None, brief=self._brief
-        )
+        annotations, sliced = self._annotations, categories is not None
+        found = figures.figures_of(part, self.run.manifest, sliced=sliced, brief=self._brief)
         if part.total["with_own_metrics"] or self._has_checks:
-            figures.add_own_metrics(found, rows(self._cases), rows(self._checks))
+            figures.add_own_metrics(found, rows(self.cases), rows(self._checks))
         if found["audited"]:
             found["audited"]["sources"] = sorted({e["source"] for e in annotations.errata.values()})
         if annotations.labels and part.view.judged:
-            found["corrected"] = corrected = label_figures(rows(self._cases), annotations.labels)
+            found["corrected"] = corrected = label_figures(rows(self.cases), annotations.labels)
             found["corrected_accuracy"] = corrected["accuracy"]
         return found
 
     def summary(self, by_category: dict[str, Figures]) -> Summary:
-        read, manifest, view = self._read, self._manifest, self._read.cases.view
-        overall, total = self.figures(read.cases), read.cases.total
-        spread = (
-            figures.variation(read.by_repeat, int(total["unstable"])) if read.by_repeat else None
-        )
+        manifest, view = self.run.manifest, self.totals.view
+        overall, total = self.figures(self.totals), self.totals.total
+        unstable = int(total["unstable"])
+        spread = figures.variation(self.by_repeat, unstable) if self.by_repeat else None
         routing = None
         if overall["tags"]:
-            routing = routing_figures(to_frame(self._cases.select("category", "tags")), manifest)
+            routing = routing_figures(to_frame(self.cases.select("category", "tags")), manifest)
         packed = manifest.packed_checksum
-        unearned = bool(total["turns_by_session"]) and has_unearned_turns(self._run)
+        unearned = bool(total["turns_by_session"]) and has_unearned_turns(self.run)
         level: Level = "session" if unearned or view.cites_sessions else "turn"
         return {
             **cast(Summary, manifest.model_dump(include=_FROM_MANIFEST)),
-            **cast(Summary, paid(read.ledger, manifest)),
+            **cast(Summary, paid(self.ledger, manifest)),
             "first_name": manifest.name,
             "tuned_on": _tuned_on(manifest),
-            "status": self._run.status,
+            "status": self.run.status,
             "control": control_of(manifest.memory, manifest.origin, _sees_gold(manifest)),
             "group": _ranking_group(manifest, manifest.dataset_checksum, overall["unsupported"]),
             # Where earlier releases, which summed a gzipped file's own bytes, put the same run.
@@ -143,28 +164,28 @@ class Summariser:
             "config": configuration(manifest),
             **overall,
             "retrieval_level": level if view.top_k else None,
-            "stages": [] if self._brief else stages(read.ledger, manifest),
+            "stages": [] if self._brief else stages(self.ledger, manifest),
             "variation": spread,
             "latency_baseline": figures.latency_standing(manifest, spread),
             "routing": routing,
-            "confusion": confusion(self._cases) if overall["tags"] else None,
+            "confusion": confusion(self.cases) if overall["tags"] else None,
             "slice": None,
             "by_category": by_category,
             "warnings": [
                 *manifest.warnings,
                 *judge_warnings(manifest),
                 *([UNEARNED_TURNS] if unearned else []),
-                *_case_warnings(read.cases, overall),
+                *_case_warnings(self.totals, overall),
                 *self._failures(overall["errors"]),
-                *ledger_warnings(read.ledger),
+                *ledger_warnings(self.ledger),
                 *routing_warnings(routing),
-                *read.annotations.problems,
+                *self._annotations.problems,
             ],
             "findings": self._findings(),
         }
 
     def _failures(self, errors: int) -> list[str]:
-        failed = {"case": (errors, self._read.cases.listed("messages").tolist())}
+        failed = {"case": (errors, self.totals.listed("messages").tolist())}
         if self._has_checks:
             checks = self._checks.where(self._checks.having("error"))
             failed["auxiliary check"] = len(checks.failed), checks.texts("error")
@@ -176,17 +197,17 @@ class Summariser:
         ]
 
     def _findings(self) -> list[dict[str, Any]]:
-        cases, manifest = self._read.cases, self._manifest
+        cases, manifest = self.totals, self.run.manifest
         verdicts = np.sort(cases.listed("verdicts"))
         answers = np.floor(verdicts)
         disputed = np.isin(answers, answers[1:][np.diff(verdicts) == 0.5]).sum()
         size, suspects = cases.total["n"], cases.total["suspects"] + disputed
-        above_ceiling = cases.total["accuracy"] > size - len(self._read.bad_keys)
+        above_ceiling = cases.total["accuracy"] > size - len(self.bad_keys)
         enough = max(1, inspection.SERIOUS_SHARE * size) if self._brief else 1
         from_a_file = manifest.origin == "imported" or manifest.parent_run
         if not (from_a_file or above_ceiling or suspects >= enough):
             return []
-        found = inspection.inspect(self._cases, self._read.annotations.bad_keys)
+        found = inspection.inspect(self.cases, self._annotations.bad_keys)
         return inspection.brief(each for each in found if each.serious or not self._brief)
 
 

@@ -1,5 +1,0 @@
-"""Its commands are in `results`."""
-
-
-def register(app: object) -> None:
-    pass
