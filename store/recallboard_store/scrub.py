@@ -24,6 +24,8 @@ _QUOTED_ERROR = re.compile(r" Most common cause:.*", re.DOTALL)
 _ERROR_KIND = re.compile(r"\bHTTP \d{3}\b|^\w+(Error|Exception)\b")
 # Within text, after a space, quote, bracket or "=". The slashes of a URL follow none of those.
 _EMBEDDED_PATH = re.compile(r"""(?<![^\s'"=(\[,])(?:~?/|\.\./|[A-Za-z]:[\\/])[^\s'",;)\]]+""")
+# Only a data file's suffix will do, since a folder may be named "acme.com Dropbox".
+_FILE_IN_SENTENCE = re.compile(r"\.(csv|tsv|jsonl?|xlsx|parquet|gz)[:,]? ")
 _ROOT = re.compile(r"(/[^/]+)/|~/|\.\./|[A-Za-z]:[\\/]")
 _USUAL_ROOTS = {"/home", "/Users", "/root", "/tmp", "/var", "/mnt", "/private", "/Volumes"}
 
@@ -87,7 +89,7 @@ def without_paths(value: Any) -> Any:
         return value
     # A value that is one path may have spaces in it. A sentence goes on after the file's suffix.
     if _is_local(value) and not _EMBEDDED_PATH.search(value, 2):
-        ended = re.search(r"\.[A-Za-z]\w*[:,]? ", value)
+        ended = _FILE_IN_SENTENCE.search(value)
         end = ended.end() if ended else len(value)
         return _file_name(value[:end]) + value[end:]
     return _EMBEDDED_PATH.sub(lambda at: _file_name(at[0]) if _is_local(at[0]) else at[0], value)

@@ -116,7 +116,7 @@ def test_four_runs_write_while_others_read(cli, server, store_folder):
         counts = store.sql("SELECT count(*) AS n FROM cases GROUP BY run_id")
         assert store.problems == {}
         assert set(counts["n"]) <= {54}
-        time.sleep(0.1)  # Leaves the processor to the writers.
+        time.sleep(0.3)  # Leaves the processor to the writers.
     assert "running" in statuses
     assert "incomplete" not in statuses
     assert [cli.finish(writer).json["warnings"] for writer in writers] == [[]] * 4

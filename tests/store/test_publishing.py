@@ -87,6 +87,7 @@ def test_no_text_and_no_path_is_published(store, results):
     [
         (r"C:\Users\Some One\data.json", "data.json"),
         ("../private/data/", "data"),
+        ("/Users/me/acme.com Dropbox/Jane Doe/data.json", "data.json"),
         ("/tmp/my runs/a.csv has verdicts for 3/4 of it", "a.csv has verdicts for 3/4 of it"),
         ("see ~/notes/a.txt, then stop", "see a.txt, then stop"),
         *[(kept, kept) for kept in ("https://example.org/v1", "/v1/search", "ollama/model", "$/x")],
