@@ -159,6 +159,13 @@ def test_the_overview_has_a_column_for_each_benchmark_and_the_spread_over_seeds(
     assert row == ["bm25", *["37.5% ± 17.7"] * 2]
 
 
+def test_a_wide_overview_goes_on_in_a_table_without_empty_rows(store):
+    for number in range(3):
+        write_run(store, f"method-{number}", cases([1, 0]), benchmark=f"quiz-{number}")
+    page = Page(store.path, "overview?categories=1")
+    assert (len(page.rows("Overview")), page.html.count("<tr><td")) == (2, 3)
+
+
 def test_results_are_shown_against_their_context(store):
     for name, tokens in (("long", 1308), ("short", 349)):
         write_run(store, name, cases([1, 0] * 10, context_tokens=tokens))

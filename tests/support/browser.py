@@ -25,12 +25,6 @@ _FLAGS = [
     "--disable-gpu",
     "--disable-gpu-compositing",
     "--disable-software-rasterizer",
-    # Each window would load Chromium's own address bar, which nobody sees.
-    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,PreloadTopChromeWebUI,"
-    "SpareRendererForSitePerProcess,PaintHolding,MediaRouter,OptimizationHints,"
-    "NetworkTimeServiceQuerying",
-    # In so short a visit, optimising and collecting the scripts costs more than it saves.
-    "--js-flags=--no-turbofan --no-flush-bytecode --min-semi-space-size=64",
     # No name resolves, so nothing can leave the machine.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
@@ -86,12 +80,12 @@ def chromium_path():
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     if not chromium_path():
         sys.exit(CHROMIUM_MISSING)
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium_path(), args=_FLAGS)
+        yield playwright.chromium.launch(executable_path=chromium_path(), args=[*_FLAGS, *flags])
 
 
 def free_port():

@@ -11,12 +11,22 @@ from tests.support.fake_openai import FakeOpenAI, usual
 from tests.support.requirements import require
 from tests.support.stored_runs import cases, write_run
 
+# Only for tests: the benchmark of speed needs the browser as users have it.
+QUICKER = [
+    # Each window would load Chromium's own address bar, which nobody sees.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,PreloadTopChromeWebUI,"
+    "SpareRendererForSitePerProcess,PaintHolding,MediaRouter,OptimizationHints,"
+    "NetworkTimeServiceQuerying",
+    # In so short a visit, optimising and collecting the scripts costs more than it saves.
+    "--js-flags=--no-turbofan --no-flush-bytecode --min-semi-space-size=64",
+]
+
 
 # Playwright keeps an event loop running, so it must not outlive this package.
 @pytest.fixture(scope="package")
 def browser():
     require(chromium_path(), CHROMIUM_MISSING)
-    with chromium() as launched:
+    with chromium(*QUICKER) as launched:
         yield launched
 
 
