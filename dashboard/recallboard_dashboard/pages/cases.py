@@ -18,10 +18,10 @@ from recallboard_dashboard.ui.tables import show_table
 from recallboard_store import browse, display
 from recallboard_store.caveats import marked_label
 from recallboard_store.charts import causes_chart
-from recallboard_store.diagnosis import findings_table, levels_table, slots_table
 from recallboard_store.figures import FIGURES, Column, Row
 from recallboard_store.results import Summary
 from recallboard_store.tables import Table
+from recallboard_store.tables.diagnosis import findings_table, levels_table, slots_table
 from recallboard_store.view import CAUSES
 
 # The parameters by which another page hands over its cases.
