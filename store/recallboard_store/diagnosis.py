@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import sqrt
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -14,13 +14,11 @@ import pandas as pd
 from recallboard_store import display, facts
 from recallboard_store.cases import Cases
 from recallboard_store.compare import case_table, compare, paired_cases
-from recallboard_store.figures import Column, interval
 from recallboard_store.format.names import identities
 from recallboard_store.format.stored_run import StoredRun
-from recallboard_store.results import Level, Summary
+from recallboard_store.results import Level
 from recallboard_store.stats import intervals, paired
 from recallboard_store.stats.intervals import Floats
-from recallboard_store.tables import Table
 from recallboard_store.view import cutoffs, headline_cutoff, recall_name
 
 Diagnosis = dict[str, Any]
@@ -37,7 +35,6 @@ SLOTS = {
 # With ten histories the test below is approximate, so half of the usual 5% is kept in hand.
 _ALPHA = paired.ALPHA / 2
 _FLIPS = 2000
-_MOST_LEVELS = 12
 _LEAST_CASES, _LEAST_STAKE = 10, 0.01
 _SHORT_CHARACTERS, _NEIGHBOURHOOD = 60, 2
 # Names differ from one history to the next, so no test over histories can single one out. A speaker
@@ -306,42 +303,3 @@ def _depth(cases: Cases, recall: str) -> dict[str, Any]:
     if not deeper:
         text += f"To see what lies past {top_k}, run it with a top-k of {top_k * 5}."
     return {"recall": curve, "gain": gain if deeper else None, "text": text.strip()}
-
-
-def findings_table(found: Diagnosis, runs: Sequence[Summary]) -> Table:
-    metric, title = display.words(found["metric"]), f"Diagnosis of {found['run']['label']}"
-    title += f" against {found['against']['label']}" if found["against"] else ""
-    lead = found["comparison"] or (
-        f"{metric} is {display.percent(found['value'])} on {display.count(found['n'], 'case')}."
-    )
-    lead += "" if found["findings"] else " No fact about the evidence stands out."
-    shown = [Column("factor"), Column("text", "Finding")]
-    return Table(title, shown, found["findings"], found["notes"], runs, lead)
-
-
-def levels_table(found: Diagnosis) -> Table:
-    rows = []
-    for name, levels in found["factors"].items():
-        if 1 < len(levels) <= _MOST_LEVELS:
-            section = f"{facts.FACTORS[name].words.format('…').capitalize()} ({name})"
-            rows.append({"factor": name, "section": section, **levels[0]})
-            rows += [{"factor": name, "section": None, **row} for row in levels[1:]]
-    value = Column("value", display.words(found["metric"]), display.percent)
-    bounds = interval("interval")
-    if found["against"]:
-        value = Column("value", "Difference", display.points)
-        bounds = interval("interval", write=display.points_range)
-    shown = [Column("level"), Column("n", "Cases", display.whole), value, bounds]
-    return Table("By facts about the evidence", shown, rows, data=lambda: rows)
-
-
-def slots_table(found: Diagnosis) -> Table | None:
-    if not (slots := found["slots"]):
-        return None
-    rows = [
-        {"result": words} | {side: shares and shares[kind] for side, shares in slots.items()}
-        for kind, words in SLOTS.items()
-    ]
-    shown = [Column("result"), *(Column(side, f"In {side}", display.percent) for side in slots)]
-    notes = ["A miss lacks at least one gold turn. A result can be of several kinds."]
-    return Table("What filled the slots", shown, rows, notes, lead=found["depth"]["text"])

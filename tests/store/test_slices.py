@@ -3,10 +3,11 @@
 import json
 import shutil
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from recallboard import Store
+from recallboard import Store, StoreError
 from recallboard_store import index
 from recallboard_store.metrics import batches
 from tests.support.made_up_store import made_up_store
@@ -119,3 +120,9 @@ def test_true_as_a_score_and_a_float_as_a_count_are_stored_as_numbers(tmp_path):
     write_run(store, "run", [case(0, score=True, tokens_in=3.0, metrics={"exact": True})])
     [row] = store.cases("run").to_dict("records")
     assert (row["score"], row["tokens_in"], row["metrics"]) == (1.0, 3, {"exact": 1.0})
+
+
+def test_a_column_of_the_wrong_type_is_named_as_damage(store):
+    pq.write_table(pa.table({"repeat": ["x"]}), store.path / "run-1" / "cases.parquet")
+    with pytest.raises(StoreError, match=r"cases\.parquet is damaged"):
+        store.cases("run-1")

@@ -268,7 +268,7 @@ def diagnose(
 ) -> None:
     """Find what the cases that a run misses have in common."""
     from recallboard_runner.cli.terminal import print_caveats, print_line, show
-    from recallboard_store.diagnosis import findings_table, levels_table, slots_table
+    from recallboard_store.tables.diagnosis import findings_table, levels_table, slots_table
 
     opened = open_store(store)
     found = opened.diagnose(run, against, metric=metric)

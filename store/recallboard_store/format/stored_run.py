@@ -163,24 +163,23 @@ def read_table(
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    names = [each.name for each in columns]
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            names = [each.name for each in columns]
-            table = (
-                file.read(names, use_threads=False) if case_id is None else _one_case(file, case_id)
-            )
+            whole = case_id is None
+            table = file.read(names, use_threads=False) if whole else _one_case(file, case_id)
+        for column in columns:
+            if column.name not in table.column_names:
+                table = table.append_column(column, pa.nulls(len(table), column.type))
+        # The cast adds the fields that an older file's recalled items lack.
+        return table.select(names).cast(pa.schema(columns))
     except (OSError, pa.ArrowException) as error:
         raise StoreError(
             f"{path} is damaged or missing ({error}). Restore it from a copy, or delete the run."
         ) from error
-    for column in columns:
-        if column.name not in table.column_names:
-            table = table.append_column(column, pa.nulls(len(table), column.type))
-    # The cast adds the fields that an older file's recalled items lack.
-    return table.select(names).cast(pa.schema(columns))
 
 
-def _one_case(file: "pq.ParquetFile", case_id: str) -> "pa.Table":
+def _one_case(file: "pq.ParquetFile", case_id: str | None) -> "pa.Table":
     import pyarrow.compute as pc
 
     def wanted(table: "pa.Table") -> "pa.Table":
