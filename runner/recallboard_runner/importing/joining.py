@@ -140,7 +140,8 @@ def _check_repeats(cases: Sequence[ForeignCase]) -> None:
 
 def _subset_label(ids: set[str], benchmark: str, dataset: Dataset | None) -> str | None:
     """How the cases differ from the benchmark's usual ones."""
-    releases = dataset.benchmark.releases if dataset else {}
+    listed = dataset and dataset.benchmark.lists_all_releases
+    releases = dataset.benchmark.releases if dataset and listed else {}
     if dataset and (not releases or dataset.checksum in releases):
         usual = set(dataset.usual_cases())
         full, everything = len(usual), len(dataset.cases)
