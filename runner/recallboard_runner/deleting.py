@@ -1,6 +1,7 @@
 """Deleting a run, with every copy of its text that the store and the caches hold."""
 
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,9 @@ from recallboard_store.format import disk, names
 from recallboard_store.format.journal import Journal
 from recallboard_store.format.manifest import Manifest
 from recallboard_store.store import Store, open_run
+
+# The second form is of earlier releases.
+_OF_A_SWEEP = re.compile(r".+_.+_[0-9a-f]{10}|sweep-.+")
 
 
 def consequences(store: Store, run: str) -> list[str]:
@@ -36,7 +40,7 @@ def consequences(store: Store, run: str) -> list[str]:
     with suppress(StoreError):
         if marked := len(read_marks(open_run(store, run_id))):
             found.append(f"Your labels and notes on {count(marked, 'case')} of it go with it.")
-    if run_id.startswith("sweep-"):
+    if _OF_A_SWEEP.fullmatch(run_id):
         found.append("It belongs to a sweep, which would run it again.")
     return found
 

@@ -15,7 +15,7 @@ import scipy.stats
 
 from recallboard import Store
 from recallboard_store import browse
-from recallboard_store.stats.intervals import rate_interval
+from recallboard_store.stats.intervals import _bootstrap_of_counts, rate_interval
 from tests.perf.generated_store import generate_store
 from tests.perf.measuring import RECALLBOARD, median_seconds, report, run_process
 
@@ -85,7 +85,12 @@ def one_case(small, large):
 def intervals(path):
     store = Store(path)
     runs = [store.cases(run)["correct"].to_numpy(float) for run in store.run_ids()]
-    ours = median_seconds(lambda: [rate_interval(values) for values in runs], 3)
+
+    def afresh():
+        _bootstrap_of_counts.cache_clear()
+        return [rate_interval(values) for values in runs]
+
+    ours = median_seconds(afresh, 3)
     start = time.perf_counter()
     theirs = [
         scipy.stats.bootstrap((values,), np.mean, n_resamples=10_000, method="percentile", rng=42)

@@ -33,12 +33,14 @@ def measure(server, folder):
     prompts = folder / "prompts.json"
     prompts.write_text(json.dumps([call.prompt for call in server.calls if call.model == "writer"]))
     commands["bare"] = [sys.executable, RIVALS / "bare_loop.py", server.url, prompts]
+    timed(commands["bare"])
+    rounds = [{name: timed(command) for name, command in commands.items()} for _ in range(5)]
+    seconds = {name: median(each[name] for each in rounds) for name in commands}
+    # Apart from the rounds: it takes so long that the others' files would leave the disk cache.
     if INSPECT_PYTHON.exists():
-        commands["inspect"] = [INSPECT_PYTHON, RIVALS / "inspect_task.py", server.url, prompts]
-    for name in commands.keys() - {"ours"}:
-        timed(commands[name])
-    rounds = [{name: timed(command) for name, command in commands.items()} for _ in range(3)]
-    return {name: median(each[name] for each in rounds) for name in commands}
+        inspect = [INSPECT_PYTHON, RIVALS / "inspect_task.py", server.url, prompts]
+        seconds["inspect"] = min(timed(inspect), timed(inspect))
+    return seconds
 
 
 if __name__ == "__main__":

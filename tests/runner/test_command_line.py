@@ -137,3 +137,19 @@ def test_running_out_of_memory_gets_a_message(cli, monkeypatch):
 
     monkeypatch.setattr("recallboard_runner.cli.results.open_store", too_much)
     assert "ran out of memory" in cli("runs", expect=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("'NaN'::DOUBLE", None),
+        ("'Zoë 😀'", "Zoë 😀"),
+        ("1.50", 1.5),
+        ("(1::HUGEINT << 100)", 2**100),
+        ("TIMESTAMP '2026-01-02 03:04:05'", "2026-01-02 03:04:05"),
+    ],
+)
+def test_json_is_ascii_and_keeps_unusual_values(cli, store_folder, expression, value):
+    store_folder.mkdir()
+    result = cli("sql", f"SELECT {expression} AS it", "--json")
+    assert (result.stdout.isascii(), result.json) == (True, [{"it": value}])

@@ -5,7 +5,9 @@ Nothing heavy is imported here, so that `--help` is quick.
 
 import json
 import math
+import re
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -189,18 +191,20 @@ def open_store(path: Path | None) -> "Store":
     return Store(path)
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, dict):
-        return {str(key): _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
-    if type(value).__name__ == "Decimal":
-        return int(value) if value == int(value) else float(value)
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def print_json(value: Any) -> None:
-    print(json.dumps(_plain(value), indent=2, default=str))
+    """NaN becomes null. The text is ASCII, so that no terminal's encoding can spoil it."""
+    import orjson
+
+    def plain(unusual: Any) -> Any:
+        if isinstance(unusual, Decimal):
+            return int(unusual) if unusual == int(unusual) else float(unusual)
+        if isinstance(unusual, tuple):
+            return list(unusual)
+        return unusual.tolist() if hasattr(unusual, "tolist") else str(unusual)
+
+    layout = orjson.OPT_INDENT_2 | orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATETIME
+    try:
+        text = orjson.dumps(value, plain, layout).decode()
+    except orjson.JSONEncodeError:  # Half an emoji, or a number of over 64 bits.
+        text = json.dumps(value, default=plain, indent=2)
+    print(re.sub(r"[^\x00-\x7f]+", lambda found: json.dumps(found[0])[1:-1], text))

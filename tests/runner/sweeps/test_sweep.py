@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from recallboard import Store
+from recallboard_runner.deleting import consequences
 from recallboard_runner.sweep_file import load_sweep
 from tests.support.fake_openai import completion, usual
 from tests.support.planted_memories import planted
@@ -231,10 +232,10 @@ def test_a_stopped_sweep_continues_without_paying_again(sweep, server, cli, stop
 def test_a_memory_runs_again_once_a_module_that_it_imports_has_changed(sweep):
     Path("wrapped.py").write_text("from chosen import Chosen\nclass Mine(Chosen): pass")
     text = RETRIEVAL + '[variants.mine]\nmemory = "wrapped.py:Mine"'
-    source = "from recallboard_runner.memories.{} as Chosen"
-    Path("chosen.py").write_text(source.format("controls import NoMemory"))
+    source = "from recallboard_runner.memories{} as Chosen"
+    Path("chosen.py").write_text(source.format(" import NoMemory"))
     before = sweep(text)
-    Path("chosen.py").write_text(source.format("bm25 import Bm25"))
+    Path("chosen.py").write_text(source.format(".bm25 import Bm25"))
     after = sweep(text)
     assert before["variants"][0]["value"] == 0
     assert after["variants"][0]["value"] == after["base"]["value"] > 0
@@ -356,3 +357,8 @@ def test_a_kill_before_a_run_had_its_manifest_does_not_block_the_sweep(sweep, st
     shutil.rmtree(folder)
     folder.mkdir()
     assert verdicts(sweep(text)) == {"nothing": "worse"}
+
+
+def test_deleting_a_sweeps_run_says_that_it_would_run_again(sweep, store_folder):
+    report, store = sweep(RETRIEVAL + "[vary]\nk1 = [1.2]"), Store(store_folder)
+    assert "belongs to a sweep" in " ".join(consequences(store, report["base"]["run_id"]))

@@ -258,3 +258,8 @@ def test_a_missing_system_is_listed_and_says_what_to_install(
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(metadata, "version", missing)
     assert remedy in cli("check-memory", memory, "--base-url", server.url, expect=2).stderr
+
+
+@pytest.mark.parametrize("off", [False, "no", "false", 0])
+def test_mem0_without_inference_names_no_model(off):
+    assert Mem0.models(Mem0.Options(infer=off, llm="extractor")) == ()

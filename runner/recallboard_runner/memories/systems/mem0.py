@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, model_validator
 
 from recallboard_runner import options as base
 from recallboard_runner.contracts import Capabilities, MemoryContext, Query, Recalled, Session
@@ -93,7 +93,8 @@ class Mem0(System):
         @classmethod
         def _llm_implies_inference(cls, given: Any) -> Any:
             given = {"infer": bool(given.get("llm")), **given}
-            return given | {"llm": None} if given["infer"] is False else given
+            infers = TypeAdapter(bool).validate_python(given["infer"])  # It may be "no".
+            return given if infers else given | {"llm": None}
 
     @classmethod
     def check(cls, options: Options) -> None:
