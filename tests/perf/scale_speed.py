@@ -53,6 +53,7 @@ def measure(folder, histories):
             file.write(("," if number else "[") + json.dumps(instance(number, pool, chance)))
         file.write("]")
     command = [*RECALLBOARD, "run", "longmemeval-m", "--data", path, "--memory", "bm25", "--json"]
+    command += ["--judge", "match"]  # The default one loads a model, which is not what is measured.
     done = run_process(command, cwd=folder, env=os.environ | {"RECALLBOARD_CACHE": str(folder)})
     summary = json.loads(done.stdout)
     assert (summary["n"], summary["errors"]) == (histories, 0)

@@ -156,7 +156,7 @@ class Scheduler:
                 self._release_held()
             self._services.unread.wait()
             if not self.stopped():
-                preload("duckdb", "scipy.special", "rich.table")
+                preload("duckdb", "pyarrow.json", "scipy.special", "rich.table")
             # After a stop, calls in flight still finish, because they are paid for.
             self._open_cases.wait()
             pool.running.wait(seconds=self._spec.timeout)
