@@ -94,12 +94,12 @@ class Baseline(BaseModel):
     def load(cls, path: Path) -> Self:
         try:
             fields = json.loads(path.read_bytes())
-            if fields["baseline_format"] > BASELINE_FORMAT:
+            if int(fields["baseline_format"]) > BASELINE_FORMAT:
                 raise InputError(f"{path} is from a newer Recallboard. Upgrade to read it.")
             return cls.model_validate(fields)
         except OSError as error:
             raise InputError(f"Cannot read the baseline {path}: {error.strerror}.") from error
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"{path} is not a baseline file. `recallboard gate RUN --save-baseline FILE` "
                 "writes one."

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 import recallboard
@@ -147,6 +149,12 @@ def test_a_baseline_without_hashes_of_questions_refuses_changed_data(store, base
     baseline.questions = None
     with pytest.raises(InputError, match="is not the baseline's"):
         statuses(store, cases(VERDICTS), baseline, dataset_checksum="c")
+
+
+def test_a_baseline_whose_numbers_became_text_reads_the_same(baseline, tmp_path):
+    path = tmp_path / "baseline.json"
+    path.write_text(json.dumps(json.loads(path.read_text(), parse_int=str, parse_float=str)))
+    assert Baseline.load(path) == baseline
 
 
 def test_baseline_files_hold_no_text_and_never_replace_other_files(baseline, tmp_path):
