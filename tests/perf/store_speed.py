@@ -62,6 +62,8 @@ def leaderboard(path):
 
 
 def leaderboard_command(small, large):
+    for path in (small, large):  # Earlier parts leave larger entries, and only in one of the two.
+        shutil.rmtree(path / ".cache", ignore_errors=True)
     commands = ([*RECALLBOARD, "leaderboard", "--store", path] for path in (small, large))
     # The median leaves out each store's first listing, which fills its cache.
     few, many = (median_seconds(partial(run_process, command), 7) for command in commands)
