@@ -20,6 +20,7 @@ from pydantic.dataclasses import dataclass
 
 from recallboard_dashboard.launch import supervisor
 from recallboard_dashboard.ui.forms import discreet
+from recallboard_runner.llm.progress import PROGRESS_FILE, PROGRESS_FILE_VARIABLE
 from recallboard_runner.secrets import load_environment, redact
 from recallboard_store.credentials import find_credential
 from recallboard_store.errors import ERROR_FILE_VARIABLE, InputError, RecallboardError
@@ -32,7 +33,6 @@ HAS_SIGNALS = os.name != "nt"
 
 _PLAIN_OUTPUT = {"NO_COLOR": "1", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", "COLUMNS": "200"}
 _ERROR_FILE = "error.json"
-_PROGRESS_FILE = "progress.json"
 _JOBS_KEPT = 100
 _LOG_BYTES = 20_000
 _DRY_RUN_SECONDS = 900
@@ -227,7 +227,7 @@ def readable(output: str) -> str:
 
 def read_progress(folder: Path) -> dict[str, Any] | None:
     """What the work in a run's or a job's folder last said of itself."""
-    progress = _read_json(folder / _PROGRESS_FILE)
+    progress = _read_json(folder / PROGRESS_FILE)
     whole = {"done", "total", "errors", "paid_usd", "eta_s", "pid"} <= progress.keys()
     return progress if whole else None
 
@@ -280,6 +280,6 @@ def _environment(store: Path, folder: Path) -> dict[str, str]:
     files = {
         "RECALLBOARD_STORE": store,
         ERROR_FILE_VARIABLE: folder / _ERROR_FILE,
-        "RECALLBOARD_PROGRESS_FILE": folder / _PROGRESS_FILE,
+        PROGRESS_FILE_VARIABLE: folder / PROGRESS_FILE,
     }
     return os.environ | _PLAIN_OUTPUT | {name: str(path) for name, path in files.items()}

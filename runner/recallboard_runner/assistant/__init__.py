@@ -11,19 +11,12 @@ from typing import Any, cast
 from recallboard_runner.assistant.memory_file import KeptWork, MemoryFile, Message, State
 from recallboard_runner.chatlogs.messages import message_text
 from recallboard_runner.contracts import Answer, MemoryContext, Query, Recalled, cut_to_budget
-from recallboard_runner.contracts import Session as Session
-from recallboard_runner.contracts import Turn as Turn
-from recallboard_runner.contracts.requests import EMBEDDINGS as EMBEDDINGS
-from recallboard_runner.contracts.requests import Reply as Reply
-from recallboard_runner.contracts.requests import Request as Request
 from recallboard_runner.llm.context import StandaloneContext, open_context
 from recallboard_runner.llm.ledger import total
 from recallboard_runner.plugins.driver import MemoryDriver
 from recallboard_runner.plugins.setup import Setup, resolve
 from recallboard_runner.spec import ModelSettings, parse_spec
 from recallboard_store.errors import InputError
-from recallboard_store.errors import StoreError as StoreError
-from recallboard_store.format.disk import private_folder as private_folder
 
 DEFAULT_USER = "default"
 _CLIENT_SETTINGS = {"seed", "method_seed", *ModelSettings.model_fields} - {"batch"}

@@ -15,11 +15,10 @@ from statistics import fmean
 from recallboard_runner.benchmarks.inventory import session_of_turns
 from recallboard_runner.contracts import Session
 from recallboard_runner.contracts.benchmark import Benchmark, Case, History
-from recallboard_runner.contracts.requests import rough_tokens
+from recallboard_runner.contracts.requests import CHARACTERS_PER_TOKEN, rough_tokens
 from recallboard_runner.words import COMMON_WORDS
 from recallboard_store.errors import InputError, Remedy, Setting
 
-_CHARACTERS_PER_TOKEN = 4
 # A borrowed length may fall short by this share.
 _TOLERANCE = 0.1
 # Of a history's questions, for it to count as being about named people.
@@ -33,7 +32,7 @@ Sessions = list[Session]
 class Resizer:
     def __init__(self, benchmark: Benchmark, read: Callable[[], Iterator[History]], tokens: int):
         self._benchmark, self._read, self._tokens = benchmark, read, tokens
-        self._room = tokens * _CHARACTERS_PER_TOKEN
+        self._room = tokens * CHARACTERS_PER_TOKEN
 
     def histories(self, case_ids: Collection[str]) -> Iterator[History]:
         for history in self._read():

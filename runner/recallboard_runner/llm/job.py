@@ -19,7 +19,7 @@ from recallboard_runner.llm.client import MeteredModels
 from recallboard_runner.llm.deployment import check_model
 from recallboard_runner.llm.failures import Deferred
 from recallboard_runner.llm.ledger import Purpose
-from recallboard_runner.llm.progress import Progress
+from recallboard_runner.llm.progress import PROGRESS_FILE_VARIABLE, Progress
 from recallboard_runner.llm.session import Session, open_session, outcomes_of
 from recallboard_runner.spec import ModelSettings
 from recallboard_store.display import count
@@ -39,8 +39,6 @@ T = TypeVar("T")
 Task = tuple[Purpose, Callable[[MeteredModels], Awaitable[T]]]
 
 JOBS_FOLDER = ".jobs"
-# Names a file in which a job keeps its progress, as a run does in progress.json.
-PROGRESS_FILE_VARIABLE = "RECALLBOARD_PROGRESS_FILE"
 
 _CONTINUE = Remedy("Run the same command again to go on: nothing is bought twice.")
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import rich.progress
 
 PROGRESS_FILE = "progress.json"
+# Names a file in which a job keeps its progress, as a run does in progress.json.
+PROGRESS_FILE_VARIABLE = "RECALLBOARD_PROGRESS_FILE"
 
 _TICK_SECONDS = 0.5
 _TICKS_BETWEEN_LINES = 10

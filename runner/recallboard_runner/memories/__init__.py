@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from recallboard_runner.contracts import Capabilities, Query, Recalled, Session
+from recallboard_runner.readers import format_date
 
 
 class NoMemory:
@@ -26,7 +27,7 @@ class FullContext:
         self._sessions: dict[str, str] = {}
 
     def add(self, session: Session) -> None:
-        heading = [f"[{session.date:%Y-%m-%d %H:%M, %A}]"] if session.date else []
+        heading = [f"[{format_date(session.date)}]"] if session.date else []
         self._sessions[session.id] = "\n".join([*heading, *(turn.line for turn in session.turns)])
 
     def recall(self, query: Query, k: int) -> list[Recalled]:

@@ -88,7 +88,7 @@ def in_time_order(notes: Iterable[Note]) -> list[Note]:
 def log_text(notes: Iterable[Note]) -> str:
     blocks = []
     for date, group in groupby(notes, key=lambda note: note.date):
-        heading = [f"[{date:%Y-%m-%d %H:%M, %A}]"] if date else []
+        heading = [f"[{format_date(date)}]"] if date else []
         blocks.append("\n".join([*heading, *(f"- {note.text}" for note in group)]))
     return "\n\n".join(blocks)
 
